@@ -1,0 +1,1 @@
+//! driftlog's specs, events, state and decisions, free of I/O.

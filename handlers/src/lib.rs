@@ -1,0 +1,1 @@
+//! driftlog's daemon and its links to Talos and Kubernetes.

@@ -1,0 +1,1 @@
+//! Simulated Talos nodes around a real Kubernetes control plane.

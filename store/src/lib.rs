@@ -1,0 +1,1 @@
+//! driftlog's append-only, hash-chained log.
