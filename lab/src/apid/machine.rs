@@ -1,0 +1,201 @@
+//! machine.MachineService.
+
+use driftlog_proto::{
+    common::{ContainerDriver, Data},
+    machine::{machine_service_server::MachineService, *},
+};
+use tonic::{Request, Response, Status};
+
+use super::{
+    Api, etcd, lifecycle,
+    routing::{ADMIN, Call, ETCD_READER, Failure, OPERATOR, READER, Replies},
+    streams,
+};
+use crate::{
+    Fault,
+    machine::{
+        Machine,
+        image::METAL,
+        release,
+        sequence::{self, Sequence},
+    },
+    world::Handle,
+};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl MachineService for Api {
+    type EventsStream = Replies<Event>;
+    type KubeconfigStream = Replies<Data>;
+    type LogsStream = Replies<Data>;
+    type ReadStream = Replies<Data>;
+
+    async fn version(&self, request: Request<()>) -> Reply<VersionResponse> {
+        let messages = Call::new(&request, READER)?.each(|node| Ok(node.read(version)?)).await?;
+        Ok(Response::new(VersionResponse { messages }))
+    }
+
+    async fn service_list(&self, request: Request<()>) -> Reply<ServiceListResponse> {
+        let messages = Call::new(&request, READER)?.each(services).await?;
+        Ok(Response::new(ServiceListResponse { messages }))
+    }
+
+    async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
+        let messages = Call::new(&request, ADMIN)?.each(|node| upgrade(node, request.get_ref())).await?;
+        Ok(Response::new(UpgradeResponse { messages }))
+    }
+
+    async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
+        let messages = Call::new(&request, OPERATOR)?.each(reboot).await?;
+        Ok(Response::new(RebootResponse { messages }))
+    }
+
+    async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<RollbackResponse> {
+        let messages = Call::new(&request, ADMIN)?.each(rollback).await?;
+        Ok(Response::new(RollbackResponse { messages }))
+    }
+
+    async fn image_pull(&self, request: Request<ImagePullRequest>) -> Reply<ImagePullResponse> {
+        let messages = Call::new(&request, OPERATOR)?.each(|node| pull(node, request.get_ref())).await?;
+        Ok(Response::new(ImagePullResponse { messages }))
+    }
+
+    async fn etcd_member_list(
+        &self,
+        request: Request<EtcdMemberListRequest>,
+    ) -> Reply<EtcdMemberListResponse> {
+        let local = request.get_ref().query_local;
+        let messages = Call::new(&request, ETCD_READER)?.each(|node| etcd::members(node, local)).await?;
+        Ok(Response::new(EtcdMemberListResponse { messages }))
+    }
+
+    async fn etcd_status(&self, request: Request<()>) -> Reply<EtcdStatusResponse> {
+        let messages = Call::new(&request, ETCD_READER)?.each(etcd::status).await?;
+        Ok(Response::new(EtcdStatusResponse { messages }))
+    }
+
+    async fn etcd_forfeit_leadership(
+        &self,
+        request: Request<EtcdForfeitLeadershipRequest>,
+    ) -> Reply<EtcdForfeitLeadershipResponse> {
+        let messages = Call::new(&request, ADMIN)?.each(etcd::forfeit_leadership).await?;
+        Ok(Response::new(EtcdForfeitLeadershipResponse { messages }))
+    }
+
+    async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {
+        Call::new(&request, READER)?.each_streaming(|node| streams::events(node, request.get_ref())).await
+    }
+
+    async fn logs(&self, request: Request<LogsRequest>) -> Reply<Self::LogsStream> {
+        Call::new(&request, READER)?.each_streaming(|node| streams::logs(node, request.get_ref())).await
+    }
+
+    async fn read(&self, request: Request<ReadRequest>) -> Reply<Self::ReadStream> {
+        Call::new(&request, ADMIN)?.each_streaming(|node| streams::file(node, &request.get_ref().path)).await
+    }
+
+    async fn kubeconfig(&self, request: Request<()>) -> Reply<Self::KubeconfigStream> {
+        Call::new(&request, ADMIN)?.each_streaming(streams::kubeconfig).await
+    }
+}
+
+fn version(machine: &Machine) -> Version {
+    let platform = machine.boot.system.flavour.platform.clone();
+    Version {
+        metadata: None,
+        version: Some(VersionInfo {
+            tag: format!("v{}", machine.version()),
+            sha: "simulated".into(),
+            os: "linux".into(),
+            arch: "amd64".into(),
+            ..Default::default()
+        }),
+        platform: Some(PlatformInfo {
+            mode: if platform == METAL { METAL } else { "cloud" }.into(),
+            name: platform,
+        }),
+        features: Some(FeaturesInfo { rbac: true }),
+    }
+}
+
+fn services(node: &Handle) -> Result<ServiceList, Failure> {
+    let service = |id: &str, runs: bool, healthy: bool| {
+        let last_message = if runs && !healthy { "context deadline exceeded" } else { "" }.into();
+        ServiceInfo {
+            id: id.into(),
+            state: if runs { "Running" } else { "Waiting" }.into(),
+            events: Some(ServiceEvents::default()),
+            health: Some(ServiceHealth { unknown: !runs, healthy, last_message, last_change: None }),
+        }
+    };
+    let services = node.read_cluster(|state| {
+        let machine = &state.machines[node.index];
+        let runs = machine.boot.services_run;
+        let mut all =
+            Vec::from(["apid", "containerd", "machined", "udevd"].map(|id| service(id, true, true)));
+        all.extend(["cri", "kubelet"].map(|id| service(id, runs, runs)));
+        if machine.plan.control_plane {
+            // Its health check is a quorum read.
+            all.push(service("etcd", runs, machine.etcd_runs() && state.has_quorum()));
+            all.push(service("trustd", runs, runs));
+        }
+        all.sort_by(|a, b| a.id.cmp(&b.id));
+        all
+    })?;
+    Ok(ServiceList { metadata: None, services })
+}
+
+fn pull(node: &Handle, request: &ImagePullRequest) -> Result<ImagePull, Failure> {
+    let store = lifecycle::image_store(ContainerDriver::Cri, request.namespace())?;
+    node.change(|machine| machine.pull(store, &request.reference))??;
+    Ok(ImagePull::default())
+}
+
+fn upgrade(node: &Handle, request: &UpgradeRequest) -> Result<Upgrade, Failure> {
+    node.change_cluster(|state| {
+        let etcd_check = state.check_etcd_for_upgrade();
+        let machine = &mut state.machines[node.index];
+        let UpgradeRequest { image, stage, force, preserve, .. } = request;
+        machine.boot.journal.log(format_args!("upgrade request received: staged {stage}, force {force}"));
+        let image = machine.pull(lifecycle::SYSTEM_STORE, image).map_err(|status| {
+            Status::new(
+                status.code(),
+                format!("error validating installer image {image:?}: {}", status.message()),
+            )
+        })?;
+        if *force || (*preserve && release::preserve_skips_etcd_checks(machine.version())) {
+            machine.record.forced_upgrades += 1;
+        } else if machine.plan.control_plane {
+            etcd_check.map_err(Status::unknown)?;
+        }
+        let actor_id = if *stage {
+            machine.disk.staged = Some(image);
+            sequence::begin_reboot(node, machine, Sequence::StageUpgrade)
+        } else {
+            sequence::begin_upgrade(node, machine, image)
+        };
+        unless_lost(machine, Upgrade { metadata: None, ack: "Upgrade request received".into(), actor_id })
+    })?
+}
+
+fn reboot(node: &Handle) -> Result<Reboot, Failure> {
+    node.change(|machine| {
+        let actor_id = sequence::begin_reboot(node, machine, Sequence::Reboot);
+        unless_lost(machine, Reboot { metadata: None, actor_id })
+    })?
+}
+
+fn rollback(node: &Handle) -> Result<Rollback, Failure> {
+    node.change(|machine| {
+        if !machine.disk.switch() {
+            return Err(Status::unknown("cannot rollback: there is no other boot entry").into());
+        }
+        sequence::begin_reboot(node, machine, Sequence::Rollback);
+        Ok(Rollback::default())
+    })?
+}
+
+pub(super) fn unless_lost<T>(machine: &mut Machine, reply: T) -> Result<T, Failure> {
+    if machine.strikes(Fault::ReplyLost) { Err(Failure::ReplyLost) } else { Ok(reply) }
+}

@@ -1,0 +1,241 @@
+//! Which node a call goes to, who may make it, and what the caller sees when that node goes down.
+
+use std::{
+    future::{pending, ready},
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use driftlog_proto::{common, google::rpc, machine};
+use futures::{
+    StreamExt,
+    future::join_all,
+    stream::{self, BoxStream},
+};
+use tonic::{Request, Response, Status};
+
+use crate::{
+    tasks::Life,
+    world::{Gone, Handle},
+};
+
+pub(super) type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(super) const ADMIN: &[&str] = &["os:admin"];
+pub(super) const OPERATOR: &[&str] = &["os:admin", "os:operator"];
+pub(super) const READER: &[&str] = &["os:admin", "os:operator", "os:reader"];
+pub(super) const ETCD_READER: &[&str] = &["os:admin", "os:operator", "os:reader", "os:etcd:backup"];
+
+/// One connection.
+pub(super) struct Caller {
+    pub endpoint: Handle,
+    pub roles: Vec<String>,
+    /// The endpoint lost a reply on it, and must not give that away by closing it.
+    pub owed_silence: AtomicBool,
+}
+
+pub(super) enum Failure {
+    Status(Status),
+    NodeGone,
+    ReplyLost,
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self::Status(status)
+    }
+}
+
+impl From<Gone> for Failure {
+    fn from(_: Gone) -> Self {
+        Self::NodeGone
+    }
+}
+
+/// A reply that can say which node it is from.
+pub(super) trait Addressed: Default + Send + 'static {
+    fn metadata(&mut self) -> &mut Option<common::Metadata>;
+
+    fn attributed(target: &str, outcome: Result<Self, Status>) -> Self {
+        let mut metadata = common::Metadata { hostname: target.into(), ..Default::default() };
+        let mut reply = outcome.unwrap_or_else(|status| {
+            let (code, message) = (status.code(), status.message().to_owned());
+            metadata.error = format!("rpc error: code = {code:?} desc = {message}");
+            metadata.status = Some(rpc::Status { code: code.into(), message, details: Vec::new() });
+            Self::default()
+        });
+        *reply.metadata() = Some(metadata);
+        reply
+    }
+}
+
+macro_rules! addressed {
+    ($($reply:ty),+) => {$(
+        impl Addressed for $reply {
+            fn metadata(&mut self) -> &mut Option<common::Metadata> {
+                &mut self.metadata
+            }
+        }
+    )+};
+}
+
+addressed!(
+    common::Data,
+    machine::EtcdForfeitLeadership,
+    machine::EtcdMembers,
+    machine::EtcdStatus,
+    machine::Event,
+    machine::ImagePull,
+    machine::Reboot,
+    machine::Rollback,
+    machine::ServiceList,
+    machine::Upgrade,
+    machine::Version
+);
+
+enum Targets {
+    Endpoint,
+    /// The metadata `node`.
+    One(String),
+    /// The metadata `nodes`, which turns failures into replies.
+    Many(Vec<String>),
+}
+
+pub(super) struct Call {
+    caller: Arc<Caller>,
+    targets: Targets,
+    roles: Vec<String>,
+    allowed: &'static [&'static str],
+}
+
+impl Call {
+    pub fn new<T>(request: &Request<T>, allowed: &'static [&'static str]) -> Result<Self, Status> {
+        let caller = request.extensions().get::<Arc<Caller>>().ok_or_else(|| Status::internal("no peer"))?;
+        let values = |key: &'static str| -> Vec<String> {
+            let values = request.metadata().get_all(key).iter();
+            values.map(|value| String::from_utf8_lossy(value.as_encoded_bytes()).into_owned()).collect()
+        };
+        let (node, nodes) = (values("node"), values("nodes"));
+        let targets = match node.as_slice() {
+            _ if request.metadata().contains_key("proxyfrom") => Targets::Endpoint,
+            [_, _, ..] => return Err(Status::invalid_argument("node metadata must be single-valued")),
+            _ if !nodes.is_empty() => Targets::Many(nodes),
+            [target] => Targets::One(target.clone()),
+            [] => Targets::Endpoint,
+        };
+        let claimed = values("talos-role");
+        let impersonates = !claimed.is_empty() && caller.roles.iter().any(|role| role == "os:impersonator");
+        let roles = if impersonates { claimed } else { caller.roles.clone() };
+        Ok(Self { caller: caller.clone(), targets, roles, allowed })
+    }
+
+    pub fn holds_any(&self, roles: &[&str]) -> bool {
+        self.roles.iter().any(|role| roles.contains(&role.as_str()))
+    }
+
+    /// The `messages` of a unary MachineService reply.
+    pub async fn each<T: Addressed>(
+        &self,
+        handle: impl Fn(&Handle) -> Result<T, Failure>,
+    ) -> Result<Vec<T>, Status> {
+        let Targets::Many(targets) = &self.targets else { return Ok(vec![self.one(handle).await?]) };
+        let replies =
+            targets.iter().map(async |target| T::attributed(target, self.at(Some(target), &handle).await));
+        Ok(join_all(replies).await)
+    }
+
+    pub async fn each_streaming<T: Addressed>(
+        &self,
+        open: impl Fn(&Handle) -> Result<Replies<T>, Failure>,
+    ) -> Result<Response<Replies<T>>, Status> {
+        let Targets::Many(targets) = &self.targets else { return self.one_streaming(open).await };
+        let mut streams = Vec::new();
+        for target in targets.clone() {
+            let opened = self.at(Some(&target), |node| Ok(ending_with(&node.life, open(node)?))).await;
+            let replies = opened.unwrap_or_else(|status| stream::iter([Err(status)]).boxed());
+            streams.push(replies.map(move |outcome| Ok(T::attributed(&target, outcome))));
+        }
+        Ok(Response::new(stream::select_all(streams).boxed()))
+    }
+
+    /// For services that reject `nodes`.
+    pub async fn one<T>(&self, handle: impl FnOnce(&Handle) -> Result<T, Failure>) -> Result<T, Status> {
+        match &self.targets {
+            Targets::Endpoint => self.at(None, handle).await,
+            Targets::One(target) => self.at(Some(target), handle).await,
+            Targets::Many(_) => {
+                Err(Status::invalid_argument("one-2-many proxying is not supported for this method"))
+            }
+        }
+    }
+
+    pub async fn one_streaming<T: Send + 'static>(
+        &self,
+        open: impl FnOnce(&Handle) -> Result<Replies<T>, Failure>,
+    ) -> Result<Response<Replies<T>>, Status> {
+        self.one(|node| Ok(ending_with(&node.life, open(node)?))).await.map(Response::new)
+    }
+
+    async fn at<T>(
+        &self,
+        target: Option<&str>,
+        handle: impl FnOnce(&Handle) -> Result<T, Failure>,
+    ) -> Result<T, Status> {
+        let node = self.resolve(target)?;
+        if !self.holds_any(self.allowed) {
+            return Err(not_authorized());
+        }
+        let failure = match handle(&node) {
+            Ok(reply) => return Ok(reply),
+            Err(failure) => failure,
+        };
+        match failure {
+            Failure::Status(status) => Err(status),
+            Failure::NodeGone => Err(after_the_end_of(node.life).await),
+            Failure::ReplyLost => {
+                self.caller.owed_silence.fetch_or(node.index == self.caller.endpoint.index, Ordering::SeqCst);
+                pending().await
+            }
+        }
+    }
+
+    fn resolve(&self, target: Option<&str>) -> Result<Handle, Status> {
+        let endpoint = &self.caller.endpoint;
+        let Some(target) = target.filter(|target| !["127.0.0.1", "localhost"].contains(target)) else {
+            return Ok(endpoint.clone());
+        };
+        if target.parse::<SocketAddr>().is_ok() || target.matches(':').count() == 1 {
+            return Err(Status::internal(format!("invalid target {target:?}")));
+        }
+        let address = target.parse().ok();
+        let found = endpoint.world.read(|state| {
+            let mut running = state.machines.iter().enumerate().filter(|(_, machine)| machine.powered);
+            running
+                .find(|(_, machine)| Some(machine.plan.address) == address || machine.hostname == target)
+                .map(|(index, machine)| Handle::new(&endpoint.world, index, machine))
+        });
+        found.ok_or_else(|| {
+            Status::unavailable(format!("connection error: dial tcp {target}:50000: no route to host"))
+        })
+    }
+}
+
+pub(super) fn not_authorized() -> Status {
+    Status::permission_denied("not authorized")
+}
+
+pub(super) fn connection_lost() -> Status {
+    Status::unavailable("error reading from server: EOF")
+}
+
+async fn after_the_end_of(life: Life) -> Status {
+    if life.ended_silently() { pending().await } else { connection_lost() }
+}
+
+fn ending_with<T: Send + 'static>(life: &Life, replies: Replies<T>) -> Replies<T> {
+    let ended = stream::iter([life.clone()]).filter(|life| ready(life.is_over()));
+    replies.take_until(life.ended()).chain(ended.then(after_the_end_of).map(Err)).boxed()
+}

@@ -1,0 +1,114 @@
+//! Loopback ports that stay ours while nothing listens on them.
+
+use std::{
+    future::poll_fn,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Mutex, PoisonError},
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    runtime::Handle,
+};
+
+use crate::{
+    error::{Context, Error},
+    tasks::Life,
+};
+
+/// A socket that is bound but never listens: connections are refused, and the kernel gives the port to
+/// nobody who asks for a free one.
+pub(crate) struct ReservedPort {
+    pub address: SocketAddr,
+    _holder: TcpSocket,
+}
+
+impl ReservedPort {
+    pub fn new() -> Result<Self, Error> {
+        let reserve = || {
+            let holder = TcpSocket::new_v4()?;
+            holder.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            share(&holder)?;
+            io::Result::Ok(Self { address: holder.local_addr()?, _holder: holder })
+        };
+        reserve().cannot("reserve a port on 127.0.0.1")
+    }
+
+    pub fn listen(&self) -> io::Result<TcpListener> {
+        let socket = TcpSocket::new_v4()?;
+        share(&socket)?;
+        socket.bind(self.address)?;
+        socket.listen(1024)
+    }
+}
+
+fn share(socket: &TcpSocket) -> io::Result<()> {
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(true)
+}
+
+/// A listener that opens and shuts at once, so that its port never lags behind the simulation.
+pub(crate) struct Door {
+    port: ReservedPort,
+    runtime: Handle,
+    state: Mutex<DoorState>,
+}
+
+#[derive(Default)]
+struct DoorState {
+    open: Option<(TcpListener, Life)>,
+    acceptor: Option<Waker>,
+}
+
+impl Door {
+    pub fn shut() -> Result<Self, Error> {
+        Ok(Self { port: ReservedPort::new()?, runtime: Handle::current(), state: Mutex::default() })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address
+    }
+
+    /// Opens it for connections that last as long as the given life, or shuts it.
+    pub fn set(&self, open_for: Option<&Life>) {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(life) = open_for else {
+            state.open = None;
+            return;
+        };
+        if state.open.is_none() {
+            let _runtime = self.runtime.enter();
+            match self.port.listen() {
+                Ok(listener) => state.open = Some((listener, life.clone())),
+                Err(error) => tracing::error!(address = %self.address(), %error, "the lab cannot listen"),
+            }
+            if let Some(acceptor) = state.acceptor.take() {
+                acceptor.wake();
+            }
+        }
+    }
+
+    /// Only one task may wait here.
+    pub async fn accept(&self) -> (TcpStream, Life) {
+        loop {
+            let accepted = poll_fn(|context| {
+                let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+                state.acceptor = Some(context.waker().clone());
+                let Some((listener, life)) = &state.open else { return Poll::Pending };
+                listener.poll_accept(context).map_ok(|(stream, _)| (stream, life.clone()))
+            });
+            match accepted.await {
+                Ok((stream, life)) if stream.set_nodelay(true).is_ok() => return (stream, life),
+                Ok(_) => {}
+                Err(error) => {
+                    // Most likely out of file descriptors, which trying again at once does not cure.
+                    tracing::warn!(%error, "the lab cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A machine's kubelet: it keeps the Node and its Lease up to date.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Node},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{drain::CORDONED_BY_TALOS, persist, pods};
+use crate::{
+    machine::Machine,
+    world::{Gone, Handle, State},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const SCHEMATIC: &str = "extensions.talos.dev/schematic";
+
+/// Runs until the machine's services stop, and pauses while no simulated API server could answer.
+pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
+    let name = node.read(|machine| machine.hostname.clone())?;
+    let can_work = |state: &State| state.has_quorum() && state.machines[node.index].boot.services_run;
+    loop {
+        node.world.until(can_work).await;
+        tokio::select! {
+            biased;
+            () = node.world.until(|state| !can_work(state)) => {}
+            outcome = report(&node) => outcome?,
+            () = renew_lease(&node.world.client, &name) => {}
+            () = pods::run(&node.world.client, &name) => {}
+        }
+    }
+}
+
+/// Does at once what the node lifecycle controller would do a minute after the last heartbeat.
+pub(crate) async fn report_lost(off: Handle) -> Result<(), Gone> {
+    let mut wanted = off.read(describe)?;
+    wanted["status"]["conditions"] =
+        conditions("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.");
+    publish(&off, &wanted, false).await
+}
+
+async fn report(node: &Handle) -> Result<(), Gone> {
+    let is_broken = |state: &State| state.machines[node.index].boot.system.broken;
+    let mut starting = true;
+    loop {
+        let (broken, wanted) = node.read(|machine| (machine.boot.system.broken, describe(machine)))?;
+        publish(node, &wanted, std::mem::take(&mut starting)).await?;
+        let overruled = async {
+            loop {
+                sleep(HEARTBEAT).await;
+                if node.read(|machine| machine.boot.node_ready)? == broken {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            outcome = overruled => outcome?,
+            () = node.world.until(|state| is_broken(state) != broken) => {}
+        }
+    }
+}
+
+async fn publish(node: &Handle, wanted: &Value, starting: bool) -> Result<(), Gone> {
+    let nodes = Api::<Node>::all(node.world.client.clone());
+    let (name, registered) = node.read(|machine| (machine.hostname.clone(), machine.registered))?;
+    let params = PatchParams::default();
+    let published = persist("report a node's status", || async {
+        let Some(found) = nodes.get_opt(&name).await? else {
+            // A deleted Node comes back only when its kubelet starts again.
+            if registered && !starting {
+                return Ok(None);
+            }
+            return nodes.create(&PostParams::default(), &typed(wanted.clone())?).await.map(Some);
+        };
+        if let Some(patch) = boot_patch(&found, wanted).filter(|_| starting) {
+            nodes.patch(&name, &params, &Patch::Merge(patch)).await?;
+        }
+        nodes.patch_status(&name, &params, &Patch::Merge(json!({"status": wanted["status"]}))).await.map(Some)
+    });
+    match published.await {
+        Some(published) => node.change(|machine| machine.note(&published)),
+        None => Ok(()),
+    }
+}
+
+/// What Talos changes on its Node after a boot: its own cordon goes, and the schematic follows the image.
+fn boot_patch(found: &Node, wanted: &Value) -> Option<Value> {
+    let schematic = wanted["metadata"]["annotations"][SCHEMATIC].as_str();
+    let mut patch = json!({"metadata": {"annotations": {SCHEMATIC: schematic, CORDONED_BY_TALOS: null}}});
+    if found.annotations().contains_key(CORDONED_BY_TALOS) {
+        patch["spec"] = json!({"unschedulable": null});
+        return Some(patch);
+    }
+    (found.annotations().get(SCHEMATIC).map(String::as_str) != schematic).then_some(patch)
+}
+
+fn describe(machine: &Machine) -> Value {
+    let Machine { hostname, plan, boot, .. } = machine;
+    let mut labels = json!({"kubernetes.io/hostname": hostname, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+    for (key, value) in &plan.labels {
+        labels[key] = json!(value);
+    }
+    let mut spec = json!({"unschedulable": (plan.cordoned && !machine.registered).then_some(true)});
+    if plan.control_plane {
+        let role = "node-role.kubernetes.io/control-plane";
+        labels[role] = json!("");
+        // A cluster without workers has nowhere else to run anything.
+        if plan.has_workers {
+            spec["taints"] = json!([{"key": role, "effect": "NoSchedule"}]);
+        }
+    }
+    let annotations = boot.system.flavour.schematic.as_ref().map(|schematic| json!({SCHEMATIC: schematic}));
+    let capacity = json!({"cpu": "4", "memory": "8Gi", "ephemeral-storage": "100Gi", "pods": "110"});
+    json!({
+        "metadata": {"name": hostname, "labels": labels, "annotations": annotations},
+        "spec": spec,
+        "status": {
+            "addresses": [{"type": "InternalIP", "address": plan.address}, {"type": "Hostname", "address": hostname}],
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": match boot.system.broken {
+                true => conditions("False", "KubeletNotReady", "container runtime network not ready"),
+                false => conditions("True", "KubeletReady", "kubelet is posting ready status"),
+            },
+            "nodeInfo": {
+                "architecture": "amd64",
+                "bootID": boot.id,
+                "containerRuntimeVersion": "containerd://2.1.5",
+                "kernelVersion": "6.18.0-talos",
+                "kubeProxyVersion": "",
+                "kubeletVersion": machine.record.kubelet,
+                "machineID": hex::encode(&machine.node_id[..16]),
+                "operatingSystem": "linux",
+                "osImage": machine.operating_system(),
+                "systemUUID": uuid::Uuid::from_u64_pair(machine.etcd_id, machine.etcd_id).to_string(),
+            },
+        },
+    })
+}
+
+fn conditions(ready: &str, reason: &str, message: &str) -> Value {
+    let now = Time(Timestamp::now());
+    let condition = |kind: &str, status: &str, reason: &str, message: &str| {
+        json!({
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": now,
+        })
+    };
+    json!([
+        condition(
+            "MemoryPressure",
+            "False",
+            "KubeletHasSufficientMemory",
+            "kubelet has sufficient memory available"
+        ),
+        condition("DiskPressure", "False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+        condition("PIDPressure", "False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+        condition("Ready", ready, reason, message),
+    ])
+}
+
+async fn renew_lease(client: &kube::Client, name: &str) {
+    let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+    loop {
+        persist("renew a node's lease", || async {
+            let lease = json!({
+                "metadata": {"name": name},
+                "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(Timestamp::now())},
+            });
+            match leases.patch(name, &PatchParams::default(), &Patch::Merge(&lease)).await {
+                Err(kube::Error::Api(status)) if status.is_not_found() => {
+                    leases.create(&PostParams::default(), &typed(lease)?).await
+                }
+                outcome => outcome,
+            }
+        })
+        .await;
+        sleep(HEARTBEAT).await;
+    }
+}
+
+fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
+    serde_json::from_value(object).map_err(kube::Error::SerdeError)
+}

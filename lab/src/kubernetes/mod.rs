@@ -1,0 +1,114 @@
+//! The Kubernetes side: a control plane, the proxy in front of it, and what the nodes do with it.
+
+mod access;
+pub(crate) mod drain;
+pub(crate) mod kubelet;
+mod nodes;
+mod pods;
+mod process;
+mod programs;
+mod standin;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    io::copy_bidirectional,
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+use self::programs::Programs;
+pub(crate) use self::{
+    access::Access,
+    nodes::{Leftovers, follow_nodes},
+};
+use crate::{Error, Scenario, world::World};
+
+/// Generous, since many labs may be starting on few cores.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// Which Kubernetes a lab runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kubernetes {
+    /// etcd, kube-apiserver, kube-controller-manager and kube-scheduler, found on PATH.
+    Real,
+    /// A small stand-in that needs nothing installed.
+    BuiltIn,
+}
+
+pub(crate) enum ControlPlane {
+    Real(Programs),
+    BuiltIn,
+}
+
+impl ControlPlane {
+    /// Returns once the API server answers.
+    pub async fn start(
+        kind: Kubernetes,
+        world: &World,
+        scenario: &Scenario,
+        dir: &Path,
+    ) -> Result<Self, Error> {
+        match kind {
+            Kubernetes::Real => Programs::start(world, dir).await.map(Self::Real),
+            Kubernetes::BuiltIn => standin::serve(world, scenario).map(|()| Self::BuiltIn),
+        }
+    }
+
+    pub async fn wait_for(&mut self, what: &str, done: impl Future<Output = ()>) -> Result<(), Error> {
+        match self {
+            Self::Real(programs) => programs.wait_for(what, done).await,
+            Self::BuiltIn => within_start_timeout(what, done).await,
+        }
+    }
+
+    pub async fn wait_for_controllers(&mut self, world: &World) -> Result<(), Error> {
+        let account = answers(&world.client, "/api/v1/namespaces/default/serviceaccounts/default");
+        self.wait_for("the default ServiceAccount", account).await
+    }
+}
+
+async fn within_start_timeout<T>(what: &str, done: impl Future<Output = T>) -> Result<T, Error> {
+    let late = |_| Error::failed(format!("gave up waiting for {what} after {} s", START_TIMEOUT.as_secs()));
+    timeout(START_TIMEOUT, done).await.map_err(late)
+}
+
+/// Waits until a GET of `path` succeeds.
+async fn answers(client: &kube::Client, path: &'static str) {
+    loop {
+        let mut request = http::Request::new(kube::client::Body::empty());
+        *request.uri_mut() = http::Uri::from_static(path);
+        if client.send(request).await.is_ok_and(|response| response.status().is_success()) {
+            return;
+        }
+        sleep(Duration::from_millis(40)).await;
+    }
+}
+
+/// Like a kubelet, the lab never gives up on its API server.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(what: &str, attempt: impl Fn() -> F) -> T {
+    loop {
+        match attempt().await {
+            Ok(outcome) => return outcome,
+            Err(error) => tracing::debug!(%error, "the lab will try again to {what}"),
+        }
+        sleep(RETRY_DELAY).await;
+    }
+}
+
+/// The address in every kubeconfig. Its door is shut while no simulated API server could answer.
+pub(crate) fn serve_proxy(world: &Arc<World>) {
+    let (world, server) = (world.clone(), world.access.port.address);
+    world.tasks.clone().spawn(async move {
+        loop {
+            let (mut client, life) = world.proxy_door.accept().await;
+            let relay = async move {
+                let mut server = TcpStream::connect(server).await?;
+                server.set_nodelay(true)?;
+                copy_bidirectional(&mut client, &mut server).await
+            };
+            world.tasks.spawn(async move { life.limit(relay).await });
+        }
+    });
+}

@@ -1,0 +1,88 @@
+//! Pulling an installer image and running it.
+
+use tokio::time::sleep;
+use tonic::Status;
+
+use super::{
+    Machine,
+    disk::ImageStore,
+    image::Installer,
+    release,
+    sequence::{self, Sequence},
+};
+use crate::{
+    Fault,
+    world::{Gone, Handle},
+};
+
+pub(crate) struct InstallFailure {
+    pub exit_code: i32,
+    pub message: String,
+}
+
+impl Machine {
+    pub fn pull(&mut self, store: ImageStore, reference: &str) -> Result<Installer, Status> {
+        if self.has(Fault::PullFails) {
+            let why = "unexpected status from the registry: 503 Service Unavailable";
+            return Err(Status::unknown(format!("failed to pull image {reference:?}: {why}")));
+        }
+        let image = Installer::find(reference).ok_or_else(|| {
+            Status::not_found(format!("failed to resolve reference {reference:?}: not found"))
+        })?;
+        self.disk.images.entry((store, image.pinned.clone())).or_insert_with(|| image.clone());
+        if !self.record.pulls.contains(&image.reference) {
+            self.record.pulls.push(image.reference.clone());
+            self.happenings.push("pull");
+        }
+        Ok(image)
+    }
+
+    pub fn begin_install(&mut self, image: &Installer) {
+        self.record.installs.push(image.reference.clone());
+        self.happenings.push("install");
+    }
+
+    pub fn finish_install(&mut self, image: &Installer) -> Result<(), InstallFailure> {
+        // Only the installers of 1.14 tell causes apart.
+        let failure = |code, message| InstallFailure {
+            exit_code: if image.version.minor >= 14 { code } else { 1 },
+            message,
+        };
+        release::check_install(&image.version, self.version(), &self.config.kubelet)
+            .map_err(|why| failure(4, format!("pre-flight checks failed: {why}")))?;
+        if self.strikes(Fault::InstallFailsOnce) || self.has(Fault::InstallFails) {
+            return Err(failure(7, "failed to install bootloader: input/output error".into()));
+        }
+        self.disk.install(image);
+        self.boot.finished_installs += 1;
+        self.record.way_back_lost |= self.boot.finished_installs > 1;
+        Ok(())
+    }
+}
+
+/// Installs as a step of a sequence, where a failure shows only as an event.
+pub(crate) async fn run_in_sequence(
+    node: &Handle,
+    sequence: Sequence,
+    actor: &str,
+    image: &Installer,
+) -> Result<(), Gone> {
+    node.change(|machine| {
+        machine.boot.journal.task(actor, "upgrade");
+        machine.boot.journal.log(format_args!("performing upgrade via {:?}", image.reference));
+        machine.begin_install(image);
+    })?;
+    sleep(node.world.timing.install).await;
+    node.change(|machine| match machine.finish_install(image) {
+        Ok(()) => machine.boot.fallback_key = Some(machine.disk.other_label()),
+        Err(InstallFailure { exit_code, message }) => {
+            machine.boot.journal.log(message);
+            sequence::fail(
+                machine,
+                sequence,
+                actor,
+                &format!("task \"upgrade\" failed: exit code {exit_code}"),
+            );
+        }
+    })
+}

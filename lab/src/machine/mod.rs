@@ -1,0 +1,172 @@
+//! One simulated Talos machine.
+
+pub(crate) mod catalog;
+pub(crate) mod config;
+pub(crate) mod disk;
+pub(crate) mod image;
+pub(crate) mod installer;
+pub(crate) mod journal;
+pub(crate) mod power;
+pub(crate) mod release;
+pub(crate) mod resources;
+pub(crate) mod sequence;
+pub(crate) mod specs;
+
+use std::collections::BTreeSet;
+
+pub(crate) use driftlog_proto::machine::machine_status_event::MachineStage as Stage;
+use driftlog_proto::talos::resource::definitions::cluster::MemberSpec;
+use semver::Version;
+
+use self::{
+    config::{ClusterIdentity, Config},
+    disk::{Disk, System},
+    journal::Journal,
+    resources::Resources,
+    sequence::Sequence,
+};
+use crate::{Error, Fault, NodeTruth, scenario::NodePlan, tasks::Life};
+
+pub(crate) struct Machine {
+    pub plan: NodePlan,
+    /// Also the name of its Node.
+    pub hostname: String,
+    pub cluster_id: String,
+    pub node_id: String,
+    pub etcd_id: u64,
+    pub config: Config,
+    pub faults: BTreeSet<Fault>,
+    pub disk: Disk,
+
+    pub powered: bool,
+    /// Ends whenever the power goes on or off.
+    pub life: Life,
+    /// The fault that keeps it from booting.
+    pub held_down_by: Option<Fault>,
+    /// The current boot, or while it is off the last one.
+    pub boot: Boot,
+    pub leads_etcd: bool,
+
+    /// What discovery knows of it, which outlasts a reboot.
+    pub member: Option<MemberSpec>,
+    pub membership_changed: bool,
+    /// Its Node has existed.
+    pub registered: bool,
+    /// The newest resourceVersion seen of its Node.
+    pub node_revision: u64,
+
+    pub record: NodeTruth,
+    pub counts_as_down: bool,
+    /// Not yet on the timeline.
+    pub happenings: Vec<&'static str>,
+}
+
+/// What a reboot wipes.
+pub(crate) struct Boot {
+    pub id: String,
+    pub system: System,
+    /// The label of the slot that it started from.
+    pub slot: &'static str,
+    pub stage: Stage,
+    pub sequence: Option<(Sequence, Life)>,
+    /// Whether etcd and the kubelet run. apid starts before them and stops after them.
+    pub services_run: bool,
+    /// Its Node is Ready, under this boot's id.
+    pub node_ready: bool,
+    /// The slot that META key 0x06 names, as machined last read it.
+    pub fallback_key: Option<&'static str>,
+    pub lifecycle_busy: bool,
+    pub finished_installs: u32,
+    pub journal: Journal,
+    pub resources: Resources,
+}
+
+impl Boot {
+    fn of(disk: &Disk) -> Self {
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            system: disk.default.clone(),
+            slot: disk.default_label(),
+            stage: Stage::Booting,
+            sequence: None,
+            services_run: false,
+            node_ready: false,
+            fallback_key: disk.fallback_armed.then(|| disk.other_label()),
+            lifecycle_busy: false,
+            finished_installs: 0,
+            journal: Journal::default(),
+            resources: Resources::default(),
+        }
+    }
+}
+
+impl Machine {
+    /// A machine that is installed, and switched off.
+    pub fn new(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -> Result<Self, Error> {
+        let config = Config::generate(plan, cluster, kubernetes)?;
+        let disk = Disk::holding(System {
+            version: plan.talos.clone(),
+            flavour: plan.flavour.clone(),
+            broken: false,
+        });
+        let record = NodeTruth {
+            address: plan.address.to_string(),
+            kubelet: format!("v{}", config.kubelet),
+            ..NodeTruth::default()
+        };
+        let mut machine = Self {
+            plan: plan.clone(),
+            hostname: plan.name.clone(),
+            cluster_id: cluster.id.clone(),
+            node_id: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
+            etcd_id: fastrand::u64(1..),
+            config,
+            faults: plan.faults.iter().copied().collect(),
+            boot: Boot::of(&disk),
+            disk,
+            powered: false,
+            life: Life::default(),
+            held_down_by: None,
+            leads_etcd: false,
+            member: None,
+            membership_changed: false,
+            registered: false,
+            node_revision: 0,
+            record,
+            counts_as_down: true,
+            happenings: Vec::new(),
+        };
+        machine.record_boot();
+        Ok(machine)
+    }
+
+    pub fn version(&self) -> &Version {
+        &self.boot.system.version
+    }
+
+    pub fn operating_system(&self) -> String {
+        format!("Talos (v{})", self.version())
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    /// Uses up a fault that strikes only once.
+    pub fn strikes(&mut self, fault: Fault) -> bool {
+        self.faults.remove(&fault)
+    }
+
+    pub fn etcd_runs(&self) -> bool {
+        self.plan.control_plane && self.boot.services_run && !self.has(Fault::EtcdDown)
+    }
+
+    fn record_boot(&mut self) {
+        let System { version, flavour, .. } = &self.boot.system;
+        self.record.talos = format!("v{version}");
+        self.record.schematic.clone_from(&flavour.schematic);
+        self.record.platform.clone_from(&flavour.platform);
+        self.record.secure_boot = flavour.secure_boot;
+        self.record.boot_id.clone_from(&self.boot.id);
+    }
+}

@@ -1,0 +1,251 @@
+//! Going down and coming back.
+
+use std::{sync::Arc, time::Duration};
+
+use driftlog_proto::{common::ContainerDriver, machine::sequence_event::Action};
+use tokio::time::sleep;
+
+use super::{
+    Boot, Machine, Stage,
+    config::random_word,
+    disk::System,
+    image::METAL,
+    installer,
+    sequence::{self, Sequence},
+    specs,
+};
+use crate::{
+    Fault,
+    kubernetes::{Leftovers, kubelet},
+    world::{Gone, Handle, World},
+};
+
+/// How a scenario's `boot` time is spent, in percent: stopping, off, and in the stage BOOTING.
+const STOPPING: u32 = 10;
+const DARK: u32 = 70;
+const BOOTING: u32 = 20;
+/// However fast the boot, the reply to the call that caused it gets this long to leave.
+const LEAST_STOPPING: Duration = Duration::from_millis(20);
+
+/// Puts a machine in the state that the lab starts in.
+pub(crate) fn start(world: &Arc<World>, index: usize) {
+    let (powered, handle) = world.change(|state| {
+        let machine = &mut state.machines[index];
+        if machine.has(Fault::Unreachable) {
+            machine.cut_off();
+        } else {
+            machine.power_on();
+            machine.finish_boot();
+        }
+        (machine.powered, Handle::new(world, index, machine))
+    });
+    if powered {
+        handle.spawn(kubelet::run);
+    } else {
+        stay_unreachable(&handle, false);
+    }
+}
+
+/// The end of every sequence that reboots.
+pub(crate) async fn reboot(node: &Handle, actor: &str) -> Result<(), Gone> {
+    node.change(|machine| {
+        machine.boot.stage = Stage::Rebooting;
+        machine.boot.journal.task(actor, "stopAllServices");
+        machine.stop_services();
+    })?;
+    let stopping = (node.world.timing.boot * STOPPING / 100).max(LEAST_STOPPING);
+    let (leftovers, ()) = tokio::join!(Leftovers::on(node), sleep(stopping));
+    let leftovers = leftovers?;
+    let off = node.change(|machine| {
+        leftovers.record(machine);
+        machine.go_down_to_reboot();
+        machine.held_down_by = machine.strikes(Fault::NeverReturns).then_some(Fault::NeverReturns);
+        machine.held_down_by.is_none().then(|| Handle::new(&node.world, node.index, machine))
+    })?;
+    if let Some(off) = off {
+        boot(&off);
+    }
+    Ok(())
+}
+
+/// For a machine that went down without warning.
+pub(crate) fn record_leftovers(off: &Handle) {
+    off.spawn(|off| async move {
+        let leftovers = Leftovers::on(&off).await?;
+        off.change(|machine| leftovers.record(machine))
+    });
+}
+
+pub(crate) fn stay_unreachable(off: &Handle, was_powered: bool) {
+    if was_powered {
+        record_leftovers(off);
+    }
+    off.spawn(kubelet::report_lost);
+}
+
+pub(crate) fn boot(off: &Handle) {
+    off.spawn(|off| async move {
+        let slowness = if off.read(|machine| machine.has(Fault::SlowBoot))? { 5 } else { 1 };
+        let whole = off.world.timing.boot * slowness;
+        // Stopping is over and was not slow, so the dark makes up for it.
+        sleep(whole * (STOPPING + DARK) / 100 - off.world.timing.boot * STOPPING / 100).await;
+        match off.change(Machine::try_default_slot)? {
+            FirstTry::Boots => {}
+            FirstTry::FallsBack => sleep(whole).await,
+            FirstTry::Bricked => return Ok(()),
+        }
+        off.change(|machine| {
+            if machine.strikes(Fault::Renames) {
+                machine.rename();
+            }
+            machine.power_on();
+            let on = Handle::new(&off.world, off.index, machine);
+            sequence::begin(&on, machine, Sequence::Boot, "", |on| finish_boot(on, whole * BOOTING / 100));
+        })
+    });
+}
+
+async fn finish_boot(node: Handle, booting: Duration) -> Result<(), Gone> {
+    sleep(booting).await;
+    if let Some(image) = node.change(|machine| machine.disk.staged.take())? {
+        installer::run_in_sequence(&node, Sequence::Boot, "", &image).await?;
+        return reboot(&node, "").await;
+    }
+    node.change(Machine::finish_boot)?;
+    node.spawn(kubelet::run);
+    Ok(())
+}
+
+enum FirstTry {
+    Boots,
+    FallsBack,
+    /// Neither slot boots.
+    Bricked,
+}
+
+impl Machine {
+    fn try_default_slot(&mut self) -> FirstTry {
+        let enforces_secure_boot = self.boot.system.flavour.secure_boot;
+        let new_fails = self.disk.fallback_armed && self.has(Fault::Fallback);
+        let fails = |system: &System, is_new: bool| {
+            (is_new && new_fails) || (enforces_secure_boot && !system.flavour.secure_boot)
+        };
+        if !fails(&self.disk.default, true) {
+            return FirstTry::Boots;
+        }
+        if self.disk.other.as_ref().is_none_or(|other| fails(other, self.boot.finished_installs > 1)) {
+            self.held_down_by = Some(Fault::Fallback);
+            return FirstTry::Bricked;
+        }
+        self.disk.switch();
+        FirstTry::FallsBack
+    }
+
+    fn rename(&mut self) {
+        self.hostname = format!("talos-{}-{}", random_word(3), random_word(3));
+        // The old Node keeps its cordon; the record follows the new one.
+        self.record.cordoned = false;
+    }
+
+    fn renew_life(&mut self) {
+        std::mem::take(&mut self.life).end();
+    }
+
+    fn power_on(&mut self) {
+        if self.disk.fallback_armed {
+            self.disk.default.broken = self.has(Fault::NotReady);
+            if self.strikes(Fault::LosesPlatform) {
+                self.disk.default.flavour.platform = METAL.into();
+            }
+        }
+        // Only the CRI's containerd keeps its images on disk.
+        self.disk.images.retain(|((driver, _), _), _| *driver == ContainerDriver::Cri);
+        self.renew_life();
+        self.powered = true;
+        self.boot = Boot::of(&self.disk);
+        self.boot.journal.log(format_args!("booting Talos v{}", self.boot.system.version));
+        self.record_boot();
+        self.publish_boot_resources();
+    }
+
+    fn finish_boot(&mut self) {
+        self.boot.stage = Stage::Running;
+        self.boot.sequence = None;
+        self.boot.services_run = true;
+        self.boot.journal.sequence("", Sequence::Boot.name(), Action::Stop);
+        self.member = Some(specs::member_of(self));
+        self.membership_changed = true;
+    }
+
+    pub fn stop_services(&mut self) {
+        if std::mem::take(&mut self.boot.services_run) {
+            self.record.leader_at_reboot = self.leads_etcd;
+        }
+    }
+
+    fn power_off(&mut self) {
+        self.renew_life();
+        self.stop_services();
+        self.boot.node_ready = false;
+        self.record.up = false;
+        self.counts_as_down = true;
+        if std::mem::take(&mut self.powered) {
+            self.record.cordoned_at_reboot = self.record.cordoned;
+            self.happenings.push("down");
+        }
+    }
+
+    fn go_down_to_reboot(&mut self) {
+        if self.strikes(Fault::HalfOpen) {
+            self.life.end_silently();
+        }
+        self.record.reboots += 1;
+        self.power_off();
+    }
+
+    /// Makes it unreachable, which is no reboot. Tells whether it was on.
+    pub fn cut_off(&mut self) -> bool {
+        let was_powered = self.powered;
+        self.power_off();
+        self.held_down_by.get_or_insert(Fault::Unreachable);
+        self.member = None;
+        self.membership_changed = true;
+        was_powered
+    }
+
+    /// Removes a fault. Tells whether the machine should now boot.
+    pub fn cure(&mut self, fault: Fault) -> bool {
+        self.faults.remove(&fault);
+        if fault == Fault::NotReady {
+            let systems =
+                [&mut self.boot.system, &mut self.disk.default].into_iter().chain(&mut self.disk.other);
+            systems.for_each(|system| system.broken = false);
+        }
+        if self.held_down_by != Some(fault) {
+            return false;
+        }
+        self.held_down_by = self.has(Fault::Unreachable).then_some(Fault::Unreachable);
+        if self.held_down_by.is_none() {
+            self.renew_life();
+        }
+        self.held_down_by.is_none()
+    }
+
+    /// Switches it off with its other image as the default. Tells whether it was on; None if it has one image.
+    pub fn reset_into_other_slot(&mut self) -> Option<bool> {
+        self.disk.other.as_ref()?;
+        let was_powered = self.powered;
+        // After an install that awaits its reboot, the other image is the default already.
+        if !was_powered || self.boot.slot == self.disk.default_label() {
+            self.disk.switch();
+        }
+        self.faults.remove(&Fault::Unreachable);
+        self.held_down_by = None;
+        if was_powered {
+            self.go_down_to_reboot();
+        } else {
+            self.renew_life();
+        }
+        Some(was_powered)
+    }
+}

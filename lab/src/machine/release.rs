@@ -1,0 +1,59 @@
+//! What differs between Talos releases.
+
+use std::ops::RangeInclusive;
+
+use semver::Version;
+
+/// One minor release of Talos 1. The numbers are minors of Talos 1 and Kubernetes 1.
+pub(crate) struct Release {
+    pub minor: u64,
+    /// The running versions that its installer accepts.
+    installs_over: RangeInclusive<u64>,
+    kubernetes: RangeInclusive<u64>,
+    pub etcd: &'static str,
+}
+
+pub(crate) static RELEASES: [Release; 7] = [
+    Release { minor: 8, installs_over: 5..=9, kubernetes: 26..=31, etcd: "3.5.17" },
+    Release { minor: 9, installs_over: 8..=10, kubernetes: 27..=32, etcd: "3.5.21" },
+    Release { minor: 10, installs_over: 8..=11, kubernetes: 28..=33, etcd: "3.5.21" },
+    Release { minor: 11, installs_over: 9..=12, kubernetes: 29..=34, etcd: "3.6.5" },
+    Release { minor: 12, installs_over: 10..=13, kubernetes: 30..=35, etcd: "3.6.8" },
+    Release { minor: 13, installs_over: 11..=14, kubernetes: 31..=36, etcd: "3.6.8" },
+    Release { minor: 14, installs_over: 12..=15, kubernetes: 32..=37, etcd: "3.7.0" },
+];
+
+impl Release {
+    pub fn of(version: &Version) -> Option<&'static Release> {
+        RELEASES.iter().find(|release| version.major == 1 && release.minor == version.minor)
+    }
+}
+
+/// The checks that the installer of `target` makes before it writes anything.
+pub(crate) fn check_install(target: &Version, running: &Version, kubernetes: &Version) -> Result<(), String> {
+    let release = Release::of(target).ok_or_else(|| format!("unknown Talos version {target}"))?;
+    if running.minor < *release.installs_over.start() {
+        return Err(format!("host version {running} is too old to upgrade to Talos {target}"));
+    }
+    if running.minor > *release.installs_over.end() {
+        return Err(format!("host version {running} is too new to downgrade to Talos {target}"));
+    }
+    let checks_kubernetes = !(11..=13).contains(&release.minor);
+    if checks_kubernetes && !release.kubernetes.contains(&kubernetes.minor) {
+        return Err(format!("version of Kubernetes {kubernetes} is not supported by Talos {target}"));
+    }
+    Ok(())
+}
+
+/// The version of the lab's real control plane, unless `talos` is too old for it.
+pub(crate) fn default_kubernetes(talos: &Version) -> Version {
+    Version::new(1, Release::of(talos).map_or(34, |release| *release.kubernetes.end()).min(34), 3)
+}
+
+pub(crate) fn has_plain_installer(talos: &Version) -> bool {
+    talos.minor < 14
+}
+
+pub(crate) fn preserve_skips_etcd_checks(talos: &Version) -> bool {
+    matches!((talos.minor, talos.patch), (12, 9..) | (13, 4..) | (14.., _))
+}

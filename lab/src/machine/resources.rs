@@ -1,0 +1,191 @@
+//! A machine's COSI state, kept in step with the machine.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use driftlog_proto::{
+    cosi::resource as cosi,
+    machine::{
+        MachineStatusEvent,
+        machine_status_event::{MachineStatus, machine_status::UnmetCondition},
+    },
+};
+use futures::channel::mpsc::UnboundedReceiver;
+
+use super::{
+    Machine, Stage,
+    catalog::{self, Kind},
+    specs::{self, Spec, Yaml},
+};
+use crate::feed::Feed;
+
+/// By Node name.
+pub(crate) type Members = BTreeMap<String, Arc<Spec>>;
+
+#[derive(Clone)]
+pub(crate) struct Resource {
+    pub kind: Kind,
+    pub id: String,
+    version: u64,
+    created: SystemTime,
+    updated: SystemTime,
+    spec: Arc<Spec>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub what: cosi::EventType,
+    pub resource: Resource,
+    pub old: Option<Resource>,
+}
+
+pub(crate) struct Resources {
+    by_kind: BTreeMap<&'static str, BTreeMap<String, Resource>>,
+    changes: Feed<Change>,
+    /// What the changing resources were last built from.
+    status: MachineStatusEvent,
+    members: Option<Arc<Members>>,
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self {
+            by_kind: BTreeMap::new(),
+            changes: Feed::keeping(0),
+            status: Default::default(),
+            members: None,
+        }
+    }
+}
+
+impl Resources {
+    pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
+        self.by_kind.get(kind.name).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn follow(&mut self) -> UnboundedReceiver<Change> {
+        self.changes.follow()
+    }
+
+    fn put(&mut self, kind: Kind, id: &str, spec: Arc<Spec>) {
+        let resources = self.by_kind.entry(kind.name).or_default();
+        let old = resources.get(id);
+        if old.is_some_and(|old| old.spec.proto == spec.proto) {
+            return;
+        }
+        let updated = SystemTime::now();
+        let (what, version, created) = match old {
+            Some(old) => (cosi::EventType::Updated, old.version + 1, old.created),
+            None => (cosi::EventType::Created, 1, updated),
+        };
+        let resource = Resource { kind, id: id.into(), version, created, updated, spec };
+        let old = resources.insert(id.into(), resource.clone());
+        self.changes.push(Change { what, resource, old });
+    }
+
+    fn remove(&mut self, kind: Kind, id: &str) {
+        if let Some(resource) = self.by_kind.get_mut(kind.name).and_then(|resources| resources.remove(id)) {
+            self.changes.push(Change { what: cosi::EventType::Destroyed, resource, old: None });
+        }
+    }
+
+    fn set_meta_key(&mut self, id: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.put(catalog::META_KEY, id, specs::meta_key(value)),
+            None => self.remove(catalog::META_KEY, id),
+        }
+    }
+
+    fn set_members(&mut self, members: &Arc<Members>) {
+        if self.members.replace(members.clone()).is_some_and(|known| Arc::ptr_eq(&known, members)) {
+            return;
+        }
+        let ids = self.list(catalog::MEMBER).map(|member| &member.id);
+        for gone in ids.filter(|id| !members.contains_key(*id)).cloned().collect::<Vec<_>>() {
+            self.remove(catalog::MEMBER, &gone);
+        }
+        for (id, spec) in members.iter() {
+            self.put(catalog::MEMBER, id, spec.clone());
+        }
+    }
+}
+
+impl Resource {
+    pub fn to_wire(&self) -> cosi::Resource {
+        let yaml_spec = match &self.spec.yaml {
+            // JSON is YAML too.
+            Yaml::Of(value) => serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string()),
+            Yaml::Text(text) => text.clone(),
+        };
+        let is_quoted_config = self.kind == catalog::MACHINE_CONFIG && matches!(self.spec.yaml, Yaml::Of(_));
+        let annotations = is_quoted_config.then(|| ("talos.dev/yaml-spec".into(), "1".into()));
+        let metadata = cosi::Metadata {
+            namespace: self.kind.namespace.into(),
+            r#type: self.kind.name.into(),
+            id: self.id.clone(),
+            version: self.version.to_string(),
+            phase: "running".into(),
+            created: Some(self.created.into()),
+            updated: Some(self.updated.into()),
+            annotations: annotations.into_iter().collect(),
+            ..Default::default()
+        };
+        cosi::Resource {
+            metadata: Some(metadata),
+            spec: Some(cosi::Spec { proto_spec: self.spec.proto.clone(), yaml_spec }),
+        }
+    }
+}
+
+impl Machine {
+    pub fn publish_boot_resources(&mut self) {
+        for (kind, id, spec) in specs::fixed(self) {
+            self.boot.resources.put(kind, &id, spec);
+        }
+        // Until discovery has run, a node knows only itself.
+        let itself = specs::member(&specs::member_of(self));
+        self.boot.resources.put(catalog::MEMBER, &self.hostname, itself);
+    }
+
+    pub fn refresh_resources(&mut self, has_quorum: bool, members: &Arc<Members>) {
+        let unmet_conditions = self.unmet_conditions(has_quorum);
+        let ready = unmet_conditions.is_empty();
+        let boot = &mut self.boot;
+        if ready && boot.stage == Stage::Running && boot.fallback_key.take().is_some() {
+            // An install in this boot has armed it anew.
+            self.disk.fallback_armed &= boot.finished_installs > 0;
+        }
+        boot.resources.set_meta_key("0x06", boot.fallback_key);
+        boot.resources.set_meta_key("0x07", self.disk.staged.as_ref().map(|image| image.reference.as_str()));
+        if boot.services_run {
+            boot.resources.set_members(members);
+        }
+        let status = MachineStatusEvent {
+            stage: boot.stage.into(),
+            status: Some(MachineStatus { ready, unmet_conditions }),
+        };
+        if status != boot.resources.status {
+            boot.resources.put(catalog::MACHINE_STATUS, "machine", specs::machine_status(&status));
+            boot.journal.status(&status);
+            boot.resources.status = status;
+        }
+    }
+
+    /// In other stages Talos checks nothing, so a node that is upgrading or rebooting reads as ready.
+    fn unmet_conditions(&self, has_quorum: bool) -> Vec<UnmetCondition> {
+        let mut unmet = Vec::new();
+        let mut add = |name: &str, reason: &str| {
+            unmet.push(UnmetCondition { name: name.into(), reason: reason.into() })
+        };
+        if matches!(self.boot.stage, Stage::Booting | Stage::Running) {
+            if !self.boot.services_run {
+                add("services", "kubelet not running");
+            } else if self.plan.control_plane && !(self.etcd_runs() && has_quorum) {
+                add("services", "etcd not healthy");
+            }
+            if !self.boot.node_ready {
+                add("nodeReady", "node is not ready");
+            }
+        }
+        unmet
+    }
+}

@@ -1,0 +1,196 @@
+//! The contents of a machine's COSI resources, each as protobuf and as YAML.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use driftlog_proto::{
+    common::NetIp,
+    machine::MachineStatusEvent,
+    resource::config::{MachineConfigSpec, MachineType, MachineTypeSpec},
+    talos::resource::definitions::{cluster, enums, etcd, extensions, k8s, runtime},
+};
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::{
+    Machine,
+    catalog::{self, Kind},
+    config::CLUSTER_NAME,
+    image::EMPTY_SCHEMATIC,
+};
+
+pub(crate) struct Spec {
+    pub proto: Vec<u8>,
+    pub yaml: Yaml,
+}
+
+pub(crate) enum Yaml {
+    /// Encoded only when somebody asks, which few do.
+    Of(Value),
+    Text(String),
+}
+
+fn spec(proto: &impl Message, yaml: Value) -> Arc<Spec> {
+    Arc::new(Spec { proto: proto.encode_to_vec(), yaml: Yaml::Of(yaml) })
+}
+
+/// Everything that stays the same throughout a boot.
+pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
+    let Machine { hostname, node_id, cluster_id, boot, .. } = machine;
+    let (flavour, version) = (&boot.system.flavour, format!("v{}", machine.version()));
+    let mut all = Vec::new();
+    let mut add = |kind: Kind, id: &str, spec| {
+        if kind.exists_in(machine.version()) {
+            all.push((kind, id.to_owned(), spec));
+        }
+    };
+
+    add(catalog::MACHINE_CONFIG, "v1alpha1", machine_config(machine));
+    let role = if machine.plan.control_plane { MachineType::ControlPlane } else { MachineType::Worker };
+    let proto = MachineTypeSpec { machine_type: role.into() };
+    add(catalog::MACHINE_TYPE, "machine-type", spec(&proto, role_name(machine.plan.control_plane).into()));
+    let proto = cluster::IdentitySpec { node_id: node_id.clone() };
+    add(catalog::IDENTITY, "local", spec(&proto, json!({"nodeId": node_id})));
+    let proto = cluster::InfoSpec { cluster_id: cluster_id.clone(), cluster_name: CLUSTER_NAME.into() };
+    add(
+        catalog::INFO,
+        "current",
+        spec(&proto, json!({"clusterId": cluster_id, "clusterName": CLUSTER_NAME})),
+    );
+    let proto =
+        k8s::NodenameSpec { nodename: hostname.clone(), hostname_version: "1".into(), ..Default::default() };
+    let yaml = json!({"nodename": hostname, "hostnameVersion": "1", "skipNodeRegistration": false});
+    add(catalog::NODENAME, "nodename", spec(&proto, yaml));
+    let proto = runtime::PlatformMetadataSpec { platform: flavour.platform.clone(), ..Default::default() };
+    add(catalog::PLATFORM, "platformmetadata", spec(&proto, json!({"platform": flavour.platform})));
+    let proto = runtime::SecurityStateSpec { secure_boot: flavour.secure_boot, ..Default::default() };
+    add(catalog::SECURITY, "securitystate", spec(&proto, json!({"secureBoot": flavour.secure_boot})));
+    let proto = runtime::BootIdSpec { boot_id: boot.id.clone() };
+    add(catalog::BOOT_ID, "boot-id", spec(&proto, json!({"bootID": boot.id})));
+
+    let mut yaml = json!({"version": version});
+    let mut proto = runtime::VersionSpec { version, name: String::new() };
+    if machine.version().minor >= 13 {
+        proto.name = "Talos".into();
+        yaml["name"] = "Talos".into();
+    }
+    add(catalog::VERSION, "version", spec(&proto, yaml));
+
+    if machine.plan.control_plane {
+        let proto = etcd::MemberSpec { member_id: format!("{:016x}", machine.etcd_id) };
+        add(catalog::ETCD_MEMBER, "local", spec(&proto, json!({"memberID": proto.member_id})));
+    }
+    if let Some(schematic) = &flavour.schematic {
+        // The lab cannot know what a schematic asks for, so any but the empty one brings the same extension.
+        let chosen = (schematic != EMPTY_SCHEMATIC).then_some(("iscsi-tools", "v0.2.0", "Sidero Labs"));
+        let layers = chosen.into_iter().chain([("schematic", schematic.as_str(), "Image Factory")]);
+        for (position, (name, version, author)) in layers.enumerate() {
+            add(catalog::EXTENSION, &position.to_string(), extension(position, name, version, author));
+        }
+        let proto = runtime::ImageFactorySchematicSpec {
+            schematic_id: schematic.clone(),
+            flavor: "Image Factory".into(),
+            apiurl: "https://factory.talos.dev".into(),
+        };
+        let yaml = json!({"schematicId": schematic, "flavor": proto.flavor, "apiUrl": proto.apiurl});
+        add(catalog::SCHEMATIC, "image-factory-schematic", spec(&proto, yaml));
+    }
+    for kind in Kind::all_in(machine.version()) {
+        add(catalog::DEFINITION, &kind.name.to_lowercase(), definition(kind));
+    }
+    all
+}
+
+fn role_name(control_plane: bool) -> &'static str {
+    if control_plane { "controlplane" } else { "worker" }
+}
+
+/// From 1.12 the YAML is one string that holds the config; before, it is the config.
+fn machine_config(machine: &Machine) -> Arc<Spec> {
+    let text = machine.config.text.clone();
+    let proto = MachineConfigSpec { yaml_marshalled: text.clone().into() }.encode_to_vec();
+    let yaml = if machine.version().minor >= 12 { Yaml::Of(text.into()) } else { Yaml::Text(text) };
+    Arc::new(Spec { proto, yaml })
+}
+
+fn extension(position: usize, name: &str, version: &str, author: &str) -> Arc<Spec> {
+    let metadata = extensions::Metadata {
+        name: name.into(),
+        version: version.into(),
+        author: author.into(),
+        ..Default::default()
+    };
+    let proto = extensions::Layer { image: format!("{position}.sqsh"), metadata: Some(metadata) };
+    spec(
+        &proto,
+        json!({"image": proto.image, "metadata": {"name": name, "version": version, "author": author}}),
+    )
+}
+
+fn definition(kind: Kind) -> Arc<Spec> {
+    let proto = kind.definition();
+    let columns =
+        proto.print_columns.iter().map(|column| json!({"name": column.name, "jsonPath": column.json_path}));
+    let yaml = json!({
+        "type": proto.resource_type,
+        "displayType": proto.display_type,
+        "defaultNamespace": proto.default_namespace,
+        "aliases": proto.aliases,
+        "allAliases": proto.all_aliases,
+        "printColumns": columns.collect::<Value>(),
+        "sensitivity": if kind.sensitive { "sensitive" } else { "" },
+    });
+    spec(&proto, yaml)
+}
+
+pub(crate) fn member_of(machine: &Machine) -> cluster::MemberSpec {
+    let control_plane = machine.plan.control_plane;
+    let role =
+        if control_plane { enums::MachineType::TypeControlPlane } else { enums::MachineType::TypeWorker };
+    cluster::MemberSpec {
+        node_id: machine.node_id.clone(),
+        addresses: vec![NetIp { ip: machine.plan.address.octets().into() }],
+        hostname: machine.hostname.clone(),
+        machine_type: role.into(),
+        operating_system: machine.operating_system(),
+        control_plane: control_plane.then_some(cluster::ControlPlane { api_server_port: 6443 }),
+    }
+}
+
+pub(crate) fn member(member: &cluster::MemberSpec) -> Arc<Spec> {
+    let octets =
+        member.addresses.iter().filter_map(|address| <[u8; 4]>::try_from(address.ip.as_slice()).ok());
+    let mut yaml = json!({
+        "nodeId": member.node_id,
+        "addresses": octets.map(|octets| Ipv4Addr::from(octets).to_string()).collect::<Value>(),
+        "hostname": member.hostname,
+        "machineType": role_name(member.control_plane.is_some()),
+        "operatingSystem": member.operating_system,
+    });
+    if let Some(control_plane) = &member.control_plane {
+        yaml["controlPlane"] = json!({"port": control_plane.api_server_port});
+    }
+    spec(member, yaml)
+}
+
+pub(crate) fn machine_status(event: &MachineStatusEvent) -> Arc<Spec> {
+    let status = event.status.clone().unwrap_or_default();
+    let unmet = status.unmet_conditions.iter();
+    let yaml = json!({
+        "stage": event.stage().as_str_name().to_lowercase(),
+        "status": {
+            "ready": status.ready,
+            "unmetConditions": unmet.map(|c| json!({"name": c.name, "reason": c.reason})).collect::<Value>(),
+        },
+    });
+    let unmet = status
+        .unmet_conditions
+        .into_iter()
+        .map(|c| runtime::UnmetCondition { name: c.name, reason: c.reason });
+    let status = runtime::MachineStatusStatus { ready: status.ready, unmet_conditions: unmet.collect() };
+    // The event's stages and the resource's have the same numbers.
+    spec(&runtime::MachineStatusSpec { stage: event.stage, status: Some(status) }, yaml)
+}
+
+pub(crate) fn meta_key(value: &str) -> Arc<Spec> {
+    spec(&runtime::MetaKeySpec { value: value.into() }, json!({"value": value}))
+}

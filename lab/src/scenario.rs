@@ -1,0 +1,237 @@
+//! The YAML file that describes a lab.
+
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+
+use semver::Version;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    Error, Fault,
+    machine::{
+        image::{EMPTY_SCHEMATIC, Flavour, PLAIN_INSTALLER},
+        release::{self, Release},
+    },
+};
+
+const MAX_CONTROL_PLANES: u32 = 9;
+const MAX_WORKERS: u32 = 100;
+const MAX_DURATION: Duration = Duration::from_secs(3600);
+const DEFAULT_TALOS: Version = Version::new(1, 12, 6);
+
+/// A checked description of a lab: its nodes, what they run, and how they misbehave.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) kubernetes: Version,
+    pub(crate) target_talos: Version,
+    pub(crate) target_kubernetes: Version,
+    pub(crate) timing: Timing,
+    /// Control planes first.
+    pub(crate) nodes: Vec<NodePlan>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub install: Duration,
+    pub boot: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct NodePlan {
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub control_plane: bool,
+    /// Whether its cluster has any.
+    pub has_workers: bool,
+    pub talos: Version,
+    /// A repository, without a tag.
+    pub installer: String,
+    pub flavour: Flavour,
+    pub cordoned: bool,
+    pub labels: BTreeMap<String, String>,
+    pub patch: Map<String, Value>,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    talos: Option<String>,
+    kubernetes: Option<String>,
+    control_planes: Option<u32>,
+    workers: Option<u32>,
+    target: Option<TargetFields>,
+    timing: Option<TimingFields>,
+    nodes: Option<BTreeMap<String, Option<NodeFields>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TargetFields {
+    talos: Option<String>,
+    kubernetes: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TimingFields {
+    install: Option<String>,
+    boot: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NodeFields {
+    talos: Option<String>,
+    installer: Option<String>,
+    cordoned: Option<bool>,
+    labels: Option<BTreeMap<String, String>>,
+    patch: Option<Map<String, Value>>,
+    faults: Option<Vec<Fault>>,
+}
+
+impl Scenario {
+    /// Reads a scenario. Every field is optional; anything unknown is refused.
+    pub fn parse(yaml: &str) -> Result<Scenario, Error> {
+        let file: Option<File> = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        let file = file.unwrap_or_default();
+        let talos = running_talos("talos", file.talos)?.unwrap_or(DEFAULT_TALOS);
+        let control_planes = count("controlPlanes", file.control_planes, 1, MAX_CONTROL_PLANES)?;
+        let workers = count("workers", file.workers, 0, MAX_WORKERS)?;
+
+        let mut listed = file.nodes.unwrap_or_default();
+        let mut nodes = Vec::new();
+        for (prefix, subnet, size) in [("cp", 1, control_planes), ("worker", 2, workers)] {
+            for number in 1..=size {
+                let name = format!("{prefix}-{number}");
+                let fields = listed.remove(&name).flatten().unwrap_or_default();
+                nodes.push(fields.plan(
+                    name,
+                    Ipv4Addr::new(127, 0, subnet, number),
+                    subnet == 1,
+                    workers > 0,
+                    &talos,
+                )?);
+            }
+        }
+        if let Some(name) = listed.keys().next() {
+            return Err(Error::invalid(format!(
+                "nodes.{name}: no such node; this lab has {control_planes} named cp-1, cp-2… and {workers} \
+                 named worker-1, worker-2…"
+            )));
+        }
+
+        let oldest = nodes.iter().map(|node| &node.talos).min().unwrap_or(&talos);
+        let kubernetes =
+            version("kubernetes", file.kubernetes)?.unwrap_or_else(|| release::default_kubernetes(oldest));
+        let target = file.target.unwrap_or_default();
+        let timing = file.timing.unwrap_or_default();
+        Ok(Scenario {
+            target_talos: version("target.talos", target.talos)?.unwrap_or(talos),
+            target_kubernetes: version("target.kubernetes", target.kubernetes)?.unwrap_or(kubernetes.clone()),
+            timing: Timing {
+                install: duration("timing.install", timing.install)?.unwrap_or(Duration::from_millis(200)),
+                boot: duration("timing.boot", timing.boot)?.unwrap_or(Duration::from_millis(500)),
+            },
+            kubernetes,
+            nodes,
+        })
+    }
+}
+
+impl NodeFields {
+    fn plan(
+        self,
+        name: String,
+        address: Ipv4Addr,
+        control_plane: bool,
+        has_workers: bool,
+        talos: &Version,
+    ) -> Result<NodePlan, Error> {
+        let refuse = |field: &str, why: &str| Error::invalid(format!("nodes.{name}.{field}: {why}"));
+        let talos = running_talos(&format!("nodes.{name}.talos"), self.talos)?.unwrap_or(talos.clone());
+        let installer = self.installer.unwrap_or_else(|| {
+            if release::has_plain_installer(&talos) {
+                PLAIN_INSTALLER.into()
+            } else {
+                format!("factory.talos.dev/metal-installer/{EMPTY_SCHEMATIC}")
+            }
+        });
+        let flavour = Flavour::of(&installer).map_err(|why| refuse("installer", why))?;
+        let faults = self.faults.unwrap_or_default();
+        if !control_plane && faults.contains(&Fault::EtcdDown) {
+            return Err(refuse("faults", "etcd-down needs a control plane; a worker runs no etcd"));
+        }
+        let labels = self.labels.unwrap_or_default();
+        if let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) {
+            return Err(refuse("labels", &format!("{key:?}: {value:?} is not a valid Kubernetes label")));
+        }
+        let (cordoned, patch) = (self.cordoned.unwrap_or(false), self.patch.unwrap_or_default());
+        Ok(NodePlan {
+            name,
+            address,
+            control_plane,
+            has_workers,
+            talos,
+            installer,
+            flavour,
+            cordoned,
+            labels,
+            patch,
+            faults,
+        })
+    }
+}
+
+fn count(field: &str, given: Option<u32>, least: u32, most: u32) -> Result<u8, Error> {
+    let count = given.unwrap_or(3);
+    u8::try_from(count)
+        .ok()
+        .filter(|_| (least..=most).contains(&count))
+        .ok_or_else(|| Error::invalid(format!("{field}: must be from {least} to {most}, not {count}")))
+}
+
+fn version(field: &str, given: Option<String>) -> Result<Option<Version>, Error> {
+    let parse = |text: String| {
+        Version::parse(text.trim().trim_start_matches('v'))
+            .map_err(|_| Error::invalid(format!("{field}: {text:?} is not a full version such as v1.12.6")))
+    };
+    given.map(parse).transpose()
+}
+
+fn running_talos(field: &str, given: Option<String>) -> Result<Option<Version>, Error> {
+    match version(field, given)? {
+        Some(talos) if Release::of(&talos).is_none() => {
+            Err(Error::invalid(format!("{field}: the lab simulates Talos 1.8 to 1.14, not v{talos}")))
+        }
+        talos => Ok(talos),
+    }
+}
+
+fn duration(field: &str, given: Option<String>) -> Result<Option<Duration>, Error> {
+    let parse = |text: String| {
+        humantime::parse_duration(&text).ok().filter(|duration| *duration <= MAX_DURATION).ok_or_else(|| {
+            Error::invalid(format!("{field}: {text:?} is not a duration of at most 1h, such as 200ms"))
+        })
+    };
+    given.map(parse).transpose()
+}
+
+fn is_label(key: &str, value: &str) -> bool {
+    let is_word = |text: &str, inner: &str| {
+        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        text.len() <= 63
+            && text.starts_with(alphanumeric)
+            && text.ends_with(alphanumeric)
+            && text.chars().all(|c| alphanumeric(c) || inner.contains(c))
+    };
+    let is_domain = |text: &str| {
+        text.len() <= 253 && text == text.to_lowercase() && text.split('.').all(|part| is_word(part, "-"))
+    };
+    let key_is_valid = match key.split_once('/') {
+        Some((prefix, name)) => is_domain(prefix) && is_word(name, "-_."),
+        None => is_word(key, "-_."),
+    };
+    key_is_valid && (value.is_empty() || is_word(value, "-_."))
+}

@@ -1,0 +1,60 @@
+//! The lab's own account of what was done to it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// What `truth.json` holds. Nodes go by the names that they started with, even after a rename.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Truth {
+    /// The most that were down at one moment. A node is down from when it stops serving until it is Ready.
+    pub max_control_planes_down: u32,
+    pub max_workers_down: u32,
+    /// Whether etcd was ever without quorum.
+    pub quorum_lost: bool,
+    pub reboot_order: Vec<String>,
+    pub timeline: Vec<Happening>,
+    pub nodes: BTreeMap<String, NodeTruth>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Happening {
+    pub node: String,
+    /// `pull`, `cordon`, `uncordon`, `install`, `down` or `up`.
+    pub what: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTruth {
+    pub address: String,
+    /// The version that it runs, or last ran.
+    pub talos: String,
+    pub kubelet: String,
+    /// It has booted and its kubelet has reported, Ready or not.
+    pub up: bool,
+    pub cordoned: bool,
+    /// The image of every install that began, under the name that it was pulled by.
+    pub installs: Vec<String>,
+    /// Counted as it goes down. A fallback is part of the reboot that led to it.
+    pub reboots: u32,
+    pub config_applies: u32,
+    pub schematic: Option<String>,
+    pub platform: String,
+    pub secure_boot: bool,
+    pub boot_id: String,
+    /// Every image that it has pulled, once each.
+    pub pulls: Vec<String>,
+    /// Two installs succeeded in one boot, so the second overwrote the running version.
+    pub way_back_lost: bool,
+    /// The unfinished pods, DaemonSet and mirror pods aside, that were on it when it last went down.
+    pub pods_at_reboot: Vec<String>,
+    /// The VolumeAttachments that named it then.
+    pub attachments_at_reboot: Vec<String>,
+    pub cordoned_at_reboot: bool,
+    /// It led etcd when its services last stopped.
+    pub leader_at_reboot: bool,
+    /// Upgrade calls with `force`, or with `preserve` on a version where that skips the etcd checks too.
+    pub forced_upgrades: u32,
+}

@@ -1,0 +1,225 @@
+//! The simulation's one piece of shared state, and everything that follows from a change to it.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::watch;
+
+use crate::{
+    Error, Happening, Truth,
+    door::Door,
+    error::Context,
+    files,
+    kubernetes::Access,
+    machine::{Machine, resources::Members, specs},
+    scenario::{Scenario, Timing},
+    tasks::{Life, Tasks},
+};
+
+pub(crate) struct World {
+    pub tasks: Tasks,
+    pub timing: Timing,
+    /// Straight to the API server. Nodes use it only while [`State::has_quorum`].
+    pub client: kube::Client,
+    pub access: Access,
+    /// One for each control plane, in order.
+    pub apid_doors: Vec<Door>,
+    pub proxy_door: Door,
+    pub truth: watch::Sender<Truth>,
+    truth_file: PathBuf,
+    state: Mutex<State>,
+    changed: watch::Sender<()>,
+}
+
+pub(crate) struct State {
+    /// Control planes first. Never resized, so that an index stays good.
+    pub machines: Vec<Machine>,
+    pub raft_term: u64,
+    pub api_outage: bool,
+    proxy_life: Life,
+    members: Arc<Members>,
+    /// None until the lab is ready: starting up is not part of the account.
+    account: Option<Truth>,
+    stopped: bool,
+}
+
+impl World {
+    pub fn new(
+        scenario: &Scenario,
+        machines: Vec<Machine>,
+        tasks: Tasks,
+        client: kube::Client,
+        access: Access,
+        truth_file: PathBuf,
+    ) -> Result<Arc<Self>, Error> {
+        let state = State {
+            machines,
+            raft_term: 1,
+            api_outage: false,
+            proxy_life: Life::default(),
+            members: Arc::default(),
+            account: None,
+            stopped: false,
+        };
+        let world = Self {
+            tasks,
+            timing: scenario.timing,
+            client,
+            access,
+            apid_doors: state.etcd_members().map(|_| Door::shut()).collect::<Result<_, _>>()?,
+            proxy_door: Door::shut()?,
+            truth: watch::Sender::default(),
+            truth_file,
+            state: Mutex::new(state),
+            changed: watch::Sender::default(),
+        };
+        Ok(Arc::new(world))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read<R>(&self, look: impl FnOnce(&State) -> R) -> R {
+        look(&self.lock())
+    }
+
+    /// Resources, ports and `truth.json` all reflect the change before anyone can see it.
+    pub fn change<R>(&self, edit: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.lock();
+        let outcome = edit(&mut state);
+        state.elect();
+        state.refresh_resources();
+        self.set_doors(&mut state);
+        if let Err(error) = self.publish(&mut state) {
+            tracing::error!(%error, "truth.json is out of date");
+        }
+        self.changed.send_replace(());
+        outcome
+    }
+
+    pub async fn until(&self, holds: impl Fn(&State) -> bool) {
+        let mut changes = self.changed.subscribe();
+        while !self.read(&holds) && changes.changed().await.is_ok() {}
+    }
+
+    pub fn open_account(&self) -> Result<(), Error> {
+        let mut state = self.lock();
+        state.machines.iter_mut().for_each(|machine| machine.happenings.clear());
+        state.account = Some(Truth::default());
+        self.publish(&mut state)
+    }
+
+    pub fn stop(&self) {
+        self.tasks.stop();
+        self.change(|state| state.stopped = true);
+    }
+
+    fn set_doors(&self, state: &mut State) {
+        for (door, machine) in self.apid_doors.iter().zip(&state.machines) {
+            door.set((machine.powered && !state.stopped).then_some(&machine.life));
+        }
+        let api_is_up = state.has_quorum() && !state.api_outage && !state.stopped;
+        if !api_is_up {
+            std::mem::take(&mut state.proxy_life).end();
+        }
+        self.proxy_door.set(api_is_up.then_some(&state.proxy_life));
+    }
+
+    fn publish(&self, state: &mut State) -> Result<(), Error> {
+        let Some(truth) = state.update_account().filter(|truth| *self.truth.borrow() != **truth) else {
+            return Ok(());
+        };
+        let json = serde_json::to_vec_pretty(truth).cannot("encode the truth");
+        let written = json.and_then(|json| files::write_public(&self.truth_file, json));
+        self.truth.send_replace(truth.clone());
+        written
+    }
+}
+
+impl State {
+    fn refresh_resources(&mut self) {
+        let mut members_changed = false;
+        for machine in &mut self.machines {
+            members_changed |= std::mem::take(&mut machine.membership_changed);
+        }
+        if members_changed {
+            let members = self.machines.iter().filter_map(|machine| machine.member.clone());
+            self.members =
+                Arc::new(members.map(|member| (member.hostname.clone(), specs::member(&member))).collect());
+        }
+        let has_quorum = self.has_quorum();
+        for machine in self.machines.iter_mut().filter(|machine| machine.powered) {
+            machine.refresh_resources(has_quorum, &self.members);
+        }
+    }
+
+    fn update_account(&mut self) -> Option<&Truth> {
+        let has_quorum = self.has_quorum();
+        let truth = self.account.as_mut().filter(|_| !self.stopped)?;
+        let (mut control_planes_down, mut workers_down) = (0, 0);
+        for machine in &mut self.machines {
+            let name = &machine.plan.name;
+            let down = if machine.plan.control_plane { &mut control_planes_down } else { &mut workers_down };
+            *down += u32::from(machine.counts_as_down);
+            let happenings = machine.happenings.drain(..);
+            truth.timeline.extend(happenings.map(|what| Happening { node: name.clone(), what: what.into() }));
+            let known = truth.nodes.entry(name.clone()).or_default();
+            if machine.record.reboots > known.reboots {
+                truth.reboot_order.push(name.clone());
+            }
+            if *known != machine.record {
+                known.clone_from(&machine.record);
+            }
+        }
+        truth.max_control_planes_down = truth.max_control_planes_down.max(control_planes_down);
+        truth.max_workers_down = truth.max_workers_down.max(workers_down);
+        truth.quorum_lost |= !has_quorum;
+        Some(truth)
+    }
+}
+
+/// One machine for as long as its power stays on, or stays off. Through it, work left over from an
+/// earlier boot cannot touch a later one.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub world: Arc<World>,
+    pub index: usize,
+    pub life: Life,
+}
+
+/// The machine has since been switched off or on.
+#[derive(Debug)]
+pub(crate) struct Gone;
+
+impl Handle {
+    pub fn new(world: &Arc<World>, index: usize, machine: &Machine) -> Self {
+        Self { world: world.clone(), index, life: machine.life.clone() }
+    }
+
+    pub fn read<R>(&self, look: impl FnOnce(&Machine) -> R) -> Result<R, Gone> {
+        self.read_cluster(|state| look(&state.machines[self.index]))
+    }
+
+    pub fn read_cluster<R>(&self, look: impl FnOnce(&State) -> R) -> Result<R, Gone> {
+        self.world.read(|state| if self.life.is_over() { Err(Gone) } else { Ok(look(state)) })
+    }
+
+    pub fn change<R>(&self, edit: impl FnOnce(&mut Machine) -> R) -> Result<R, Gone> {
+        self.change_cluster(|state| edit(&mut state.machines[self.index]))
+    }
+
+    pub fn change_cluster<R>(&self, edit: impl FnOnce(&mut State) -> R) -> Result<R, Gone> {
+        self.world.change(|state| if self.life.is_over() { Err(Gone) } else { Ok(edit(state)) })
+    }
+
+    pub fn spawn<F>(&self, task: impl FnOnce(Handle) -> F)
+    where
+        F: Future<Output = Result<(), Gone>> + Send + 'static,
+    {
+        let (life, task) = (self.life.clone(), Box::pin(task(self.clone())));
+        self.world.tasks.spawn(async move { life.limit(task).await });
+    }
+}
