@@ -82,6 +82,7 @@ impl Authority {
     pub fn acceptor(&self, names: &[&str], protocol: &str) -> Result<TlsAcceptor, Error> {
         let server = self.server(names)?;
         let key = PrivatePkcs8KeyDer::from(server.key.serialize_der());
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which loopback can do without")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).cannot("trust the lab's own authority")?;

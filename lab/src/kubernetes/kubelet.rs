@@ -43,9 +43,20 @@ pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
 /// Does at once what the node lifecycle controller would do a minute after the last heartbeat.
 pub(crate) async fn report_lost(off: Handle) -> Result<(), Gone> {
     let mut wanted = off.read(describe)?;
-    wanted["status"]["conditions"] =
-        conditions("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.");
+    wanted["status"]["conditions"] = unknown_conditions();
     publish(&off, &wanted, false).await
+}
+
+/// The same for a Node whose machine now goes by another name.
+pub(crate) async fn report_abandoned(client: kube::Client, name: String) {
+    let patch = Patch::Merge(json!({"status": {"conditions": unknown_conditions()}}));
+    if let Err(error) = Api::<Node>::all(client).patch_status(&name, &PatchParams::default(), &patch).await {
+        tracing::debug!(%error, node = name, "the lab cannot mark an abandoned Node");
+    }
+}
+
+fn unknown_conditions() -> Value {
+    conditions("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.")
 }
 
 async fn report(node: &Handle) -> Result<(), Gone> {

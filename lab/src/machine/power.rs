@@ -95,11 +95,12 @@ pub(crate) fn boot(off: &Handle) {
             FirstTry::Bricked => return Ok(()),
         }
         off.change(|machine| {
-            if machine.strikes(Fault::Renames) {
-                machine.rename();
-            }
+            let abandoned = machine.strikes(Fault::Renames).then(|| machine.rename());
             machine.power_on();
             let on = Handle::new(&off.world, off.index, machine);
+            if let Some(name) = abandoned {
+                off.world.tasks.spawn(kubelet::report_abandoned(off.world.client.clone(), name));
+            }
             sequence::begin(&on, machine, Sequence::Boot, "", |on| finish_boot(on, whole * BOOTING / 100));
         })
     });
@@ -141,10 +142,11 @@ impl Machine {
         FirstTry::FallsBack
     }
 
-    fn rename(&mut self) {
-        self.hostname = format!("talos-{}-{}", random_word(3), random_word(3));
+    /// Gives the old name.
+    fn rename(&mut self) -> String {
         // The old Node keeps its cordon; the record follows the new one.
         self.record.cordoned = false;
+        std::mem::replace(&mut self.hostname, format!("talos-{}-{}", random_word(3), random_word(3)))
     }
 
     fn renew_life(&mut self) {
