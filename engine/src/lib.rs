@@ -1,1 +1,42 @@
-//! driftlog's specs, events, state and decisions, free of I/O.
+//! driftlog's specs, events, state and decisions. No I/O, no clock, no randomness.
+//!
+//! [`State::apply`] folds the log, and [`decide`] turns that state, the latest [`Readings`] and the
+//! time into events and [`Task`]s. This crate serves the `driftlog` binary and is no stable API.
+
+mod compatibility;
+mod decide;
+mod event;
+mod hold;
+mod install_log;
+mod installer;
+mod machine;
+mod machine_config;
+mod narrate;
+mod order;
+mod problem;
+mod readings;
+mod scalar;
+pub mod spec;
+mod state;
+pub mod status;
+mod step;
+mod task;
+mod version;
+pub mod yaml;
+
+pub use compatibility::{Refusal, check_move};
+pub use decide::{Decision, Preview, Verdict, Watch, decide, preview};
+pub use event::{Drift, DriftKind, Event, NodePlan, Outcome, Proposal, Record};
+pub use hold::{Blocker, Hold};
+pub use install_log::{InstallHistory, LogMark};
+pub use machine::{Build, Health, NodeFacts, NodeId, Role};
+pub use machine_config::install_image;
+pub use narrate::narrate;
+pub use order::{Order, OrderError, declare, give_order};
+pub use problem::{Failure, Problem};
+pub use readings::*;
+pub use scalar::{Seq, Span, Time, bounded_name, clip, sha256_hex};
+pub use state::{DeletionStage, State};
+pub use step::{Step, StepId};
+pub use task::{KubernetesAction, LeaseWrite, Report, TalosAction, TalosStep, Task};
+pub use version::Version;

@@ -1,0 +1,85 @@
+//! The Lease in the cluster: one driftlog acts at a time, and a log that went backwards does not act.
+
+use super::{Decision, View, upkeep};
+use crate::{Hold, KubernetesAction, Lease, LeaseWrite, Span, Step, Task};
+
+const RENEW_AFTER: Span = Span::seconds(20);
+
+pub(super) fn check_anchor(view: &View, decision: &mut Decision) {
+    let Some(anchor) =
+        view.lease().filter(|lease| lease.log_is_behind).and_then(|lease| lease.anchor.clone())
+    else {
+        return;
+    };
+    let accepted_with_the_log = anchor.seq <= view.state.accepted_loss;
+    let hold = Hold::LogBehind { anchor };
+    if !accepted_with_the_log && !is_accepted(view, &hold) {
+        decision.halt(hold);
+    }
+}
+
+fn is_accepted(view: &View, hold: &Hold) -> bool {
+    hold.loss().is_some_and(|loss| view.cluster.accepted_losses.contains(&loss))
+}
+
+pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
+    if view.kubernetes.is_none() {
+        return;
+    }
+    let (lease, me) = (view.lease(), &view.readings.holder);
+    let nodes: Vec<String> = view.in_flight().map(|run| run.plan.name.clone()).collect();
+    let may_roll = view.cluster.pause().is_none() && view.cluster.interventions.is_empty();
+    let wanted = !nodes.is_empty()
+        || (view.cluster.running().is_some() && may_roll)
+        || upkeep::stray_cordons(view).next().is_some();
+    let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
+    // Accepting a loss lasts only until the Lease anchors this log again.
+    let behind = lease.is_some_and(|lease| lease.log_is_behind && (lease.holder.is_none() || ours.is_some()));
+    let outdated = match (ours, lease) {
+        (Some(lease), _) if wanted => {
+            lease.nodes != nodes || !anchors_open_steps(view, lease) || is_due(view, lease, decision)
+        }
+        (Some(_), _) => true,
+        (None, Some(lease)) if wanted => is_free(view, lease, decision),
+        (None, _) => wanted,
+    };
+    if !outdated && !behind {
+        return;
+    }
+    let replaces = lease.map(|lease| lease.resource_version.clone());
+    let write =
+        KubernetesAction::WriteLease(LeaseWrite { replaces, holder: wanted.then(|| me.clone()), nodes });
+    let error = view.readings.errors.get(&write).cloned();
+    decision.hold(error.map_or(Hold::TakingLease, |why| Hold::LeaseNotWritten { why }));
+    decision.tasks.insert(Task::Kubernetes(write));
+}
+
+fn anchors_open_steps(view: &View, lease: &Lease) -> bool {
+    let open = view
+        .in_flight()
+        .filter(|run| run.step().is_some_and(Step::disrupts))
+        .filter_map(|run| run.attempt.as_ref());
+    let newest = open.map(|attempt| attempt.seq).max().unwrap_or_default();
+    lease.anchor.as_ref().is_some_and(|anchor| anchor.log_id == view.state.log_id && anchor.seq >= newest)
+}
+
+fn is_due(view: &View, lease: &Lease, decision: &mut Decision) -> bool {
+    let clock_went_back = lease.renewed > view.now + RENEW_AFTER;
+    decision.reached(view.now, lease.renewed + RENEW_AFTER) || clock_went_back
+}
+
+/// Expiry frees the Lease, but not the nodes that it names: their fate is known only to its holder.
+fn is_free(view: &View, lease: &Lease, decision: &mut Decision) -> bool {
+    let Some(holder) = lease.holder.clone() else { return true };
+    let nodes = lease.nodes.clone();
+    if !decision.reached(view.now, lease.renewed + LeaseWrite::DURATION) {
+        decision.hold(Hold::Fenced { holder, nodes });
+        return false;
+    }
+    let gone = Hold::HolderGone { holder, nodes };
+    let free = lease.nodes.is_empty() || is_accepted(view, &gone);
+    if !free {
+        decision.hold(gone);
+    }
+    free
+}

@@ -1,0 +1,62 @@
+//! Records the waits worth remembering, gives each a deadline, and sums the cluster up.
+
+use std::collections::BTreeMap;
+
+use super::{Decision, Verdict, View};
+use crate::{Event, Hold, KubernetesAction, Task};
+
+pub(super) fn record(view: &View, decision: &mut Decision) {
+    // A daemon that has only just started knows too little to say that a wait is over.
+    if decision.halted && decision.holds.iter().all(Hold::is_routine) {
+        return decision.hold(Hold::Looking);
+    }
+    let notable = decision.holds.iter().filter(|hold| !hold.is_routine());
+    let current: BTreeMap<String, Hold> = notable.map(|hold| (hold.key(), hold.clone())).collect();
+    for (_, ended) in view.cluster.holds.iter().filter(|(key, _)| !current.contains_key(*key)) {
+        decision.record(Event::HoldEnded { hold: ended.hold.clone() }, ended.seq);
+    }
+    for (key, hold) in current {
+        match view.cluster.holds.get(&key) {
+            Some(recorded) if recorded.hold.loss() == hold.loss() => {
+                let due = recorded.since + view.rollout().node_timeout;
+                if !recorded.overdue && !hold.needs_person() && decision.reached(view.now, due) {
+                    decision.record(Event::HoldOverdue { hold }, recorded.seq);
+                }
+            }
+            _ => decision
+                .record(Event::HoldStarted { hold }, view.cluster.running().map(|operation| operation.since)),
+        }
+    }
+    decision.verdict = verdict(view, decision);
+}
+
+fn verdict(view: &View, decision: &Decision) -> Verdict {
+    let cluster = view.cluster;
+    let acts = |task: &Task| !matches!(task, Task::Kubernetes(KubernetesAction::AwaitBudgets { .. }));
+    let failing = !view.readings.errors.is_empty();
+    if decision.holds.iter().any(Hold::is_routine)
+        || (decision.tasks.iter().any(acts) && !failing)
+        || cluster.deletion.is_some()
+    {
+        return Verdict::Working;
+    }
+    let stopped = !cluster.interventions.is_empty();
+    let rolling = cluster.running().is_some() && cluster.pause().is_none();
+    let needs_person = decision.holds.iter().any(|hold| hold.is_alarm() || (hold.needs_person() && !rolling));
+    // A hold that this daemon inherits gets a moment to end before it counts.
+    let overdue = cluster.holds.values().any(|recorded| recorded.overdue)
+        && !decision.tasks.iter().any(|task| !acts(task) && !has_reported(view, task));
+    let open = cluster.open_signals().next().is_some()
+        || cluster.operations.values().any(|operation| operation.is_open());
+    if stopped || needs_person || overdue {
+        Verdict::Stuck
+    } else if decision.holds.is_empty() && !open && view.is_complete() {
+        Verdict::InSync
+    } else {
+        Verdict::Working
+    }
+}
+
+fn has_reported(view: &View, task: &Task) -> bool {
+    task.step().is_some_and(|id| view.readings.reports.contains_key(id))
+}

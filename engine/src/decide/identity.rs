@@ -1,0 +1,59 @@
+//! A cluster is its identity: pinned at first contact, and compared at every look.
+
+use super::{Decision, View};
+use crate::{Event, Hold};
+
+fn wrong(api: &str, pinned: &str, found: &str) -> Hold {
+    Hold::WrongCluster { api: api.to_owned(), pinned: pinned.to_owned(), found: found.to_owned() }
+}
+
+pub(super) fn check_talos(view: &View, decision: &mut Decision) {
+    let talos = view.readings.talos.as_ref().and_then(|result| result.as_ref().ok());
+    let Some(pinned) = &view.cluster.talos_id else {
+        match talos {
+            Some(talos) => {
+                let pin = Event::ClusterPinned {
+                    talos_id: talos.cluster_id.clone(),
+                    talos_name: talos.cluster_name.clone(),
+                };
+                decision.record(pin, view.cluster.declared);
+            }
+            None => {
+                decision.hold_all(view.blackouts().into_iter().take(1));
+                decision.halted = true;
+            }
+        }
+        return;
+    };
+    let machines = view.machines.values().map(|seen| &seen.machine.cluster_id);
+    if let Some(found) =
+        talos.map(|talos| &talos.cluster_id).into_iter().chain(machines).find(|found| *found != pinned)
+    {
+        return decision.halt(wrong("Talos", pinned, found));
+    }
+    match (&view.cluster.kubernetes_id, view.kubernetes) {
+        (Some(pinned), Some(found)) if *pinned != found.cluster_id => {
+            decision.halt(wrong("Kubernetes", pinned, &found.cluster_id));
+        }
+        _ if !view.has_looked() => decision.halt(Hold::Looking),
+        _ => {}
+    }
+}
+
+/// Pins Kubernetes once one of its Nodes reports the boot id of one of the machines.
+pub(super) fn check_kubernetes(view: &View, decision: &mut Decision) {
+    let (None, Some(found)) = (&view.cluster.kubernetes_id, view.kubernetes) else { return };
+    let is_ours = |boot_id: &str| view.machines.values().any(|seen| seen.machine.boot_id == boot_id);
+    if found.nodes.values().any(|node| is_ours(&node.boot_id)) {
+        decision.record(
+            Event::KubernetesPinned { kubernetes_id: found.cluster_id.clone() },
+            view.cluster.declared,
+        );
+    } else if !view.is_complete() {
+        decision.halt(Hold::Looking);
+    } else if let Some(blackout) = view.blackouts().into_iter().next() {
+        decision.halt(blackout);
+    } else {
+        decision.halt(wrong("Kubernetes", "the one that the Talos nodes are in", &found.cluster_id));
+    }
+}

@@ -1,0 +1,186 @@
+//! The step machine: attempts, deadlines, retries, backing out and giving up, for every kind of step.
+
+use super::{
+    Decision, View,
+    steps::{Entry, Progress, Turn},
+};
+use crate::{
+    Event, Failure, Hold, Problem, Span, Step, Task,
+    state::{Attempt, NodeRun, Operation, RunPhase},
+};
+
+/// Doubling stops here, so that a registry that is back is noticed the same night.
+const MAX_BACKOFF: Span = Span::seconds(600);
+
+pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) {
+    let Some(node) = view.cluster.nodes.get(&run.plan.node) else { return };
+    let (name, id) = (operation.name.clone(), run.plan.node.clone());
+    let Some(step) = run.step() else {
+        let done = match run.phase {
+            RunPhase::BackingOut => Event::NodeBackedOut { operation: name, node: id },
+            _ => Event::NodeFinished { operation: name, node: id },
+        };
+        return decision.record(done, run.since);
+    };
+    let turn = Turn { view, operation, run, node, step };
+    let stopped = view.cluster.interventions.contains_key(&id);
+    if run.phase == RunPhase::InFlight {
+        if node.fell_back_from(&run.plan.to.talos) {
+            return turn.fail(
+                Failure::Fatal { problem: Problem::FellBack { from: run.plan.to.talos.clone() } },
+                decision,
+            );
+        }
+        if operation.cancelled.is_some() && (stopped || !turn.is_committed()) {
+            return turn.back_out("the operation was cancelled", decision);
+        }
+        if !turn.is_committed() && node.facts.build != run.plan.from {
+            return turn.back_out("someone else changed what it runs", decision);
+        }
+    }
+    if stopped && run.phase != RunPhase::BackingOut {
+        return;
+    }
+    match &run.attempt {
+        Some(attempt) => turn.follow(attempt, decision),
+        None if run.phase != RunPhase::BackingOut && backs_off(view, run, decision) => {}
+        None => turn.begin(decision),
+    }
+}
+
+pub(super) fn backs_off(view: &View, run: &NodeRun, decision: &mut Decision) -> bool {
+    let Some((setback, until)) = run.setback.as_ref().and_then(|setback| Some((setback, setback.retry_at?)))
+    else {
+        return false;
+    };
+    let early = !decision.reached(view.now, until);
+    if early {
+        let (node, failure) = (run.plan.name.clone(), setback.failure.to_string());
+        decision.hold(Hold::Backoff { node, step: setback.step, until, failure });
+    }
+    early
+}
+
+impl Turn<'_> {
+    /// Whether an install has happened or may have.
+    fn is_committed(&self) -> bool {
+        self.run.has_begun(Step::commits) || self.node.install.as_ref().is_some_and(|_| self.step.commits())
+    }
+
+    fn begin(&self, decision: &mut Decision) {
+        let (operation, node, step) = (self.operation.name.clone(), self.run.plan.node.clone(), self.step);
+        match self.entry(decision) {
+            Entry::Go { log_mark } => {
+                let (attempt, boot_id) = (self.run.attempts_at(step) + 1, self.node.facts.boot_id.clone());
+                decision.record(
+                    Event::StepStarted { operation, node, step, attempt, boot_id, log_mark },
+                    self.run.since,
+                );
+            }
+            Entry::Skip(why) => {
+                decision.record(Event::StepSkipped { operation, node, step, why: why.into() }, self.run.since)
+            }
+            Entry::Held(holds) => self.wait(holds, decision),
+            Entry::Fail(failure) => self.fail(failure, decision),
+        }
+    }
+
+    fn follow(&self, attempt: &Attempt, decision: &mut Decision) {
+        let deadline = self.deadline(attempt);
+        let expired = deadline.is_some_and(|deadline| decision.reached(self.view.now, deadline));
+        let id = self.operation.step_id(self.run, self.step, attempt.number);
+        match self.progress(attempt, expired, decision) {
+            Progress::Done(evidence) => {
+                let (operation, node) = (id.operation, id.node);
+                decision
+                    .record(Event::StepSucceeded { operation, node, step: self.step, evidence }, attempt.seq);
+            }
+            Progress::Fail(failure) => self.fail(failure, decision),
+            Progress::Held(holds) => self.wait(holds, decision),
+            Progress::Working { detail, .. } if expired && !self.step.cleans_up() => {
+                self.fail(Failure::TimedOut { why: detail }, decision);
+            }
+            Progress::Working { task, detail } => {
+                let node = self.run.plan.name.clone();
+                decision.hold(match expired {
+                    true => Hold::UncordonPending { node, why: detail },
+                    false => Hold::Step { node, step: self.step, detail },
+                });
+                let allowed = task.as_ref().is_none_or(|task| self.is_fenced_for(task, attempt));
+                // A reboot that is no longer allowed must be called off. Anything else may finish.
+                if allowed || !self.step.reboots() {
+                    decision.spared.insert(id);
+                }
+                decision.tasks.extend(task.filter(|_| allowed));
+            }
+        }
+    }
+
+    fn is_fenced_for(&self, task: &Task, attempt: &Attempt) -> bool {
+        self.view.own_lease().is_some_and(|lease| {
+            let anchored = lease
+                .anchor
+                .as_ref()
+                .is_some_and(|anchor| anchor.log_id == self.view.state.log_id && anchor.seq >= attempt.seq);
+            let reachable =
+                matches!(task, Task::Kubernetes(_)) || self.view.machine(&self.run.plan.node).is_some();
+            reachable
+                && (!self.step.disrupts()
+                    || (anchored && !lease.log_is_behind && lease.nodes.contains(&self.run.plan.name)))
+        })
+    }
+
+    /// A node that is held goes back into service if it is cancelled, or if the wait is overdue and
+    /// nothing is installed yet.
+    fn wait(&self, holds: Vec<Hold>, decision: &mut Decision) {
+        let real: Vec<&Hold> =
+            holds.iter().filter(|hold| !hold.is_routine() && !hold.is_blackout()).collect();
+        let overdue =
+            real.iter().any(|hold| self.view.cluster.holds.get(&hold.key()).is_some_and(|held| held.overdue));
+        let cancelled = self.operation.cancelled.is_some() && !real.is_empty();
+        if self.run.phase == RunPhase::InFlight && (cancelled || (overdue && !self.is_committed())) {
+            return self.back_out("it cannot safely go on just now", decision);
+        }
+        decision.hold_all(holds);
+    }
+
+    fn fail(&self, failure: Failure, decision: &mut Decision) {
+        let (operation, node, step) = (self.operation.name.clone(), self.run.plan.node.clone(), self.step);
+        let rollout = self.view.rollout();
+        let attempts = self.run.failures.get(&step).copied().unwrap_or_default() + 1;
+        let problem = match &failure {
+            Failure::Fatal { problem } => Some(problem.clone()),
+            _ if attempts < self.operation.request.max_retry().unwrap_or(rollout.max_retry) => None,
+            _ => Some(Problem::RetriesExhausted { step, attempts, last: failure.to_string() }),
+        };
+        let delay =
+            rollout.retry_delay.times(1 << (attempts - 1).min(20)).min(MAX_BACKOFF.max(rollout.retry_delay));
+        let retry_at = problem.is_none().then(|| self.view.now + delay);
+        // A node goes back into service whenever it is known to be whole and will be left alone for a while.
+        let is_whole = match (&problem, &failure) {
+            (Some(Problem::FellBack { .. } | Problem::Renamed { .. }), _) => true,
+            (Some(_), Failure::Failed { .. }) if step.installs() => true,
+            (_, Failure::Fatal { .. }) => false,
+            _ => !self.is_committed() && !step.commits(),
+        };
+        let why = failure.to_string();
+        let failed =
+            Event::StepFailed { operation: operation.clone(), node: node.clone(), step, failure, retry_at };
+        decision.record(failed, self.run.since);
+        if let Some(problem) = problem {
+            decision.record(
+                Event::HumanInterventionRequired { operation: Some(operation), node, problem },
+                self.run.since,
+            );
+        }
+        if is_whole && self.run.phase == RunPhase::InFlight {
+            self.back_out(&why, decision);
+        }
+    }
+
+    fn back_out(&self, why: &str, decision: &mut Decision) {
+        let (operation, node) = (self.operation.name.clone(), self.run.plan.node.clone());
+        let cause = self.operation.cancelled.unwrap_or(self.run.since);
+        decision.record(Event::NodeBackingOut { operation, node, why: why.to_owned() }, cause);
+    }
+}

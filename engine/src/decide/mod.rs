@@ -1,0 +1,125 @@
+//! The one decision: from state, readings and the time to events, tasks and reasons to wait.
+
+mod deletion;
+mod drift;
+mod fence;
+mod holds;
+mod identity;
+mod machine;
+mod observe;
+mod operations;
+mod plan;
+mod preview;
+mod rollout;
+mod safety;
+mod steps;
+mod upkeep;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use preview::{Preview, preview};
+use view::View;
+
+use crate::{Event, Hold, Proposal, Readings, Seq, State, StepId, Task, Time};
+
+/// If there are events, record them and decide again: the other fields are then incomplete.
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub events: Vec<Proposal>,
+    /// What must be running. Everything else is stopped.
+    pub tasks: BTreeSet<Task>,
+    /// Steps whose task may not start just now, but is better left to finish than cut off.
+    pub spared: BTreeSet<StepId>,
+    pub holds: Vec<Hold>,
+    /// The machines to watch, by address.
+    pub machines: BTreeMap<String, Watch>,
+    pub kubernetes: Watch,
+    /// Addresses that can serve as Talos endpoints when the configured ones do not answer.
+    pub control_planes: Vec<String>,
+    /// When to decide again, even if nothing is heard.
+    pub wake: Option<Time>,
+    pub verdict: Verdict,
+    halted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Watch {
+    /// A reading is wanted that began after this record.
+    pub after: Seq,
+    /// A roll depends on it, so it is polled often behind its watch.
+    pub closely: bool,
+    pub log_mark: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    #[default]
+    Working,
+    InSync,
+    /// Nothing moves, and a person is needed or a wait is overdue.
+    Stuck,
+}
+
+type Rule = fn(&View, &mut Decision);
+
+/// Each rule may rely on the state being up to date with all the rules before it.
+const RULES: [Rule; 10] = [
+    deletion::advance,
+    identity::check_talos,
+    observe::record_nodes,
+    identity::check_kubernetes,
+    observe::explain_silence,
+    fence::check_anchor,
+    drift::track,
+    operations::advance,
+    upkeep::tidy,
+    fence::keep_lease,
+];
+
+pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> Decision {
+    let mut decision = Decision::default();
+    let Some(view) = View::new(state, cluster, readings, now) else { return decision };
+    observe::choose_watches(&view, &mut decision);
+    for rule in RULES {
+        rule(&view, &mut decision);
+        if !decision.events.is_empty() {
+            return decision;
+        }
+        if decision.halted {
+            break;
+        }
+    }
+    holds::record(&view, &mut decision);
+    decision
+}
+
+impl Decision {
+    fn record(&mut self, event: Event, cause: impl Into<Option<Seq>>) {
+        self.events.push(event.because(cause));
+    }
+
+    fn hold(&mut self, hold: Hold) {
+        if !self.holds.contains(&hold) {
+            self.holds.push(hold);
+        }
+    }
+
+    fn hold_all(&mut self, holds: impl IntoIterator<Item = Hold>) {
+        holds.into_iter().for_each(|hold| self.hold(hold));
+    }
+
+    /// Nothing at all is done while this holds.
+    fn halt(&mut self, hold: Hold) {
+        self.hold(hold);
+        self.halted = true;
+    }
+
+    /// Whether `time` has come. If not, the daemon is woken for it.
+    fn reached(&mut self, now: Time, time: Time) -> bool {
+        if now < time {
+            self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
+        }
+        now >= time
+    }
+}

@@ -1,0 +1,171 @@
+//! Turns readings into events. No change, no event.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Decision, View, Watch, view::Seen};
+use crate::{Event, Health, Hold, NodeFacts, NodeId, Outage, Role, Stage, Step, state::Node};
+
+pub(super) fn choose_watches(view: &View, decision: &mut Decision) {
+    decision.machines =
+        view.addresses.iter().map(|address| ((*address).to_owned(), Watch::default())).collect();
+    decision.control_planes =
+        view.nodes_of(Role::ControlPlane).map(|(_, node)| node.facts.address.clone()).collect();
+    let Some(operation) = view.cluster.running() else { return };
+    let stopped = view.cluster.pause().is_some() || !view.cluster.interventions.is_empty();
+    if stopped && operation.in_flight().all(|run| view.cluster.interventions.contains_key(&run.plan.node)) {
+        return;
+    }
+    decision.kubernetes.closely = true;
+    for address in &decision.control_planes {
+        decision.machines.entry(address.clone()).or_default().closely = true;
+    }
+    for run in operation.in_flight() {
+        if let Some(node) = view.cluster.nodes.get(&run.plan.node) {
+            let watch = decision.machines.entry(node.facts.address.clone()).or_default();
+            (watch.closely, watch.log_mark) =
+                (true, run.step() == Some(Step::Install) && run.attempt.is_none());
+        }
+    }
+}
+
+pub(super) fn record_nodes(view: &View, decision: &mut Decision) {
+    for (id, seen) in &view.machines {
+        let known = view.cluster.nodes.get(id);
+        let facts = facts(view, *seen, known);
+        if known.is_none_or(|node| node.facts != facts) {
+            let ordered = known.and_then(|node| node.install.as_ref()).map(|install| install.ordered);
+            decision.record(Event::NodeObserved { node: (*id).clone(), facts }, ordered);
+        }
+    }
+    // Until Kubernetes is known to be this cluster's, its word on the nodes counts for nothing.
+    if !decision.events.is_empty() || view.cluster.kubernetes_id.is_none() {
+        return;
+    }
+    let answering: BTreeSet<&str> = view.machines.values().map(|seen| seen.machine.name.as_str()).collect();
+    for (id, node) in &view.cluster.nodes {
+        let (health, why) = health(view, id, node);
+        let name = node.facts.name.as_str();
+        let deleted = view.kubernetes.is_some_and(|found| !found.nodes.contains_key(name));
+        if health == Health::Unreachable && (deleted || answering.contains(name)) {
+            decision.record(Event::NodeRemoved { node: id.clone() }, None);
+        } else if health != node.health {
+            decision.record(Event::NodeHealthChanged { node: id.clone(), health, why }, None);
+        } else {
+            judge_install(view, id, node, decision);
+        }
+    }
+    record_unidentified(view, decision);
+}
+
+fn facts(view: &View, Seen { address, machine, .. }: Seen, known: Option<&Node>) -> NodeFacts {
+    // A booting node can carry a default hostname for a moment.
+    let settled = machine.stage == Stage::Running && machine.ready;
+    let name = known.filter(|_| !settled).map_or(&machine.name, |node| &node.facts.name);
+    let registered = view.kubernetes_node(name).filter(|node| node.boot_id == machine.boot_id);
+    let kubelet = registered
+        .and_then(|node| node.kubelet.as_ref())
+        .or(known.and_then(|node| node.facts.kubelet.as_ref()));
+    NodeFacts {
+        name: name.clone(),
+        address: address.to_owned(),
+        role: machine.role,
+        build: machine.build.clone(),
+        boot_id: machine.boot_id.clone(),
+        kubelet: kubelet.cloned(),
+        install_image: machine.install_image.clone(),
+        has_extensions: machine.has_extensions,
+    }
+}
+
+/// The node's health by the latest readings, and the reason if it is not ready.
+pub(super) fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
+    let Some(machine) = view.machine(id) else {
+        return match view.readings.machines.get(&node.facts.address).map(|sample| &sample.result) {
+            Some(Err(Outage::Node(why))) => (Health::Unreachable, why.clone()),
+            Some(Err(outage)) => (Health::Unknown, outage.to_string()),
+            Some(Ok(_)) => (Health::Unreachable, "another machine answers at its address".into()),
+            None => (Health::Unknown, "it has not been asked yet".into()),
+        };
+    };
+    let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {
+        (Stage::Booting, ..) => "it is booting".into(),
+        (Stage::Leaving, ..) => "it is on its way down".into(),
+        (_, Some(Err(why)), _) => format!("etcd: {why}"),
+        _ if !machine.ready => format!("Talos waits for {}", machine.unmet.join(", ")),
+        _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
+        (.., None) => "it has no Kubernetes Node".into(),
+        (.., Some(found)) if found.boot_id != machine.boot_id => {
+            "its kubelet has not reported since the boot".into()
+        }
+        (.., Some(found)) if !found.ready => "its Node is not Ready".into(),
+        _ => return (Health::Ready, String::new()),
+    };
+    (Health::NotReady, why)
+}
+
+/// What became of an install shows in the boots after it, whether or not an operation still cares.
+fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision) {
+    let running = view.machine(id).is_some_and(|machine| machine.stage == Stage::Running);
+    if let Some(install) =
+        node.install.as_ref().filter(|install| running && install.boot_id != node.facts.boot_id)
+    {
+        if node.facts.build.same_image(&install.from) {
+            decision.record(
+                Event::NodeFellBack { node: id.clone(), from: install.version.clone() },
+                node.observed,
+            );
+        } else if node.health == Health::Ready && !view.cluster.is_in_flight(id) {
+            decision.record(Event::InstallConfirmed { node: id.clone() }, node.observed);
+        }
+        return;
+    }
+    // A note that this log knows nothing of was left by another, perhaps a lost one.
+    let noted = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.fell_back_from);
+    for version in noted.filter(|version| node.install.is_none() && !node.fallbacks.contains_key(version)) {
+        decision.record(Event::NodeFellBack { node: id.clone(), from: version.clone() }, None);
+    }
+}
+
+fn record_unidentified(view: &View, decision: &mut Decision) {
+    let Some(kubernetes) = view.kubernetes.filter(|_| view.is_complete()) else { return };
+    let facts = || view.cluster.nodes.values().map(|node| &node.facts);
+    let names: BTreeSet<&str> = facts().map(|facts| facts.name.as_str()).collect();
+    let addresses: BTreeSet<&str> = facts().map(|facts| facts.address.as_str()).collect();
+    // The Node that a renamed machine left behind has that machine's address: it is not a second one.
+    let unidentified: BTreeMap<String, Role> = (kubernetes.nodes.iter())
+        .filter(|(name, node)| {
+            !names.contains(name.as_str())
+                && !node.address.as_deref().is_some_and(|at| addresses.contains(at))
+        })
+        .map(|(name, node)| (name.clone(), node.role))
+        .collect();
+    if unidentified != view.cluster.unidentified {
+        decision.record(Event::UnidentifiedNodesChanged { names: unidentified }, None);
+    }
+}
+
+/// What cannot be seen is never in sync.
+pub(super) fn explain_silence(view: &View, decision: &mut Decision) {
+    let blackouts = view.blackouts();
+    if blackouts.is_empty() {
+        let silent = view.cluster.nodes.iter().filter(|(id, node)| {
+            let unsettled = node.health == Health::NotReady && node.install.is_some();
+            (node.health == Health::Unreachable || unsettled) && !view.cluster.is_in_flight(id)
+        });
+        decision.hold_all(silent.map(|(_, node)| down(node)));
+        decision.hold_all(view.cluster.unidentified.keys().map(|name| never_answered(name)));
+    }
+    decision.hold_all(blackouts);
+}
+
+pub(super) fn down(node: &Node) -> Hold {
+    Hold::NodeDown { node: node.facts.name.clone(), health: node.health, why: node.health_why.clone() }
+}
+
+pub(super) fn never_answered(name: &str) -> Hold {
+    Hold::NodeDown {
+        node: name.to_owned(),
+        health: Health::Unreachable,
+        why: "its Talos API has never answered".into(),
+    }
+}

@@ -1,0 +1,322 @@
+//! What each step needs before it begins, what it does, and what evidence ends it.
+
+use super::{Decision, View, observe, safety};
+use crate::{
+    Failure, Health, Hold, KubernetesAction, LogMark, Problem, Report, Span, Stage, Step, TalosAction,
+    TalosStep, Task, Time,
+    hold::list,
+    state::{Attempt, Node, NodeRun, Operation},
+};
+
+/// What a drain gets after a restart or a blackout, if its one deadline passed in the meantime.
+const DRAIN_GRACE: Span = Span::seconds(30);
+
+/// A node that accepted a reboot shows it in its stage well within this time.
+const REBOOT_SHOWS_WITHIN: Span = Span::seconds(3);
+
+/// One node at one step.
+pub(super) struct Turn<'a> {
+    pub view: &'a View<'a>,
+    pub operation: &'a Operation,
+    pub run: &'a NodeRun,
+    pub node: &'a Node,
+    pub step: Step,
+}
+
+pub(super) enum Entry {
+    Go { log_mark: Option<LogMark> },
+    Skip(&'static str),
+    Held(Vec<Hold>),
+    Fail(Failure),
+}
+
+pub(super) enum Progress {
+    Done(String),
+    Working {
+        task: Option<Task>,
+        detail: String,
+    },
+    /// Waits for the rest of the cluster, so the step's deadline does not count against the node.
+    Held(Vec<Hold>),
+    Fail(Failure),
+}
+
+fn watching(detail: impl Into<String>) -> Progress {
+    Progress::Working { task: None, detail: detail.into() }
+}
+
+fn fatal(problem: Problem) -> Progress {
+    Progress::Fail(Failure::Fatal { problem })
+}
+
+impl Turn<'_> {
+    pub fn entry(&self, decision: &mut Decision) -> Entry {
+        if !self.step.commits() {
+            return Entry::Go { log_mark: None };
+        }
+        let earlier = self.node.install.as_ref();
+        match earlier {
+            Some(install) if install.boot_id != self.node.facts.boot_id => {
+                return Entry::Skip("it has rebooted since the install");
+            }
+            Some(install) if self.step == Step::Install && install.image != self.run.plan.image => {
+                let why = format!("{} was already given to it in this boot", install.image);
+                return Entry::Fail(Failure::Fatal { problem: Problem::InstallUnknown { why } });
+            }
+            Some(install) if self.step == Step::Install && install.finished => {
+                return Entry::Skip("it is already installed");
+            }
+            _ => {}
+        }
+        let holds = safety::takedown_holds(self.view, self.run, self.run.since, decision);
+        if !holds.is_empty() {
+            return Entry::Held(holds);
+        }
+        if self.step != Step::Install {
+            return Entry::Go { log_mark: None };
+        }
+        // After an attempt that was cut off, only the first mark can show whether it got anywhere.
+        let fresh = self.view.machine(&self.run.plan.node).and_then(|machine| machine.log_mark.as_ref());
+        match earlier.and_then(|install| install.log_mark.as_ref()).or(fresh) {
+            Some(mark) => Entry::Go { log_mark: Some(mark.clone()) },
+            None => Entry::Held(vec![Hold::Looking]),
+        }
+    }
+
+    pub fn deadline(&self, attempt: &Attempt) -> Option<Time> {
+        let rollout = self.view.rollout();
+        match self.step {
+            Step::Drain => self.view.deadline(
+                attempt.started,
+                rollout.drain_timeout,
+                rollout.drain_timeout.min(DRAIN_GRACE),
+            ),
+            Step::Settle => self
+                .view
+                .deadline(attempt.started, rollout.node_timeout, rollout.node_timeout)
+                .map(|end| end + rollout.settle),
+            _ => self.view.deadline(attempt.started, rollout.node_timeout, rollout.node_timeout),
+        }
+    }
+
+    pub fn progress(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
+        let image = || self.run.plan.image.clone();
+        match self.step {
+            Step::Pull => {
+                self.call(attempt, TalosAction::Pull { image: image() }, format!("pulling {}", image()))
+            }
+            Step::CheckEtcd => self.check_etcd(attempt),
+            Step::Cordon => self.cordon(),
+            Step::Drain => self.drain(attempt, expired),
+            Step::Install => self.install(attempt, expired),
+            Step::Reboot => self.reboot(attempt, TalosAction::Reboot, expired, decision),
+            Step::Upgrade => {
+                let force = self.etcd().is_some_and(|etcd| etcd.members.len() == 2);
+                self.reboot(attempt, TalosAction::Upgrade { image: image(), force }, expired, decision)
+            }
+            Step::Verify => self.verify(expired),
+            Step::Uncordon => self.uncordon(),
+            Step::Settle => self.settle(attempt, decision),
+        }
+    }
+
+    fn check_etcd(&self, attempt: &Attempt) -> Progress {
+        let holds = safety::control_plane_holds(self.view);
+        match self.etcd().filter(|_| holds.is_empty()) {
+            None => Progress::Held(holds),
+            Some(etcd) if etcd.members.len() == 1 => Progress::Done("the only member is healthy".into()),
+            Some(etcd) if etcd.leader != etcd.member => {
+                Progress::Done(format!("all {} members are healthy and another leads", etcd.members.len()))
+            }
+            Some(_) => {
+                match self.call(attempt, TalosAction::ForfeitLeadership, "handing over leadership".into()) {
+                    Progress::Done(_) => watching("it still leads"),
+                    other => other,
+                }
+            }
+        }
+    }
+
+    fn cordon(&self) -> Progress {
+        match self.view.kubernetes_node(&self.run.plan.name) {
+            Some(node) if node.cordoned && node.cordon_is_ours => {
+                Progress::Done("the Node is cordoned".into())
+            }
+            Some(node) if node.cordoned => {
+                Progress::Done("someone else cordoned it, so it will stay cordoned".into())
+            }
+            _ => self.ensure(KubernetesAction::Cordon { node: self.run.plan.name.clone() }, "cordoning"),
+        }
+    }
+
+    fn drain(&self, attempt: &Attempt, expired: bool) -> Progress {
+        if self.view.kubernetes_node(&self.run.plan.name).is_some_and(|node| !node.cordoned) {
+            return Progress::Fail(Failure::Failed { why: "someone uncordoned it".into() });
+        }
+        let proceed = self.view.rollout().on_drain_timeout == crate::spec::OnDrainTimeout::Proceed;
+        let detail = match self.report(attempt) {
+            Some((_, Report::Done(evidence))) => return Progress::Done(evidence.clone()),
+            Some((_, Report::Blocked(blockers))) if expired && proceed => {
+                return Progress::Done(format!(
+                    "out of time, and onDrainTimeout is proceed: {}",
+                    list(blockers)
+                ));
+            }
+            Some((_, Report::Blocked(blockers))) if expired => {
+                return Progress::Fail(Failure::DrainTimedOut { blockers: blockers.clone() });
+            }
+            Some((_, Report::Blocked(blockers))) => list(blockers),
+            Some((_, Report::Waiting(why))) => why.clone(),
+            _ => "evicting pods".into(),
+        };
+        let id = self.operation.step_id(self.run, self.step, attempt.number);
+        let task = Task::Kubernetes(KubernetesAction::Drain { id, node: self.run.plan.name.clone() });
+        Progress::Working { task: Some(task), detail }
+    }
+
+    fn install(&self, attempt: &Attempt, expired: bool) -> Progress {
+        let log_mark = self.node.install.as_ref().and_then(|install| install.log_mark.clone());
+        let Some(log_mark) = log_mark.filter(|_| self.node.facts.boot_id == attempt.boot_id) else {
+            return Progress::Done("it rebooted meanwhile".into());
+        };
+        let image = self.run.plan.image.clone();
+        match self.call(
+            attempt,
+            TalosAction::Install { image: image.clone(), log_mark },
+            format!("installing {image}"),
+        ) {
+            Progress::Working { .. } if expired && self.view.machine(&self.run.plan.node).is_none() => {
+                self.lost()
+            }
+            other => other,
+        }
+    }
+
+    fn reboot(
+        &self,
+        attempt: &Attempt,
+        action: TalosAction,
+        expired: bool,
+        decision: &mut Decision,
+    ) -> Progress {
+        if self.node.facts.boot_id != attempt.boot_id {
+            return Progress::Done(format!("new boot id {}", self.node.facts.boot_id));
+        }
+        let Some(seen) =
+            self.view.machines.get(&self.run.plan.node).filter(|seen| seen.machine.stage == Stage::Running)
+        else {
+            return if expired { self.lost() } else { watching("waiting for it to come back") };
+        };
+        match self.report(attempt) {
+            Some((_, Report::Done(_))) => watching("it accepted the call"),
+            Some((at, Report::Interrupted(_))) if seen.sample.at < *at + REBOOT_SHOWS_WITHIN => {
+                watching("the call got no answer")
+            }
+            Some((_, report)) if report.is_final() => self.call(attempt, action, String::new()),
+            // The looks that allowed this attempt came just before it. After a restart all are newer.
+            _ => match safety::takedown_holds(self.view, self.run, 0, decision) {
+                holds if holds.is_empty() => self.call(attempt, action, "asking it to".into()),
+                holds => Progress::Held(holds),
+            },
+        }
+    }
+
+    fn verify(&self, expired: bool) -> Progress {
+        let (plan, facts) = (&self.run.plan, &self.node.facts);
+        let machine = self.view.machine(&plan.node);
+        let running = machine.is_some_and(|machine| machine.stage == Stage::Running);
+        let (health, why) = observe::health(self.view, &plan.node, self.node);
+        if running && !plan.to.is_delivered_by(&facts.build) {
+            fatal(Problem::WrongBuild {
+                expected: Box::new(plan.to.clone()),
+                found: Box::new(facts.build.clone()),
+            })
+        } else if facts.name != plan.name {
+            fatal(Problem::Renamed { from: plan.name.clone(), to: facts.name.clone() })
+        } else if health == Health::Ready {
+            Progress::Done(format!("it runs {} and is ready", facts.build))
+        } else if !expired {
+            watching(why)
+        } else if machine.is_some() {
+            fatal(Problem::NeverReady { why })
+        } else {
+            self.lost()
+        }
+    }
+
+    fn uncordon(&self) -> Progress {
+        let name = &self.run.plan.name;
+        match self.view.kubernetes.map(|kubernetes| kubernetes.nodes.get(name)) {
+            None => watching("Kubernetes does not answer"),
+            Some(Some(node)) if node.cordon_is_ours => {
+                self.ensure(KubernetesAction::Uncordon { node: name.clone() }, "uncordoning")
+            }
+            Some(Some(node)) if node.cordoned => {
+                Progress::Done("the cordon is someone else's and stays".into())
+            }
+            Some(_) => Progress::Done("the Node is schedulable".into()),
+        }
+    }
+
+    fn settle(&self, attempt: &Attempt, decision: &mut Decision) -> Progress {
+        let (view, id) = (self.view, &self.run.plan.node);
+        if self.node.health != Health::Ready && view.blackouts().is_empty() {
+            return watching(format!("it is {}: {}", self.node.health, self.node.health_why));
+        }
+        let holds = safety::control_plane_holds(view);
+        if !holds.is_empty() {
+            return Progress::Held(holds);
+        }
+        let settle = view.rollout().settle;
+        let at_rest =
+            view.cluster.nodes.iter().filter(|(other, _)| *other == id || !view.cluster.is_in_flight(other));
+        let calm_since = at_rest
+            .map(|(_, node)| node.health_since)
+            .fold(attempt.started.max(view.watching_since()), Time::max);
+        if decision.reached(view.now, calm_since + settle) {
+            Progress::Done(format!("the cluster stayed healthy for {settle}"))
+        } else {
+            watching(format!("the cluster must stay healthy for {settle}"))
+        }
+    }
+
+    fn lost(&self) -> Progress {
+        fatal(Problem::NodeLost { why: observe::health(self.view, &self.run.plan.node, self.node).1 })
+    }
+
+    fn etcd(&self) -> Option<&crate::Etcd> {
+        self.view.machine(&self.run.plan.node)?.etcd.as_ref()?.as_ref().ok()
+    }
+
+    fn report(&self, attempt: &Attempt) -> Option<&(Time, Report)> {
+        self.view.readings.reports.get(&self.operation.step_id(self.run, self.step, attempt.number))
+    }
+
+    /// Runs a Talos call until it has reported, and takes the report as the step's progress.
+    fn call(&self, attempt: &Attempt, action: TalosAction, doing: String) -> Progress {
+        let detail = match self.report(attempt).map(|(_, report)| report.clone()) {
+            Some(Report::Done(evidence)) => return Progress::Done(evidence),
+            Some(Report::Failed(why)) => return Progress::Fail(Failure::Failed { why }),
+            Some(Report::Interrupted(why)) => return Progress::Fail(Failure::Interrupted { why }),
+            Some(Report::Unsettled(why)) => return fatal(Problem::InstallUnknown { why }),
+            Some(Report::Waiting(why)) => why,
+            Some(Report::Blocked(_)) | None => doing,
+        };
+        let task = self.deadline(attempt).map(|not_after| {
+            Task::Talos(TalosStep {
+                id: self.operation.step_id(self.run, self.step, attempt.number),
+                name: self.run.plan.name.clone(),
+                address: self.node.facts.address.clone(),
+                boot_id: attempt.boot_id.clone(),
+                not_after,
+                action,
+            })
+        });
+        Progress::Working { task, detail }
+    }
+
+    fn ensure(&self, action: KubernetesAction, doing: &str) -> Progress {
+        let detail = self.view.readings.errors.get(&action).map_or(doing, String::as_str).to_owned();
+        Progress::Working { task: Some(Task::Kubernetes(action)), detail }
+    }
+}

@@ -1,0 +1,69 @@
+//! What is done beside operations: the TTL, notes on Nodes, and cordons that nobody is using.
+
+use super::{Decision, View};
+use crate::{
+    Event, Health, Hold, KubernetesAction, LeaseWrite, NodeId, Task, Version, spec::DriftMode, state::Node,
+};
+
+pub(super) fn tidy(view: &View, decision: &mut Decision) {
+    expire(view, decision);
+    if view.kubernetes.is_none() {
+        return;
+    }
+    for (id, node) in &view.cluster.nodes {
+        let name = &node.facts.name;
+        let found = view.kubernetes_node(name);
+        let versions: Vec<Version> = node.barred_versions().cloned().collect();
+        // A version that only the Node knows of is not this log's to remove.
+        let known = |version: &Version| node.fallbacks.contains_key(version);
+        if found
+            .is_some_and(|found| found.fell_back_from != versions && found.fell_back_from.iter().all(known))
+        {
+            decision
+                .tasks
+                .insert(Task::Kubernetes(KubernetesAction::NoteFallbacks { node: name.clone(), versions }));
+        }
+        if node.stray_cordon && !found.is_some_and(|found| found.cordon_is_ours) {
+            decision.record(Event::StrayCordonLifted { node: id.clone() }, None);
+        }
+    }
+    for (id, node) in stray_cordons(view).filter(|_| view.own_lease().is_some()) {
+        let uncordon = KubernetesAction::Uncordon { node: node.facts.name.clone() };
+        if !node.stray_cordon {
+            decision.record(Event::StrayCordonFound { node: id.clone() }, None);
+        } else if let Some(why) = view.readings.errors.get(&uncordon) {
+            decision.hold(Hold::UncordonPending { node: node.facts.name.clone(), why: why.clone() });
+        }
+        decision.tasks.insert(Task::Kubernetes(uncordon));
+    }
+}
+
+/// driftlog's cordons on ready nodes that no living driftlog has in flight. A lost log leaves them.
+pub(super) fn stray_cordons<'a>(view: &'a View) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
+    let may_act = view.cluster.spec.drift.versions == DriftMode::Correct || view.own_lease().is_some();
+    let someone_else_acts = view.lease().is_some_and(|lease| {
+        lease.holder.as_ref().is_some_and(|holder| *holder != view.readings.holder)
+            && view.now < lease.renewed + LeaseWrite::DURATION
+    });
+    view.cluster.nodes.iter().filter(move |(id, node)| {
+        let ours = view.kubernetes_node(&node.facts.name).is_some_and(|found| found.cordon_is_ours);
+        ours && may_act
+            && !someone_else_acts
+            && node.health == Health::Ready
+            && !view.cluster.is_in_flight(id)
+    })
+}
+
+fn expire(view: &View, decision: &mut Decision) {
+    let ttl = view.cluster.spec.operation_ttl;
+    for operation in view.cluster.operations.values() {
+        if operation.ended.is_some_and(|(_, ended)| decision.reached(view.now, ended + ttl)) {
+            decision.record(Event::OperationDeleted { operation: operation.name.clone() }, operation.created);
+        }
+    }
+    for (name, signal) in &view.cluster.signals {
+        if signal.confirmed.is_some_and(|confirmed| decision.reached(view.now, confirmed + ttl)) {
+            decision.record(Event::SignalDeleted { signal: name.clone() }, signal.detected);
+        }
+    }
+}

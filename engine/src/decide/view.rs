@@ -1,0 +1,170 @@
+//! State and readings, joined by machine identity.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    Hold, KubernetesNode, KubernetesReading, Lease, LeaseWrite, Machine, NodeId, Outage, Readings, Role,
+    Sample, Span, State, Step, Time, Version, bounded_name, sha256_hex,
+    spec::{Rollout, Wanted},
+    state::{Cluster, Node, NodeRun},
+};
+
+pub(super) struct View<'a> {
+    pub name: &'a str,
+    pub state: &'a State,
+    pub cluster: &'a Cluster,
+    pub readings: &'a Readings,
+    pub now: Time,
+    /// The machines that answered.
+    pub machines: BTreeMap<&'a NodeId, Seen<'a>>,
+    pub kubernetes: Option<&'a KubernetesReading>,
+    /// Every address at which a node is known or said to be.
+    pub addresses: BTreeSet<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Seen<'a> {
+    pub address: &'a str,
+    pub sample: &'a Sample<Machine>,
+    pub machine: &'a Machine,
+}
+
+impl<'a> View<'a> {
+    pub fn new(state: &'a State, name: &'a str, readings: &'a Readings, now: Time) -> Option<Self> {
+        let cluster = state.clusters.get(name)?;
+        let kubernetes = readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().ok());
+        let addresses = addresses(cluster, readings, kubernetes);
+        let mut machines = BTreeMap::new();
+        for (address, sample) in
+            readings.machines.iter().filter(|(address, _)| addresses.contains(address.as_str()))
+        {
+            let Ok(machine) = &sample.result else { continue };
+            let at_home = cluster.nodes.get(&machine.id).is_some_and(|node| node.facts.address == *address);
+            if at_home || !machines.contains_key(&machine.id) {
+                machines.insert(&machine.id, Seen { address, sample, machine });
+            }
+        }
+        Some(Self { name, state, cluster, readings, now, machines, kubernetes, addresses })
+    }
+
+    pub fn rollout(&self) -> &'a Rollout {
+        &self.cluster.spec.rollout
+    }
+
+    pub fn machine(&self, id: &NodeId) -> Option<&'a Machine> {
+        self.machines.get(id).map(|seen| seen.machine)
+    }
+
+    pub fn kubernetes_node(&self, name: &str) -> Option<&'a KubernetesNode> {
+        self.kubernetes?.nodes.get(name)
+    }
+
+    pub fn nodes_of(&self, role: Role) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'a> {
+        self.cluster.nodes.iter().filter(move |(_, node)| node.facts.role == role)
+    }
+
+    pub fn in_flight(&self) -> impl Iterator<Item = &'a NodeRun> + use<'a> {
+        self.cluster.running().into_iter().flat_map(|operation| operation.in_flight())
+    }
+
+    /// Whether both APIs and every recorded node have been asked since the daemon started.
+    pub fn has_looked(&self) -> bool {
+        let asked = |node: &Node| self.readings.machines.contains_key(&node.facts.address);
+        self.readings.talos.is_some()
+            && self.readings.kubernetes.is_some()
+            && self.cluster.nodes.values().all(asked)
+    }
+
+    /// Whether the nodes that were only just heard of have been asked too.
+    pub fn is_complete(&self) -> bool {
+        self.has_looked()
+            && self.addresses.iter().all(|address| self.readings.machines.contains_key(*address))
+    }
+
+    pub fn wanted(&self, node: &Node, target: Option<&Version>) -> Option<Wanted> {
+        let labels = self.kubernetes_node(&node.facts.name).map(|found| &found.labels);
+        self.cluster.spec.wanted(target, &node.facts.name, node.facts.role, labels)
+    }
+
+    pub fn lease(&self) -> Option<&'a Lease> {
+        self.kubernetes?.lease.as_ref()
+    }
+
+    pub fn own_lease(&self) -> Option<&'a Lease> {
+        self.lease().filter(|lease| {
+            lease.holder.as_ref() == Some(&self.readings.holder)
+                && self.now < lease.renewed + LeaseWrite::DURATION
+        })
+    }
+
+    /// Why the cluster cannot be seen, unless that is the expected price of a control plane's reboot.
+    pub fn blackouts(&self) -> Vec<Hold> {
+        let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());
+        let refused = self.readings.machines.values().filter_map(|sample| sample.result.as_ref().err());
+        let refused = refused.filter(|outage| matches!(outage, Outage::Credentials(_))).take(1);
+        let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
+        let expected = self.in_flight().any(|run| {
+            run.plan.role == Role::ControlPlane
+                && run.has_begun(Step::reboots)
+                && !run.has_begun(Step::cleans_up)
+        });
+        let explain = |outage: &Outage, unreachable: fn(String) -> Hold| match outage {
+            Outage::Credentials(why) => Some(Hold::Credentials { why: why.clone() }),
+            Outage::Endpoint(why) | Outage::Node(why) => (!expected).then(|| unreachable(why.clone())),
+        };
+        let talos = talos
+            .into_iter()
+            .chain(refused)
+            .find_map(|outage| explain(outage, |why| Hold::TalosUnreachable { why }));
+        let kubernetes =
+            kubernetes.and_then(|outage| explain(outage, |why| Hold::KubernetesUnreachable { why }));
+        talos.into_iter().chain(kubernetes).collect()
+    }
+
+    /// When something that began at `started` runs out of time: never during a blackout, and no sooner
+    /// than `grace` after one or after a restart, so that no node is blamed for driftlog's absence.
+    pub fn deadline(&self, started: Time, timeout: Span, grace: Span) -> Option<Time> {
+        let blind = self.cluster.holds.values().any(|recorded| recorded.hold.is_blackout())
+            || !self.blackouts().is_empty();
+        (!blind).then(|| (started + timeout).max(self.watching_since() + grace))
+    }
+
+    pub fn watching_since(&self) -> Time {
+        self.state.watching_since.max(self.cluster.blackout_ended)
+    }
+
+    /// A name and an id that no other object of any log has, without randomness.
+    pub fn new_name(&self, what: &str) -> (String, String) {
+        let hash = sha256_hex(format!("{}/{}/{}/{what}", self.state.log_id, self.state.seq, self.name));
+        let mut bytes = [0; 16];
+        _ = hex::decode_to_slice(&hash[..32], &mut bytes);
+        let id = uuid::Builder::from_custom_bytes(bytes).into_uuid().to_string();
+        (bounded_name(self.short_name(), &format!("{what}-{}", &hash[..8])), id)
+    }
+
+    /// Without the namespace that the operator puts before it.
+    pub fn short_name(&self) -> &'a str {
+        self.name.rsplit('/').next().unwrap_or(self.name)
+    }
+}
+
+/// A Node's InternalIP is preferred, because a member's addresses can include a shared virtual IP.
+fn addresses<'a>(
+    cluster: &'a Cluster,
+    readings: &'a Readings,
+    kubernetes: Option<&'a KubernetesReading>,
+) -> BTreeSet<&'a str> {
+    let recorded = cluster.nodes.values().map(|node| node.facts.address.as_str());
+    let registered = kubernetes
+        .into_iter()
+        .flat_map(|found| found.nodes.values())
+        .filter_map(|node| node.address.as_deref());
+    let members = readings.talos.iter().flatten().flat_map(|talos| &talos.members).filter(|member| {
+        let registered = kubernetes.is_some_and(|found| found.nodes.contains_key(&member.name));
+        let answers = |node: &Node| {
+            readings.machines.get(&node.facts.address).is_none_or(|sample| sample.result.is_ok())
+        };
+        readings.kubernetes.is_some() && !registered && !cluster.nodes.get(&member.id).is_some_and(answers)
+    });
+    recorded.chain(registered).chain(members.map(|member| member.address.as_str())).collect()
+}

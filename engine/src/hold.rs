@@ -1,0 +1,214 @@
+//! Why something waits.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Anchor, DriftKind, Health, Refusal, Step, Time, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Hold {
+    // The ordinary course of a roll. Shown, but not recorded.
+    Looking,
+    TakingLease,
+    Step { node: String, step: Step, detail: String },
+    Backoff { node: String, step: Step, until: Time, failure: String },
+    // Waits that end by themselves when the cluster gets better.
+    Credentials { why: String },
+    TalosUnreachable { why: String },
+    KubernetesUnreachable { why: String },
+    NodeDown { node: String, health: Health, why: String },
+    EtcdUnhealthy { node: String, why: String },
+    BudgetSpent { down: Vec<String>, max_unavailable: usize },
+    DrainBlocked { node: String, blockers: Vec<Blocker> },
+    UncordonPending { node: String, why: String },
+    LeaseNotWritten { why: String },
+    Fenced { holder: String, nodes: Vec<String> },
+    // Waits that only a person can end.
+    Paused { by_spec: bool },
+    Cancelled,
+    ReportOnly { drift: DriftKind },
+    UnsafeMove { node: String, refusal: Refusal },
+    NoInstaller { node: String, why: String },
+    TargetNotDeclared { operation: String, target: Version, declared: Version },
+    WrongCluster { api: String, pinned: String, found: String },
+    LogBehind { anchor: Anchor },
+    HolderGone { holder: String, nodes: Vec<String> },
+}
+
+/// What keeps a drain from finishing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Blocker {
+    Budget { pod: String, budget: String },
+    Pod { pod: String, why: String },
+    Volume { volume: String },
+}
+
+impl Hold {
+    /// The variant's name, as in JSON and in conditions.
+    pub fn reason(&self) -> String {
+        let tagged = serde_json::to_value(self).unwrap_or_default();
+        tagged["reason"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Two holds with one key are the same wait, though their details may change.
+    pub(crate) fn key(&self) -> String {
+        let subject = match self {
+            Self::NodeDown { node, .. }
+            | Self::EtcdUnhealthy { node, .. }
+            | Self::DrainBlocked { node, .. } => node.clone(),
+            Self::NoInstaller { node, .. } | Self::UncordonPending { node, .. } => node.clone(),
+            Self::UnsafeMove { node, refusal } => {
+                format!("{node}/{:.8}", crate::sha256_hex(refusal.to_string()))
+            }
+            Self::Fenced { holder, .. } | Self::HolderGone { holder, .. } => holder.clone(),
+            Self::TargetNotDeclared { operation, .. } => operation.clone(),
+            Self::ReportOnly { drift } => drift.to_string(),
+            Self::LogBehind { anchor } => anchor.hash.clone(),
+            Self::Paused { by_spec } => by_spec.to_string(),
+            _ => return self.reason(),
+        };
+        format!("{}/{subject}", self.reason())
+    }
+
+    /// What `accept-loss` would accept about this hold.
+    pub(crate) fn loss(&self) -> Option<String> {
+        match self {
+            Self::LogBehind { anchor } => Some(anchor.hash.clone()),
+            Self::Fenced { holder, nodes } | Self::HolderGone { holder, nodes } if !nodes.is_empty() => {
+                Some(format!("{holder}/{}", nodes.join(",")))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::Looking | Self::TakingLease | Self::Step { .. } | Self::Backoff { .. })
+    }
+
+    pub fn needs_person(&self) -> bool {
+        self.is_alarm()
+            || matches!(
+                self,
+                Self::Paused { .. }
+                    | Self::Cancelled
+                    | Self::ReportOnly { .. }
+                    | Self::UnsafeMove { .. }
+                    | Self::NoInstaller { .. }
+                    | Self::TargetNotDeclared { .. }
+            )
+    }
+
+    /// Needs a person, and no person chose it.
+    pub(crate) fn is_alarm(&self) -> bool {
+        matches!(self, Self::WrongCluster { .. } | Self::LogBehind { .. } | Self::HolderGone { .. })
+    }
+
+    /// driftlog cannot see or reach the cluster, so no node is to blame for the time that passes.
+    pub fn is_blackout(&self) -> bool {
+        matches!(
+            self,
+            Self::Credentials { .. } | Self::TalosUnreachable { .. } | Self::KubernetesUnreachable { .. }
+        )
+    }
+}
+
+/// Joins the first few items and counts the rest, so that a message stays short in a large cluster.
+pub(crate) fn list<T: fmt::Display>(items: &[T]) -> String {
+    const SHOWN: usize = 5;
+    let shown = items.iter().take(SHOWN).map(T::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Budget { pod, budget } => write!(f, "pod {pod} is protected by disruption budget {budget}"),
+            Self::Pod { pod, why } => write!(f, "pod {pod} {why}"),
+            Self::Volume { volume } => write!(f, "volume {volume} is still attached"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Looking => f.write_str("taking a fresh look at the cluster"),
+            Self::TakingLease => f.write_str("writing the cluster's Lease"),
+            Self::Step { node, step, detail } => write!(f, "{node}: {step}: {detail}"),
+            Self::Backoff { node, step, until, failure } => {
+                write!(
+                    f,
+                    "{node}: {step} failed ({failure}); trying again at {} UTC",
+                    until.format("%H:%M:%S")
+                )
+            }
+            Self::Credentials { why } => write!(f, "the credentials do not work: {why}"),
+            Self::TalosUnreachable { why } => write!(f, "no Talos endpoint answers: {why}"),
+            Self::KubernetesUnreachable { why } => write!(f, "Kubernetes does not answer: {why}"),
+            Self::NodeDown { node, health, why } => write!(f, "{node} is {health}: {why}"),
+            Self::EtcdUnhealthy { node, why } => {
+                write!(f, "etcd on {node} is not healthy ({why}), so no node is taken down")
+            }
+            Self::BudgetSpent { down, max_unavailable } => {
+                write!(f, "maxUnavailable is {max_unavailable}, and already down: {}", list(down))
+            }
+            Self::DrainBlocked { node, blockers } => write!(
+                f,
+                "{node} could not be drained and is back in service: {}. The roll goes on when the budget allows \
+                 it, or at once with `driftlog retry`",
+                list(blockers)
+            ),
+            Self::UncordonPending { node, why } => write!(f, "{node} is yet to be uncordoned: {why}"),
+            Self::LeaseNotWritten { why } => {
+                write!(f, "the Lease kube-system/driftlog cannot be written: {why}")
+            }
+            Self::Fenced { holder, nodes } if nodes.is_empty() => {
+                write!(f, "another driftlog ({holder}) holds the Lease")
+            }
+            Self::Fenced { holder, nodes } => {
+                write!(f, "another driftlog ({holder}) holds the Lease, with {} in flight", list(nodes))
+            }
+            Self::Paused { by_spec: true } => f.write_str("paused by `paused: true` in the spec"),
+            Self::Paused { by_spec: false } => f.write_str("paused; `driftlog resume` goes on"),
+            Self::Cancelled => {
+                f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
+            }
+            Self::ReportOnly { drift: DriftKind::KubernetesVersion } => f.write_str(
+                "the Kubernetes version differs; driftlog reports this, `talosctl upgrade-k8s` corrects it",
+            ),
+            Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
+            Self::UnsafeMove { node, refusal } => write!(f, "{node} is left as it is: {refusal}"),
+            Self::NoInstaller { node, why } => {
+                write!(
+                    f,
+                    "no installer can be chosen for {node}: {why}. Set `installer` or `schematic` for it"
+                )
+            }
+            Self::TargetNotDeclared { operation, target, declared } => write!(
+                f,
+                "{operation} asks for {target}, but the cluster declares {declared}, so correction would undo it. \
+                 Make the two agree"
+            ),
+            Self::WrongCluster { api, pinned, found } => write!(
+                f,
+                "the {api} credentials lead to another cluster ({found}, not {pinned}). Nothing is done until \
+                 they are put right"
+            ),
+            Self::LogBehind { anchor } => write!(
+                f,
+                "the cluster has seen record {} of this log, which is not in this copy. Put the newer log back, \
+                 or check the nodes and run `driftlog accept-loss`",
+                anchor.seq
+            ),
+            Self::HolderGone { holder, nodes } => write!(
+                f,
+                "another driftlog ({holder}) stopped with {} in flight. Start it again, or if its log is lost, \
+                 check those nodes and run `driftlog accept-loss`",
+                list(nodes)
+            ),
+        }
+    }
+}

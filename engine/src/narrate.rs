@@ -1,0 +1,156 @@
+//! One sentence for each event, for the history and the daemon's output.
+
+use crate::{Drift, Event, Health, NodeFacts, NodeId, Outcome, Record, State, hold::list};
+
+/// `before` is the state just before the record.
+pub fn narrate(before: &State, record: &Record) -> String {
+    let cluster = record.cluster.as_ref().and_then(|name| before.clusters.get(name));
+    let name = |id: &NodeId| cluster.map_or(id.0.as_str(), |cluster| cluster.name_of(id)).to_owned();
+    let differences = |nodes: &std::collections::BTreeMap<NodeId, Drift>| {
+        let mut nodes: Vec<&Drift> = nodes.values().collect();
+        nodes.sort_by_key(|drift| &drift.name);
+        let names: Vec<&String> = nodes.iter().map(|drift| &drift.name).collect();
+        match nodes.first() {
+            Some(one)
+                if nodes
+                    .iter()
+                    .all(|other| (&other.observed, &other.declared) == (&one.observed, &one.declared)) =>
+            {
+                format!("{:.12} instead of {:.12} on {}", one.observed, one.declared, list(&names))
+            }
+            _ => list(
+                &nodes
+                    .iter()
+                    .map(|at| format!("{:.12} instead of {:.12} on {}", at.observed, at.declared, at.name))
+                    .collect::<Vec<_>>(),
+            ),
+        }
+    };
+    let sentence = match &record.event {
+        Event::LogCreated { format, log_id } => format!("log {log_id} created in format {format}"),
+        Event::LogLossAccepted { anchor, by } => {
+            format!("{by} accepted the loss of records up to {}", anchor.seq)
+        }
+        Event::DaemonStarted { version } => format!("driftlog {version} started"),
+        Event::DaemonStopped => "driftlog stopped".into(),
+        Event::ClusterDeclared { spec, by } => {
+            let version =
+                |version: &Option<crate::Version>| version.as_ref().map_or("any".into(), ToString::to_string);
+            format!(
+                "{by} declared Talos {}, Kubernetes {}",
+                version(&spec.talos_version),
+                version(&spec.kubernetes_version)
+            )
+        }
+        Event::ClusterPinned { talos_id, talos_name } => {
+            format!("pinned to the Talos cluster {talos_name} ({talos_id})")
+        }
+        Event::KubernetesPinned { kubernetes_id } => {
+            format!("pinned to the Kubernetes cluster {kubernetes_id}")
+        }
+        Event::ClusterDeleting { stage, left_behind } => {
+            let stage = format!("{stage:?}").to_lowercase();
+            let left = if left_behind.is_empty() {
+                String::new()
+            } else {
+                format!("; left behind: {}", list(left_behind))
+            };
+            format!("deleting the cluster, stage {stage}{left}")
+        }
+        Event::ClusterDeleted => "cluster deleted; its history stays".into(),
+        Event::OrderGiven { order, by } => format!("{by} ordered {order}"),
+        Event::HoldStarted { hold } => format!("waiting: {hold}"),
+        Event::HoldOverdue { hold } => format!("still waiting, past the deadline: {hold}"),
+        Event::HoldEnded { hold } => format!("no longer waiting: {}", hold.reason()),
+        Event::NodeObserved { node, facts } => {
+            observed(cluster.and_then(|cluster| cluster.nodes.get(node)).map(|node| &node.facts), facts)
+        }
+        Event::NodeHealthChanged { node, health: Health::Ready, .. } => format!("{} is ready", name(node)),
+        Event::NodeHealthChanged { node, health, why } => format!("{} is {health}: {why}", name(node)),
+        Event::NodeRemoved { node } => format!("{} has left the cluster", name(node)),
+        Event::UnidentifiedNodesChanged { names } if names.is_empty() => "every Node has answered".into(),
+        Event::UnidentifiedNodesChanged { names } => {
+            format!("never answered: {}", list(&names.keys().collect::<Vec<_>>()))
+        }
+        Event::NodeFellBack { node, from } => format!("{} fell back from {from}", name(node)),
+        Event::FallbackCleared { node, from } => format!("{} may try {from} again", name(node)),
+        Event::InstallConfirmed { node } => format!("{} is safe on its new image", name(node)),
+        Event::StrayCordonFound { node } => {
+            format!("{} has a cordon of driftlog's that nothing is using", name(node))
+        }
+        Event::StrayCordonLifted { node } => format!("{} is uncordoned", name(node)),
+        Event::DriftDetected { signal, kind, nodes, .. } => {
+            format!("DriftSignal {signal}: {kind} is {}", differences(nodes))
+        }
+        Event::DriftChanged { signal, changed, cleared } if changed.is_empty() => {
+            format!("DriftSignal {signal}: gone from {}", list(&cleared.iter().map(name).collect::<Vec<_>>()))
+        }
+        Event::DriftChanged { signal, changed, .. } => {
+            format!("DriftSignal {signal}: now {}", differences(changed))
+        }
+        Event::DriftConfirmed { signal } => format!("DriftSignal {signal}: confirmed, the drift is gone"),
+        Event::SignalDeleted { signal } => format!("DriftSignal {signal} deleted"),
+        Event::OperationCreated { operation, request, by: None } => {
+            format!("{} {operation} created to correct the drift", request.kind())
+        }
+        Event::OperationCreated { operation, request, by: Some(by) } => {
+            format!("{} {operation} requested by {by}", request.kind())
+        }
+        Event::OperationPlanned { operation, nodes } if nodes.is_empty() => {
+            format!("{operation} has nothing to do")
+        }
+        Event::OperationPlanned { operation, nodes } => {
+            format!(
+                "{operation} will roll {}",
+                list(&nodes.iter().map(|node| &node.name).collect::<Vec<_>>())
+            )
+        }
+        Event::OperationWithdrawn { operation } => format!("{operation} is no longer asked for"),
+        Event::OperationFinished { operation, outcome } => match outcome {
+            Outcome::Succeeded => format!("{operation} succeeded"),
+            Outcome::Cancelled => format!("{operation} was cancelled"),
+            Outcome::Superseded => format!("{operation} was superseded; what is left is planned afresh"),
+        },
+        Event::OperationDeleted { operation } => format!("{operation} deleted after its TTL"),
+        Event::NodeStarted { node, .. } => format!("{} begins", name(node)),
+        Event::NodeBackingOut { node, why, .. } => format!("{} goes back into service: {why}", name(node)),
+        Event::NodeBackedOut { node, .. } => format!("{} is back in service", name(node)),
+        Event::NodeSkipped { node, why, .. } => format!("{} is skipped: {why}", name(node)),
+        Event::NodeFinished { node, .. } => format!("{} is done", name(node)),
+        Event::StepStarted { node, step, attempt: 1, .. } => format!("{}: {step} started", name(node)),
+        Event::StepStarted { node, step, attempt, .. } => {
+            format!("{}: {step} started, attempt {attempt}", name(node))
+        }
+        Event::StepSucceeded { node, step, evidence, .. } => {
+            format!("{}: {step} done: {evidence}", name(node))
+        }
+        Event::StepSkipped { node, step, why, .. } => format!("{}: {step} skipped: {why}", name(node)),
+        Event::StepFailed { node, step, failure, .. } => format!("{}: {step} failed: {failure}", name(node)),
+        Event::HumanInterventionRequired { node, problem, .. } => {
+            format!("HumanInterventionRequired: {}", problem.explain(&name(node)))
+        }
+        Event::InterventionObsolete { node } => {
+            format!("{} no longer needs a person: the spec has changed", name(node))
+        }
+    };
+    sentence.replace(char::is_control, " ")
+}
+
+fn observed(before: Option<&NodeFacts>, now: &NodeFacts) -> String {
+    let NodeFacts { name, build, address, role, .. } = now;
+    match before {
+        None => format!("{name} ({role}, {address}) runs {build}"),
+        Some(before) if before.name != *name => format!("{} is now called {name}", before.name),
+        Some(before) if before.boot_id != now.boot_id => format!("{name} booted {build}"),
+        Some(before) if before.address != *address => format!("{name} is now at {address}"),
+        Some(before) if before.kubelet != now.kubelet => {
+            format!(
+                "{name} runs kubelet {}",
+                now.kubelet.as_ref().map_or_else(String::new, ToString::to_string)
+            )
+        }
+        Some(_) => {
+            format!("{name} has the install image {}", now.install_image.as_deref().unwrap_or("unset"))
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What people say: declarations and orders, turned into events.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DeletionStage, Event, Problem, Proposal, State, spec::Declaration, state::Cluster};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Pause,
+    Resume,
+    Retry,
+    Cancel,
+    AcceptLoss,
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Retry => "retry",
+            Self::Cancel => "cancel",
+            Self::AcceptLoss => "accept-loss",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum OrderError {
+    #[error("the log has no cluster named `{0}`")]
+    UnknownCluster(String),
+    #[error("the spec says `paused: true`; change that to go on")]
+    PausedBySpec,
+}
+
+/// The events that bring the log up to what is declared. `None` means that the cluster is not.
+///
+/// Calling it again after they are applied gives nothing, until an operation or a deletion ends.
+pub fn declare(state: &State, name: &str, declaration: Option<&Declaration>, by: &str) -> Vec<Proposal> {
+    let declared = |declaration: &Declaration| {
+        vec![
+            Event::ClusterDeclared { spec: Box::new(declaration.spec.clone()), by: by.to_owned() }
+                .because(None),
+        ]
+    };
+    match (state.clusters.get(name), declaration) {
+        (None, None) => Vec::new(),
+        (Some(cluster), _) if cluster.deletion.is_some() => Vec::new(),
+        (Some(_), None) => {
+            vec![
+                Event::ClusterDeleting { stage: DeletionStage::Operations, left_behind: Vec::new() }
+                    .because(None),
+            ]
+        }
+        (Some(cluster), Some(declaration)) if cluster.spec == declaration.spec => {
+            requests(cluster, declaration, by)
+        }
+        (_, Some(declaration)) => declared(declaration),
+    }
+}
+
+fn requests(cluster: &Cluster, declaration: &Declaration, by: &str) -> Vec<Proposal> {
+    let withdrawn = cluster.operations.values().filter(|operation| {
+        let asked = declaration.operations.get(&operation.name) == Some(&operation.request);
+        operation.by.is_some() && operation.is_open() && !operation.withdrawn && !asked
+    });
+    let new = declaration.operations.iter().filter(|(name, request)| {
+        let open = cluster.operations.get(*name).is_some_and(|operation| operation.is_open());
+        !open && !cluster.served.iter().any(|served| served.name == **name && served.request == **request)
+    });
+    withdrawn
+        .map(|operation| Event::OperationWithdrawn { operation: operation.name.clone() })
+        .chain(new.map(|(name, request)| Event::OperationCreated {
+            operation: name.clone(),
+            request: request.clone(),
+            by: Some(by.to_owned()),
+        }))
+        .map(|event| event.because(None))
+        .collect()
+}
+
+/// The events of an order. There are none if it would change nothing.
+pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<Vec<Proposal>, OrderError> {
+    let cluster = state.clusters.get(name).ok_or_else(|| OrderError::UnknownCluster(crate::clip(name)))?;
+    let mut open = cluster.operations.values().filter(|operation| operation.is_open());
+    let changes_something = match order {
+        Order::Pause => !cluster.paused_by_order,
+        Order::Resume if cluster.spec.paused && !cluster.paused_by_order => {
+            return Err(OrderError::PausedBySpec);
+        }
+        Order::Resume => cluster.paused_by_order || cluster.declined,
+        Order::Cancel => open.any(|operation| operation.cancelled.is_none()),
+        Order::Retry => {
+            let set_back = open.flat_map(|operation| &operation.runs).any(|run| run.setback.is_some());
+            set_back || cluster.declined || !cluster.interventions.is_empty()
+        }
+        Order::AcceptLoss => cluster.holds.values().any(|recorded| recorded.hold.loss().is_some()),
+    };
+    if !changes_something {
+        return Ok(Vec::new());
+    }
+    let answers = cluster.interventions.values().map(|open| open.seq).max().filter(|_| order == Order::Retry);
+    let mut proposals = vec![Event::OrderGiven { order, by: by.to_owned() }.because(answers)];
+    if order == Order::Retry {
+        proposals.extend(cleared_fallbacks(cluster));
+    }
+    Ok(proposals)
+}
+
+/// `retry` allows a version that a node fell back from only while that very version is asked for.
+fn cleared_fallbacks(cluster: &Cluster) -> impl Iterator<Item = Proposal> {
+    cluster.interventions.iter().filter_map(|(id, intervention)| {
+        let Problem::FellBack { from } = &intervention.problem else { return None };
+        let requested =
+            cluster.operations.values().filter(|operation| operation.is_open() && operation.by.is_some());
+        let unchanged = cluster.nodes.get(id).map(|node| &node.facts.build.talos);
+        let mut asked = cluster
+            .spec
+            .talos_versions()
+            .chain(requested.filter_map(|open| open.request.target_talos()))
+            .chain(unchanged);
+        let cleared = Event::FallbackCleared { node: id.clone(), from: from.clone() };
+        asked.any(|version| version == from).then(|| cleared.because(intervention.seq))
+    })
+}

@@ -1,0 +1,113 @@
+//! Why an attempt failed, and why driftlog gave up.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Blocker, Build, Step, Version, hold::list};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Failure {
+    /// It certainly had no lasting effect.
+    Failed {
+        why: String,
+    },
+    Interrupted {
+        why: String,
+    },
+    TimedOut {
+        why: String,
+    },
+    DrainTimedOut {
+        blockers: Vec<Blocker>,
+    },
+    /// No further attempt can help.
+    Fatal {
+        problem: Problem,
+    },
+}
+
+/// Something that stops the cluster's operations until a person has looked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Problem {
+    RetriesExhausted { step: Step, attempts: u32, last: String },
+    FellBack { from: Version },
+    InstallUnknown { why: String },
+    NodeLost { why: String },
+    NeverReady { why: String },
+    WrongBuild { expected: Box<Build>, found: Box<Build> },
+    Renamed { from: String, to: String },
+    KeepsDrifting { corrections: u32 },
+}
+
+impl Problem {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::RetriesExhausted { .. } => "RetriesExhausted",
+            Self::FellBack { .. } => "FellBack",
+            Self::InstallUnknown { .. } => "InstallUnknown",
+            Self::NodeLost { .. } => "NodeLost",
+            Self::NeverReady { .. } => "NeverReady",
+            Self::WrongBuild { .. } => "WrongBuild",
+            Self::Renamed { .. } => "Renamed",
+            Self::KeepsDrifting { .. } => "KeepsDrifting",
+        }
+    }
+
+    /// What happened to `node`, what is safe, and the next command.
+    pub fn explain(&self, node: &str) -> String {
+        let advice = match self {
+            Self::RetriesExhausted { .. } => "Fix the cause, then run `driftlog retry`",
+            Self::FellBack { .. } => {
+                "Another install could overwrite its only working slot. Find the cause on its console, then run \
+                 `driftlog retry`"
+            }
+            Self::InstallUnknown { .. } => {
+                "A second install in this boot could destroy the way back, so it stays cordoned. `driftlog retry` \
+                 reboots it and checks what comes up"
+            }
+            Self::NodeLost { .. } | Self::NeverReady { .. } => {
+                "It stays cordoned and no other node begins. Look at its console, then run `driftlog retry`"
+            }
+            Self::WrongBuild { .. } => {
+                "It stays cordoned. Put it right and run `driftlog retry`, or accept it with `driftlog cancel`"
+            }
+            Self::Renamed { .. } => {
+                "The other nodes may do the same. Pin their hostnames, delete the old Node, then run `driftlog retry`"
+            }
+            Self::KeepsDrifting { .. } => "Find what keeps changing it, then run `driftlog retry`",
+        };
+        format!("{node}: {self}. {advice}")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::RetriesExhausted { step, attempts: 1, last } => write!(f, "{step} failed ({last})"),
+            Self::RetriesExhausted { step, attempts, last } => {
+                write!(f, "{step} failed {attempts} times ({last})")
+            }
+            Self::FellBack { from } => write!(f, "fell back: it was given {from} and booted its old image"),
+            Self::InstallUnknown { why } => write!(f, "the outcome of its install is unknown ({why})"),
+            Self::NodeLost { why } => write!(f, "did not come back in time ({why})"),
+            Self::NeverReady { why } => write!(f, "came back but did not get ready ({why})"),
+            Self::WrongBuild { expected, found } => write!(f, "runs {found}, not {expected}"),
+            Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
+            Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Failed { why } | Self::Interrupted { why } => f.write_str(why),
+            Self::TimedOut { why } => write!(f, "timed out: {why}"),
+            Self::DrainTimedOut { blockers } => write!(f, "timed out: {}", list(blockers)),
+            Self::Fatal { problem } => problem.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The latest look at a cluster. Readings are not stored: a restarted daemon looks again.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Build, DeletionStage, KubernetesAction, LogMark, NodeId, Report, Role, Seq, StepId, Time, Version,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Readings {
+    /// Who this daemon is in the cluster's Lease.
+    pub holder: String,
+    /// The Kubernetes Node that this daemon runs on, if that is in this cluster.
+    pub own_node: Option<String>,
+    pub talos: Option<Result<TalosReading, Outage>>,
+    /// By the address that was asked.
+    pub machines: BTreeMap<String, Sample<Machine>>,
+    pub kubernetes: Option<Sample<KubernetesReading>>,
+    /// What running tasks last said, and when.
+    pub reports: BTreeMap<StepId, (Time, Report)>,
+    /// Why a task that has no step to report on keeps failing.
+    pub errors: BTreeMap<KubernetesAction, String>,
+    /// The stage of a deletion whose clean-up task has finished.
+    pub cleaned_up: Option<DeletionStage>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample<T> {
+    /// The log's head when the look began: it saw the effects of everything up to there.
+    pub after: Seq,
+    pub at: Time,
+    pub result: Result<T, Outage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Outage {
+    /// Missing, expired or refused. It says nothing about the machines.
+    #[error("{0}")]
+    Credentials(String),
+    /// No endpoint answered.
+    #[error("{0}")]
+    Endpoint(String),
+    /// An endpoint answered, but the node did not.
+    #[error("{0}")]
+    Node(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TalosReading {
+    pub cluster_id: String,
+    pub cluster_name: String,
+    /// Empty where discovery is off.
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: NodeId,
+    pub name: String,
+    pub address: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub id: NodeId,
+    pub cluster_id: String,
+    pub name: String,
+    pub role: Role,
+    pub build: Build,
+    pub boot_id: String,
+    pub install_image: Option<String>,
+    pub has_extensions: bool,
+    pub stage: Stage,
+    /// Talos's own verdict. It means something only in the stage `Running`.
+    pub ready: bool,
+    pub unmet: Vec<String>,
+    /// Control planes only.
+    pub etcd: Option<Result<Etcd, String>>,
+    /// Read only for a node in flight.
+    pub log_mark: Option<LogMark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Booting,
+    Running,
+    /// Upgrading, rebooting, resetting or shutting down.
+    Leaving,
+}
+
+/// A healthy member's view of etcd.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Etcd {
+    pub member: u64,
+    pub leader: u64,
+    pub members: Vec<EtcdMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdMember {
+    pub id: u64,
+    pub name: String,
+    pub learner: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KubernetesReading {
+    /// The uid of the namespace kube-system.
+    pub cluster_id: String,
+    pub nodes: BTreeMap<String, KubernetesNode>,
+    pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubernetesNode {
+    pub address: Option<String>,
+    pub role: Role,
+    pub labels: BTreeMap<String, String>,
+    pub ready: bool,
+    /// Ready outlives a reboot for a while. This tells which boot it is about.
+    pub boot_id: String,
+    pub kubelet: Option<Version>,
+    pub cordoned: bool,
+    /// The Node carries driftlog's note that the cordon is its own.
+    pub cordon_is_ours: bool,
+    pub fell_back_from: Vec<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub resource_version: String,
+    pub holder: Option<String>,
+    pub renewed: Time,
+    /// In flight under the holder.
+    pub nodes: Vec<String>,
+    pub anchor: Option<Anchor>,
+    /// The anchor is of this log, but this log does not have that record.
+    pub log_is_behind: bool,
+}
+
+/// A log's head, as kept outside that log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Anchor {
+    /// The log's id.
+    pub log_id: String,
+    /// The sequence number of its newest record.
+    pub seq: Seq,
+    /// That record's SHA-256.
+    pub hash: String,
+}

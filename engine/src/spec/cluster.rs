@@ -1,0 +1,347 @@
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Installer, Schematic, SpecError, ensure, ensure_max_retry};
+use crate::{Build, Refusal, Role, Span, Version, compatibility::check_pair};
+
+/// The declared state of one Talos cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct ClusterSpec {
+    /// The Talos release that every node should run. Left out, it is only recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talos_version: Option<Version>,
+    /// The Kubernetes release that every kubelet should run. Drift from it is reported, not corrected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<Version>,
+    /// The Image Factory schematic that every node should run. By default each keeps its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schematic: Option<Schematic>,
+    /// The installer image without its tag. By default it follows from what each node runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installer: Option<Installer>,
+    /// Other targets for some nodes. Where several match, the later one wins, field by field.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<NodeOverride>,
+    /// Talos credentials with the role os:admin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talosconfig: Option<Source>,
+    /// Kubernetes credentials. By default they are asked from Talos.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig: Option<Source>,
+    /// What to do about drift.
+    pub drift: DriftPolicy,
+    /// No new node begins while this is true. A node in flight is finished.
+    pub paused: bool,
+    /// The pace and the limits of a roll.
+    pub rollout: Rollout,
+    /// How long finished operations and confirmed signals stay. The log keeps them for good.
+    #[serde(rename = "operationTTL")]
+    pub operation_ttl: Span,
+}
+
+impl Default for ClusterSpec {
+    fn default() -> Self {
+        Self {
+            talos_version: None,
+            kubernetes_version: None,
+            schematic: None,
+            installer: None,
+            overrides: Vec::new(),
+            talosconfig: None,
+            kubeconfig: None,
+            drift: DriftPolicy::default(),
+            paused: false,
+            rollout: Rollout::default(),
+            operation_ttl: Span::seconds(6 * 3600),
+        }
+    }
+}
+
+/// Where credentials come from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Source {
+    /// A file, relative to the cluster file.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DriftPolicy {
+    /// For the Talos version, the schematic and the Kubernetes version: correct, report or ignore.
+    pub versions: DriftMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DriftMode {
+    #[default]
+    Correct,
+    Report,
+    Ignore,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Rollout {
+    /// How many workers may be down at once, those already down included: a number or a percentage.
+    pub max_unavailable: MaxUnavailable,
+    /// All attempts at one step, the first included.
+    #[schemars(range(min = 1, max = 100))]
+    pub max_retry: u32,
+    /// The wait after a first failed attempt. It doubles with each further one.
+    pub retry_delay: Span,
+    /// How long the cluster must stay healthy after each node.
+    pub settle: Span,
+    /// The one deadline for evicting a node's pods and detaching their volumes.
+    pub drain_timeout: Span,
+    /// At that deadline: hold (uncordon and wait), or proceed (reboot with the pods that are left).
+    pub on_drain_timeout: OnDrainTimeout,
+    /// The deadline for every other step, and the time after which a wait counts as overdue.
+    pub node_timeout: Span,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_unavailable: MaxUnavailable::Nodes(1),
+            max_retry: 3,
+            retry_delay: Span::seconds(10),
+            settle: Span::seconds(30),
+            drain_timeout: Span::seconds(600),
+            on_drain_timeout: OnDrainTimeout::Hold,
+            node_timeout: Span::seconds(1200),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnDrainTimeout {
+    Hold,
+    Proceed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxUnavailable {
+    Nodes(u32),
+    Percent(u32),
+}
+
+impl MaxUnavailable {
+    /// A percentage rounds down, but never to a budget that lets nothing move.
+    pub(crate) fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes as usize,
+            Self::Percent(percent) => (workers * percent as usize / 100).max(1),
+        }
+    }
+}
+
+impl Serialize for MaxUnavailable {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Nodes(nodes) => serializer.serialize_u32(*nodes),
+            Self::Percent(percent) => serializer.collect_str(&format_args!("{percent}%")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for MaxUnavailable {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct NumberOrPercent;
+
+        impl serde::de::Visitor<'_> for NumberOrPercent {
+            type Value = MaxUnavailable;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("maxUnavailable as a number from 1, or a percentage from 1% to 100%")
+            }
+
+            fn visit_u64<E: serde::de::Error>(self, nodes: u64) -> Result<Self::Value, E> {
+                self.visit_str(&nodes.to_string())
+            }
+
+            fn visit_i64<E: serde::de::Error>(self, nodes: i64) -> Result<Self::Value, E> {
+                self.visit_str(&nodes.to_string())
+            }
+
+            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse()))
+                {
+                    (Ok(nodes @ 1..), _) => Ok(MaxUnavailable::Nodes(nodes)),
+                    (_, Some(Ok(percent @ 1..=100))) => Ok(MaxUnavailable::Percent(percent)),
+                    _ => Err(E::invalid_value(serde::de::Unexpected::Str(text), &self)),
+                }
+            }
+        }
+
+        deserializer.deserialize_any(NumberOrPercent)
+    }
+}
+
+impl JsonSchema for MaxUnavailable {
+    fn schema_name() -> Cow<'static, str> {
+        "MaxUnavailable".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 1,
+            "maximum": 1_000_000,
+            "pattern": "^([1-9][0-9]?|100)%$"
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NodeOverride {
+    /// The nodes that this is for.
+    pub selector: Selector,
+    /// Their Talos release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub talos_version: Option<Version>,
+    /// Their schematic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schematic: Option<Schematic>,
+    /// Their installer image without its tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installer: Option<Installer>,
+}
+
+/// A node must match every field that is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Selector {
+    /// Names of Kubernetes Nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    /// controlplane or worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    /// Labels of the Kubernetes Node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
+}
+
+/// What the spec asks of one node. What is `None` stays as the node has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub talos: Option<Version>,
+    pub schematic: Option<Schematic>,
+    pub installer: Option<Installer>,
+}
+
+impl Wanted {
+    fn lay_over(
+        &mut self,
+        talos: &Option<Version>,
+        schematic: &Option<Schematic>,
+        installer: &Option<Installer>,
+    ) {
+        self.talos = talos.clone().or(self.talos.take());
+        if let Some(installer) = installer {
+            self.schematic = installer.schematic().map(|id| Schematic(id.to_owned()));
+            self.installer = Some(installer.clone());
+        }
+        self.schematic = schematic.clone().or(self.schematic.take());
+    }
+
+    pub(crate) fn is_met_by(&self, build: &Build) -> bool {
+        self.talos.as_ref().is_none_or(|talos| *talos == build.talos)
+            && self.schematic.as_ref().is_none_or(|schematic| schematic.0 == build.schematic_or_empty())
+    }
+}
+
+impl ClusterSpec {
+    const MAX_OVERRIDES: usize = 1000;
+
+    /// `target` stands in for `talosVersion`. `None` if the answer depends on labels that cannot be read.
+    pub(crate) fn wanted(
+        &self,
+        target: Option<&Version>,
+        name: &str,
+        role: Role,
+        labels: Option<&BTreeMap<String, String>>,
+    ) -> Option<Wanted> {
+        let mut wanted = Wanted::default();
+        wanted.lay_over(&target.or(self.talos_version.as_ref()).cloned(), &self.schematic, &self.installer);
+        for NodeOverride { selector, talos_version, schematic, installer } in &self.overrides {
+            let named = selector.names.is_empty() || selector.names.iter().any(|selected| selected == name);
+            if !named || selector.role.is_some_and(|selected| selected != role) {
+                continue;
+            }
+            let mut labelled = true;
+            for (key, value) in &selector.match_labels {
+                labelled &= labels?.get(key) == Some(value);
+            }
+            if labelled {
+                wanted.lay_over(talos_version, schematic, installer);
+            }
+        }
+        Some(wanted)
+    }
+
+    pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
+        (&self.talos_version, &self.schematic, &self.installer, &self.overrides)
+            == (&other.talos_version, &other.schematic, &other.installer, &other.overrides)
+    }
+
+    pub fn talos_versions(&self) -> impl Iterator<Item = &Version> {
+        self.talos_version.iter().chain(self.overrides.iter().filter_map(|rule| rule.talos_version.as_ref()))
+    }
+
+    /// Whether every declared Talos release is known and supports the declared Kubernetes.
+    pub fn check_versions(&self) -> Result<(), Refusal> {
+        self.talos_versions().try_for_each(|talos| check_pair(talos, self.kubernetes_version.as_ref()))
+    }
+
+    pub fn validate(&self) -> Result<(), SpecError> {
+        ensure_max_retry(self.rollout.max_retry, "rollout.maxRetry")?;
+        ensure(self.rollout.drain_timeout > Span::default(), "rollout.drainTimeout", "must be more than 0s")?;
+        ensure(self.rollout.node_timeout > Span::default(), "rollout.nodeTimeout", "must be more than 0s")?;
+        let most = format!("has more than the limit of {} entries", Self::MAX_OVERRIDES);
+        ensure(self.overrides.len() <= Self::MAX_OVERRIDES, "overrides", &most)?;
+        validate_image("", self.talos_version.as_ref(), &self.schematic, &self.installer)?;
+        for (index, rule) in self.overrides.iter().enumerate() {
+            let at = format!("overrides[{index}].");
+            let selects = rule.selector != Selector::default();
+            ensure(selects, &format!("{at}selector"), "needs names, role or matchLabels")?;
+            let sets = rule.talos_version.is_some() || rule.schematic.is_some() || rule.installer.is_some();
+            ensure(
+                sets,
+                &format!("{at}selector"),
+                "selects nodes but sets no talosVersion, schematic or installer",
+            )?;
+            let talos = rule.talos_version.as_ref().or(self.talos_version.as_ref());
+            validate_image(&at, talos, &rule.schematic, &rule.installer)?;
+        }
+        Ok(())
+    }
+}
+
+fn validate_image(
+    at: &str,
+    talos: Option<&Version>,
+    schematic: &Option<Schematic>,
+    installer: &Option<Installer>,
+) -> Result<(), SpecError> {
+    let Some(installer) = installer else { return Ok(()) };
+    let agree = schematic.as_ref().is_none_or(|schematic| installer.schematic() == Some(&schematic.0));
+    ensure(
+        agree,
+        &format!("{at}schematic"),
+        "is not the one in the installer's name; give only one of the two",
+    )?;
+    let published = talos.is_none_or(|talos| installer.is_published_for(talos));
+    ensure(
+        published,
+        &format!("{at}installer"),
+        "is not published from Talos 1.14; use an Image Factory installer",
+    )
+}

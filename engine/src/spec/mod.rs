@@ -1,0 +1,31 @@
+//! What people declare. The same documents work in a file and in Kubernetes.
+
+mod cluster;
+mod file;
+mod upgrade;
+
+pub use cluster::*;
+pub use file::{API_VERSION, Declaration, FileError, parse_file};
+pub use upgrade::*;
+
+pub use crate::installer::{Installer, Schematic};
+
+/// A spec that parses but cannot be meant.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("spec.{field}: {why}")]
+pub struct SpecError {
+    field: String,
+    why: String,
+}
+
+fn ensure(holds: bool, field: &str, why: &str) -> Result<(), SpecError> {
+    if holds { Ok(()) } else { Err(SpecError { field: field.to_owned(), why: why.to_owned() }) }
+}
+
+/// Bounds the time and the log records that one failing step can take.
+const MAX_RETRY: u32 = 100;
+
+fn ensure_max_retry(max_retry: u32, field: &str) -> Result<(), SpecError> {
+    let why = format!("counts every attempt, the first too, so it must be 1 to {MAX_RETRY}");
+    ensure((1..=MAX_RETRY).contains(&max_retry), field, &why)
+}

@@ -1,0 +1,363 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Node, NodeRun, Operation, node::Install};
+use crate::{
+    Build, Drift, DriftKind, Event, Failure, Hold, NodeId, Order, Outcome, Problem, Record, Role, Seq, Step,
+    Time,
+    spec::{ClusterSpec, OperationSpec},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cluster {
+    pub spec: ClusterSpec,
+    pub declared: Seq,
+    pub talos_id: Option<String>,
+    pub kubernetes_id: Option<String>,
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub unidentified: BTreeMap<String, Role>,
+    pub signals: BTreeMap<String, Signal>,
+    pub operations: BTreeMap<String, Operation>,
+    /// What people asked for and got. It outlives the TTL, so that asking again does nothing.
+    pub served: Vec<Served>,
+    pub interventions: BTreeMap<NodeId, Intervention>,
+    pub holds: BTreeMap<String, RecordedHold>,
+    pub blackout_ended: Time,
+    pub paused_by_order: bool,
+    /// A person cancelled the correction of the present targets.
+    pub declined: bool,
+    pub accepted_losses: BTreeSet<String>,
+    pub deletion: Option<Deletion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Signal {
+    pub kind: DriftKind,
+    pub correlation_id: String,
+    pub detected: Seq,
+    pub detected_at: Time,
+    /// Every node that it has covered.
+    pub nodes: BTreeMap<NodeId, Drift>,
+    /// Those that still differ.
+    pub open: BTreeSet<NodeId>,
+    pub operation: Option<String>,
+    pub escalation: u32,
+    pub confirmed: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Served {
+    pub name: String,
+    pub request: OperationSpec,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intervention {
+    pub seq: Seq,
+    pub operation: Option<String>,
+    pub name: String,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecordedHold {
+    pub hold: Hold,
+    pub seq: Seq,
+    pub since: Time,
+    pub overdue: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Deletion {
+    pub stage: DeletionStage,
+    pub seq: Seq,
+    pub since: Time,
+    pub left_behind: Vec<String>,
+}
+
+/// In the order in which a deletion walks them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DeletionStage {
+    Operations,
+    Jobs,
+    Nodes,
+    Secrets,
+    Complete,
+}
+
+impl Cluster {
+    /// The one operation that has a plan and has not ended.
+    pub fn running(&self) -> Option<&Operation> {
+        self.operations.values().find(|operation| operation.planned && operation.is_open())
+    }
+
+    pub fn is_in_flight(&self, node: &NodeId) -> bool {
+        self.running().and_then(|operation| operation.run(node)).is_some_and(NodeRun::is_in_flight)
+    }
+
+    pub fn open_signals(&self) -> impl Iterator<Item = (&String, &Signal)> {
+        self.signals.iter().filter(|(_, signal)| signal.confirmed.is_none())
+    }
+
+    pub fn pause(&self) -> Option<Hold> {
+        (self.spec.paused || self.paused_by_order).then_some(Hold::Paused { by_spec: self.spec.paused })
+    }
+
+    pub fn name_of<'a>(&'a self, id: &'a NodeId) -> &'a str {
+        let planned = || self.running()?.run(id).map(|run| run.plan.name.as_str());
+        self.nodes.get(id).map(|node| node.facts.name.as_str()).or_else(planned).unwrap_or(&id.0)
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        self.apply_to_cluster(record);
+        self.apply_to_nodes(record);
+        self.apply_to_signals(record);
+        self.apply_to_operations(record);
+    }
+
+    fn apply_to_cluster(&mut self, record: &Record) {
+        let (seq, since) = (record.seq, record.time);
+        match &record.event {
+            Event::ClusterDeclared { spec, .. } => {
+                self.declined &= self.spec.has_targets_of(spec);
+                (self.spec, self.declared) = ((**spec).clone(), seq);
+            }
+            Event::ClusterPinned { talos_id, .. } => self.talos_id = Some(talos_id.clone()),
+            Event::KubernetesPinned { kubernetes_id } => self.kubernetes_id = Some(kubernetes_id.clone()),
+            Event::ClusterDeleting { stage, left_behind } => {
+                let earlier = self.deletion.take().map(|deletion| deletion.left_behind).unwrap_or_default();
+                let left_behind = earlier.into_iter().chain(left_behind.iter().cloned()).collect();
+                self.deletion = Some(Deletion { stage: *stage, seq, since, left_behind });
+                self.cancel_operations(seq);
+            }
+            Event::OrderGiven { order, .. } => self.obey(*order, seq),
+            Event::HoldStarted { hold } => {
+                self.holds
+                    .insert(hold.key(), RecordedHold { hold: hold.clone(), seq, since, overdue: false });
+            }
+            Event::HoldOverdue { hold } => {
+                if let Some(recorded) = self.holds.get_mut(&hold.key()) {
+                    (recorded.hold, recorded.overdue) = (hold.clone(), true);
+                }
+            }
+            Event::HoldEnded { hold } => {
+                self.holds.remove(&hold.key());
+                if hold.is_blackout() {
+                    self.blackout_ended = since;
+                }
+            }
+            Event::HumanInterventionRequired { operation, node, problem } => {
+                let (operation, name) = (operation.clone(), self.name_of(node).to_owned());
+                self.interventions
+                    .insert(node.clone(), Intervention { seq, operation, name, problem: problem.clone() });
+            }
+            Event::InterventionObsolete { node } => _ = self.interventions.remove(node),
+            _ => {}
+        }
+    }
+
+    fn obey(&mut self, order: Order, seq: Seq) {
+        match order {
+            Order::Pause => self.paused_by_order = true,
+            Order::Resume => (self.paused_by_order, self.declined) = (false, false),
+            Order::Cancel => {
+                self.declined = true;
+                self.cancel_operations(seq);
+            }
+            Order::Retry => {
+                self.declined = false;
+                let interventions = std::mem::take(&mut self.interventions);
+                for (id, intervention) in &interventions {
+                    if let (Some(node), Problem::KeepsDrifting { .. }) =
+                        (self.nodes.get_mut(id), &intervention.problem)
+                    {
+                        node.corrections = None;
+                    }
+                }
+                for operation in self.operations.values_mut().filter(|operation| operation.is_open()) {
+                    operation.since = seq;
+                    for run in &mut operation.runs {
+                        run.retry(interventions.get(&run.plan.node).map(|open| &open.problem), seq);
+                    }
+                }
+            }
+            Order::AcceptLoss => {
+                self.accepted_losses.extend(self.holds.values().filter_map(|held| held.hold.loss()))
+            }
+        }
+    }
+
+    fn cancel_operations(&mut self, seq: Seq) {
+        for operation in self.operations.values_mut().filter(|operation| operation.is_open()) {
+            operation.cancelled.get_or_insert(seq);
+        }
+    }
+
+    fn apply_to_nodes(&mut self, record: &Record) {
+        match &record.event {
+            Event::NodeObserved { node, facts } => {
+                let new = || Node::new(facts.clone(), record.seq, record.time);
+                let node = self.nodes.entry(node.clone()).or_insert_with(new);
+                (node.facts, node.observed) = (facts.clone(), record.seq);
+            }
+            Event::NodeRemoved { node } => _ = self.nodes.remove(node),
+            Event::UnidentifiedNodesChanged { names } => self.unidentified = names.clone(),
+            _ => {}
+        }
+        let Some((operation, id)) = record.event.subject() else { return };
+        let plan = operation.and_then(|name| Some(&self.operations.get(name)?.run(id)?.plan));
+        let Some(node) = self.nodes.get_mut(id) else { return };
+        match (&record.event, plan) {
+            (Event::NodeHealthChanged { health, why, .. }, _) => {
+                (node.health, node.health_why, node.health_since) = (*health, why.clone(), record.time);
+            }
+            (Event::NodeFellBack { from, .. }, _) => {
+                node.fallbacks.insert(from.clone(), false);
+                node.install = None;
+            }
+            (Event::FallbackCleared { from, .. }, _) => _ = node.fallbacks.insert(from.clone(), true),
+            (Event::InstallConfirmed { .. }, _) => node.install = None,
+            (Event::StrayCordonFound { .. }, _) => node.stray_cordon = true,
+            (Event::StrayCordonLifted { .. } | Event::NodeStarted { .. }, _) => node.stray_cordon = false,
+            (Event::NodeFinished { .. }, Some(plan)) => node.count_correction(&plan.to, record.time),
+            (Event::StepStarted { step, boot_id, log_mark, .. }, Some(plan)) if step.installs() => {
+                node.install = Some(Install {
+                    ordered: record.seq,
+                    boot_id: boot_id.clone(),
+                    image: plan.image.clone(),
+                    version: plan.to.talos.clone(),
+                    from: node.facts.build.clone(),
+                    log_mark: log_mark.clone(),
+                    finished: false,
+                });
+            }
+            (Event::StepSucceeded { step: Step::Install, .. }, _) => {
+                node.install.iter_mut().for_each(|install| install.finished = true);
+            }
+            (Event::StepFailed { step, failure: Failure::Failed { .. }, .. }, _) if step.installs() => {
+                node.install = None
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_to_signals(&mut self, record: &Record) {
+        match &record.event {
+            Event::DriftDetected { signal, kind, correlation_id, nodes } => {
+                let detected = Signal {
+                    kind: *kind,
+                    correlation_id: correlation_id.clone(),
+                    detected: record.seq,
+                    detected_at: record.time,
+                    nodes: BTreeMap::new(),
+                    open: BTreeSet::new(),
+                    operation: None,
+                    escalation: 0,
+                    confirmed: None,
+                };
+                self.signals.entry(signal.clone()).or_insert(detected).add(nodes, &self.nodes, record.time);
+            }
+            Event::DriftChanged { signal, changed, cleared } => {
+                if let Some(signal) = self.signals.get_mut(signal) {
+                    signal.add(changed, &self.nodes, record.time);
+                    cleared.iter().for_each(|node| _ = signal.open.remove(node));
+                }
+            }
+            Event::DriftConfirmed { signal } => {
+                if let Some(signal) = self.signals.get_mut(signal) {
+                    signal.open.clear();
+                    signal.confirmed = Some(record.time);
+                }
+            }
+            Event::SignalDeleted { signal } => _ = self.signals.remove(signal),
+            Event::OperationPlanned { operation, nodes } => {
+                for signal in self.signals.values_mut().filter(|signal| signal.kind.is_correctable()) {
+                    if nodes.iter().any(|plan| signal.open.contains(&plan.node)) {
+                        signal.operation = Some(operation.clone());
+                    }
+                }
+            }
+            Event::OperationFinished { operation, .. } => {
+                for signal in self.signals.values_mut().filter(|signal| signal.confirmed.is_none()) {
+                    signal.operation.take_if(|queued_for| queued_for == operation);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_to_operations(&mut self, record: &Record) {
+        match &record.event {
+            Event::OperationCreated { operation, request, by } => {
+                let created = Operation {
+                    name: operation.clone(),
+                    request: request.clone(),
+                    by: by.clone(),
+                    created: record.seq,
+                    created_at: record.time,
+                    planned: false,
+                    runs: Vec::new(),
+                    since: record.seq,
+                    cancelled: None,
+                    withdrawn: false,
+                    retry_count: 0,
+                    ended: None,
+                };
+                self.operations.insert(operation.clone(), created);
+            }
+            Event::OperationPlanned { operation, nodes } => {
+                if let Some(operation) = self.operations.get_mut(operation) {
+                    operation.runs =
+                        nodes.iter().map(|plan| NodeRun::new(plan.clone(), record.seq)).collect();
+                    (operation.planned, operation.since) = (true, record.seq);
+                }
+            }
+            Event::OperationWithdrawn { operation } => {
+                if let Some(operation) = self.operations.get_mut(operation) {
+                    (operation.cancelled, operation.withdrawn) = (Some(record.seq), true);
+                }
+            }
+            Event::OperationFinished { operation: name, outcome } => {
+                self.interventions.retain(|_, open| open.operation.as_ref() != Some(name));
+                self.accepted_losses.clear();
+                if let Some(operation) = self.operations.get_mut(name) {
+                    operation.ended = Some((*outcome, record.time));
+                    if operation.by.is_some() && !operation.withdrawn && *outcome != Outcome::Superseded {
+                        self.served.push(Served {
+                            name: name.clone(),
+                            request: operation.request.clone(),
+                            outcome: *outcome,
+                        });
+                    }
+                }
+            }
+            Event::OperationDeleted { operation } => _ = self.operations.remove(operation),
+            Event::HumanInterventionRequired { .. } => {}
+            event => {
+                if let Some((Some(name), node)) = event.subject()
+                    && let Some(operation) = self.operations.get_mut(name)
+                {
+                    operation.apply_to_run(node, record);
+                }
+            }
+        }
+    }
+}
+
+impl Signal {
+    fn add(&mut self, drifted: &BTreeMap<NodeId, Drift>, nodes: &BTreeMap<NodeId, Node>, time: Time) {
+        for (id, drift) in drifted {
+            let is_declared = |to: &Build| {
+                to.talos.to_string() == drift.declared || to.schematic_or_empty() == drift.declared
+            };
+            let relapses = nodes.get(id).map_or(0, |node| node.corrections_to(is_declared, time));
+            self.escalation = self.escalation.max(relapses);
+            self.nodes.insert(id.clone(), drift.clone());
+            self.open.insert(id.clone());
+        }
+    }
+}

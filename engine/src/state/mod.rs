@@ -1,0 +1,63 @@
+//! The fold of the log. Nothing else writes state.
+
+mod cluster;
+mod node;
+mod operation;
+
+use std::collections::BTreeMap;
+
+pub use cluster::DeletionStage;
+pub(crate) use cluster::{Cluster, Deletion, Signal};
+pub(crate) use node::Node;
+pub(crate) use operation::{Attempt, NodeRun, Operation, RunPhase};
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Record, Seq, Time, spec::ClusterSpec};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub(crate) seq: Seq,
+    pub(crate) time: Time,
+    pub(crate) log_id: String,
+    /// When the daemon last started. What came before, it did not see.
+    pub(crate) watching_since: Time,
+    /// Anchors up to here belong to records whose loss a person accepted.
+    pub(crate) accepted_loss: Seq,
+    pub(crate) clusters: BTreeMap<String, Cluster>,
+}
+
+impl State {
+    /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
+    pub const SHAPE: u32 = 1;
+
+    pub fn apply(&mut self, record: &Record) {
+        (self.seq, self.time) = (record.seq, record.time);
+        match (&record.event, &record.cluster) {
+            (Event::LogCreated { log_id, .. }, _) => self.log_id = log_id.clone(),
+            (Event::LogLossAccepted { anchor, .. }, _) => self.accepted_loss = anchor.seq,
+            (Event::DaemonStarted { .. }, _) => self.watching_since = record.time,
+            (Event::ClusterDeclared { .. }, Some(name)) => {
+                self.clusters.entry(name.clone()).or_default().apply(record)
+            }
+            (Event::ClusterDeleted, Some(name)) => _ = self.clusters.remove(name),
+            (_, Some(name)) => _ = self.clusters.get_mut(name).map(|cluster| cluster.apply(record)),
+            (_, None) => {}
+        }
+    }
+
+    pub fn seq(&self) -> Seq {
+        self.seq
+    }
+
+    pub fn log_id(&self) -> &str {
+        &self.log_id
+    }
+
+    pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
+        self.clusters.keys().map(String::as_str)
+    }
+
+    pub fn spec(&self, cluster: &str) -> Option<&ClusterSpec> {
+        self.clusters.get(cluster).map(|cluster| &cluster.spec)
+    }
+}

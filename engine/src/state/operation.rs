@@ -1,0 +1,194 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Event, Failure, NodeId, NodePlan, Outcome, Problem, Record, Seq, Step, StepId, Time, spec::OperationSpec,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Operation {
+    pub name: String,
+    pub request: OperationSpec,
+    /// `None` for a correction.
+    pub by: Option<String>,
+    pub created: Seq,
+    pub created_at: Time,
+    pub planned: bool,
+    /// In the order of the roll.
+    pub runs: Vec<NodeRun>,
+    /// The last record about it. The next node begins only on evidence from after that.
+    pub since: Seq,
+    /// The record that asked it to stop.
+    pub cancelled: Option<Seq>,
+    pub withdrawn: bool,
+    pub retry_count: u32,
+    pub ended: Option<(Outcome, Time)>,
+}
+
+/// One node's way through its steps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeRun {
+    pub plan: NodePlan,
+    pub phase: RunPhase,
+    pub cursor: usize,
+    pub attempt: Option<Attempt>,
+    /// The last record about it.
+    pub since: Seq,
+    /// Numbers attempts. Never reset.
+    pub attempts: BTreeMap<Step, u32>,
+    /// Counts against `maxRetry`. A person's `retry` resets it.
+    pub failures: BTreeMap<Step, u32>,
+    pub setback: Option<Setback>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum RunPhase {
+    Waiting,
+    InFlight,
+    BackingOut,
+    Done,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub number: u32,
+    pub seq: Seq,
+    pub started: Time,
+    pub boot_id: String,
+}
+
+/// The failure that the node has yet to get past.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub step: Step,
+    pub failure: Failure,
+    pub retry_at: Option<Time>,
+}
+
+impl Operation {
+    pub fn is_open(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    pub fn in_flight(&self) -> impl Iterator<Item = &NodeRun> {
+        self.runs.iter().filter(|run| run.is_in_flight())
+    }
+
+    pub fn run(&self, node: &NodeId) -> Option<&NodeRun> {
+        self.runs.iter().find(|run| run.plan.node == *node)
+    }
+
+    pub fn step_id(&self, run: &NodeRun, step: Step, attempt: u32) -> StepId {
+        StepId {
+            operation: self.name.clone(),
+            created: self.created,
+            node: run.plan.node.clone(),
+            step,
+            attempt,
+        }
+    }
+
+    pub fn apply_to_run(&mut self, node: &NodeId, record: &Record) {
+        self.since = record.seq;
+        self.retry_count += u32::from(matches!(record.event, Event::StepFailed { .. }));
+        if let Some(run) = self.runs.iter_mut().find(|run| run.plan.node == *node) {
+            run.apply(record);
+        }
+    }
+}
+
+impl NodeRun {
+    pub fn new(plan: NodePlan, since: Seq) -> Self {
+        let (attempts, failures) = Default::default();
+        Self {
+            plan,
+            phase: RunPhase::Waiting,
+            cursor: 0,
+            attempt: None,
+            since,
+            attempts,
+            failures,
+            setback: None,
+        }
+    }
+
+    /// The step that is running or next.
+    pub fn step(&self) -> Option<Step> {
+        self.plan.steps.get(self.cursor).copied()
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        matches!(self.phase, RunPhase::InFlight | RunPhase::BackingOut)
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, RunPhase::Done | RunPhase::Skipped)
+    }
+
+    pub fn is_preparing(&self) -> bool {
+        self.phase == RunPhase::Waiting && self.step().is_some_and(Step::prepares)
+    }
+
+    /// Whether a step that passes `test` is running or behind it.
+    pub fn has_begun(&self, test: fn(Step) -> bool) -> bool {
+        let begun = self.cursor + usize::from(self.attempt.is_some());
+        self.phase == RunPhase::InFlight && self.plan.steps.iter().take(begun).any(|step| test(*step))
+    }
+
+    pub fn attempts_at(&self, step: Step) -> u32 {
+        self.attempts.get(&step).copied().unwrap_or_default()
+    }
+
+    /// A person said to try again.
+    pub fn retry(&mut self, problem: Option<&Problem>, seq: Seq) {
+        self.failures.clear();
+        self.setback = None;
+        self.since = seq;
+        // Only a reboot can settle an unknown install, and the person has just asked for it.
+        if matches!(problem, Some(Problem::InstallUnknown { .. })) && self.step() == Some(Step::Install) {
+            self.cursor += 1;
+        }
+    }
+
+    fn seek(&mut self, from: usize, test: fn(Step) -> bool) {
+        let steps = &self.plan.steps;
+        self.cursor = (from..steps.len()).find(|index| test(steps[*index])).unwrap_or(steps.len());
+    }
+
+    fn apply(&mut self, record: &Record) {
+        self.since = record.seq;
+        self.attempt = None;
+        match &record.event {
+            Event::NodeStarted { .. } => self.phase = RunPhase::InFlight,
+            Event::NodeBackingOut { .. } => {
+                self.phase = RunPhase::BackingOut;
+                self.seek(0, Step::cleans_up);
+            }
+            Event::NodeBackedOut { .. } => {
+                self.phase = RunPhase::Waiting;
+                self.seek(0, |step| !step.prepares());
+            }
+            Event::NodeSkipped { .. } => self.phase = RunPhase::Skipped,
+            Event::NodeFinished { .. } => self.phase = RunPhase::Done,
+            Event::StepStarted { step, attempt, boot_id, .. } => {
+                self.attempts.insert(*step, *attempt);
+                let (seq, started) = (record.seq, record.time);
+                self.attempt = Some(Attempt { number: *attempt, seq, started, boot_id: boot_id.clone() });
+            }
+            Event::StepSucceeded { .. } | Event::StepSkipped { .. } if self.phase == RunPhase::BackingOut => {
+                self.seek(self.cursor + 1, Step::cleans_up);
+            }
+            Event::StepSucceeded { step, .. } | Event::StepSkipped { step, .. } => {
+                self.setback.take_if(|setback| setback.step == *step);
+                self.cursor += 1;
+            }
+            Event::StepFailed { step, failure, retry_at, .. } => {
+                *self.failures.entry(*step).or_default() += 1;
+                self.setback = Some(Setback { step: *step, failure: failure.clone(), retry_at: *retry_at });
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! The state as people and programs see it. These JSON keys are a promise.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DeletionStage, Drift, DriftKind, Health, Hold, NodeFacts, NodeId, Outcome, Role, Seq, State, Step, Time,
+    Version,
+    hold::list,
+    spec::OperationSpec,
+    state::{Cluster, NodeRun, Operation, RunPhase, Signal},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub seq: Seq,
+    pub time: Time,
+    pub clusters: BTreeMap<String, ClusterStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub id: Option<String>,
+    pub talos_version: Option<Version>,
+    pub kubernetes_version: Option<Version>,
+    pub paused: bool,
+    pub nodes: BTreeMap<String, NodeStatus>,
+    pub signals: BTreeMap<String, SignalStatus>,
+    pub operations: BTreeMap<String, OperationStatus>,
+    pub holds: Vec<HoldStatus>,
+    pub conditions: Vec<Condition>,
+    pub deletion_stage: Option<DeletionStage>,
+    pub left_behind: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    /// `None`, like most of the rest, for a node that has never answered.
+    pub id: Option<NodeId>,
+    pub role: Role,
+    pub health: Health,
+    pub address: Option<String>,
+    pub talos: Option<Version>,
+    pub kubelet: Option<Version>,
+    pub schematic: Option<String>,
+    pub platform: Option<String>,
+    pub secure_boot: Option<bool>,
+    pub boot_id: Option<String>,
+    pub fell_back_from: Vec<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SignalStatus {
+    pub drift: DriftKind,
+    #[serde(rename = "correlationID")]
+    pub correlation_id: String,
+    pub state: SignalState,
+    pub detected: Time,
+    pub confirmed: Option<Time>,
+    pub nodes: Vec<Drift>,
+    /// The nodes that still differ.
+    pub remaining: Vec<String>,
+    pub escalation_counter: u32,
+    pub operation: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SignalState {
+    Pending,
+    Queued,
+    Confirmed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationStatus {
+    #[serde(flatten)]
+    pub request: OperationSpec,
+    /// `None` for a correction.
+    pub requested_by: Option<String>,
+    pub phase: Phase,
+    pub created: Time,
+    pub finished: Option<Time>,
+    /// Failed attempts, over all nodes and steps.
+    pub retry_count: u32,
+    pub nodes: Vec<NodeProgress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Waits for a person, and stays until then.
+    Failed,
+    Succeeded,
+    Cancelled,
+    Superseded,
+    /// Only of a node: it needed nothing, or left the cluster.
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeProgress {
+    pub name: String,
+    pub phase: Phase,
+    pub from: Version,
+    pub to: Version,
+    pub image: String,
+    /// The step that is running or next.
+    pub step: Option<Step>,
+    pub attempt: u32,
+    pub steps_done: usize,
+    pub steps: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldStatus {
+    #[serde(flatten)]
+    pub hold: Hold,
+    pub message: String,
+    /// `None` for the ordinary course of a roll, which is not recorded.
+    pub since: Option<Time>,
+    pub overdue: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+pub const HUMAN_INTERVENTION_REQUIRED: &str = "HumanInterventionRequired";
+
+impl State {
+    /// The state by the log alone.
+    pub fn overview(&self) -> Overview {
+        let clusters = self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(None)));
+        Overview { seq: self.seq, time: self.time, clusters: clusters.collect() }
+    }
+
+    /// The state with the holds of a running daemon's latest decisions.
+    pub fn live_overview<'a>(&self, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
+        let clusters =
+            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(holds(name))));
+        Overview { seq: self.seq, time: self.time, clusters: clusters.collect() }
+    }
+
+    pub fn cluster_status(&self, name: &str, holds: Option<&[Hold]>) -> Option<ClusterStatus> {
+        self.clusters.get(name).map(|cluster| cluster.status(holds))
+    }
+}
+
+impl ClusterStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+impl Cluster {
+    fn status(&self, live: Option<&[Hold]>) -> ClusterStatus {
+        let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
+        let holds = live.unwrap_or(&recorded);
+        let known = self.nodes.iter().map(|(id, node)| {
+            let status = NodeStatus::new(Some((id, &node.facts)), node.facts.role, node.health);
+            (
+                node.facts.name.clone(),
+                NodeStatus { fell_back_from: node.barred_versions().cloned().collect(), ..status },
+            )
+        });
+        let unidentified = self
+            .unidentified
+            .iter()
+            .map(|(name, role)| (name.clone(), NodeStatus::new(None, *role, Health::Unreachable)));
+        ClusterStatus {
+            id: self.talos_id.clone(),
+            talos_version: self.spec.talos_version.clone(),
+            kubernetes_version: self.spec.kubernetes_version.clone(),
+            paused: self.pause().is_some(),
+            nodes: known.chain(unidentified).collect(),
+            signals: self.signals.iter().map(|(name, signal)| (name.clone(), signal.status())).collect(),
+            operations: self
+                .operations
+                .iter()
+                .map(|(name, operation)| (name.clone(), self.operation_status(operation)))
+                .collect(),
+            holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
+            conditions: self.conditions(holds),
+            deletion_stage: self.deletion.as_ref().map(|deletion| deletion.stage),
+            left_behind: self.deletion.iter().flat_map(|deletion| deletion.left_behind.clone()).collect(),
+        }
+    }
+
+    fn hold_status(&self, hold: &Hold) -> HoldStatus {
+        let recorded = self.holds.get(&hold.key());
+        let (since, overdue) = (recorded.map(|held| held.since), recorded.is_some_and(|held| held.overdue));
+        HoldStatus { hold: hold.clone(), message: hold.to_string(), since, overdue }
+    }
+
+    fn operation_status(&self, operation: &Operation) -> OperationStatus {
+        let failed = self.interventions.values().any(|open| open.operation.as_ref() == Some(&operation.name));
+        let phase = match operation.ended {
+            Some((outcome, _)) => outcome.into(),
+            None if failed => Phase::Failed,
+            None if operation.planned => Phase::Running,
+            None => Phase::Pending,
+        };
+        let progress = |run: &NodeRun| NodeProgress {
+            name: run.plan.name.clone(),
+            phase: match run.phase {
+                _ if failed && self.interventions.contains_key(&run.plan.node) => Phase::Failed,
+                RunPhase::Done => Phase::Succeeded,
+                RunPhase::Skipped => Phase::Skipped,
+                _ if !operation.is_open() => phase,
+                RunPhase::Waiting if run.attempt.is_none() => Phase::Pending,
+                RunPhase::Waiting | RunPhase::InFlight | RunPhase::BackingOut => Phase::Running,
+            },
+            from: run.plan.from.talos.clone(),
+            to: run.plan.to.talos.clone(),
+            image: run.plan.image.clone(),
+            step: run.step().filter(|_| !run.is_over() && operation.is_open()),
+            attempt: run.step().map_or(0, |step| run.attempts_at(step)),
+            steps_done: run.cursor,
+            steps: run.plan.steps.len(),
+        };
+        OperationStatus {
+            request: operation.request.clone(),
+            requested_by: operation.by.clone(),
+            phase,
+            created: operation.created_at,
+            finished: operation.ended.map(|(_, time)| time),
+            retry_count: operation.retry_count,
+            nodes: operation.runs.iter().map(progress).collect(),
+        }
+    }
+
+    fn conditions(&self, holds: &[Hold]) -> Vec<Condition> {
+        type Finding = Option<(String, String)>;
+        let of_hold = |hold: &Hold| (hold.reason(), hold.to_string());
+        let found = |reason: &str, message: String| Some((reason.to_owned(), message));
+        let problems: Vec<String> =
+            self.interventions.values().map(|open| open.problem.explain(&open.name)).collect();
+        let person: Finding = (self.interventions.values().next())
+            .and_then(|first| found(first.problem.reason(), problems.join(". ")))
+            .or_else(|| holds.iter().find(|hold| hold.is_alarm()).map(of_hold));
+        let differences: Vec<String> = (self.open_signals())
+            .map(|(_, signal)| format!("{} differs on {}", signal.kind, list(&signal.status().remaining)))
+            .collect();
+        let drift: Finding =
+            found("DriftDetected", differences.join("; ")).filter(|_| !differences.is_empty());
+        let notable = holds.iter().find(|hold| !hold.is_routine());
+        let rolling: Finding =
+            self.running().filter(|_| person.is_none() && self.pause().is_none()).and_then(|operation| {
+                let done = operation.runs.iter().filter(|run| run.is_over()).count();
+                let progress = format!("{}: {done} of {} nodes done", operation.name, operation.runs.len());
+                notable.map(of_hold).or(found("Rolling", progress))
+            });
+        let unseen =
+            self.nodes.values().any(|node| matches!(node.health, Health::Unknown | Health::Unreachable));
+        let blind: Finding = (holds.iter().find(|hold| hold.is_blackout() || hold.is_alarm()).map(of_hold))
+            .or_else(|| {
+                let blind = self.nodes.is_empty() || unseen || !self.unidentified.is_empty();
+                notable
+                    .map(of_hold)
+                    .or(found("NotObserved", "not every node has been seen".into()))
+                    .filter(|_| blind)
+            });
+        let sick: Vec<&String> = self
+            .nodes
+            .values()
+            .filter(|node| node.health == Health::NotReady)
+            .map(|node| &node.facts.name)
+            .collect();
+        let sick: Finding =
+            found("NodeNotReady", format!("not ready: {}", list(&sick))).filter(|_| !sick.is_empty());
+        let deleting: Finding = self
+            .deletion
+            .as_ref()
+            .and_then(|_| found("Deleting", "the cluster is no longer declared".into()));
+        let unready = [&deleting, &person, &rolling, &drift, &sick].into_iter().flatten().next().cloned();
+        let condition = |kind: &str, status, (reason, message): (String, String)| Condition {
+            kind: kind.into(),
+            status,
+            reason,
+            message,
+        };
+        let calm = |reason: &str| (reason.to_owned(), String::new());
+        vec![
+            match (unready, blind.clone()) {
+                (Some(why), _) => condition("Ready", Truth::False, why),
+                (None, Some(why)) => condition("Ready", Truth::Unknown, why),
+                (None, None) => condition("Ready", Truth::True, calm("InSync")),
+            },
+            match (drift, blind) {
+                (Some(why), _) => condition("Drifted", Truth::True, why),
+                (None, Some(why)) => condition("Drifted", Truth::Unknown, why),
+                (None, None) => condition("Drifted", Truth::False, calm("InSync")),
+            },
+            match rolling {
+                Some(why) => condition("Progressing", Truth::True, why),
+                None => condition("Progressing", Truth::False, notable.map_or_else(|| calm("Idle"), of_hold)),
+            },
+            match person {
+                Some(why) => condition(HUMAN_INTERVENTION_REQUIRED, Truth::True, why),
+                None => condition(HUMAN_INTERVENTION_REQUIRED, Truth::False, calm("NoProblem")),
+            },
+        ]
+    }
+}
+
+impl From<Outcome> for Phase {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Succeeded => Self::Succeeded,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Superseded => Self::Superseded,
+        }
+    }
+}
+
+impl NodeStatus {
+    fn new(known: Option<(&NodeId, &NodeFacts)>, role: Role, health: Health) -> Self {
+        let facts = known.map(|(_, facts)| facts);
+        Self {
+            id: known.map(|(id, _)| id.clone()),
+            role,
+            health,
+            address: facts.map(|facts| facts.address.clone()),
+            talos: facts.map(|facts| facts.build.talos.clone()),
+            kubelet: facts.and_then(|facts| facts.kubelet.clone()),
+            schematic: facts.and_then(|facts| facts.build.schematic.clone()),
+            platform: facts.map(|facts| facts.build.platform.clone()),
+            secure_boot: facts.map(|facts| facts.build.secure_boot),
+            boot_id: facts.map(|facts| facts.boot_id.clone()),
+            fell_back_from: Vec::new(),
+        }
+    }
+}
+
+impl Signal {
+    fn status(&self) -> SignalStatus {
+        let mut nodes: Vec<(&NodeId, &Drift)> = self.nodes.iter().collect();
+        nodes.sort_by_key(|(_, drift)| &drift.name);
+        SignalStatus {
+            drift: self.kind,
+            correlation_id: self.correlation_id.clone(),
+            state: match (self.confirmed, &self.operation) {
+                (Some(_), _) => SignalState::Confirmed,
+                (None, Some(_)) => SignalState::Queued,
+                (None, None) => SignalState::Pending,
+            },
+            detected: self.detected_at,
+            confirmed: self.confirmed,
+            remaining: nodes
+                .iter()
+                .filter(|(id, _)| self.open.contains(id))
+                .map(|(_, drift)| drift.name.clone())
+                .collect(),
+            nodes: nodes.into_iter().map(|(_, drift)| drift.clone()).collect(),
+            escalation_counter: self.escalation,
+            operation: self.operation.clone(),
+        }
+    }
+}
