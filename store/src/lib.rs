@@ -1,1 +1,29 @@
-//! driftlog's append-only, hash-chained log.
+//! driftlog's append-only, hash-chained log on sled. `docs/log.md` describes the format and the rules.
+//!
+//! This crate serves the `driftlog` binary and is no stable API.
+
+mod archive;
+mod chain;
+mod database;
+mod disk;
+mod error;
+mod folder;
+mod line;
+mod log;
+mod snapshot;
+
+pub use archive::Archive;
+pub use chain::{Chain, Lines};
+pub use database::Reader;
+pub use error::Error;
+pub use line::export_lines;
+pub use log::Log;
+
+/// Raised only by a change that older releases would misread.
+pub const FORMAT: u32 = 1;
+
+/// Larger values would make sled write blob files, which it never syncs.
+pub const MAX_RECORD_BYTES: usize = 4096;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,143 @@
+//! Reads lines as records, and trusts each only as far as the hash chain does.
+
+use driftlog_engine::{Anchor, Event, Record, Seq, clip, sha256_hex};
+use serde::Deserialize;
+
+use crate::{
+    Error, FORMAT, MAX_RECORD_BYTES,
+    line::{FIRST_PREV, Part},
+};
+
+pub type Lines = Box<dyn Iterator<Item = Result<Vec<u8>, Error>> + Send>;
+
+/// The log's records in order. After an error there are no more.
+pub struct Chain {
+    lines: Lines,
+    seq: Seq,
+    hash: String,
+    anchor: Option<Anchor>,
+    broken: bool,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    seq: Seq,
+    prev: String,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Chain {
+    /// With an anchor, the chain must reach it. Without one, a cut-off end cannot be noticed.
+    pub fn new(lines: Lines, anchor: Option<Anchor>) -> Self {
+        Self::resume(lines, 0, FIRST_PREV.to_owned(), anchor)
+    }
+
+    pub(crate) fn resume(lines: Lines, seq: Seq, hash: String, anchor: Option<Anchor>) -> Self {
+        Self { lines, seq, hash, anchor, broken: false }
+    }
+
+    /// The sequence number and hash of the last line that was read.
+    pub fn head(&self) -> (Seq, &str) {
+        (self.seq, &self.hash)
+    }
+
+    /// The next line as it is stored, once it is known to link to the one before.
+    pub fn next_line(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.next_link()?.map(|(_, line)| line))
+    }
+
+    fn next_link(&mut self) -> Result<Option<(Link, Vec<u8>)>, Error> {
+        let seq = self.seq + 1;
+        let bad = |seq: Seq, why: String| Error::BadRecord { seq, why };
+        let line = match (self.lines.next(), &self.anchor) {
+            (Some(Ok(line)), _) => line,
+            (Some(Err(Error::Damaged { why, .. })), _) => return Err(bad(seq, why)),
+            (Some(Err(error)), _) => return Err(error),
+            (None, Some(anchor)) if anchor.seq > self.seq => {
+                return Err(Error::Shortened { head: self.seq, anchored: anchor.seq });
+            }
+            (None, _) => return Ok(None),
+        };
+        if line.len() > MAX_RECORD_BYTES {
+            return Err(bad(seq, format!("it is longer than the limit of {MAX_RECORD_BYTES} bytes")));
+        }
+        let link: Link = serde_json::from_slice(&line).map_err(|error| bad(seq, unreadable(&error)))?;
+        let hash = sha256_hex(&line);
+        if link.seq != seq {
+            return Err(bad(
+                seq,
+                format!("it is missing or out of order, and record {} is in its place", link.seq),
+            ));
+        }
+        if link.prev != self.hash {
+            // Either record may be the changed one. If it is this one, the next no longer links to it.
+            let next = self.lines.next().and_then(|line| serde_json::from_slice::<Link>(&line.ok()?).ok());
+            let changed = if seq == 1 || next.is_some_and(|next| next.prev != hash) { seq } else { seq - 1 };
+            return Err(bad(changed, "it was changed, and no longer matches the hash chain".into()));
+        }
+        if self.anchor.as_ref().is_some_and(|anchor| anchor.seq == seq && anchor.hash != hash) {
+            return Err(bad(seq, "it does not match the anchor".into()));
+        }
+        (self.seq, self.hash) = (seq, hash);
+        Ok(Some((link, line)))
+    }
+
+    fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        let (mut text, mut parts) = (String::new(), 0);
+        loop {
+            let next = self.next_link()?;
+            let bad = |why: String| Error::BadRecord { seq: self.seq, why };
+            let record: Record = match next {
+                None if parts == 0 => return Ok(None),
+                Some((link, line)) if link.kind == "Part" => {
+                    let part: Part =
+                        serde_json::from_slice(&line).map_err(|error| bad(unreadable(&error)))?;
+                    parts += 1;
+                    text.push_str(&part.text);
+                    if part.part != parts {
+                        return Err(bad(format!(
+                            "it is part {} of an event where part {parts} is due",
+                            part.part
+                        )));
+                    } else if parts < part.of {
+                        continue;
+                    }
+                    let event = serde_json::from_str(&text).map_err(|error| bad(unreadable(&error)))?;
+                    let Part { seq, time, prev, cluster, cause, .. } = part;
+                    Record { seq, time, prev, cluster, cause, event }
+                }
+                Some((_, line)) if parts == 0 => {
+                    serde_json::from_slice(&line).map_err(|error| bad(unreadable(&error)))?
+                }
+                _ => return Err(bad("an event that spans several records lacks its last parts".into())),
+            };
+            return match record.event {
+                Event::LogCreated { format, .. } if format > FORMAT => {
+                    Err(Error::NewerFormat { found: format })
+                }
+                _ => Ok(Some(record)),
+            };
+        }
+    }
+}
+
+fn unreadable(error: &serde_json::Error) -> String {
+    let error = error.to_string();
+    match error.split_once(", expected").filter(|_| error.starts_with("unknown variant")) {
+        Some((unknown, _)) => {
+            format!("it has an {}, so it was changed or written by a newer driftlog", clip(unknown))
+        }
+        None => format!("it is not a record ({})", clip(&error)),
+    }
+}
+
+impl Iterator for Chain {
+    type Item = Result<Record, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = if self.broken { None } else { self.next_record().transpose() };
+        self.broken = !matches!(next, Some(Ok(_)));
+        next
+    }
+}

@@ -1,0 +1,86 @@
+//! sled, keyed by sequence number, with its panics and errors read as damage.
+
+use std::{
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use driftlog_engine::{Anchor, Seq, sha256_hex};
+
+use crate::{Chain, Error, Lines};
+
+/// With sled's default of 1 GiB a scan takes far more memory and is no faster.
+const CACHE_BYTES: u64 = 16 << 20;
+
+/// Reads the records that are on disk, from any thread.
+#[derive(Clone)]
+pub struct Reader {
+    pub(crate) db: sled::Db,
+    /// For messages. It is the original's where a copy is read.
+    path: PathBuf,
+}
+
+impl Reader {
+    pub(crate) fn open(path: &Path, named: &Path) -> Result<Self, Error> {
+        let open = || guarded(named, || sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open());
+        let mut result = open();
+        // sled's threads hold its lock for a moment after the database is dropped.
+        for _ in 0..200 {
+            if !matches!(&result, Err(Error::Io { source, .. }) if source.to_string().contains("could not acquire lock"))
+            {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+            result = open();
+        }
+        Ok(Self { db: result?, path: named.to_owned() })
+    }
+
+    pub(crate) fn append(&self, lines: &[(Seq, Vec<u8>)]) -> Result<(), Error> {
+        guarded(&self.path, || {
+            if let [(seq, line)] = lines {
+                self.db.insert(seq.to_be_bytes(), line.as_slice())?;
+            } else {
+                let mut batch = sled::Batch::default();
+                lines.iter().for_each(|(seq, line)| batch.insert(&seq.to_be_bytes(), line.as_slice()));
+                self.db.apply_batch(batch)?;
+            }
+            self.db.flush().map(drop)
+        })
+    }
+
+    /// Whether the record that `anchor` names is here, unchanged.
+    pub fn has(&self, anchor: &Anchor) -> Result<bool, Error> {
+        let line = guarded(&self.path, || self.db.get(anchor.seq.to_be_bytes()))?;
+        Ok(anchor.seq == 0 || line.is_some_and(|line| sha256_hex(line) == anchor.hash))
+    }
+
+    pub fn lines_after(&self, seq: Seq) -> Lines {
+        let (path, mut entries) = (self.path.clone(), self.db.range(seq.saturating_add(1).to_be_bytes()..));
+        Box::new(std::iter::from_fn(move || {
+            guarded(&path, || entries.next().transpose())
+                .map(|entry| entry.map(|(_, line)| line.to_vec()))
+                .transpose()
+        }))
+    }
+
+    /// Every record, checked against the chain and against `anchor`.
+    pub fn chain(&self, anchor: Anchor) -> Chain {
+        Chain::new(self.lines_after(0), Some(anchor))
+    }
+}
+
+fn guarded<T>(path: &Path, call: impl FnOnce() -> sled::Result<T>) -> Result<T, Error> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(source)))
+            if !matches!(source.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData) =>
+        {
+            Err(Error::io(path)(source))
+        }
+        Ok(Err(error)) => Err(Error::damaged(path, error)),
+        Err(_) => Err(Error::damaged(path, "sled cannot read it")),
+    }
+}

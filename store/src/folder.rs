@@ -1,0 +1,179 @@
+//! The plain files beside the database: format, anchor, holder and lock.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, FileExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use driftlog_engine::Anchor;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, FORMAT,
+    disk::{Disk, RealDisk},
+    line::FIRST_PREV,
+};
+
+/// Less than a sector, so that rewriting it in place cannot tear.
+const ANCHOR_BYTES: usize = 256;
+
+/// sled cannot even open on a full disk. Stopping early keeps the log readable.
+const RESERVE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StoredAnchor {
+    #[serde(flatten)]
+    pub anchor: Anchor,
+    /// A database file that is shorter than this may have been cut.
+    pub database_bytes: u64,
+}
+
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    pub disk: Arc<dyn Disk>,
+}
+
+impl Folder {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), disk: Arc::new(RealDisk) }
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join("sled")
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.join("anchor").exists() || self.database().exists()
+    }
+
+    /// Waits a moment, because a command that gives an order holds the lock briefly.
+    pub fn lock(&self) -> Result<File, Error> {
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.path)
+            .map_err(Error::io(&self.path))?;
+        let path = self.path.join("lock");
+        let file = File::options().create(true).append(true).open(&path).map_err(Error::io(&path))?;
+        for _ in 0..50 {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(source)) => return Err(Error::io(&path)(source)),
+            }
+        }
+        Err(Error::Locked(self.path.clone()))
+    }
+
+    /// The anchor comes before the database, so that a database without one is never innocent.
+    pub fn initialize(&self) -> Result<(), Error> {
+        self.replace("format", format!("{FORMAT}\n").as_bytes())?;
+        let anchor = Anchor { log_id: uuid::Uuid::new_v4().to_string(), seq: 0, hash: FIRST_PREV.to_owned() };
+        self.replace("anchor", &anchor_bytes(&StoredAnchor { anchor, database_bytes: 0 }))
+    }
+
+    /// Checks the format first: a newer release may have changed everything else.
+    pub fn read_anchor(&self) -> Result<StoredAnchor, Error> {
+        let found = self.read("format", |text| text.trim().parse().ok())?;
+        if found > FORMAT {
+            return Err(Error::NewerFormat { found });
+        }
+        self.read("anchor", |text| serde_json::from_str(text).ok())
+    }
+
+    pub fn open_anchor(&self) -> Result<File, Error> {
+        let path = self.path.join("anchor");
+        File::options().write(true).open(&path).map_err(Error::io(&path))
+    }
+
+    pub fn write_anchor(&self, file: &File, anchor: &StoredAnchor) -> Result<(), Error> {
+        let path = self.path.join("anchor");
+        file.write_all_at(&anchor_bytes(anchor), 0)
+            .and_then(|()| self.disk.sync(file, &path))
+            .map_err(Error::io(&path))
+    }
+
+    /// Who this log's daemon is in a cluster's Lease.
+    pub fn holder(&self) -> Result<String, Error> {
+        if !self.path.join("holder").exists() {
+            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+            let id = driftlog_engine::bounded_name(&host, &uuid::Uuid::new_v4().simple().to_string()[..12]);
+            self.replace("holder", format!("{id}\n").as_bytes())?;
+        }
+        self.read("holder", |text| Some(driftlog_engine::clip(text)).filter(|id| !id.is_empty()))
+    }
+
+    pub fn ensure_room(&self, on_this_disk: &File, bytes: u64) -> Result<(), Error> {
+        let free = self.disk.free_bytes(on_this_disk).map_err(Error::io(&self.path))?;
+        if free < RESERVE_BYTES + bytes { Err(Error::DiskFull(self.path.clone())) } else { Ok(()) }
+    }
+
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+        let (draft, path) = (self.path.join(format!("{name}.new")), self.path.join(name));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(bytes)?;
+            self.disk.sync(&file, &draft)?;
+            fs::rename(&draft, &path)
+        };
+        write().map_err(Error::io(&path))?;
+        self.sync_path(&self.path)
+    }
+
+    /// sled syncs neither its `conf` file nor any directory.
+    pub fn sync_tree(&self) -> Result<(), Error> {
+        let database = self.database();
+        for entry in fs::read_dir(&database).map_err(Error::io(&database))? {
+            self.sync_path(&entry.map_err(Error::io(&database))?.path())?;
+        }
+        self.sync_path(&database)?;
+        self.sync_path(&self.path)?;
+        match self.sync_path(&self.path.join("..")) {
+            // Then driftlog did not create the folder either.
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            result => result,
+        }
+    }
+
+    fn sync_path(&self, path: &Path) -> Result<(), Error> {
+        File::open(path).and_then(|file| self.disk.sync(&file, path)).map_err(Error::io(path))
+    }
+
+    fn read<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T, Error> {
+        let path = self.path.join(name);
+        match fs::read(&path) {
+            Ok(bytes) => parse(&String::from_utf8_lossy(&bytes))
+                .ok_or_else(|| Error::damaged(&path, "cannot be understood")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::damaged(&path, "is missing")),
+            Err(error) => Err(Error::io(&path)(error)),
+        }
+    }
+}
+
+fn anchor_bytes(anchor: &StoredAnchor) -> Vec<u8> {
+    let json = serde_json::to_string(anchor).expect("an anchor is plain data");
+    format!("{json:<width$}\n", width = ANCHOR_BYTES - 1).into_bytes()
+}
+
+pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::create_dir_all(to).map_err(Error::io(to))?;
+    for entry in fs::read_dir(from).map_err(Error::io(from))? {
+        let entry = entry.map_err(Error::io(from))?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            copy_tree(&source, &target)?;
+        } else {
+            // Not `fs::copy`, which would carry over a read-only mode that sled cannot work with.
+            let mut original = File::open(&source).map_err(Error::io(&source))?;
+            File::create(&target)
+                .and_then(|mut copy| io::copy(&mut original, &mut copy))
+                .map_err(Error::io(&target))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Records as lines of JSON. An event that does not fit one line is cut into `Part` records.
+
+use std::{
+    io::{BufRead, Read},
+    path::PathBuf,
+};
+
+use driftlog_engine::{Record, Seq, Time, sha256_hex};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Lines, MAX_RECORD_BYTES};
+
+pub(crate) const FIRST_PREV: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
+/// What a part's text may take once escaped. The rest is for the other fields and a long cluster name.
+const PART_TEXT_BYTES: usize = MAX_RECORD_BYTES - 768;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type")]
+pub(crate) struct Part {
+    pub seq: Seq,
+    pub time: Time,
+    pub prev: String,
+    pub cluster: Option<String>,
+    pub cause: Option<Seq>,
+    /// From 1.
+    pub part: usize,
+    pub of: usize,
+    /// The parts' texts, joined, are the event's JSON.
+    pub text: String,
+}
+
+/// The lines of `record`. If there are several, `record.seq` becomes that of the last.
+pub(crate) fn encode(record: &mut Record) -> Vec<(Seq, Vec<u8>)> {
+    let line = json(record);
+    if line.len() <= MAX_RECORD_BYTES {
+        return vec![(record.seq, line.into_bytes())];
+    }
+    let texts = cut(&json(&record.event));
+    let (first, of) = (record.seq, texts.len());
+    let mut lines: Vec<(Seq, Vec<u8>)> = Vec::new();
+    for (index, text) in texts.into_iter().enumerate() {
+        if let Some((_, before)) = lines.last() {
+            record.prev = sha256_hex(before);
+        }
+        record.seq = first + index as Seq;
+        let Record { seq, time, cause, .. } = *record;
+        let part = Part {
+            seq,
+            time,
+            prev: record.prev.clone(),
+            cluster: record.cluster.clone(),
+            cause,
+            part: index + 1,
+            of,
+            text,
+        };
+        lines.push((seq, json(&part).into_bytes()));
+    }
+    lines
+}
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records are plain data with text keys")
+}
+
+fn cut(json: &str) -> Vec<String> {
+    let mut texts = Vec::new();
+    let (mut text, mut escaped) = (String::new(), 0);
+    for c in json.chars() {
+        // JSON has no control characters left, so only these two grow.
+        let size = c.len_utf8() + usize::from(matches!(c, '"' | '\\'));
+        if escaped + size > PART_TEXT_BYTES {
+            texts.push(std::mem::take(&mut text));
+            escaped = 0;
+        }
+        text.push(c);
+        escaped += size;
+    }
+    texts.push(text);
+    texts
+}
+
+/// The records of an export. A byte order mark, CRLF and blank lines are not part of any record.
+pub fn export_lines(mut export: impl BufRead + Send + 'static, path: PathBuf) -> Lines {
+    Box::new(std::iter::from_fn(move || {
+        loop {
+            let mut line = Vec::new();
+            // A line that is too long comes out cut, and fails as a record.
+            match export.by_ref().take(2 * MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line) {
+                Ok(0) => return None,
+                Ok(_) => {}
+                Err(error) => return Some(Err(Error::io(&path)(error))),
+            }
+            let record = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii();
+            if !record.is_empty() {
+                return Some(Ok(record.to_vec()));
+            }
+        }
+    }))
+}

@@ -1,0 +1,208 @@
+//! The one writer of a log.
+
+use std::{
+    fs::{self, File},
+    path::Path,
+};
+
+use driftlog_engine::{Anchor, Event, Proposal, Record, Seq, State, Time, sha256_hex};
+
+use crate::{
+    Chain, Error, FORMAT, Reader,
+    folder::{Folder, StoredAnchor, copy_tree},
+    line::{self, FIRST_PREV},
+    snapshot,
+};
+
+/// A log shorter than this has no snapshot, so all of it is checked before anything is done.
+pub(crate) const SNAPSHOT_EVERY: Seq = 10_000;
+
+pub struct Log {
+    folder: Folder,
+    reader: Reader,
+    /// sled's `flush` syncs only a range, and neither metadata nor the drive's cache.
+    database_file: File,
+    anchor_file: File,
+    holder: String,
+    /// Includes what is staged.
+    state: State,
+    head: Anchor,
+    anchored: Anchor,
+    staged: Vec<(Seq, Vec<u8>)>,
+    snapshot_at: Seq,
+    started_from_snapshot: bool,
+    /// After a failed write or sync, what is on disk is unknown.
+    stopped: bool,
+    _lock: File,
+}
+
+impl Log {
+    /// Opens the log in `path`, or starts one. A log that is damaged or behind its anchor is refused.
+    pub fn open(path: &Path, now: Time) -> Result<Self, Error> {
+        Self::open_folder(Folder::new(path), now, None)
+    }
+
+    /// Like `open`, but the log must exist.
+    pub fn open_existing(path: &Path, now: Time) -> Result<Self, Error> {
+        Self::open_folder(existing(path)?, now, None)
+    }
+
+    /// Like `open_existing`, but goes on with a shortened log and records who said so.
+    pub fn open_accepting_loss(path: &Path, now: Time, by: &str) -> Result<Self, Error> {
+        Self::open_folder(existing(path)?, now, Some(by))
+    }
+
+    pub(crate) fn open_folder(
+        folder: Folder,
+        now: Time,
+        loss_accepted_by: Option<&str>,
+    ) -> Result<Self, Error> {
+        let lock = folder.lock()?;
+        folder.ensure_room(&lock, 0)?;
+        if !folder.exists() {
+            folder.initialize()?;
+        }
+        let StoredAnchor { anchor, database_bytes } = folder.read_anchor()?;
+        let (database, suspect) = (folder.database(), folder.path.join("sled.suspect"));
+        let database_path = database.join("db");
+        // Opening a cut database can make sled throw away most of what is left of it.
+        let set_aside =
+            fs::metadata(&database_path).is_ok_and(|file| file.len() < database_bytes) && !suspect.exists();
+        if set_aside {
+            copy_tree(&database, &suspect)?;
+        }
+        let reader = match Reader::open(&database, &database) {
+            // Killed while the database was being created: it never held anything.
+            Err(Error::Damaged { .. }) if anchor.seq == 0 => {
+                fs::remove_dir_all(&database).map_err(Error::io(&database))?;
+                Reader::open(&database, &database)?
+            }
+            opened => opened?,
+        };
+        let empty = || {
+            (Anchor { log_id: anchor.log_id.clone(), seq: 0, hash: FIRST_PREV.to_owned() }, State::default())
+        };
+        let (start, mut state) =
+            snapshot::load(&folder, &reader).filter(|(head, _)| head.seq <= anchor.seq).unwrap_or_else(empty);
+        let mut chain =
+            Chain::resume(reader.lines_after(start.seq), start.seq, start.hash, Some(anchor.clone()));
+        let accepted_by =
+            match chain.by_ref().try_for_each(|record| record.map(|record| state.apply(&record))) {
+                Err(Error::Shortened { .. }) if loss_accepted_by.is_some() => loss_accepted_by,
+                folded => folded.map(|()| None)?,
+            };
+        if set_aside && accepted_by.is_none() {
+            fs::remove_dir_all(&suspect).map_err(Error::io(&suspect))?;
+        }
+        reader.append(&[])?;
+        folder.sync_tree()?;
+        let (seq, hash) = chain.head();
+        let mut log = Self {
+            database_file: File::open(&database_path).map_err(Error::io(&database_path))?,
+            anchor_file: folder.open_anchor()?,
+            holder: folder.holder()?,
+            head: Anchor { log_id: anchor.log_id.clone(), seq, hash: hash.to_owned() },
+            anchored: anchor.clone(),
+            staged: Vec::new(),
+            snapshot_at: start.seq,
+            started_from_snapshot: start.seq > 0,
+            stopped: false,
+            _lock: lock,
+            folder,
+            reader,
+            state,
+        };
+        if seq == 0 {
+            log.stage(
+                None,
+                Event::LogCreated { format: FORMAT, log_id: anchor.log_id.clone() }.because(None),
+                now,
+                |_, _| (),
+            );
+        }
+        if let Some(by) = accepted_by {
+            log.stage(
+                None,
+                Event::LogLossAccepted { anchor, by: by.to_owned() }.because(None),
+                now,
+                |_, _| (),
+            );
+        }
+        log.commit()?;
+        Ok(log)
+    }
+
+    /// Adds an event to the state and to the next commit. `witness` sees it with the state before it.
+    ///
+    /// Nothing may be done on its account until [`Log::commit`] has returned.
+    pub fn stage(
+        &mut self,
+        cluster: Option<&str>,
+        proposal: Proposal,
+        time: Time,
+        witness: impl FnOnce(&State, &Record),
+    ) {
+        let Proposal { cause, event } = proposal;
+        let (seq, prev) = (self.head.seq + 1, self.head.hash.clone());
+        let mut record = Record { seq, time, prev, cluster: cluster.map(str::to_owned), cause, event };
+        self.staged.extend(line::encode(&mut record));
+        if let Some((seq, line)) = self.staged.last() {
+            (self.head.seq, self.head.hash) = (*seq, sha256_hex(line));
+        }
+        witness(&self.state, &record);
+        self.state.apply(&record);
+    }
+
+    /// Makes what is staged durable, all or nothing, and then anchors it.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        if self.stopped {
+            return Err(Error::Stopped);
+        }
+        if self.head == self.anchored {
+            return Ok(());
+        }
+        self.stopped = true;
+        let bytes: usize = self.staged.iter().map(|(_, line)| line.len()).sum();
+        self.folder.ensure_room(&self.database_file, 4 * bytes as u64)?;
+        self.reader.append(&self.staged)?;
+        let path = self.folder.database().join("db");
+        self.folder.disk.sync(&self.database_file, &path).map_err(Error::io(&path))?;
+        let database_bytes = self.database_file.metadata().map_err(Error::io(&path))?.len();
+        self.folder
+            .write_anchor(&self.anchor_file, &StoredAnchor { anchor: self.head.clone(), database_bytes })?;
+        self.staged.clear();
+        self.anchored = self.head.clone();
+        if self.head.seq >= self.snapshot_at + SNAPSHOT_EVERY {
+            snapshot::save(&self.folder, &self.head, &self.state)?;
+            self.snapshot_at = self.head.seq;
+        }
+        self.stopped = false;
+        Ok(())
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// The newest record that is durable.
+    pub fn anchor(&self) -> &Anchor {
+        &self.anchored
+    }
+
+    pub fn holder(&self) -> &str {
+        &self.holder
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.reader.clone()
+    }
+
+    /// The whole chain, if opening checked only its end. It is for a background thread to read.
+    pub fn unchecked(&self) -> Option<Chain> {
+        self.started_from_snapshot.then(|| self.reader.chain(self.anchored.clone()))
+    }
+}
+
+fn existing(path: &Path) -> Result<Folder, Error> {
+    Some(Folder::new(path)).filter(Folder::exists).ok_or_else(|| Error::NotFound(path.to_owned()))
+}
