@@ -1,1 +1,49 @@
-//! driftlog's daemon and its links to Talos and Kubernetes.
+//! driftlog's daemon and its links to Talos and Kubernetes. Handlers observe and act; `engine` decides.
+//!
+//! This crate serves the `driftlog` binary and is no stable API.
+
+pub mod api;
+mod backoff;
+mod credentials;
+pub mod daemon;
+mod executor;
+mod kubernetes;
+pub mod standalone;
+mod talos;
+
+use chrono::SubsecRound;
+use driftlog_engine::{Time, clip};
+
+/// Milliseconds are what the log keeps, so they are all that a decision may depend on.
+pub fn now() -> Time {
+    chrono::Utc::now().trunc_subsecs(3)
+}
+
+/// Who is running this process, for the log.
+pub fn local_user() -> String {
+    let named = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    named.map_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()), |user| clip(&user))
+}
+
+/// An error's causes, from itself to the root.
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    // `io::Error::source` skips the error that it wraps.
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    clip(&causes(error).last().unwrap_or(error).to_string())
+}
+
+/// Whether one side refused the other's certificate.
+fn is_certificate_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut tls = causes(error).filter_map(|cause| cause.downcast_ref::<rustls::Error>());
+    tls.any(|tls| matches!(tls, rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)))
+}

@@ -1,0 +1,128 @@
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use driftlog_engine::{Order, OrderError, State, give_order};
+use driftlog_store::{self as store, Archive, Chain, Log, export_lines};
+use serde::de::DeserializeOwned;
+
+use super::{Question, Status, socket_path};
+use crate::now;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(transparent)]
+    Order(#[from] OrderError),
+    #[error("the daemon on {log} does not answer: {source}")]
+    Daemon { log: PathBuf, source: io::Error },
+}
+
+/// A log's records from its first, and whatever must live while they are read.
+pub struct Records {
+    pub chain: Chain,
+    _archive: Option<Archive>,
+}
+
+impl Records {
+    pub fn of_export(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).map_err(|source| store::Error::Io { path: path.to_owned(), source })?;
+        Ok(Self {
+            chain: Chain::new(export_lines(BufReader::new(file), path.to_owned()), None),
+            _archive: None,
+        })
+    }
+}
+
+pub struct LogFolder<'a>(pub &'a Path);
+
+impl LogFolder<'_> {
+    pub fn records(&self) -> Result<Records, Error> {
+        if let Some((anchor, rest)) = self.ask(&Question::Records)? {
+            return Ok(Records {
+                chain: Chain::new(export_lines(rest, self.0.to_owned()), Some(anchor)),
+                _archive: None,
+            });
+        }
+        let archive = Archive::open(self.0)?;
+        Ok(Records { chain: archive.chain(), _archive: Some(archive) })
+    }
+
+    pub fn status(&self) -> Result<Status, Error> {
+        if let Some((status, _)) = self.ask(&Question::Status)? {
+            return Ok(status);
+        }
+        let (mut records, mut state) = (self.records()?, State::default());
+        records.chain.try_for_each(|record| record.map(|record| state.apply(&record)))?;
+        Ok(Status { overview: state.overview(), running: false, spec_error: None })
+    }
+
+    /// Whether the order changed anything. With no daemon running, it is recorded for the next one.
+    pub fn order(&self, cluster: &str, order: Order, by: &str) -> Result<bool, Error> {
+        let question = Question::Order { cluster: cluster.to_owned(), order, by: by.to_owned() };
+        let mut tries = 1..=5;
+        let mut log = loop {
+            if let Some((answer, _)) = self.ask::<Result<bool, OrderError>>(&question)? {
+                return Ok(answer?);
+            }
+            match Log::open_existing(self.0, now()) {
+                // A daemon that is starting holds the lock before it listens.
+                Err(store::Error::Locked(_)) if tries.next().is_some() => {}
+                opened => break opened?,
+            }
+        };
+        let proposals = give_order(log.state(), cluster, order, by)?;
+        let changed = !proposals.is_empty();
+        proposals.into_iter().for_each(|proposal| log.stage(Some(cluster), proposal, now(), |_, _| ()));
+        log.commit()?;
+        Ok(changed)
+    }
+
+    /// Whether the log was behind the anchor beside it. No daemon runs on such a log.
+    pub fn accept_shortened(&self, by: &str) -> Result<bool, Error> {
+        match self.status() {
+            Err(Error::Store(store::Error::Shortened { .. })) => {
+                Ok(Log::open_accepting_loss(self.0, now(), by).map(|_| true)?)
+            }
+            other => other.map(|_| false),
+        }
+    }
+
+    /// `None` if no daemon is listening.
+    fn ask<T: DeserializeOwned>(
+        &self,
+        question: &Question,
+    ) -> Result<Option<(T, BufReader<UnixStream>)>, Error> {
+        let failed = |source| Error::Daemon { log: self.0.to_owned(), source };
+        let mut stream = match socket_path(self.0).and_then(|(path, _link)| UnixStream::connect(path)) {
+            Ok(stream) => stream,
+            // Someone who may read the folder but not steer its daemon can still read a copy.
+            Err(_) => return Ok(None),
+        };
+        let mut exchange = || {
+            stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+            stream.write_all(format!("{}\n", serde_json::to_string(question)?).as_bytes())?;
+            let (mut reader, mut line) = (BufReader::new(stream.try_clone()?), String::new());
+            if reader.read_line(&mut line)? == 0 {
+                return Err(io::Error::new(io::ErrorKind::ConnectionReset, "it stopped"));
+            }
+            Ok((serde_json::from_str(&line)?, reader))
+        };
+        match exchange() {
+            // It was just stopping. Asking the folder instead is safe, since no order counts twice.
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe) =>
+            {
+                Ok(None)
+            }
+            result => result.map(Some).map_err(failed),
+        }
+    }
+}

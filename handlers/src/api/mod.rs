@@ -1,0 +1,64 @@
+//! How commands read and steer a log: through the daemon's socket if it runs, else through the folder.
+//!
+//! A request is one line of JSON, and so is its answer. The records follow their anchor, one a line.
+
+mod client;
+mod server;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+pub use client::{Error, LogFolder, Records};
+use driftlog_engine::{Anchor, Order, OrderError, status::Overview};
+use driftlog_store::Reader;
+use serde::{Deserialize, Serialize};
+pub(crate) use server::Server;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+const SOCKET: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    #[serde(flatten)]
+    pub overview: Overview,
+    /// If not, this is how things stood when the daemon last wrote.
+    pub running: bool,
+    /// Why the daemon goes on with specs that it read earlier.
+    pub spec_error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "camelCase")]
+enum Question {
+    Status,
+    Records,
+    Order { cluster: String, order: Order, by: String },
+}
+
+pub(crate) enum Request {
+    Status(oneshot::Sender<Status>),
+    Records(oneshot::Sender<(Anchor, Reader)>),
+    /// The answer says whether the order changed anything.
+    Order {
+        cluster: String,
+        order: Order,
+        by: String,
+        answer: oneshot::Sender<Result<bool, OrderError>>,
+    },
+}
+
+/// A socket's path may have about 100 bytes. A longer one is reached through a link that lives as long
+/// as the returned folder.
+fn socket_path(log: &Path) -> io::Result<(PathBuf, Option<TempDir>)> {
+    let direct = log.join(SOCKET);
+    if direct.as_os_str().len() < 100 {
+        return Ok((direct, None));
+    }
+    let short = TempDir::new_in("/tmp")?;
+    std::os::unix::fs::symlink(log.canonicalize()?, short.path().join("log"))?;
+    Ok((short.path().join("log").join(SOCKET), Some(short)))
+}

@@ -1,0 +1,93 @@
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::Serialize;
+use tokio::{
+    net::UnixListener,
+    sync::{mpsc, oneshot},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Question, Request, SOCKET, socket_path};
+use crate::daemon::Input;
+
+const MAX_QUESTION_BYTES: u64 = 4096;
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Listens until it is dropped. Only the user that runs the daemon can connect.
+pub(crate) struct Server {
+    socket: PathBuf,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    /// The caller holds the log's lock, so a socket that is already there is a dead daemon's.
+    pub fn listen(log: &Path, daemon: mpsc::UnboundedSender<Input>) -> io::Result<Self> {
+        let socket = log.join(SOCKET);
+        _ = fs::remove_file(&socket);
+        let (path, _link) = socket_path(log)?;
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(&socket, fs::Permissions::from_mode(0o600))?;
+        let accepting = tokio::spawn(async move {
+            loop {
+                let daemon = daemon.clone();
+                match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                    // A thread, because reading the log blocks and a slow reader must hold up nothing.
+                    Ok(stream) => _ = std::thread::Builder::new().spawn(move || serve(&stream, &daemon)),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        });
+        Ok(Self { socket, _accepting: AbortOnDropHandle::new(accepting) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.socket);
+    }
+}
+
+fn serve(stream: &UnixStream, daemon: &mpsc::UnboundedSender<Input>) -> io::Result<()> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(QUESTION_TIMEOUT))?;
+    let mut question = String::new();
+    BufReader::new(stream.take(MAX_QUESTION_BYTES)).read_line(&mut question)?;
+    let mut out = BufWriter::new(stream);
+    match serde_json::from_str(&question)? {
+        Question::Status => say(&mut out, &ask(daemon, Request::Status)?)?,
+        Question::Order { cluster, order, by } => {
+            let by = driftlog_engine::clip(&by);
+            say(&mut out, &ask(daemon, |answer| Request::Order { cluster, order, by, answer })?)?;
+        }
+        Question::Records => {
+            let (anchor, reader) = ask(daemon, Request::Records)?;
+            say(&mut out, &anchor)?;
+            for line in reader.lines_after(0).take(anchor.seq as usize) {
+                // The client checks the chain, and names the place where this is no record.
+                out.write_all(&line.unwrap_or_else(|_| b"unreadable".to_vec()))?;
+                out.write_all(b"\n")?;
+            }
+        }
+    }
+    out.flush()
+}
+
+fn ask<T>(
+    daemon: &mpsc::UnboundedSender<Input>,
+    request: impl FnOnce(oneshot::Sender<T>) -> Request,
+) -> io::Result<T> {
+    let (answer, answered) = oneshot::channel();
+    _ = daemon.send(Input::Request(request(answer)));
+    answered.blocking_recv().map_err(io::Error::other)
+}
+
+fn say(out: &mut impl Write, answer: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, answer)?;
+    out.write_all(b"\n")
+}

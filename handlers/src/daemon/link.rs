@@ -1,0 +1,241 @@
+//! One cluster's observers and running tasks, kept in line with the engine's latest decision.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use driftlog_engine::{
+    Anchor, Decision, DeletionStage, KubernetesReading, Machine, Outage, Readings, Report, Sample, Seq,
+    TalosReading, Task, Watch,
+};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Host, Input, Pace, pace::Wish};
+use crate::{
+    credentials::Access,
+    kubernetes::{self, observe::Connection},
+    now,
+    talos::{self, TalosClient},
+};
+
+const CLOSE_POLL: Duration = Duration::from_secs(1);
+
+/// Longer, because it lists every Node.
+const CLOSE_RELIST: Duration = Duration::from_secs(5);
+
+pub(crate) enum Update {
+    Talos(Result<TalosReading, Outage>),
+    Machine(String, Box<Sample<Machine>>),
+    Kubernetes(Sample<KubernetesReading>, Option<Connection>),
+    /// From the task that was started under this number.
+    Report(u64, Report),
+    CleanedUp(DeletionStage),
+    KubernetesSeemsStale,
+}
+
+/// An observer's or a task's way back to the daemon.
+#[derive(Clone)]
+pub(crate) struct Uplink {
+    pub(super) cluster: String,
+    /// Tells this link from an earlier one for the same cluster.
+    pub(super) link: u64,
+    pub(super) head: Arc<AtomicU64>,
+    pub(super) inbox: mpsc::UnboundedSender<Input>,
+}
+
+impl Uplink {
+    pub fn head(&self) -> Seq {
+        self.head.load(Ordering::Acquire)
+    }
+
+    pub fn send(&self, update: Update) {
+        _ = self.inbox.send(Input::Update { cluster: self.cluster.clone(), link: self.link, update });
+    }
+}
+
+struct Observer {
+    wishes: watch::Sender<Wish>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Observer {
+    fn spawn<F: Future<Output = ()> + Send + 'static>(
+        close: Duration,
+        observe: impl FnOnce(Pace) -> F,
+    ) -> Self {
+        let (wishes, pace) = Pace::new(close);
+        Self { wishes, _task: AbortOnDropHandle::new(tokio::spawn(observe(pace))) }
+    }
+
+    fn wish(&self, new: Watch) {
+        self.wishes.send_if_modified(|(watch, _)| std::mem::replace(watch, new) != new);
+    }
+
+    fn poke(&self) {
+        self.wishes.send_modify(|(_, pokes)| *pokes += 1);
+    }
+}
+
+struct Running {
+    task: Task,
+    _handle: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Link {
+    pub access: Access,
+    pub readings: Readings,
+    pub talos: Arc<TalosClient>,
+    /// The client that the latest Kubernetes reading came through, so that tasks go where it looked.
+    pub kubernetes: Option<kube::Client>,
+    pub uplink: Uplink,
+    host: Arc<dyn Host>,
+    cluster_observer: Observer,
+    kubernetes_observer: Observer,
+    machine_observers: BTreeMap<String, Observer>,
+    running: BTreeMap<u64, Running>,
+    started: u64,
+}
+
+impl Link {
+    pub fn new(access: Access, holder: String, host: Arc<dyn Host>, uplink: Uplink) -> Self {
+        let talos = Arc::new(TalosClient::new(access.talos.clone()));
+        Self {
+            readings: Readings { holder, ..Readings::default() },
+            cluster_observer: Observer::spawn(CLOSE_RELIST, |pace| {
+                talos::observe::cluster(talos.clone(), pace, uplink.clone())
+            }),
+            kubernetes_observer: Observer::spawn(CLOSE_RELIST, |pace| {
+                kubernetes::observe::cluster(
+                    access.kubernetes.clone(),
+                    talos.clone(),
+                    host.own_pod(),
+                    pace,
+                    uplink.clone(),
+                )
+            }),
+            machine_observers: BTreeMap::new(),
+            kubernetes: None,
+            running: BTreeMap::new(),
+            started: 0,
+            access,
+            talos,
+            uplink,
+            host,
+        }
+    }
+
+    pub fn hear(&mut self, update: Update) {
+        match update {
+            Update::Talos(reading) => {
+                // The way to every machine has just changed.
+                if self.readings.talos.as_ref().is_some_and(|before| before.is_ok() != reading.is_ok()) {
+                    self.machine_observers.values().for_each(Observer::poke);
+                }
+                self.readings.talos = Some(reading);
+            }
+            Update::Machine(address, sample) if self.machine_observers.contains_key(&address) => {
+                let no_way = matches!(sample.result, Err(Outage::Credentials(_) | Outage::Endpoint(_)));
+                if self.readings.talos.as_ref().is_some_and(|talos| talos.is_ok() == no_way) {
+                    self.cluster_observer.poke();
+                }
+                self.readings.machines.insert(address, *sample);
+            }
+            Update::Machine(..) => {}
+            Update::Kubernetes(sample, connection) => {
+                if let Some(connection) = &connection {
+                    self.readings.own_node.clone_from(&connection.own_node);
+                } else {
+                    // They hold the client that failed. Whatever is still wanted starts again with the next.
+                    self.running.retain(|_, running| !matches!(running.task, Task::Kubernetes(_)));
+                }
+                self.kubernetes = connection.map(|connection| connection.client);
+                self.readings.kubernetes = Some(sample);
+            }
+            Update::Report(number, report) => self.hear_report(number, report),
+            Update::CleanedUp(stage) => self.readings.cleaned_up = Some(stage),
+            Update::KubernetesSeemsStale => self.kubernetes_observer.poke(),
+        }
+    }
+
+    fn hear_report(&mut self, number: u64, report: Report) {
+        let Some(Running { task, .. }) = self.running.get(&number) else { return };
+        if let (Task::Talos(step), true) = (task, report.is_final()) {
+            self.machine_observers.get(&step.address).into_iter().for_each(Observer::poke);
+        }
+        match (task.step(), task, report) {
+            (Some(id), _, report) => _ = self.readings.reports.insert(id.clone(), (now(), report)),
+            (None, Task::Kubernetes(action), Report::Waiting(error)) => {
+                _ = self.readings.errors.insert(action.clone(), error)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn observe(&mut self, decision: &Decision) {
+        self.talos.fall_back_on(&decision.control_planes);
+        self.kubernetes_observer.wish(decision.kubernetes);
+        self.cluster_observer.wish(Watch { closely: decision.kubernetes.closely, ..Watch::default() });
+        self.machine_observers.retain(|address, _| decision.machines.contains_key(address));
+        self.readings.machines.retain(|address, _| decision.machines.contains_key(address));
+        for (address, watch) in &decision.machines {
+            let observe = |pace| {
+                talos::observe::machine(self.talos.clone(), address.clone(), pace, self.uplink.clone())
+            };
+            self.machine_observers
+                .entry(address.clone())
+                .or_insert_with(|| Observer::spawn(CLOSE_POLL, observe))
+                .wish(*watch);
+        }
+    }
+
+    /// Everything up to `anchor` must be on disk.
+    pub fn act(&mut self, decision: &Decision, anchor: &Anchor) {
+        let is_open = |id: &driftlog_engine::StepId| {
+            decision.spared.contains(id) || decision.tasks.iter().any(|task| task.step() == Some(id))
+        };
+        self.running.retain(|_, running| {
+            running.task.step().map_or_else(|| decision.tasks.contains(&running.task), is_open)
+        });
+        self.readings.reports.retain(|id, _| is_open(id));
+        self.readings.errors.retain(|action, _| decision.tasks.contains(&Task::Kubernetes(action.clone())));
+        for task in &decision.tasks {
+            let same = |running: &Running| {
+                running.task == *task || task.step().is_some_and(|id| running.task.step() == Some(id))
+            };
+            if !self.running.values().any(same) {
+                self.start(task, anchor);
+            }
+        }
+    }
+
+    fn start(&mut self, task: &Task, anchor: &Anchor) {
+        self.started += 1;
+        let (number, uplink, host) = (self.started, self.uplink.clone(), self.host.clone());
+        let reports = self.uplink.clone();
+        let report = move |report| reports.send(Update::Report(number, report));
+        let handle = match (task.clone(), self.kubernetes.clone()) {
+            (Task::Talos(step), _) => {
+                let talos = self.talos.clone();
+                tokio::spawn(
+                    async move { report(host.run_step(&uplink.cluster, &step, &talos, &report).await) },
+                )
+            }
+            (Task::Kubernetes(action), Some(client)) => {
+                let stale = move || uplink.send(Update::KubernetesSeemsStale);
+                tokio::spawn(kubernetes::run(client, action, anchor.clone(), host.own_pod(), report, stale))
+            }
+            (Task::Kubernetes(_), None) => return,
+            (Task::CleanUp(stage), _) => tokio::spawn(async move {
+                host.clean_up(&uplink.cluster, stage).await;
+                uplink.send(Update::CleanedUp(stage));
+            }),
+        };
+        self.running.insert(number, Running { task: task.clone(), _handle: AbortOnDropHandle::new(handle) });
+    }
+}

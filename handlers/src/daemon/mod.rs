@@ -1,0 +1,309 @@
+//! The loop: hear, decide, append and sync, act. It alone writes the log.
+
+mod link;
+mod pace;
+mod survey;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use driftlog_engine::{
+    Decision, DeletionStage, Event, Proposal, Record, Report, State, TalosStep, Time, decide, declare,
+    give_order, narrate,
+    spec::{ClusterSpec, Declaration},
+};
+use driftlog_store::{self as store, Log};
+use futures::future::BoxFuture;
+use link::Link;
+pub(crate) use link::{Update, Uplink};
+pub(crate) use pace::Pace;
+pub use survey::{Survey, survey};
+use tokio::sync::mpsc;
+
+use crate::{api::Request, now};
+pub use crate::{credentials::Access, kubernetes::OwnPod, talos::TalosClient};
+
+/// What differs between the ways to run the daemon.
+pub trait Host: Send + Sync {
+    fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access;
+
+    fn own_pod(&self) -> Option<OwnPod>;
+
+    /// Dropping the future calls the step off, as far as that can be done.
+    fn run_step<'a>(
+        &'a self,
+        cluster: &'a str,
+        step: &'a TalosStep,
+        talos: &'a TalosClient,
+        progress: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report>;
+
+    fn clean_up<'a>(&'a self, cluster: &'a str, stage: DeletionStage) -> BoxFuture<'a, ()>;
+}
+
+/// What people declare about a cluster, and who said so.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    /// `None` keeps the cluster as it was last declared, because the new text cannot be used.
+    pub declaration: Option<Declaration>,
+    pub by: String,
+}
+
+pub(crate) enum Input {
+    /// Every cluster that is declared. Any other is deleted.
+    Declared(BTreeMap<String, Declared>),
+    /// Why what is declared cannot be read just now.
+    Unreadable(String),
+    Update {
+        cluster: String,
+        link: u64,
+        update: Update,
+    },
+    Request(Request),
+    Damaged(store::Error),
+}
+
+/// What one turn of the loop did. All of it is on disk.
+#[derive(Default)]
+pub struct Turn {
+    /// Each with its sentence.
+    pub records: Vec<(Record, String)>,
+    /// The clusters that were decided on.
+    pub clusters: BTreeSet<String>,
+}
+
+pub struct Daemon {
+    log: Log,
+    host: Arc<dyn Host>,
+    /// `None` until the specs have been read: before that, no cluster counts as missing.
+    declared: Option<BTreeMap<String, Declared>>,
+    unreadable: Option<String>,
+    links: BTreeMap<String, Link>,
+    links_made: u64,
+    decisions: BTreeMap<String, Decision>,
+    head: Arc<AtomicU64>,
+    inbox: mpsc::UnboundedReceiver<Input>,
+    sender: mpsc::UnboundedSender<Input>,
+    turn: Turn,
+}
+
+impl Daemon {
+    pub(crate) fn new(log: Log, host: Arc<dyn Host>) -> Self {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        if let Some(mut chain) = log.unchecked() {
+            let sender = sender.clone();
+            std::thread::spawn(move || {
+                chain.find_map(Result::err).map(|error| _ = sender.send(Input::Damaged(error)))
+            });
+        }
+        let (links, decisions, head, turn) = Default::default();
+        let mut daemon = Self {
+            log,
+            host,
+            declared: None,
+            unreadable: None,
+            links,
+            links_made: 0,
+            decisions,
+            head,
+            inbox,
+            sender,
+            turn,
+        };
+        daemon.stage(
+            None,
+            vec![Event::DaemonStarted { version: env!("CARGO_PKG_VERSION").into() }.because(None)],
+            now(),
+        );
+        daemon
+    }
+
+    pub(crate) fn sender(&self) -> mpsc::UnboundedSender<Input> {
+        self.sender.clone()
+    }
+
+    pub fn state(&self) -> &State {
+        self.log.state()
+    }
+
+    /// The latest decision about each cluster.
+    pub fn decisions(&self) -> &BTreeMap<String, Decision> {
+        &self.decisions
+    }
+
+    pub fn certificate_expiry(&self, cluster: &str) -> Option<Time> {
+        self.links.get(cluster)?.talos.certificate_expiry()
+    }
+
+    /// Waits for news or a deadline and deals with it. It can be cancelled while it waits.
+    ///
+    /// After an error nothing is running any more, and the daemon must be dropped.
+    pub async fn turn(&mut self) -> Result<Turn, store::Error> {
+        let wake = self.decisions.values().filter_map(|decision| decision.wake).min();
+        // The wall clock can jump, so a long sleep is cut into pieces.
+        let sleep =
+            wake.map_or(Pace::SLOW, |wake| (wake - now()).to_std().unwrap_or_default()).min(Pace::SLOW);
+        let first = tokio::time::timeout(sleep, self.inbox.recv()).await.ok().flatten();
+        let result = self.deal_with(first);
+        if result.is_err() {
+            self.links.clear();
+        }
+        result.map(|()| std::mem::take(&mut self.turn))
+    }
+
+    /// Stops all work and records that. A step that is open is taken up at the next start.
+    pub fn stop(mut self) -> Result<Turn, store::Error> {
+        self.links.clear();
+        self.stage(None, vec![Event::DaemonStopped.because(None)], now());
+        self.log.commit().map(|()| self.turn)
+    }
+
+    fn deal_with(&mut self, first: Option<Input>) -> Result<(), store::Error> {
+        let mut requests = Vec::new();
+        let mut next = first;
+        while let Some(input) = next {
+            self.hear(input, &mut requests)?;
+            next = self.inbox.try_recv().ok();
+        }
+        let now = now();
+        let answers: Vec<_> = requests.into_iter().map(|request| self.take_order(request, now)).collect();
+        let due = self.decisions.iter().filter(|(_, decision)| decision.wake.is_some_and(|wake| wake <= now));
+        self.turn.clusters.extend(due.map(|(cluster, _)| cluster.clone()));
+        let clusters = self.turn.clusters.clone();
+        clusters.iter().for_each(|cluster| self.decide(cluster, now));
+        self.log.commit()?;
+        self.head.store(self.log.anchor().seq, Ordering::Release);
+        for cluster in &clusters {
+            if let (Some(link), Some(decision)) = (self.links.get_mut(cluster), self.decisions.get(cluster)) {
+                link.observe(decision);
+                link.act(decision, self.log.anchor());
+            }
+        }
+        answers.into_iter().for_each(|answer| self.answer(answer));
+        Ok(())
+    }
+
+    fn hear(&mut self, input: Input, requests: &mut Vec<Request>) -> Result<(), store::Error> {
+        match input {
+            Input::Declared(declared) => {
+                let known = self.log.state().cluster_names().map(str::to_owned);
+                self.turn.clusters.extend(known.chain(declared.keys().cloned()));
+                (self.declared, self.unreadable) = (Some(declared), None);
+            }
+            Input::Unreadable(why) => self.unreadable = Some(why),
+            Input::Update { cluster, link, mut update } => {
+                if let Update::Kubernetes(sample, _) = &mut update
+                    && let Some(lease) =
+                        sample.result.as_mut().ok().and_then(|reading| reading.lease.as_mut())
+                    && let Some(anchor) =
+                        lease.anchor.as_ref().filter(|anchor| anchor.log_id == self.log.anchor().log_id)
+                {
+                    lease.log_is_behind = !self.log.reader().has(anchor)?;
+                }
+                if let Some(current) =
+                    self.links.get_mut(&cluster).filter(|current| current.uplink.link == link)
+                {
+                    current.hear(update);
+                    self.turn.clusters.insert(cluster);
+                }
+            }
+            Input::Damaged(error) => return Err(error),
+            Input::Request(request) => requests.push(request),
+        }
+        Ok(())
+    }
+
+    /// Stages what the request orders. The answer must wait for the commit.
+    fn take_order(
+        &mut self,
+        request: Request,
+        now: Time,
+    ) -> (Request, Result<bool, driftlog_engine::OrderError>) {
+        let Request::Order { cluster, order, by, .. } = &request else { return (request, Ok(false)) };
+        let taken = give_order(self.log.state(), cluster, *order, by).map(|proposals| {
+            self.turn.clusters.insert(cluster.clone());
+            self.stage(Some(cluster), proposals, now)
+        });
+        (request, taken)
+    }
+
+    fn answer(&self, (request, taken): (Request, Result<bool, driftlog_engine::OrderError>)) {
+        match request {
+            Request::Order { answer, .. } => _ = answer.send(taken),
+            Request::Records(answer) => _ = answer.send((self.log.anchor().clone(), self.log.reader())),
+            Request::Status(answer) => {
+                let overview =
+                    self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
+                _ = answer.send(crate::api::Status {
+                    overview,
+                    running: true,
+                    spec_error: self.unreadable.clone(),
+                });
+            }
+        }
+    }
+
+    /// Decides until nothing more follows. All of it goes to disk in one batch.
+    fn decide(&mut self, cluster: &str, now: Time) {
+        loop {
+            let proposals = match self.declared.as_ref().map(|declared| declared.get(cluster)) {
+                Some(Some(Declared { declaration: Some(declaration), by })) => {
+                    declare(self.log.state(), cluster, Some(declaration), by)
+                }
+                Some(None) => declare(self.log.state(), cluster, None, ""),
+                Some(Some(_)) | None => Vec::new(),
+            };
+            if self.stage(Some(cluster), proposals, now) {
+                continue;
+            }
+            self.ensure_link(cluster);
+            let Some(link) = self.links.get(cluster) else {
+                self.decisions.remove(cluster);
+                return;
+            };
+            let mut decision = decide(self.log.state(), cluster, &link.readings, now);
+            let events = std::mem::take(&mut decision.events);
+            if events.iter().any(|proposal| proposal.event == Event::ClusterDeleted) {
+                self.links.remove(cluster);
+            }
+            if !self.stage(Some(cluster), events, now) {
+                self.decisions.insert(cluster.to_owned(), decision);
+                return;
+            }
+        }
+    }
+
+    /// A cluster whose credentials have moved gets a new link, which starts by looking.
+    fn ensure_link(&mut self, cluster: &str) {
+        let Some(spec) = self.log.state().spec(cluster) else { return };
+        let access = self.host.access(cluster, spec);
+        if self.links.get(cluster).is_none_or(|link| link.access != access) {
+            self.links_made += 1;
+            let uplink = Uplink {
+                cluster: cluster.to_owned(),
+                link: self.links_made,
+                head: self.head.clone(),
+                inbox: self.sender.clone(),
+            };
+            // With the cluster's name in it, two names for one cluster fence each other out too.
+            let holder = format!("{}/{cluster}", self.log.holder());
+            self.links.insert(cluster.to_owned(), Link::new(access, holder, self.host.clone(), uplink));
+        }
+    }
+
+    /// Whether there was anything to stage.
+    fn stage(&mut self, cluster: Option<&str>, proposals: Vec<Proposal>, now: Time) -> bool {
+        let any = !proposals.is_empty();
+        for proposal in proposals {
+            self.log.stage(cluster, proposal, now, |before, record| {
+                self.turn.records.push((record.clone(), narrate(before, record)))
+            });
+        }
+        any
+    }
+}

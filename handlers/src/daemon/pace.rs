@@ -1,0 +1,62 @@
+//! When an observer looks again, apart from what its watch tells it.
+
+use std::time::Duration;
+
+use driftlog_engine::{Seq, Watch};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+/// What the engine wants of an observer, and how often it has been poked.
+pub(super) type Wish = (Watch, u64);
+
+pub(crate) struct Pace {
+    wishes: watch::Receiver<Wish>,
+    /// The poll while a roll depends on the reading.
+    close: Duration,
+    pokes_answered: u64,
+    unwell_since: Option<Instant>,
+}
+
+impl Pace {
+    /// The poll behind a watch, for a connection that died without a word.
+    pub const SLOW: Duration = Duration::from_secs(25);
+    pub const FIRST_RETRY: Duration = Duration::from_millis(15);
+
+    pub(super) fn new(close: Duration) -> (watch::Sender<Wish>, Self) {
+        let (sender, wishes) = watch::channel(Wish::default());
+        (sender, Self { wishes, close, pokes_answered: 0, unwell_since: None })
+    }
+
+    /// Call before each look.
+    pub fn begin(&mut self) -> Watch {
+        let (watch, pokes) = *self.wishes.borrow_and_update();
+        self.pokes_answered = pokes;
+        watch
+    }
+
+    /// `after` and `log_mark` describe the last look.
+    pub async fn next_look(&mut self, well: bool, after: Seq, log_mark: bool) {
+        let looked = Instant::now();
+        self.unwell_since = self.unwell_since.or(Some(looked)).filter(|_| !well);
+        loop {
+            let (watch, pokes) = *self.wishes.borrow_and_update();
+            if pokes != self.pokes_answered || watch.after > after || (watch.log_mark && !log_mark) {
+                return;
+            }
+            // Nothing announces a return. Polling at a share of the time that it has been away finds it
+            // with a delay that is small against that time.
+            let delay = match (self.unwell_since.map(|since| looked - since), watch.closely) {
+                (None, false) => Self::SLOW,
+                (None, true) => self.close,
+                (Some(away), true) => (away / 40).clamp(Self::FIRST_RETRY, self.close),
+                (Some(away), false) => (away / 4).clamp(Self::FIRST_RETRY * 4, Self::SLOW / 5),
+            };
+            tokio::select! {
+                () = sleep_until(looked + delay) => return,
+                Ok(()) = self.wishes.changed() => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Runs one Talos step. It looks at the node before every change, so it can run any number of times.
+
+use std::time::{Duration, Instant};
+
+use driftlog_engine::{InstallHistory, LogMark, Report, Stage, TalosAction, TalosStep, Version, clip};
+use driftlog_proto::machine::lifecycle_service_install_progress::Response;
+
+use crate::{
+    backoff::Backoff,
+    now,
+    talos::{CallError, Node, TalosClient, pulse},
+};
+
+/// If this much time passed between the look and the call, the process was frozen and must look again.
+const LOOK_LASTS: Duration = Duration::from_secs(15);
+
+/// An installer's stream that is quiet for this long may be dead, so the node's log is asked too.
+const QUIET_STREAM: Duration = Duration::from_secs(2);
+
+/// `progress` hears what the step is waiting for. The result is final.
+pub(crate) async fn run(
+    client: &TalosClient,
+    step: &TalosStep,
+    progress: &(dyn Fn(Report) + Sync),
+) -> Report {
+    let left = (step.not_after - now()).to_std().unwrap_or_default();
+    let work = async {
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+        loop {
+            match (Executor { client, step }).try_once().await {
+                Report::Waiting(why) => progress(Report::Waiting(why)),
+                report => return report,
+            }
+            backoff.wait().await;
+        }
+    };
+    tokio::time::timeout(left, work).await.unwrap_or_else(|_| too_late())
+}
+
+fn too_late() -> Report {
+    Report::Interrupted("the step's time ran out".into())
+}
+
+fn failed_or_cut(error: &CallError) -> Report {
+    if error.is_refusal() {
+        Report::Failed(error.to_string())
+    } else {
+        Report::Interrupted(error.to_string())
+    }
+}
+
+fn look_again(error: CallError) -> Report {
+    Report::Waiting(error.to_string())
+}
+
+struct Executor<'a> {
+    client: &'a TalosClient,
+    step: &'a TalosStep,
+}
+
+/// The ordered machine, running in the ordered boot.
+struct Target {
+    node: Node,
+    seen: Instant,
+}
+
+impl Executor<'_> {
+    async fn try_once(&self) -> Report {
+        let attempt = async {
+            let target = self.look().await?;
+            match &self.step.action {
+                TalosAction::Pull { image } => pull(&target.node, image).await,
+                TalosAction::ForfeitLeadership => {
+                    let leader = self
+                        .still(&target)?
+                        .forfeit_leadership()
+                        .await
+                        .map_err(|error| failed_or_cut(&error))?;
+                    Ok(format!(
+                        "etcd is led by {}",
+                        if leader.is_empty() { "another member" } else { &leader }
+                    ))
+                }
+                TalosAction::Install { image, log_mark } => self.install(target, image, log_mark).await,
+                TalosAction::Reboot => self.accepted(self.still(&target)?.reboot().await).await,
+                TalosAction::Upgrade { image, force } => {
+                    self.accepted(self.still(&target)?.upgrade(image, *force).await).await
+                }
+            }
+        };
+        attempt.await.map_or_else(|report| report, Report::Done)
+    }
+
+    async fn look(&self) -> Result<Target, Report> {
+        let found = self
+            .client
+            .read(Some(&self.step.address), |node| async { Ok((Instant::now(), pulse(&node).await?, node)) })
+            .await;
+        let (seen, pulse, node) = found.map_err(|outage| Report::Waiting(outage.to_string()))?;
+        if pulse.id != self.step.id.node {
+            return Err(Report::Interrupted(format!("another machine answers at {}", self.step.address)));
+        }
+        match (pulse.boot_id == self.step.boot_id, pulse.stage) {
+            (true, Stage::Running) => Ok(Target { node, seen }),
+            (true, Stage::Booting) => Err(Report::Waiting("it is still booting".into())),
+            _ if self.step.id.step.reboots() => Err(Report::Done("it is rebooting, or has".into())),
+            _ => Err(Report::Interrupted("it is rebooting, or has".into())),
+        }
+    }
+
+    /// The last check before a change.
+    fn still<'t>(&self, target: &'t Target) -> Result<&'t Node, Report> {
+        if now() >= self.step.not_after {
+            Err(too_late())
+        } else if target.seen.elapsed() > LOOK_LASTS {
+            Err(Report::Waiting("the last look at it is too old".into()))
+        } else {
+            Ok(&target.node)
+        }
+    }
+
+    /// An error can be a proxy's as well as the node's, so a refusal counts only if the node stays up.
+    async fn accepted(&self, reply: Result<(), CallError>) -> Result<String, Report> {
+        match reply {
+            Ok(()) => Ok("it accepted the call".into()),
+            Err(error) if error.is_refusal() && self.look().await.is_ok() => {
+                Err(Report::Failed(error.to_string()))
+            }
+            Err(error) => Err(Report::Interrupted(error.to_string())),
+        }
+    }
+
+    async fn install(&self, target: Target, image: &str, mark: &LogMark) -> Result<String, Report> {
+        // The image is there unless it was collected. This also gives the name that the node knows it by.
+        let pulled = target.node.pull(image).await.map_err(look_again)?;
+        if let Some(settled) = settle(&target.node, &pulled, mark).await? {
+            return Ok(settled);
+        }
+        let stream = self.still(&target)?.install(&pulled).await;
+        let ended = tokio::select! {
+            ended = follow(stream) => ended,
+            settled = self.settle_behind_the_stream(&pulled, mark) => return settled,
+        };
+        match ended {
+            Ok((0, _)) => Ok(format!("installed {}", clip(&pulled))),
+            Ok((code, last_line)) => {
+                Err(Report::Failed(format!("the installer exited with {code}: {last_line}")))
+            }
+            // Without an exit code, only the node's log can tell.
+            Err(error) => match settle(&self.look().await?.node, &pulled, mark).await? {
+                Some(settled) => Ok(settled),
+                None if error.is_refusal() && error.code() != Some(tonic::Code::FailedPrecondition) => {
+                    Err(Report::Failed(error.to_string()))
+                }
+                None => Err(look_again(error)),
+            },
+        }
+    }
+
+    async fn settle_behind_the_stream(&self, pulled: &str, mark: &LogMark) -> Result<String, Report> {
+        loop {
+            tokio::time::sleep(QUIET_STREAM).await;
+            match async { settle(&self.look().await?.node, pulled, mark).await }.await {
+                Ok(Some(settled)) => return Ok(settled),
+                Ok(None) | Err(Report::Waiting(_)) => {}
+                Err(report) => {
+                    // The stream says more than the log, so it gets a moment to deliver the same end.
+                    tokio::time::sleep(QUIET_STREAM / 4).await;
+                    return Err(report);
+                }
+            }
+        }
+    }
+}
+
+async fn pull(node: &Node, image: &str) -> Result<String, Report> {
+    let tag = node.version().await.map_err(look_again)?.version.unwrap_or_default().tag;
+    let pulled = match tag.parse::<Version>().map_err(Report::Failed)?.has_lifecycle_api() {
+        true => node.pull(image).await,
+        false => node.pull_unpinned(image).await.map(|()| image.to_owned()),
+    };
+    pulled.map(|name| format!("pulled {}", clip(&name))).map_err(|error| failed_or_cut(&error))
+}
+
+/// `Ok(None)` only if no installer runs and none has touched this boot. The lock is tested first,
+/// because an installer writes its last line before it lets go of it.
+async fn settle(node: &Node, pulled: &str, mark: &LogMark) -> Result<Option<String>, Report> {
+    if let Some(busy) = node.install_lock().await.map_err(look_again)? {
+        return Err(Report::Waiting(busy));
+    }
+    let history =
+        async || Ok(InstallHistory::read(&node.machined_log(None).await.map_err(look_again)?, mark, pulled));
+    match history().await? {
+        InstallHistory::NotBegun => Ok(None),
+        InstallHistory::Installed => Ok(Some(format!("its log shows {} installed", clip(pulled)))),
+        InstallHistory::Failed { exit_code } => {
+            Err(Report::Failed(format!("its log shows that the installer exited with {exit_code}")))
+        }
+        // A call that was still on its way may have begun between the lock's test and the log.
+        InstallHistory::Unknown { why } => match node.install_lock().await.map_err(look_again)? {
+            None if matches!(history().await?, InstallHistory::Unknown { .. }) => Err(Report::Unsettled(why)),
+            _ => Err(Report::Waiting("an installer is running".into())),
+        },
+    }
+}
+
+/// The exit code and the installer's last line. A failed installer's stream also ends with status OK.
+async fn follow(
+    stream: Result<tonic::Streaming<driftlog_proto::machine::LifecycleServiceUpgradeResponse>, CallError>,
+) -> Result<(i32, String), CallError> {
+    let (mut stream, mut last_line) = (stream?, String::new());
+    while let Some(item) = stream.message().await? {
+        match item.progress.and_then(|progress| progress.response) {
+            Some(Response::ExitCode(code)) => return Ok((code, last_line)),
+            Some(Response::Message(text)) => last_line = text.trim().lines().last().map_or(last_line, clip),
+            None => {}
+        }
+    }
+    Err(CallError::BadReply("the installer's stream ended without an exit code".into()))
+}

@@ -1,0 +1,101 @@
+//! Between Kubernetes objects and the engine's values. What driftlog writes into a cluster is named here.
+
+use std::collections::BTreeMap;
+
+use driftlog_engine::{self as engine, Anchor, KubernetesNode, LeaseWrite, Role, Time, clip};
+use k8s_openapi::{
+    api::{
+        coordination::v1::{Lease, LeaseSpec},
+        core::v1::Node,
+    },
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{ResourceExt, api::ObjectMeta};
+
+pub(super) const LEASE_NAMESPACE: &str = "kube-system";
+pub(super) const LEASE_NAME: &str = "driftlog";
+pub(super) const CORDONED: &str = "driftlog.dev/cordoned";
+pub(super) const FELL_BACK_FROM: &str = "driftlog.dev/fell-back-from";
+const NODES_IN_FLIGHT: &str = "driftlog.dev/nodes-in-flight";
+const ANCHOR: &str = "driftlog.dev/anchor";
+
+fn items<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<Item = &'a str> {
+    annotations
+        .get(key)
+        .into_iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+/// `None` for a Node that is not a Talos machine.
+pub(super) fn node(node: &Node) -> Option<KubernetesNode> {
+    let status = node.status.as_ref();
+    let info = status.and_then(|status| status.node_info.as_ref());
+    if info.is_some_and(|info| !info.os_image.is_empty() && !info.os_image.contains("Talos")) {
+        return None;
+    }
+    let addresses = || status.and_then(|status| status.addresses.as_ref()).into_iter().flatten();
+    let address =
+        |kind: &str| addresses().find(|address| address.type_ == kind).map(|found| clip(&found.address));
+    let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
+    let mut fell_back_from: Vec<_> =
+        items(node.annotations(), FELL_BACK_FROM).filter_map(|version| version.parse().ok()).collect();
+    fell_back_from.sort();
+    fell_back_from.dedup();
+    Some(KubernetesNode {
+        address: address("InternalIP").or_else(|| address("ExternalIP")),
+        role: if node.labels().contains_key("node-role.kubernetes.io/control-plane") {
+            Role::ControlPlane
+        } else {
+            Role::Worker
+        },
+        labels: node.labels().clone(),
+        ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        boot_id: info.map(|info| clip(&info.boot_id)).unwrap_or_default(),
+        kubelet: info.and_then(|info| info.kubelet_version.split('+').next()?.parse().ok()),
+        cordoned: is_cordoned(node),
+        cordon_is_ours: node.annotations().contains_key(CORDONED),
+        fell_back_from,
+    })
+}
+
+pub(super) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+pub(super) fn read_lease(lease: &Lease) -> engine::Lease {
+    let spec = lease.spec.clone().unwrap_or_default();
+    engine::Lease {
+        resource_version: lease.resource_version().unwrap_or_default(),
+        holder: spec.holder_identity.as_deref().map(clip).filter(|holder| !holder.is_empty()),
+        renewed: spec
+            .renew_time
+            .and_then(|time| Time::from_timestamp_millis(time.0.as_millisecond()))
+            .unwrap_or_default(),
+        nodes: items(lease.annotations(), NODES_IN_FLIGHT).map(clip).collect(),
+        anchor: lease.annotations().get(ANCHOR).and_then(|anchor| serde_json::from_str(anchor).ok()),
+        log_is_behind: false,
+    }
+}
+
+pub(super) fn write_lease(write: &LeaseWrite, anchor: &Anchor, now: Time) -> Lease {
+    let anchor = serde_json::to_string(anchor).expect("an anchor is plain data");
+    let annotations = [(NODES_IN_FLIGHT, write.nodes.join(",")), (ANCHOR, anchor)];
+    Lease {
+        metadata: ObjectMeta {
+            name: Some(LEASE_NAME.into()),
+            namespace: Some(LEASE_NAMESPACE.into()),
+            resource_version: write.replaces.clone(),
+            annotations: Some(annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(LeaseSpec {
+            holder_identity: write.holder.clone(),
+            lease_duration_seconds: LeaseWrite::DURATION.duration().as_secs().try_into().ok(),
+            renew_time: Timestamp::from_millisecond(now.timestamp_millis()).ok().map(MicroTime),
+            ..LeaseSpec::default()
+        }),
+    }
+}

@@ -1,0 +1,186 @@
+//! Empties a node through the Eviction API, and says what stands in the way.
+
+use std::collections::BTreeSet;
+
+use driftlog_engine::{Blocker, Report, clip};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, Pod},
+    policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, EvictParams, ListParams, Preconditions},
+    core::{Selector, SelectorExt},
+};
+
+use super::{ApiError, OwnPod, call};
+
+const EVICTIONS_AT_ONCE: usize = 8;
+
+/// Enough to act on, and it keeps the log's records small.
+const MAX_BLOCKERS: usize = 20;
+
+pub(super) struct Drain {
+    own_pod: Option<OwnPod>,
+    /// The pods that the first round found.
+    first: Option<BTreeSet<String>>,
+}
+
+impl Drain {
+    pub fn new(own_pod: Option<OwnPod>) -> Self {
+        Self { own_pod, first: None }
+    }
+
+    /// Evicts what has not been evicted yet. Done when no such pod is left and their volumes are detached.
+    pub async fn round(&mut self, client: &Client, node: &str) -> Result<Report, ApiError> {
+        let pods = pods_on(client, node).await?;
+        let first = self.first.get_or_insert_with(|| pods.iter().filter_map(Pod::uid).collect());
+        // A replacement that tolerates the cordon can land on the node again, for ever.
+        let is_back = |pod: &Pod| pod.uid().is_some_and(|uid| !first.contains(&uid)) && tolerates_cordon(pod);
+        let (leaving, staying): (Vec<Pod>, Vec<Pod>) =
+            pods.into_iter().partition(|pod| must_leave(pod, self.own_pod.as_ref()) && !is_back(pod));
+        let mut blockers: Vec<Blocker> = if leaving.is_empty() {
+            attached_volumes(client, node, &staying).await?
+        } else {
+            stream::iter(leaving)
+                .map(|pod| evict(client, pod))
+                .buffered(EVICTIONS_AT_ONCE)
+                .try_collect()
+                .await?
+        };
+        blockers.sort_by_key(|blocker| !matches!(blocker, Blocker::Budget { .. }));
+        blockers.truncate(MAX_BLOCKERS);
+        Ok(if blockers.is_empty() {
+            Report::Done("its pods are gone and their volumes detached".into())
+        } else {
+            Report::Blocked(blockers)
+        })
+    }
+}
+
+async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, ApiError> {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let pods = call(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
+    Ok(pods.items)
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+fn must_leave(pod: &Pod, own_pod: Option<&OwnPod>) -> bool {
+    let of_the_node = pod.annotations().contains_key("kubernetes.io/config.mirror")
+        || pod
+            .owner_references()
+            .iter()
+            .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true));
+    let is_own = own_pod.is_some_and(|own| pod.metadata.uid.as_ref() == Some(&own.uid));
+    !of_the_node && !is_own && !matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+fn tolerates_cordon(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).any(|toleration| {
+        matches!(toleration.key.as_deref(), None | Some("" | "node.kubernetes.io/unschedulable"))
+            && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
+    })
+}
+
+fn qualified(object: &impl ResourceExt) -> String {
+    clip(&format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any()))
+}
+
+/// Even a pod that was evicted blocks, until a later round finds it gone.
+async fn evict(client: &Client, pod: Pod) -> Result<Blocker, ApiError> {
+    let because = |why: &str| Blocker::Pod { pod: qualified(&pod), why: why.to_owned() };
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Ok(because("is still terminating"));
+    }
+    // A StatefulSet's next pod has the same name, and may be on another node.
+    let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+    let params = EvictParams {
+        delete_options: Some(DeleteParams { preconditions, ..DeleteParams::default() }),
+        ..EvictParams::default()
+    };
+    let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    match call(pods.evict(&pod.name_any(), &params)).await {
+        Ok(_) => Ok(because("is still terminating")),
+        Err(error) => match error.code() {
+            None => Err(error),
+            Some(404 | 409) => Ok(because("is still terminating")),
+            // 500 is the answer for a pod that more than one budget covers.
+            Some(429 | 500) if let Some(blocker) = blocker(&pod, &budgets_of(client, &pod).await?) => {
+                Ok(blocker)
+            }
+            Some(_) => Ok(because(&format!("cannot be evicted: {error}"))),
+        },
+    }
+}
+
+async fn budgets_of(client: &Client, pod: &Pod) -> Result<Vec<PodDisruptionBudget>, ApiError> {
+    let budgets =
+        Api::<PodDisruptionBudget>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    let covers = |budget: &PodDisruptionBudget| {
+        let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+        selector.is_some_and(|selector| selector.matches(pod.labels()))
+    };
+    Ok(call(budgets.list(&ListParams::default())).await?.into_iter().filter(covers).collect())
+}
+
+fn blocker(pod: &Pod, budgets: &[PodDisruptionBudget]) -> Option<Blocker> {
+    let names: Vec<String> = budgets.iter().map(qualified).collect();
+    (!names.is_empty()).then(|| Blocker::Budget { pod: qualified(pod), budget: names.join(" and ") })
+}
+
+/// The pods of a node that a disruption budget would keep there right now. It evicts nothing.
+pub(crate) async fn budget_blockers(
+    client: &Client,
+    node: &str,
+    own_pod: Option<&OwnPod>,
+) -> Result<Vec<Blocker>, ApiError> {
+    let mut blockers = Vec::new();
+    for pod in pods_on(client, node).await? {
+        if must_leave(&pod, own_pod) && phase(&pod) != "Pending" && pod.metadata.deletion_timestamp.is_none()
+        {
+            let budgets = budgets_of(client, &pod).await?;
+            let refused = budgets.len() > 1 || budgets.iter().any(|budget| refuses(budget, &pod));
+            blockers.extend(blocker(&pod, &budgets).filter(|_| refused));
+        }
+    }
+    blockers.truncate(MAX_BLOCKERS);
+    Ok(blockers)
+}
+
+/// The API server's rule, by which a pod that is not ready can go even when none that is may.
+fn refuses(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
+    let status = budget.status.clone().unwrap_or_default();
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
+    let spare = policy == Some("AlwaysAllow")
+        || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy);
+    status.disruptions_allowed <= 0 && (ready || !spare)
+}
+
+/// After a restart it is not known which pods were evicted, so every volume counts but those in use.
+async fn attached_volumes(client: &Client, node: &str, staying: &[Pod]) -> Result<Vec<Blocker>, ApiError> {
+    let attachments = call(Api::<VolumeAttachment>::all(client.clone()).list(&ListParams::default())).await?;
+    let on_node = attachments.into_iter().filter(|attachment| attachment.spec.node_name == node);
+    let mut volumes: BTreeSet<String> =
+        on_node.filter_map(|attachment| attachment.spec.source.persistent_volume_name).collect();
+    for pod in staying.iter().filter(|pod| !matches!(phase(pod), "Succeeded" | "Failed")) {
+        let claims =
+            Api::<PersistentVolumeClaim>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+        for volume in pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()) {
+            let generated = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
+            let claim =
+                volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generated);
+            if let Some(claim) = claim.filter(|_| !volumes.is_empty()) {
+                let bound = call(claims.get_opt(&claim)).await?.and_then(|claim| claim.spec?.volume_name);
+                volumes.retain(|volume| Some(volume) != bound.as_ref());
+            }
+        }
+    }
+    Ok(volumes.iter().map(|volume| Blocker::Volume { volume: clip(volume) }).collect())
+}

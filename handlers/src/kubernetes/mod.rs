@@ -1,0 +1,68 @@
+//! The managed cluster's Kubernetes API: readings, cordons, drains and the Lease.
+
+mod act;
+mod connect;
+mod convert;
+mod drain;
+pub(crate) mod observe;
+
+use std::time::Duration;
+
+pub(crate) use act::run;
+pub(crate) use drain::budget_blockers;
+use driftlog_engine::{Outage, clip};
+
+use crate::{is_certificate_error, root_cause};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The pod that this process runs in.
+#[derive(Clone, Debug)]
+pub struct OwnPod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl OwnPod {
+    /// From the variables that the pod's spec fills in through the downward API.
+    pub fn from_env() -> Option<Self> {
+        let var = |name: &str| std::env::var(format!("DRIFTLOG_POD_{name}")).ok();
+        Some(Self { namespace: var("NAMESPACE")?, name: var("NAME")?, uid: var("UID")? })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("{}", clip(&.0.message))]
+    Refused(Box<kube::core::Status>),
+    #[error("{}", root_cause(.0))]
+    Lost(Box<kube::Error>),
+    #[error("no answer in {} seconds", CALL_TIMEOUT.as_secs())]
+    TimedOut,
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    fn outage(&self) -> Outage {
+        let credentials = matches!(self, Self::Lost(error) if is_certificate_error(&**error) || matches!(**error, kube::Error::Auth(_)));
+        if credentials || matches!(self.code(), Some(401 | 403)) {
+            Outage::Credentials(format!("Kubernetes: {self}"))
+        } else {
+            Outage::Endpoint(self.to_string())
+        }
+    }
+}
+
+/// Every call to Kubernetes goes through here, so that none is without a timeout.
+pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(CALL_TIMEOUT, request).await {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
+        Ok(Err(error)) => Err(ApiError::Lost(Box::new(error))),
+        Err(_) => Err(ApiError::TimedOut),
+    }
+}

@@ -1,0 +1,149 @@
+//! Keeps the reading of Nodes and the Lease current: a list, then watches, and now and then a new list.
+
+use std::{pin::pin, sync::Arc};
+
+use driftlog_engine::{KubernetesReading, Outage, Sample};
+use futures::StreamExt;
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Namespace, Node, Pod},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
+};
+use tokio::try_join;
+
+use super::{
+    ApiError, OwnPod, call,
+    connect::Connector,
+    convert::{self, LEASE_NAME, LEASE_NAMESPACE},
+};
+use crate::{
+    credentials::Credentials,
+    daemon::{Pace, Update, Uplink},
+    now,
+    talos::TalosClient,
+};
+
+/// A client, and what was found out about where it leads.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub client: Client,
+    cluster_id: String,
+    pub own_node: Option<String>,
+}
+
+pub(crate) async fn cluster(
+    given: Option<Credentials>,
+    talos: Arc<TalosClient>,
+    own_pod: Option<OwnPod>,
+    mut pace: Pace,
+    uplink: Uplink,
+) {
+    let mut connector = Connector::new(given, talos);
+    loop {
+        pace.begin();
+        let (after, at) = (uplink.head(), now());
+        let Err(outage) = follow(&mut connector, own_pod.as_ref(), &mut pace, &uplink).await else {
+            continue;
+        };
+        if matches!(outage, Outage::Credentials(_)) {
+            connector.forget_credentials();
+        }
+        uplink.send(Update::Kubernetes(Sample { after, at, result: Err(outage) }, None));
+        pace.next_look(false, uplink.head(), false).await;
+    }
+}
+
+/// Returns when there are new credentials, or with the error that ended the connection.
+async fn follow(
+    connector: &mut Connector,
+    own_pod: Option<&OwnPod>,
+    pace: &mut Pace,
+    uplink: &Uplink,
+) -> Result<(), Outage> {
+    let connection = identify(connector.connect().await?, own_pod).await.map_err(|error| error.outage())?;
+    while !connector.has_new_credentials().await {
+        list_and_watch(&connection, pace, uplink).await.map_err(|error| error.outage())?;
+    }
+    Ok(())
+}
+
+async fn identify(client: Client, own_pod: Option<&OwnPod>) -> Result<Connection, ApiError> {
+    let cluster_id =
+        call(Api::<Namespace>::all(client.clone()).get(LEASE_NAMESPACE)).await?.uid().unwrap_or_default();
+    let mut own_node = None;
+    if let Some(OwnPod { namespace, name, uid }) = own_pod {
+        let found = call(Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name)).await?;
+        own_node =
+            found.filter(|pod| pod.metadata.uid.as_ref() == Some(uid)).and_then(|pod| pod.spec?.node_name);
+    }
+    Ok(Connection { client, cluster_id, own_node })
+}
+
+async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplink) -> Result<(), ApiError> {
+    pace.begin();
+    let (after, at) = (uplink.head(), now());
+    let nodes = Api::<Node>::all(connection.client.clone());
+    let leases = Api::<Lease>::namespaced(connection.client.clone(), LEASE_NAMESPACE);
+    let ours = format!("metadata.name={LEASE_NAME}");
+    let (all, only_ours) = (ListParams::default(), ListParams::default().fields(&ours));
+    let (node_list, lease_list) = try_join!(call(nodes.list(&all)), call(leases.list(&only_ours)))?;
+    let mut reading = KubernetesReading {
+        cluster_id: connection.cluster_id.clone(),
+        nodes: node_list.iter().filter_map(|node| Some((node.name_any(), convert::node(node)?))).collect(),
+        lease: lease_list.items.first().map(convert::read_lease),
+    };
+    let send = |reading: &KubernetesReading| {
+        uplink.send(Update::Kubernetes(
+            Sample { after, at, result: Ok(reading.clone()) },
+            Some(connection.clone()),
+        ));
+    };
+    send(&reading);
+
+    let (all, only_ours) = (WatchParams::default(), WatchParams::default().fields(&ours));
+    let versions =
+        [node_list.metadata, lease_list.metadata].map(|list| list.resource_version.unwrap_or_default());
+    drop(node_list.items);
+    let (node_events, lease_events) =
+        try_join!(call(nodes.watch(&all, &versions[0])), call(leases.watch(&only_ours, &versions[1])))?;
+    let (mut node_events, mut lease_events) = (pin!(node_events), pin!(lease_events));
+    let mut next_look = pin!(pace.next_look(true, after, false));
+    loop {
+        let changed = tokio::select! {
+            () = &mut next_look => return Ok(()),
+            event = node_events.next() => change(event).map(|change| change.is_some_and(|(node, exists)| {
+                let (name, new) = (node.name_any(), convert::node(&node).filter(|_| exists));
+                let old = match new.clone() {
+                    Some(new) => reading.nodes.insert(name, new),
+                    None => reading.nodes.remove(&name),
+                };
+                old != new
+            })),
+            event = lease_events.next() => change(event).map(|change| change.is_some_and(|(lease, exists)| {
+                reading.lease = exists.then(|| convert::read_lease(&lease));
+                true
+            })),
+        };
+        match changed {
+            Some(true) => send(&reading),
+            Some(false) => {}
+            None => {
+                tokio::time::sleep(Pace::FIRST_RETRY).await;
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// `None` if the watch is over. Otherwise the object that changed, if any, and whether it still exists.
+fn change<T>(event: Option<kube::Result<WatchEvent<T>>>) -> Option<Option<(T, bool)>> {
+    match event?.ok()? {
+        WatchEvent::Added(object) | WatchEvent::Modified(object) => Some(Some((object, true))),
+        WatchEvent::Deleted(object) => Some(Some((object, false))),
+        WatchEvent::Bookmark(_) => Some(None),
+        WatchEvent::Error(_) => None,
+    }
+}

@@ -1,0 +1,181 @@
+//! Turns Talos's resources into the engine's readings.
+
+use std::net::IpAddr;
+
+use driftlog_engine::{
+    Build, Etcd, EtcdMember, LogMark, Machine, Member, NodeId, Role, Stage, TalosReading, clip, install_image,
+};
+use driftlog_proto::{
+    resource::config::{MachineConfigSpec, MachineType, MachineTypeSpec},
+    talos::resource::definitions::{
+        cluster::{IdentitySpec, InfoSpec, MemberSpec},
+        enums::RuntimeMachineStage,
+        extensions::Layer,
+        k8s::NodenameSpec,
+        runtime::{MachineStatusSpec, SecurityStateSpec},
+    },
+};
+use tokio::{join, try_join};
+
+use super::{CallError, Node, node::Kind};
+
+pub(super) const MEMBERS: Kind = Kind("cluster", "Members.cluster.talos.dev");
+pub(super) const MACHINE_STATUS: Kind = Kind("runtime", "MachineStatuses.runtime.talos.dev");
+const IDENTITY: Kind = Kind("cluster", "Identities.cluster.talos.dev");
+const INFO: Kind = Kind("cluster", "Infos.cluster.talos.dev");
+const NODENAME: Kind = Kind("k8s", "Nodenames.kubernetes.talos.dev");
+const MACHINE_TYPE: Kind = Kind("config", "MachineTypes.config.talos.dev");
+const MACHINE_CONFIG: Kind = Kind("config", "MachineConfigs.config.talos.dev");
+const EXTENSIONS: Kind = Kind("runtime", "ExtensionStatuses.runtime.talos.dev");
+const SECURITY: Kind = Kind("runtime", "SecurityStates.talos.dev");
+
+async fn required<T: prost::Message + Default>(node: &Node, kind: Kind, id: &str) -> Result<T, CallError> {
+    node.get(kind, id).await?.ok_or_else(|| CallError::BadReply(format!("it has no {} yet", kind.1)))
+}
+
+pub(super) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
+    let (info, members) =
+        try_join!(required::<InfoSpec>(node, INFO, "current"), node.list::<MemberSpec>(MEMBERS))?;
+    let member = |(name, spec): (String, MemberSpec)| {
+        let address = spec.addresses.iter().find_map(|address| {
+            let v4 = <[u8; 4]>::try_from(address.ip.as_slice()).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(address.ip.as_slice()).map(IpAddr::from)).ok()
+        })?;
+        Some(Member {
+            id: NodeId(clip(&spec.node_id)),
+            name: clip(&name),
+            address: address.to_canonical().to_string(),
+        })
+    };
+    let members = members.into_iter().filter_map(member).collect();
+    Ok(TalosReading { cluster_id: clip(&info.cluster_id), cluster_name: clip(&info.cluster_name), members })
+}
+
+/// Which machine this is, in which boot, and how far along.
+pub(crate) struct Pulse {
+    pub id: NodeId,
+    pub boot_id: String,
+    pub stage: Stage,
+    ready: bool,
+    unmet: Vec<String>,
+}
+
+pub(crate) async fn pulse(node: &Node) -> Result<Pulse, CallError> {
+    let (identity, status, boot_id) = try_join!(
+        required::<IdentitySpec>(node, IDENTITY, "local"),
+        required::<MachineStatusSpec>(node, MACHINE_STATUS, "machine"),
+        node.boot_id(),
+    )?;
+    let stage = match status.stage() {
+        RuntimeMachineStage::MachineStageRunning => Stage::Running,
+        RuntimeMachineStage::MachineStageRebooting
+        | RuntimeMachineStage::MachineStageShuttingDown
+        | RuntimeMachineStage::MachineStageResetting
+        | RuntimeMachineStage::MachineStageUpgrading => Stage::Leaving,
+        _ => Stage::Booting,
+    };
+    let status = status.status.unwrap_or_default();
+    let unmet = status.unmet_conditions.iter().map(|unmet| clip(&unmet.name)).collect();
+    Ok(Pulse { id: NodeId(clip(&identity.node_id)), boot_id, stage, ready: status.ready, unmet })
+}
+
+/// `earlier` spares asking again for what cannot change within one boot.
+pub(super) async fn machine(
+    node: &Node,
+    earlier: Option<&Machine>,
+    with_log_mark: bool,
+) -> Result<Machine, CallError> {
+    let (pulse, nodename) = try_join!(pulse(node), required::<NodenameSpec>(node, NODENAME, "nodename"))?;
+    let same_boot =
+        earlier.filter(|earlier| earlier.boot_id == pulse.boot_id && earlier.stage != Stage::Booting);
+    let known = match same_boot {
+        Some(earlier) => earlier.clone(),
+        None => boot(node, &pulse).await?,
+    };
+    let etcd = async { if known.role == Role::ControlPlane { Some(etcd(node).await) } else { None } };
+    let log = async {
+        if with_log_mark { node.machined_log(Some(LogMark::LINES)).await.map(Some) } else { Ok(None) }
+    };
+    let (etcd, log) = join!(etcd, log);
+    let etcd = match etcd {
+        // A broken connection says nothing about etcd.
+        Some(Err(error @ CallError::Status(_))) if error.code().is_none() => return Err(error),
+        other => other.map(|etcd| etcd.map_err(|error| error.to_string())),
+    };
+    let Pulse { stage, ready, unmet, .. } = pulse;
+    let log_mark = log?.as_deref().map(LogMark::at_end_of);
+    Ok(Machine { name: clip(&nodename.nodename), stage, ready, unmet, etcd, log_mark, ..known })
+}
+
+async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
+    let (version, info, kind, extensions, security, config) = try_join!(
+        node.version(),
+        required::<InfoSpec>(node, INFO, "current"),
+        required::<MachineTypeSpec>(node, MACHINE_TYPE, "machine-type"),
+        node.list::<Layer>(EXTENSIONS),
+        required::<SecurityStateSpec>(node, SECURITY, "securitystate"),
+        required::<MachineConfigSpec>(node, MACHINE_CONFIG, "v1alpha1"),
+    )?;
+    if node.boot_id().await? != pulse.boot_id {
+        return Err(CallError::BadReply("it rebooted while it was being read".into()));
+    }
+    let role = match kind.machine_type() {
+        MachineType::Init | MachineType::ControlPlane => Role::ControlPlane,
+        MachineType::Worker => Role::Worker,
+        MachineType::Unknown => return Err(CallError::BadReply("it does not know its type yet".into())),
+    };
+    let extensions: Vec<_> = extensions.into_iter().filter_map(|(_, layer)| layer.metadata).collect();
+    let schematic = extensions
+        .iter()
+        .find(|extension| extension.name == "schematic")
+        .map(|extension| clip(&extension.version));
+    let build = Build {
+        talos: version.version.unwrap_or_default().tag.parse().map_err(CallError::BadReply)?,
+        schematic,
+        platform: clip(&version.platform.unwrap_or_default().name),
+        secure_boot: security.secure_boot,
+    };
+    Ok(Machine {
+        id: pulse.id.clone(),
+        cluster_id: clip(&info.cluster_id),
+        name: String::new(),
+        role,
+        build,
+        boot_id: pulse.boot_id.clone(),
+        install_image: install_image(&config.yaml_marshalled)
+            .map_err(|error| CallError::BadReply(format!("its config is {error}")))?,
+        has_extensions: extensions.iter().any(|extension| extension.name != "schematic"),
+        stage: pulse.stage,
+        ready: false,
+        unmet: Vec::new(),
+        etcd: None,
+        log_mark: None,
+    })
+}
+
+/// Talos's own health check lags by up to half a minute and ignores alarms, so etcd is asked too.
+async fn etcd(node: &Node) -> Result<Etcd, CallError> {
+    let (services, status, members) = try_join!(node.services(), node.etcd_status(), node.etcd_members())?;
+    let health = services
+        .into_iter()
+        .find(|service| service.id == "etcd")
+        .and_then(|service| service.health)
+        .unwrap_or_default();
+    if !health.healthy {
+        let why = if health.last_message.is_empty() {
+            "its health check has not passed"
+        } else {
+            &health.last_message
+        };
+        return Err(CallError::BadReply(clip(why)));
+    }
+    if !status.errors.is_empty() {
+        return Err(CallError::BadReply(clip(&status.errors.join(", "))));
+    }
+    let members = members.iter().map(|member| EtcdMember {
+        id: member.id,
+        name: clip(&member.hostname),
+        learner: member.is_learner,
+    });
+    Ok(Etcd { member: status.member_id, leader: status.leader, members: members.collect() })
+}

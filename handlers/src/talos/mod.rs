@@ -1,0 +1,12 @@
+//! The Talos API: credentials, connections, and readings of the cluster and its machines.
+
+mod client;
+mod config;
+mod look;
+mod node;
+pub(crate) mod observe;
+
+pub use client::TalosClient;
+pub(crate) use config::Talosconfig;
+pub(crate) use look::pulse;
+pub(crate) use node::{CallError, Node};

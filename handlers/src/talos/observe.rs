@@ -1,0 +1,88 @@
+//! Keeps Talos readings current: a watch says when to look, and a poll stands behind the watch.
+
+use std::{sync::Arc, time::Duration};
+
+use driftlog_engine::{Machine, Sample, Stage};
+use driftlog_proto::cosi::resource::WatchResponse;
+use tokio::time::Instant;
+use tonic::Streaming;
+
+use super::{Node, TalosClient, look, node::Kind};
+use crate::{
+    daemon::{Pace, Update, Uplink},
+    now,
+};
+
+/// A watch, with the connection and the boot that it is tied to.
+#[derive(Default)]
+struct Subscription(Option<(Node, String, Streaming<WatchResponse>)>);
+
+impl Subscription {
+    /// A watch on an abandoned connection or an ended boot may never say so itself.
+    async fn renew(&mut self, node: Node, boot_id: &str, kind: Kind, id: Option<&str>) {
+        if !self
+            .0
+            .as_ref()
+            .is_some_and(|(watched, boot, _)| watched.shares_connection_with(&node) && boot == boot_id)
+        {
+            self.0 = node.watch(kind, id).await.ok().map(|stream| (node, boot_id.to_owned(), stream));
+        }
+    }
+
+    async fn changed(&mut self) {
+        let Some((.., stream)) = &mut self.0 else { return std::future::pending().await };
+        if !matches!(stream.message().await, Ok(Some(_))) {
+            self.0 = None;
+            // A server that ends every watch at once must not be asked in a tight loop.
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+/// Produces the cluster's identity and its members.
+pub(crate) async fn cluster(client: Arc<TalosClient>, mut pace: Pace, uplink: Uplink) {
+    let mut members = Subscription::default();
+    loop {
+        pace.begin();
+        let found = client.read(None, |node| async { Ok((look::cluster(&node).await?, node)) }).await;
+        uplink.send(Update::Talos(found.as_ref().map(|(reading, _)| reading.clone()).map_err(Clone::clone)));
+        match &found {
+            Ok((_, node)) => members.renew(node.clone(), "", look::MEMBERS, None).await,
+            Err(_) => members = Subscription::default(),
+        }
+        tokio::select! {
+            () = members.changed() => {}
+            () = pace.next_look(found.is_ok(), 0, false) => {}
+        }
+    }
+}
+
+/// Produces the readings of the machine at `address`.
+pub(crate) async fn machine(client: Arc<TalosClient>, address: String, mut pace: Pace, uplink: Uplink) {
+    let mut status = Subscription::default();
+    // The config can change within a boot, so what is known of the boot is read again now and then.
+    let mut known: Option<(Machine, Instant)> = None;
+    loop {
+        let (watch, after, at) = (pace.begin(), uplink.head(), now());
+        known.take_if(|(_, since)| since.elapsed() >= Pace::SLOW / 2);
+        let earlier = known.as_ref().map(|(machine, _)| machine);
+        let look = |node| async { Ok((look::machine(&node, earlier, watch.log_mark).await?, node)) };
+        let found = client.read(Some(&address), look).await;
+        let result = found.as_ref().map(|(machine, _)| machine.clone()).map_err(Clone::clone);
+        uplink.send(Update::Machine(address.clone(), Box::new(Sample { after, at, result })));
+        // No watch tells when etcd recovers, so an unwell machine is polled like one that is down.
+        let mut well = false;
+        match found {
+            Ok((machine, node)) => {
+                well = machine.stage == Stage::Running && !matches!(machine.etcd, Some(Err(_)));
+                status.renew(node, &machine.boot_id, look::MACHINE_STATUS, Some("machine")).await;
+                known = Some((machine, known.map_or_else(Instant::now, |(_, since)| since)));
+            }
+            Err(_) => status = Subscription::default(),
+        }
+        tokio::select! {
+            () = status.changed() => {}
+            () = pace.next_look(well, after, watch.log_mark) => {}
+        }
+    }
+}
