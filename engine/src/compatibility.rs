@@ -55,7 +55,7 @@ pub(crate) fn check_pair(talos: &Version, kubernetes: Option<&Version>) -> Resul
 }
 
 /// Checks one node's move from one Talos release to another while it runs `kubernetes`.
-pub fn check_move(
+pub(crate) fn check_move(
     from: &Version,
     to: &Version,
     kubernetes: Option<&Version>,

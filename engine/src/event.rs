@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Anchor, Build, DeletionStage, Failure, Health, Hold, LogMark, NodeFacts, NodeId, Order, Problem, Role,
     Seq, Step, Time, Version,
+    scalar::variant_name,
     spec::{ClusterSpec, OperationSpec, Wanted},
 };
 
@@ -34,6 +35,11 @@ pub struct Proposal {
 impl Event {
     pub fn because(self, cause: impl Into<Option<Seq>>) -> Proposal {
         Proposal { cause: cause.into(), event: self }
+    }
+
+    /// Its `type` in the log.
+    pub fn kind(&self) -> String {
+        variant_name(self, "type")
     }
 
     /// The node that the event is about, with the operation that has it, if any.

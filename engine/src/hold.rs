@@ -49,8 +49,7 @@ pub enum Blocker {
 impl Hold {
     /// The variant's name, as in JSON and in conditions.
     pub fn reason(&self) -> String {
-        let tagged = serde_json::to_value(self).unwrap_or_default();
-        tagged["reason"].as_str().unwrap_or_default().to_owned()
+        crate::scalar::variant_name(self, "reason")
     }
 
     /// Two holds with one key are the same wait, though their details may change.

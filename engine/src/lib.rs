@@ -24,7 +24,7 @@ mod task;
 mod version;
 pub mod yaml;
 
-pub use compatibility::{Refusal, check_move};
+pub use compatibility::Refusal;
 pub use decide::{Decision, Preview, Verdict, Watch, decide, preview};
 pub use event::{Drift, DriftKind, Event, NodePlan, Outcome, Proposal, Record};
 pub use hold::{Blocker, Hold};

@@ -1,31 +1,13 @@
 //! One sentence for each event, for the history and the daemon's output.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::{Drift, Event, Health, NodeFacts, NodeId, Outcome, Record, State, hold::list};
 
 /// `before` is the state just before the record.
 pub fn narrate(before: &State, record: &Record) -> String {
     let cluster = record.cluster.as_ref().and_then(|name| before.clusters.get(name));
     let name = |id: &NodeId| cluster.map_or(id.0.as_str(), |cluster| cluster.name_of(id)).to_owned();
-    let differences = |nodes: &std::collections::BTreeMap<NodeId, Drift>| {
-        let mut nodes: Vec<&Drift> = nodes.values().collect();
-        nodes.sort_by_key(|drift| &drift.name);
-        let names: Vec<&String> = nodes.iter().map(|drift| &drift.name).collect();
-        match nodes.first() {
-            Some(one)
-                if nodes
-                    .iter()
-                    .all(|other| (&other.observed, &other.declared) == (&one.observed, &one.declared)) =>
-            {
-                format!("{:.12} instead of {:.12} on {}", one.observed, one.declared, list(&names))
-            }
-            _ => list(
-                &nodes
-                    .iter()
-                    .map(|at| format!("{:.12} instead of {:.12} on {}", at.observed, at.declared, at.name))
-                    .collect::<Vec<_>>(),
-            ),
-        }
-    };
     let sentence = match &record.event {
         Event::LogCreated { format, log_id } => format!("log {log_id} created in format {format}"),
         Event::LogLossAccepted { anchor, by } => {
@@ -134,6 +116,17 @@ pub fn narrate(before: &State, record: &Record) -> String {
         }
     };
     sentence.replace(char::is_control, " ")
+}
+
+fn differences(nodes: &BTreeMap<NodeId, Drift>) -> String {
+    let mut alike = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
+    for drift in nodes.values() {
+        alike.entry((&drift.observed, &drift.declared)).or_default().insert(&drift.name);
+    }
+    let group = |((observed, declared), names): ((&str, &str), BTreeSet<&str>)| {
+        format!("{observed:.16} instead of {declared:.16} on {}", list(&Vec::from_iter(names)))
+    };
+    alike.into_iter().map(group).collect::<Vec<_>>().join("; ")
 }
 
 fn observed(before: Option<&NodeFacts>, now: &NodeFacts) -> String {

@@ -43,17 +43,8 @@ pub enum Problem {
 }
 
 impl Problem {
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::RetriesExhausted { .. } => "RetriesExhausted",
-            Self::FellBack { .. } => "FellBack",
-            Self::InstallUnknown { .. } => "InstallUnknown",
-            Self::NodeLost { .. } => "NodeLost",
-            Self::NeverReady { .. } => "NeverReady",
-            Self::WrongBuild { .. } => "WrongBuild",
-            Self::Renamed { .. } => "Renamed",
-            Self::KeepsDrifting { .. } => "KeepsDrifting",
-        }
+    pub fn reason(&self) -> String {
+        crate::scalar::variant_name(self, "reason")
     }
 
     /// What happened to `node`, what is safe, and the next command.

@@ -126,6 +126,11 @@ impl fmt::Display for Span {
 
 serde_as_text!(Span, {"type": "string", "maxLength": 32, "pattern": "^(0|([0-9]{1,6}(ms|s|m|h|d))+)$"});
 
+/// The name that serde gives a variant of an enum that is tagged with `tag`.
+pub(crate) fn variant_name(variant: &impl serde::Serialize, tag: &str) -> String {
+    serde_json::to_value(variant).unwrap_or_default()[tag].as_str().unwrap_or_default().to_owned()
+}
+
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

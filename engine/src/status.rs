@@ -26,6 +26,7 @@ pub struct ClusterStatus {
     pub talos_version: Option<Version>,
     pub kubernetes_version: Option<Version>,
     pub paused: bool,
+    pub paused_by_spec: bool,
     pub nodes: BTreeMap<String, NodeStatus>,
     pub signals: BTreeMap<String, SignalStatus>,
     pub operations: BTreeMap<String, OperationStatus>,
@@ -192,6 +193,7 @@ impl Cluster {
             talos_version: self.spec.talos_version.clone(),
             kubernetes_version: self.spec.kubernetes_version.clone(),
             paused: self.pause().is_some(),
+            paused_by_spec: self.spec.paused,
             nodes: known.chain(unidentified).collect(),
             signals: self.signals.iter().map(|(name, signal)| (name.clone(), signal.status())).collect(),
             operations: self
@@ -256,7 +258,7 @@ impl Cluster {
         let problems: Vec<String> =
             self.interventions.values().map(|open| open.problem.explain(&open.name)).collect();
         let person: Finding = (self.interventions.values().next())
-            .and_then(|first| found(first.problem.reason(), problems.join(". ")))
+            .and_then(|first| found(&first.problem.reason(), problems.join(". ")))
             .or_else(|| holds.iter().find(|hold| hold.is_alarm()).map(of_hold));
         let differences: Vec<String> = (self.open_signals())
             .map(|(_, signal)| format!("{} differs on {}", signal.kind, list(&signal.status().remaining)))

@@ -104,6 +104,12 @@ impl ClusterFile {
     }
 }
 
+/// A file that people type, in any encoding that a cluster file may have.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let bytes = read_bounded(path).map_err(|error| error.to_string())?;
+    driftlog_engine::yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
+}
+
 fn declared(clusters: BTreeMap<String, Declaration>) -> Input {
     let by = local_user();
     Input::Declared(

@@ -50,7 +50,7 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
         || cluster.operations.values().any(|operation| operation.is_open());
     if stopped || needs_person || overdue {
         Verdict::Stuck
-    } else if decision.holds.is_empty() && !open && view.is_complete() {
+    } else if decision.holds.is_empty() && !open {
         Verdict::InSync
     } else {
         Verdict::Working

@@ -156,6 +156,9 @@ pub(super) fn explain_silence(view: &View, decision: &mut Decision) {
         decision.hold_all(view.cluster.unidentified.keys().map(|name| never_answered(name)));
     }
     decision.hold_all(blackouts);
+    if !view.is_complete() {
+        decision.hold(Hold::Looking);
+    }
 }
 
 pub(super) fn down(node: &Node) -> Hold {

@@ -41,11 +41,8 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
     if let Some(pause) = view.cluster.pause() {
         return decision.hold(pause);
     }
-    if !view.blackouts().is_empty() {
+    if !view.blackouts().is_empty() || !view.is_complete() {
         return;
-    }
-    if !view.is_complete() {
-        return decision.hold(Hold::Looking);
     }
     for operation in pending {
         let plan = plan::plan(view, &operation.request, Some(&operation.name));

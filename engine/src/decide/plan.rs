@@ -2,8 +2,10 @@
 
 use super::View;
 use crate::{
-    Hold, NodeId, NodePlan, Problem, Refusal, Role, Step, check_move, installer,
-    spec::{ClusterRef, DriftMode, OperationSpec, RollingStrategy, UpgradeSpec, UpgradeType},
+    Hold, NodeId, NodePlan, Problem, Refusal, Role, Step,
+    compatibility::check_move,
+    installer,
+    spec::{ClusterRef, OperationSpec, RollingStrategy, UpgradeSpec, UpgradeType},
     state::Node,
 };
 
@@ -32,9 +34,8 @@ pub(super) fn correction(view: &View) -> OperationSpec {
 
 /// `requested_as` is the name of a person's operation.
 pub(super) fn plan(view: &View, request: &OperationSpec, requested_as: Option<&str>) -> Plan {
-    let OperationSpec::UpgradePolicy(upgrade) = request;
     let mut plan = Plan::default();
-    if let Some(hold) = requested_as.and_then(|name| tug_of_war(view, name, request)) {
+    if let Some(hold) = requested_as.and_then(|name| request.tug_of_war(name, &view.cluster.spec)) {
         plan.block(hold);
         return plan;
     }
@@ -49,7 +50,7 @@ pub(super) fn plan(view: &View, request: &OperationSpec, requested_as: Option<&s
             continue;
         }
         let target = wanted.talos.as_ref().unwrap_or(&from.talos);
-        let chosen = check_move(&from.talos, target, node.facts.kubelet.as_ref(), upgrade.allow_downgrade)
+        let chosen = check_move(&from.talos, target, node.facts.kubelet.as_ref(), request.allows_downgrade())
             .map(|()| installer::choose(&node.facts, &wanted));
         match chosen {
             // A node that is ahead is in nobody's way.
@@ -83,16 +84,6 @@ pub(super) fn plan(view: &View, request: &OperationSpec, requested_as: Option<&s
         )
     });
     plan
-}
-
-pub(super) fn tug_of_war(view: &View, operation: &str, request: &OperationSpec) -> Option<Hold> {
-    let spec = &view.cluster.spec;
-    let (target, declared) = (request.target_talos()?.clone(), spec.talos_version.clone()?);
-    (spec.drift.versions == DriftMode::Correct && target != declared).then(|| Hold::TargetNotDeclared {
-        operation: operation.to_owned(),
-        target,
-        declared,
-    })
 }
 
 fn steps(node: &Node) -> Vec<Step> {

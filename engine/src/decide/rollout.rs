@@ -1,6 +1,6 @@
 //! The running operation: which node begins next, and when it is over.
 
-use super::{Decision, View, machine, observe, plan, safety};
+use super::{Decision, View, machine, observe, safety};
 use crate::{
     Blocker, Event, Failure, Health, Hold, KubernetesAction, Outcome, Report, Role, Stage, Task,
     spec::DriftMode,
@@ -67,7 +67,7 @@ pub(super) fn targets_changed(view: &View, operation: &Operation) -> bool {
     let (target, allowed) = match operation.by {
         Some(_) => (
             operation.request.target_talos(),
-            plan::tug_of_war(view, &operation.name, &operation.request).is_none(),
+            operation.request.tug_of_war(&operation.name, &view.cluster.spec).is_none(),
         ),
         None => (None, view.cluster.spec.drift.versions == DriftMode::Correct),
     };

@@ -3,8 +3,8 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Installer, Schematic, SpecError, ensure, ensure_max_retry};
-use crate::{Build, Refusal, Role, Span, Version, compatibility::check_pair};
+use super::{Installer, Schematic, SpecError, ensure, ensure_max_retry, or_default};
+use crate::{Build, Role, Span, Version};
 
 /// The declared state of one Talos cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,7 @@ pub struct ClusterSpec {
     pub installer: Option<Installer>,
     /// Other targets for some nodes. Where several match, the later one wins, field by field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub overrides: Vec<NodeOverride>,
     /// Talos credentials with the role os:admin.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,10 +33,12 @@ pub struct ClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig: Option<Source>,
     /// What to do about drift.
+    #[serde(deserialize_with = "or_default")]
     pub drift: DriftPolicy,
     /// No new node begins while this is true. A node in flight is finished.
     pub paused: bool,
     /// The pace and the limits of a roll.
+    #[serde(deserialize_with = "or_default")]
     pub rollout: Rollout,
     /// How long finished operations and confirmed signals stay. The log keeps them for good.
     #[serde(rename = "operationTTL")]
@@ -220,12 +223,14 @@ pub struct NodeOverride {
 pub struct Selector {
     /// Names of Kubernetes Nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub names: Vec<String>,
     /// controlplane or worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
     /// Labels of the Kubernetes Node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub match_labels: BTreeMap<String, String>,
 }
 
@@ -292,13 +297,23 @@ impl ClusterSpec {
             == (&other.talos_version, &other.schematic, &other.installer, &other.overrides)
     }
 
-    pub fn talos_versions(&self) -> impl Iterator<Item = &Version> {
+    pub(crate) fn talos_versions(&self) -> impl Iterator<Item = &Version> {
         self.talos_version.iter().chain(self.overrides.iter().filter_map(|rule| rule.talos_version.as_ref()))
     }
 
-    /// Whether every declared Talos release is known and supports the declared Kubernetes.
-    pub fn check_versions(&self) -> Result<(), Refusal> {
-        self.talos_versions().try_for_each(|talos| check_pair(talos, self.kubernetes_version.as_ref()))
+    /// The Talos version then and now, for the cluster and for each selector that either spec has.
+    pub(super) fn moves_from<'a>(
+        &'a self,
+        older: &'a Self,
+    ) -> impl Iterator<Item = (&'a Version, &'a Version)> {
+        let selectors = self.overrides.iter().chain(&older.overrides).map(|rule| Some(&rule.selector));
+        selectors.chain([None]).filter_map(move |selector| {
+            let version = |spec: &'a Self| {
+                let rules = spec.overrides.iter().rev().filter(|rule| Some(&rule.selector) == selector);
+                rules.filter_map(|rule| rule.talos_version.as_ref()).chain(&spec.talos_version).next()
+            };
+            version(older).zip(version(self))
+        })
     }
 
     pub fn validate(&self) -> Result<(), SpecError> {

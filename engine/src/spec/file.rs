@@ -7,17 +7,10 @@ use serde::{
     de::{Error as _, IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{ClusterSpec, OperationSpec, SpecError, UpgradeSpec};
+use super::{ClusterSpec, Declaration, OperationSpec, SpecError, UpgradeSpec};
 use crate::{clip, yaml};
 
 pub const API_VERSION: &str = "driftlog.dev/v1alpha1";
-
-/// All that people declare about one cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Declaration {
-    pub spec: ClusterSpec,
-    pub operations: BTreeMap<String, OperationSpec>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -70,6 +63,24 @@ struct Document {
 enum Body {
     Cluster(Box<ClusterSpec>),
     Operation(OperationSpec),
+}
+
+struct ApiVersion;
+
+impl std::str::FromStr for ApiVersion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        (text.trim() == API_VERSION)
+            .then_some(Self)
+            .ok_or_else(|| format!("apiVersion must be {API_VERSION}, not `{}`", clip(text)))
+    }
+}
+
+impl<'de> Deserialize<'de> for ApiVersion {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(crate::scalar::ParseText(std::marker::PhantomData))
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -175,20 +186,11 @@ impl<'de> Visitor<'de> for DocumentVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
         use serde::de::DeserializeSeed;
 
-        let (mut versioned, mut kind, mut name, mut body, mut early_spec) =
-            (false, None::<Kind>, None, None, None);
+        let (mut version, mut kind, mut name, mut body, mut early_spec) =
+            (None, None::<Kind>, None, None, None);
         while let Some(key) = map.next_key()? {
             match (key, kind) {
-                (Key::ApiVersion, _) => {
-                    let found: String = map.next_value()?;
-                    if found.trim() != API_VERSION {
-                        let found = clip(&found);
-                        return Err(A::Error::custom(format_args!(
-                            "apiVersion must be {API_VERSION}, not `{found}`"
-                        )));
-                    }
-                    versioned = true;
-                }
+                (Key::ApiVersion, _) => version = Some(map.next_value::<ApiVersion>()?),
                 (Key::Kind, _) => kind = Some(map.next_value()?),
                 (Key::Metadata, _) => name = Some(map.next_value::<Name>()?.0),
                 (Key::Spec, Some(kind)) => body = Some(map.next_value_seed(kind)?),
@@ -196,18 +198,20 @@ impl<'de> Visitor<'de> for DocumentVisitor {
                 (Key::Status, _) => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        if !versioned {
-            return Err(A::Error::missing_field("apiVersion"));
-        }
-        let kind = kind.ok_or_else(|| A::Error::missing_field("kind"))?;
+        let which =
+            name.as_ref().map_or("a document".to_owned(), |name| format!("the document named {name}"));
+        let lacks = |field: &str| A::Error::custom(format_args!("{which} has no `{field}`"));
+        version.ok_or_else(|| lacks("apiVersion"))?;
+        let kind = kind.ok_or_else(|| lacks("kind"))?;
         if let Some(spec) = early_spec {
             body = Some(
-                kind.deserialize(spec).map_err(|error| A::Error::custom(format_args!("spec: {error}")))?,
+                kind.deserialize(spec)
+                    .map_err(|error| A::Error::custom(format_args!("{which}: spec: {error}")))?,
             );
         }
         Ok(Document {
-            name: name.ok_or_else(|| A::Error::missing_field("metadata"))?,
-            body: body.ok_or_else(|| A::Error::missing_field("spec"))?,
+            name: name.ok_or_else(|| lacks("metadata"))?,
+            body: body.ok_or_else(|| lacks("spec"))?,
         })
     }
 }

@@ -1,11 +1,13 @@
 //! What people declare. The same documents work in a file and in Kubernetes.
 
 mod cluster;
+mod declaration;
 mod file;
 mod upgrade;
 
 pub use cluster::*;
-pub use file::{API_VERSION, Declaration, FileError, parse_file};
+pub use declaration::Declaration;
+pub use file::{API_VERSION, FileError, parse_file};
 pub use upgrade::*;
 
 pub use crate::installer::{Installer, Schematic};
@@ -28,4 +30,11 @@ const MAX_RETRY: u32 = 100;
 fn ensure_max_retry(max_retry: u32, field: &str) -> Result<(), SpecError> {
     let why = format!("counts every attempt, the first too, so it must be 1 to {MAX_RETRY}");
     ensure((1..=MAX_RETRY).contains(&max_retry), field, &why)
+}
+
+/// A key with nothing under it, as when its entries are commented out.
+fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(
+    value: D,
+) -> Result<T, D::Error> {
+    Ok(<Option<T> as serde::Deserialize>::deserialize(value)?.unwrap_or_default())
 }

@@ -1,8 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SpecError, ensure, ensure_max_retry};
-use crate::Version;
+use super::{ClusterSpec, DriftMode, SpecError, ensure, ensure_max_retry};
+use crate::{Hold, Version};
 
 /// A TalosCluster in the same file or namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +83,18 @@ impl OperationSpec {
     pub(crate) fn target_talos(&self) -> Option<&Version> {
         let Self::UpgradePolicy(spec) = self;
         spec.target_talos_version.as_ref()
+    }
+
+    pub(crate) fn allows_downgrade(&self) -> bool {
+        let Self::UpgradePolicy(spec) = self;
+        spec.allow_downgrade
+    }
+
+    /// The hold if drift correction would undo what this asks for.
+    pub(crate) fn tug_of_war(&self, name: &str, cluster: &ClusterSpec) -> Option<Hold> {
+        let (target, declared) = (self.target_talos()?.clone(), cluster.talos_version.clone()?);
+        (cluster.drift.versions == DriftMode::Correct && target != declared)
+            .then(|| Hold::TargetNotDeclared { operation: name.to_owned(), target, declared })
     }
 
     pub fn validate(&self) -> Result<(), SpecError> {

@@ -57,6 +57,13 @@ impl State {
         self.clusters.keys().map(String::as_str)
     }
 
+    pub fn has_node_in_flight(&self, cluster: &str) -> bool {
+        self.clusters
+            .get(cluster)
+            .and_then(Cluster::running)
+            .is_some_and(|running| running.in_flight().next().is_some())
+    }
+
     pub fn spec(&self, cluster: &str) -> Option<&ClusterSpec> {
         self.clusters.get(cluster).map(|cluster| &cluster.spec)
     }

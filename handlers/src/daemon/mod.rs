@@ -25,7 +25,10 @@ pub(crate) use pace::Pace;
 pub use survey::{Survey, survey};
 use tokio::sync::mpsc;
 
-use crate::{api::Request, now};
+use crate::{
+    api::{Request, Status},
+    now,
+};
 pub use crate::{credentials::Access, kubernetes::OwnPod, talos::TalosClient};
 
 /// What differs between the ways to run the daemon.
@@ -136,8 +139,17 @@ impl Daemon {
         &self.decisions
     }
 
-    pub fn certificate_expiry(&self, cluster: &str) -> Option<Time> {
-        self.links.get(cluster)?.talos.certificate_expiry()
+    /// The clusters whose Talos API answered when it was last asked.
+    pub fn reached(&self) -> impl Iterator<Item = &str> {
+        self.links
+            .iter()
+            .filter(|(_, link)| matches!(link.readings.talos, Some(Ok(_))))
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub fn status(&self) -> Status {
+        let overview = self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
+        Status { overview, running: true, spec_error: self.unreadable.clone() }
     }
 
     /// Waits for news or a deadline and deals with it. It can be cancelled while it waits.
@@ -236,15 +248,7 @@ impl Daemon {
         match request {
             Request::Order { answer, .. } => _ = answer.send(taken),
             Request::Records(answer) => _ = answer.send((self.log.anchor().clone(), self.log.reader())),
-            Request::Status(answer) => {
-                let overview =
-                    self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
-                _ = answer.send(crate::api::Status {
-                    overview,
-                    running: true,
-                    spec_error: self.unreadable.clone(),
-                });
-            }
+            Request::Status(answer) => _ = answer.send(self.status()),
         }
     }
 

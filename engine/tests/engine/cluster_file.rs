@@ -1,0 +1,85 @@
+use driftlog_engine::spec::{Declaration, parse_file};
+
+const HEAD: &str = "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata: {name: home}\n";
+
+fn read(text: impl AsRef<[u8]>) -> Declaration {
+    parse_file(text.as_ref()).unwrap().remove("home").unwrap()
+}
+
+fn with_spec(spec: &str) -> String {
+    format!("{HEAD}spec:\n  {}\n", spec.replace('\n', "\n  "))
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean =
+        with_spec("talosVersion: v1.13.9\nrollout: {maxUnavailable: 2, settle: 90s, drainTimeout: 90s}");
+    let utf16: Vec<u8> =
+        [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect();
+    assert_eq!(read(utf16), read(&clean));
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# mine\n---\n---\n{clean}---\n# nothing\n...\n"),
+        clean.replace("v1.13.9", "1.13.9 # pinned"),
+        clean.replace("settle: 90s, drainTimeout: 90s", "settle: &wait 1m30s, drainTimeout: *wait"),
+        clean.replace("maxUnavailable: 2", "<<: {maxUnavailable: \"2\"}"),
+        clean.replace("{name: home}", "{name: home, namespace: x, labels: {a: b}, generation: 3}")
+            + "status: {anything: [1]}\n",
+        format!("{}{HEAD}", clean.replace(HEAD, "")),
+        clean.clone() + "  drift:\n  overrides:\n  kubeconfig:\n",
+    ] {
+        assert_eq!(read(&saved), read(&clean), "{saved}");
+    }
+}
+
+#[test]
+fn bad_input_is_refused_with_its_place_and_cause() {
+    let policy = "---\napiVersion: driftlog.dev/v1alpha1\nkind: UpgradePolicy\nmetadata: {name: u}\nspec: {clusterRef: {name: other}}";
+    for (text, words) in [
+        (with_spec("talosVersion: 1.10"), &["line 5", "`1.10`", "three numbers"][..]),
+        (with_spec("paused: false\ntalosVerison: v1.13.9"), &["line 6", "talosVerison", "talosVersion"]),
+        (with_spec("windows: []"), &["line 5", "windows"]),
+        (with_spec("talosVersion: v1.13.9\ntalosVersion: v1.12.6"), &["line 6", "duplicate"]),
+        (with_spec("rollout: {settle: 30}"), &["line 5", "`30`", "30s"]),
+        (with_spec("rollout: {maxUnavailable: 0}"), &["line 5", "maxUnavailable"]),
+        (with_spec("rollout: {maxUnavailable: 150%}"), &["line 5", "100%"]),
+        (with_spec("rollout: {maxRetry: 0}"), &["TalosCluster home", "spec.rollout.maxRetry"]),
+        (with_spec("schematic: abc"), &["line 5", "64 hex"]),
+        (with_spec("installer: ghcr.io/siderolabs/installer:v1.13.9"), &["line 5", "without tag"]),
+        (
+            with_spec("talosVersion: 1.14.0\ninstaller: ghcr.io/siderolabs/installer"),
+            &["spec.installer", "1.14"],
+        ),
+        (with_spec("overrides: [{selector: {}, talosVersion: 1.13.9}]"), &["overrides[0].selector"]),
+        (with_spec("paused: true").replace("home", "\"Home\\e[2J\""), &["line 3", "metadata.name"]),
+        (with_spec("paused: true").replace("driftlog.dev/v1alpha1", "v1"), &["line 1", "apiVersion"]),
+        (with_spec("paused: true").replace("TalosCluster", "Pod"), &["line 2", "TalosCluster"]),
+        ([with_spec("paused: true"), with_spec("paused: false")].join("---\n"), &["twice"]),
+        (with_spec("paused: true") + policy, &["UpgradePolicy u", "`other`"]),
+        (HEAD.to_owned(), &["spec"]),
+        ("# nothing\n".to_owned(), &["no TalosCluster"]),
+        (format!("{HEAD}status: {}", "[".repeat(5000)), &["line 4"]),
+        ("#".repeat(17 << 20), &["16 MiB"]),
+    ] {
+        let error = parse_file(text.as_bytes()).unwrap_err().to_string();
+        assert!(
+            words.iter().all(|word| error.contains(word)) && !error.contains('\x1b'),
+            "{words:?}: {error}"
+        );
+    }
+}
+
+#[test]
+fn a_version_move_is_checked_against_the_older_file() {
+    let refusals = |older: &str, newer: &str| {
+        read(with_spec(newer)).refusals(Some(&read(with_spec(older)).spec)).join("; ")
+    };
+    assert_eq!(refusals("talosVersion: 1.12.6", "talosVersion: 1.13.9"), "");
+    assert!(refusals("talosVersion: 1.11.6", "talosVersion: 1.13.9").contains("Declare v1.12.11 first"));
+    assert!(refusals("talosVersion: 1.12.6", "talosVersion: 1.12.5").contains("allowDowngrade"));
+    assert!(
+        refusals("paused: true", "talosVersion: 1.13.9\nkubernetesVersion: 1.37.0").contains("1.31 to 1.36")
+    );
+    let pinned = "talosVersion: 1.13.9\noverrides: [{selector: {names: [a]}, talosVersion: 1.11.6}]";
+    assert!(refusals(pinned, "talosVersion: 1.13.9").contains("more than one minor"));
+}

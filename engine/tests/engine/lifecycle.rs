@@ -1,0 +1,222 @@
+//! Signals, operations and orders over time, on the simulation's model.
+
+use driftlog_engine::{
+    status::{Phase, SignalState},
+    *,
+};
+
+use crate::simulation::{Fault, Simulation, declaration};
+
+const REQUEST: &str = "apiVersion: driftlog.dev/v1alpha1\nkind: UpgradePolicy\nmetadata: {name: mine}\n\
+                         spec: {clusterRef: {name: home}, targetTalosVersion: 1.13.9}";
+
+fn drifted() -> Simulation {
+    Simulation::new(3, 2, "1.12.6", "talosVersion: 1.13.9")
+}
+
+fn installs(sim: &Simulation) -> Vec<u32> {
+    sim.model.nodes.iter().map(|node| node.installs).collect()
+}
+
+fn phases(sim: &Simulation) -> Vec<Phase> {
+    let mut operations: Vec<_> = sim.status().operations.into_values().collect();
+    operations.sort_by_key(|operation| operation.created);
+    operations.iter().map(|operation| operation.phase).collect()
+}
+
+fn hold_reasons(sim: &Simulation) -> Vec<String> {
+    sim.status().holds.iter().map(|status| status.hold.reason()).collect()
+}
+
+fn signal_states(sim: &Simulation) -> Vec<SignalState> {
+    sim.status().signals.values().map(|signal| signal.state).collect()
+}
+
+#[test]
+fn a_signal_is_pending_then_queued_then_confirmed_then_deleted_with_its_operation() {
+    let mut sim = Simulation::new(1, 1, "1.12.6", "talosVersion: 1.13.9, paused: true, operationTTL: 1m");
+    assert_eq!(sim.come_to_rest(), Verdict::Stuck);
+    assert_eq!((signal_states(&sim), phases(&sim)), (vec![SignalState::Pending], vec![]));
+    sim.spec().paused = false;
+    sim.wait(1);
+    assert_eq!((signal_states(&sim), phases(&sim)), (vec![SignalState::Queued], vec![Phase::Running]));
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+    sim.daemons[0].crash();
+    sim.wait(50);
+    assert_eq!((signal_states(&sim), phases(&sim)), (vec![SignalState::Confirmed], vec![Phase::Succeeded]));
+    sim.wait(10);
+    assert_eq!((signal_states(&sim), phases(&sim)), (vec![], vec![]));
+}
+
+#[test]
+fn each_relapse_gets_its_own_correction_until_the_third_asks_a_person() {
+    let mut sim = drifted();
+    for relapse in 1..=3 {
+        assert_eq!(sim.come_to_rest(), Verdict::InSync);
+        assert_eq!(phases(&sim), vec![Phase::Succeeded; relapse]);
+        sim.model.nodes[4].boot_into("1.12.6", sim.model.tick);
+    }
+    assert_eq!(sim.come_to_rest(), Verdict::Stuck);
+    assert_eq!((sim.needs_person().as_deref(), installs(&sim)), (Some("KeepsDrifting"), vec![1, 1, 1, 1, 3]));
+    assert_eq!(sim.status().signals.values().map(|signal| signal.escalation_counter).max(), Some(3));
+    sim.order(Order::Retry);
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+}
+
+#[test]
+fn running_out_of_retries_is_final_across_restarts_and_the_ttl() {
+    let mut sim = Simulation::new(1, 1, "1.13.2", "talosVersion: 1.13.9, operationTTL: 1s");
+    sim.model.nodes[0].faults.push(Fault::InstallFails);
+    sim.come_to_rest();
+    sim.model.nodes[0].faults.clear();
+    sim.daemons[0].crash();
+    sim.wait(120);
+    assert_eq!(
+        (sim.needs_person().as_deref(), phases(&sim), installs(&sim)),
+        (Some("RetriesExhausted"), vec![Phase::Failed], vec![3, 0])
+    );
+    assert!(!sim.model.nodes[0].registered.cordoned);
+    let delays = sim.daemons[0].log.iter().filter_map(|record| match &record.event {
+        Event::StepFailed { retry_at, .. } => Some(retry_at.map(|at| (at - record.time).num_milliseconds())),
+        _ => None,
+    });
+    assert_eq!(delays.collect::<Vec<_>>(), [Some(500), Some(1000), None]);
+}
+
+#[test]
+fn a_new_target_after_a_failed_pull_needs_no_retry_but_after_a_fallback_it_does() {
+    for (fault, verdict) in [(Fault::PullFails, Verdict::InSync), (Fault::Fallback, Verdict::Stuck)] {
+        let mut sim = Simulation::new(1, 0, "1.12.6", "talosVersion: 1.13.8");
+        sim.model.nodes[0].faults.push(fault);
+        assert_eq!(sim.come_to_rest(), Verdict::Stuck);
+        sim.model.nodes[0].faults.clear();
+        sim.spec().talos_version = "1.13.9".parse().ok();
+        assert_eq!(sim.come_to_rest(), verdict);
+    }
+}
+
+#[test]
+fn a_retry_towards_another_version_does_not_clear_a_fallback() {
+    let mut sim = Simulation::new(1, 0, "1.12.6", "talosVersion: 1.13.8");
+    sim.model.nodes[0].faults.push(Fault::Fallback);
+    sim.come_to_rest();
+    sim.model.nodes[0].faults.clear();
+    sim.spec().talos_version = "1.13.7".parse().ok();
+    sim.wait(1);
+    sim.order(Order::Retry);
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+    sim.spec().talos_version = "1.13.8".parse().ok();
+    assert_eq!((sim.come_to_rest(), sim.needs_person().as_deref()), (Verdict::Stuck, Some("FellBack")));
+    sim.spec().talos_version = "1.13.7".parse().ok();
+    assert_eq!((sim.come_to_rest(), installs(&sim)), (Verdict::InSync, vec![2]));
+}
+
+#[test]
+fn a_cancelled_correction_stays_cancelled_until_the_target_changes() {
+    let mut sim = drifted();
+    sim.run_until("cordoned", |sim| sim.model.nodes[1].registered.cordoned);
+    sim.order(Order::Cancel);
+    sim.come_to_rest();
+    sim.spec().rollout.max_retry = 5;
+    sim.wait(60);
+    assert_eq!(
+        (phases(&sim), hold_reasons(&sim), installs(&sim)),
+        (vec![Phase::Cancelled], vec!["Cancelled".to_owned()], vec![0; 5])
+    );
+    assert!(!sim.model.nodes[1].registered.cordoned);
+    sim.spec().talos_version = "1.13.8".parse().ok();
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+}
+
+#[test]
+fn report_only_waits_for_a_persons_upgrade_which_runs_once_per_name_and_spec() {
+    let spec = "talosVersion: 1.13.9, drift: {versions: report}, operationTTL: 1s";
+    let mut sim = Simulation::new(1, 1, "1.12.6", spec);
+    sim.come_to_rest();
+    assert_eq!((hold_reasons(&sim), installs(&sim)), (vec!["ReportOnly".to_owned()], vec![0, 0]));
+    sim.daemons[0].declaration = Some(declaration(spec, REQUEST));
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+    sim.model.nodes[1].boot_into("1.12.6", sim.model.tick);
+    sim.wait(60);
+    assert_eq!((phases(&sim), installs(&sim)), (vec![], vec![1, 1]));
+}
+
+#[test]
+fn an_upgrade_that_correction_would_undo_is_held() {
+    let mut sim = Simulation::new(1, 0, "1.12.6", "");
+    sim.daemons[0].declaration = Some(declaration("talosVersion: 1.12.6", REQUEST));
+    sim.come_to_rest();
+    assert_eq!(
+        (phases(&sim), hold_reasons(&sim), installs(&sim)),
+        (vec![Phase::Pending], vec!["TargetNotDeclared".to_owned()], vec![0])
+    );
+}
+
+#[test]
+fn ignored_or_undeclared_versions_raise_no_signal() {
+    for spec in ["", "talosVersion: 1.13.9, drift: {versions: ignore}"] {
+        let mut sim = Simulation::new(1, 1, "1.12.6", spec);
+        assert_eq!((sim.come_to_rest(), signal_states(&sim)), (Verdict::InSync, vec![]));
+        assert_eq!(sim.status().nodes["worker-1"].talos, "1.12.6".parse().ok());
+    }
+}
+
+#[test]
+fn a_quiet_cluster_and_a_harmless_edit_record_no_action() {
+    let mut sim = Simulation::new(3, 2, "1.13.9", "talosVersion: 1.13.9");
+    sim.come_to_rest();
+    let before = sim.daemons[0].log.len();
+    sim.wait(600);
+    sim.spec().rollout.max_retry = 9;
+    sim.wait(10);
+    let added: Vec<String> = sim.daemons[0].log[before..].iter().map(|record| record.event.kind()).collect();
+    assert_eq!((added, sim.model.lease.is_none()), (vec!["ClusterDeclared".to_owned()], true));
+}
+
+#[test]
+fn a_flapping_worker_restarts_the_settle_time() {
+    let mut sim = drifted();
+    sim.spec().rollout.settle = Span::seconds(10);
+    sim.run_until("uncordoned", |sim| {
+        sim.model.nodes[1].reboots == 1 && !sim.model.nodes[1].registered.cordoned
+    });
+    sim.wait(8);
+    sim.model.nodes[4].faults.push(Fault::Unreachable);
+    sim.wait(1);
+    sim.model.nodes[4].faults.clear();
+    sim.wait(9);
+    assert!(sim.model.nodes.iter().all(|node| !node.registered.cordoned) && sim.model.reboot_order == [1]);
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+}
+
+#[test]
+fn a_percentage_of_workers_rounds_down_but_not_to_none() {
+    for (percent, at_once) in [(10, 1), (50, 2), (100, 5)] {
+        let mut sim = Simulation::new(1, 5, "1.13.2", "talosVersion: 1.13.9");
+        sim.spec().rollout.max_unavailable = spec::MaxUnavailable::Percent(percent);
+        sim.model.max_unavailable = at_once;
+        let most = std::cell::Cell::new(0);
+        sim.run_until("in sync", |sim| {
+            most.set(most.get().max(sim.model.nodes.iter().filter(|node| node.registered.cordoned).count()));
+            sim.daemons[0].decision.verdict == Verdict::InSync
+        });
+        assert_eq!(most.get(), at_once);
+    }
+}
+
+#[test]
+fn a_deleted_cluster_is_let_go_from_any_moment_of_a_roll() {
+    for moment in (0..120).step_by(3) {
+        let mut sim = drifted();
+        sim.daemons[0].crash_rate = 30;
+        (0..moment).for_each(|_| sim.tick());
+        sim.daemons[0].declaration = None;
+        sim.run_until("deleted", |sim| sim.daemons[0].state.cluster_names().next().is_none());
+        assert!(
+            sim.model.nodes.iter().all(|node| !node.registered.cordoned && node.installs == node.reboots),
+            "{}",
+            sim.history()
+        );
+        assert!(sim.model.lease.is_none_or(|lease| lease.holder.is_none()));
+    }
+}

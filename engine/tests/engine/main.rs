@@ -1,0 +1,3 @@
+mod cluster_file;
+mod lifecycle;
+mod simulation;

@@ -1,0 +1,150 @@
+use std::{path::PathBuf, str::FromStr};
+
+use clap::{Parser, Subcommand};
+use driftlog_engine::{Seq, Span, Time};
+
+use crate::output::Format;
+
+const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
+                          3 something differs, is refused, is held or needs a person.";
+
+/// Keeps Talos Linux clusters at their declared version, one safe and recorded step at a time
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How to print the result
+    #[arg(short, long, global = true, value_enum, default_value_t)]
+    pub output: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Tell the whole story on a simulated cluster
+    #[cfg(feature = "lab")]
+    Demo {
+        /// Where the cluster's files and the log go [default: a new temporary folder]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+    /// Validate a cluster file, offline and without credentials
+    Check {
+        #[command(flatten)]
+        file: File,
+        /// An older copy of the file: also check the move from its versions
+        #[arg(long, value_name = "OLD")]
+        from: Option<PathBuf>,
+    },
+    /// Show the drift and what would be done about it, changing nothing
+    Plan(File),
+    /// Keep the clusters in a file at what it declares
+    Run(Run),
+    /// Show each cluster, its nodes and what it waits for
+    Status(Target),
+    /// Begin no further node; one in flight is finished
+    Pause(Target),
+    /// Go on after a pause
+    Resume(Target),
+    /// Go on after driftlog gave up, with fresh attempts
+    Retry(Target),
+    /// End the open operations and release their cordons
+    Cancel(Target),
+    /// Go on with a log that has lost records, or in place of one that is lost
+    AcceptLoss(Target),
+    /// List what happened
+    History {
+        #[command(flatten)]
+        source: Source,
+        /// Only this cluster
+        #[arg(long)]
+        cluster: Option<String>,
+    },
+    /// Show the clusters as they were at some moment
+    Replay {
+        #[command(flatten)]
+        source: Source,
+        /// A sequence number, or a time such as 2026-01-31T02:15:00Z [default: the end]
+        #[arg(long, value_name = "TIME|SEQ")]
+        at: Option<Moment>,
+    },
+    /// Print the log as JSON Lines
+    Export(Source),
+    /// Check the log's hash chain
+    Verify(Source),
+    /// Simulated clusters, for rehearsing
+    #[cfg(feature = "lab")]
+    #[command(subcommand)]
+    Lab(Lab),
+}
+
+#[cfg(feature = "lab")]
+#[derive(Subcommand)]
+pub enum Lab {
+    /// Run a simulated cluster until SIGTERM
+    Up {
+        /// A YAML file that says what the nodes run and what goes wrong
+        scenario: PathBuf,
+        /// Where its credentials, cluster.yaml and truth.json go
+        #[arg(long)]
+        dir: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct File {
+    /// The cluster file
+    #[arg(short, long)]
+    pub file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub file: File,
+    /// The log's folder, which is created if need be
+    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
+    pub log: PathBuf,
+    /// Exit 0 once in sync, or 3 when a person is needed or the time is up
+    #[arg(long)]
+    pub once: bool,
+    /// With --once: how long to go on. A node in flight is taken up by the next run [default: no limit]
+    #[arg(long, requires = "once")]
+    pub timeout: Option<Span>,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The log's folder
+    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
+    pub log: PathBuf,
+    /// Which cluster, if the log has several
+    #[arg(long)]
+    pub cluster: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// The log's folder
+    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR", required_unless_present = "file")]
+    pub log: Option<PathBuf>,
+    /// An export, to read instead
+    #[arg(long, value_name = "EXPORT")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Moment {
+    Seq(Seq),
+    Time(Time),
+}
+
+impl FromStr for Moment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        (text.parse().map(Self::Seq))
+            .or_else(|_| text.parse().map(Self::Time))
+            .map_err(|_| "give a sequence number, or a time with its zone, such as 2026-01-31T02:15:00Z")
+    }
+}

@@ -1,0 +1,201 @@
+//! The whole story on a simulated cluster. The daemon is this very program, run as a child and killed.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use console::style;
+use driftlog_engine::Seq;
+use driftlog_handlers::api::LogFolder;
+use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{read::overview_at, status};
+use crate::{
+    args::Moment,
+    exit::{Answer, Error, Outcome},
+    output::{Format, note, printable, table},
+};
+
+const SCENARIO: &str = "
+talos: v1.12.6
+controlPlanes: 3
+workers: 2
+target: {talos: v1.13.9}
+timing: {install: 400ms, boot: 800ms}
+nodes:
+  worker-2: {talos: v1.13.2}
+";
+
+/// Marks a folder whose log the next demo may replace.
+const MARKER: &str = "made-by-driftlog-demo";
+
+/// The events that carry the story. `history` has them all.
+const TOLD: [&str; 7] = [
+    "DriftDetected",
+    "OperationCreated",
+    "OperationPlanned",
+    "NodeStarted",
+    "NodeFinished",
+    "DriftConfirmed",
+    "OperationFinished",
+];
+
+#[derive(Deserialize)]
+struct Traced {
+    seq: Seq,
+    event: String,
+    message: String,
+}
+
+struct Story {
+    format: Format,
+    dir: PathBuf,
+}
+
+pub async fn tell(dir: Option<PathBuf>, format: Format) -> Outcome {
+    let story = Story { format, dir: prepare(dir)? };
+    let log = story.dir.join("log");
+    let lab = Lab::start(&Scenario::parse(SCENARIO)?, &story.dir, Kubernetes::BuiltIn).await?;
+    story.chapter("1. A simulated cluster has drifted: cluster.yaml declares Talos v1.13.9");
+    story.say(&machines(&lab.truth()));
+
+    story.chapter("2. `driftlog run` sees the drift and rolls the nodes, control planes first");
+    let mut daemon = story.start_daemon()?;
+    let mut truth = lab.watch_truth();
+    let mut last_seq = 0;
+    let second_reboot = async {
+        truth.wait_for(|truth| truth.reboot_order.len() >= 2).await.map(|truth| truth.reboot_order[1].clone())
+    };
+    let rebooting = tokio::select! {
+        Ok(node) = second_reboot => node,
+        ended = story.follow(&mut daemon, &mut last_seq) => return Err(ended.err().unwrap_or(Error::CouldNot("the daemon ended early".into()))),
+    };
+    daemon.kill().await?;
+    story.chapter(&format!("3. kill -9, while {rebooting} is rebooting"));
+    story.say(&machines(&lab.truth()));
+    let killed_at = LogFolder(&log).status()?.overview.seq;
+
+    story.chapter("4. Started again, it reads its log, looks at the nodes and goes on");
+    story.follow(&mut story.start_daemon()?, &mut last_seq).await?;
+    let truth = lab.truth();
+    lab.stop().await;
+    story.chapter("5. What the machines themselves saw");
+    story.say(&machines(&truth));
+    story.say(&[format!("  Control planes down at once, at most: {}", truth.max_control_planes_down)]);
+
+    story.chapter(&format!(
+        "6. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
+    ));
+    story.say(&status::lines(&overview_at(LogFolder(&log).records()?, Some(Moment::Seq(killed_at)))?));
+    story.chapter(&format!(
+        "The log has {last_seq} records. Read them with `driftlog history --log {}`",
+        log.display()
+    ));
+    format
+        .print(&json!({"log": log, "records": last_seq, "killedAt": killed_at, "truth": truth}), Vec::new)?;
+    Ok(Answer::Yes)
+}
+
+fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
+    let dir = match dir {
+        Some(dir) => dir,
+        None => tempfile::TempDir::with_prefix("driftlog-demo-")?.keep(),
+    };
+    let is_foreign = |name: &&str| dir.join(name).exists() && !dir.join(MARKER).exists();
+    if let Some(name) = ["log", "cluster.yaml", "talosconfig", "kubeconfig"].into_iter().find(is_foreign) {
+        return Err(Error::Invalid(format!(
+            "{} is in the way and is not the demo's; choose another --dir",
+            dir.join(name).display()
+        )));
+    }
+    let claim = |dir: &Path| {
+        fs::create_dir_all(dir)?;
+        fs::write(dir.join(MARKER), "")?;
+        if dir.join("log").exists() { fs::remove_dir_all(dir.join("log")) } else { Ok(()) }
+    };
+    claim(&dir).map_err(|error| Error::CouldNot(format!("{}: {error}", dir.display())))?;
+    Ok(dir)
+}
+
+fn machines(truth: &Truth) -> Vec<String> {
+    let header = ["NODE", "TALOS", "STATE", "INSTALLS", "REBOOTS"].map(String::from).to_vec();
+    let rows = truth.nodes.iter().map(|(name, node)| {
+        let state = format!(
+            "{}{}",
+            if node.up { "up" } else { "down" },
+            if node.cordoned { ", cordoned" } else { "" }
+        );
+        vec![
+            name.clone(),
+            node.talos.clone(),
+            state,
+            node.installs.len().to_string(),
+            node.reboots.to_string(),
+        ]
+    });
+    table(&std::iter::once(header).chain(rows).collect::<Vec<_>>())
+}
+
+impl Story {
+    fn chapter(&self, title: &str) {
+        let title = style(printable(title)).bold();
+        self.line(&format!("\n{}", if self.format == Format::Json { title.for_stderr() } else { title }));
+    }
+
+    fn say(&self, lines: &[String]) {
+        lines.iter().for_each(|line| self.line(&printable(line)));
+    }
+
+    fn line(&self, line: &str) {
+        match self.format {
+            Format::Text => {
+                _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{line}\n").as_bytes())
+            }
+            Format::Json => note(line),
+        }
+    }
+
+    fn start_daemon(&self) -> std::io::Result<Child> {
+        let mut daemon = Command::new(std::env::current_exe()?);
+        daemon
+            .args(["run", "--once", "--timeout", "2m", "-o", "json", "-f", "cluster.yaml", "--log", "log"])
+            .current_dir(&self.dir);
+        daemon
+            .env_remove("DRIFTLOG_LEVEL")
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+    }
+
+    /// Retells the daemon's output until it has ended well.
+    async fn follow(&self, daemon: &mut Child, last_seq: &mut Seq) -> Result<(), Error> {
+        let mut lines = daemon.stderr.take().map(|stderr| BufReader::new(stderr).lines());
+        let mut last_words = String::new();
+        while let Some(lines) = &mut lines
+            && let Some(line) = lines.next_line().await?
+        {
+            let Ok(Traced { seq, event, message }) = serde_json::from_str(&line) else {
+                last_words = line;
+                continue;
+            };
+            if TOLD.contains(&event.as_str()) || (event == "NodeObserved" && message.contains("booted")) {
+                self.say(&[format!("  {seq:>4}  {message}")]);
+            }
+            (*last_seq, last_words) = (seq, message);
+        }
+        match tokio::time::timeout(Duration::from_secs(10), daemon.wait()).await {
+            Ok(Ok(ended)) if ended.success() => Ok(()),
+            _ => Err(Error::CouldNot(format!("the demo's daemon did not finish: {last_words}"))),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+use std::{path::Path, pin::pin};
+
+use driftlog_handlers::standalone::read_text;
+use driftlog_lab::{Kubernetes, Lab, Scenario};
+
+use super::stop_signal;
+use crate::{
+    exit::{Answer, Error, Outcome},
+    output::{note, printable},
+};
+
+pub async fn up(scenario: &Path, dir: &Path) -> Outcome {
+    let mut stopped = pin!(stop_signal()?);
+    let invalid = |why: String| Error::Invalid(format!("{}: {why}", scenario.display()));
+    let scenario = Scenario::parse(&read_text(scenario).map_err(invalid)?)
+        .map_err(|error| invalid(error.to_string()))?;
+    let lab = tokio::select! {
+        lab = Lab::start(&scenario, dir, Kubernetes::Real) => lab?,
+        () = &mut stopped => return Ok(Answer::Yes),
+    };
+    note(&printable(&format!("The lab is up. Try: driftlog plan -f {}", dir.join("cluster.yaml").display())));
+    stopped.await;
+    lab.stop().await;
+    Ok(Answer::Yes)
+}

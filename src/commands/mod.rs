@@ -1,0 +1,57 @@
+mod check;
+#[cfg(feature = "lab")]
+mod demo;
+#[cfg(feature = "lab")]
+mod lab;
+mod plan;
+mod read;
+mod run;
+pub mod status;
+mod steer;
+
+use driftlog_engine::Order;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{args::Command, exit::Outcome, output::Format};
+
+pub fn dispatch(command: Command, format: Format) -> Outcome {
+    match command {
+        #[cfg(feature = "lab")]
+        Command::Demo { dir } => block_on(demo::tell(dir, format)),
+        #[cfg(feature = "lab")]
+        Command::Lab(crate::args::Lab::Up { scenario, dir }) => block_on(lab::up(&scenario, &dir)),
+        Command::Check { file, from } => check::check(&file.file, from.as_deref(), format),
+        Command::Plan(file) => block_on(plan::plan(&file.file, format)),
+        Command::Run(args) => block_on(run::run(args, format)),
+        Command::Status(target) => status::status(&target, format),
+        Command::Pause(target) => steer::order(&target, Order::Pause, format),
+        Command::Resume(target) => steer::order(&target, Order::Resume, format),
+        Command::Retry(target) => steer::order(&target, Order::Retry, format),
+        Command::Cancel(target) => steer::order(&target, Order::Cancel, format),
+        Command::AcceptLoss(target) => steer::order(&target, Order::AcceptLoss, format),
+        Command::History { source, cluster } => read::history(&source, cluster.as_deref(), format),
+        Command::Replay { source, at } => read::replay(&source, at, format),
+        Command::Export(source) => read::export(&source),
+        Command::Verify(source) => read::verify(&source, format),
+    }
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    // The work is waiting on sockets. More threads would only cost memory on a large machine.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    outcome
+}
+
+/// Catches SIGTERM and Ctrl-C from now on. The future ends at the first of them.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

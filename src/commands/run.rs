@@ -1,0 +1,79 @@
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use driftlog_engine::{Hold, Verdict};
+use driftlog_handlers::{api::Status, daemon::Daemon, standalone::ClusterFile};
+use tokio::time::{Instant, sleep_until};
+
+use super::{status, stop_signal};
+use crate::{
+    args::Run,
+    exit::{Answer, Error, Outcome},
+    output::Format,
+    progress::Progress,
+};
+
+/// How long `--once` tries a cluster that has not answered at all, unless a node is in flight there.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+
+pub async fn run(args: Run, format: Format) -> Outcome {
+    let mut stopped = pin!(stop_signal()?);
+    let file = ClusterFile::read(&args.file.file)?;
+    file.check_credentials().await?;
+    let (mut daemon, attached) = file.start(&args.log)?;
+    let progress = Progress::start(format);
+    let started = Instant::now();
+    let deadline = args.timeout.map(|timeout| started + timeout.duration());
+    let mut reached = BTreeSet::new();
+    let in_sync = loop {
+        let first_contact = Some(started + FIRST_CONTACT).filter(|at| args.once && Instant::now() < *at);
+        tokio::select! {
+            turn = daemon.turn() => {
+                progress.records(&turn?);
+                progress.panel(&daemon);
+            }
+            () = &mut stopped => break None,
+            () = until(deadline) => break Some(false),
+            () = until(first_contact) => {}
+        }
+        reached.extend(daemon.reached().map(str::to_owned));
+        let given_up = |name: &str| {
+            started.elapsed() >= FIRST_CONTACT
+                && !reached.contains(name)
+                && !daemon.state().has_node_in_flight(name)
+        };
+        let verdicts = || daemon.decisions().iter().map(|(name, decision)| (name, decision.verdict));
+        if args.once
+            && verdicts().next().is_some()
+            && verdicts().all(|(name, verdict)| verdict != Verdict::Working || given_up(name))
+        {
+            break Some(verdicts().all(|(_, verdict)| verdict == Verdict::InSync));
+        }
+    };
+    let (status, unreachable) = (daemon.status(), unreachable(&daemon, &reached));
+    drop(attached);
+    progress.records(&daemon.stop()?);
+    drop(progress);
+    match (in_sync, unreachable) {
+        (None, _) => Ok(Answer::Yes),
+        (Some(_), Some(why)) => Err(Error::CouldNot(why)),
+        (Some(in_sync), None) => {
+            let status = Status { running: false, ..status };
+            format.print(&status, || status::lines(&status.overview))?;
+            Ok(in_sync.into())
+        }
+    }
+}
+
+async fn until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => sleep_until(moment).await,
+        None => std::future::pending().await,
+    }
+}
+
+fn unreachable(daemon: &Daemon, reached: &BTreeSet<String>) -> Option<String> {
+    let mut unseen = daemon.decisions().iter().filter(|(name, _)| !reached.contains(*name));
+    unseen.find_map(|(name, decision)| {
+        Some(format!("{name}: {}", decision.holds.iter().find(|hold| Hold::is_blackout(hold))?))
+    })
+}

@@ -1,0 +1,135 @@
+use driftlog_engine::status::{
+    ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, Overview, Phase, Truth,
+};
+use driftlog_handlers::api::LogFolder;
+
+use crate::{
+    args::Target,
+    exit::{Answer, Error, Outcome},
+    output::{Format, clock, or_dash, table},
+};
+
+pub fn status(target: &Target, format: Format) -> Outcome {
+    let mut status = LogFolder(&target.log).status()?;
+    if let Some(name) = &target.cluster {
+        super::steer::choose(&status.overview, Some(name))?;
+        status.overview.clusters.retain(|other, _| other == name);
+    }
+    let text = || {
+        let mut lines = lines(&status.overview);
+        lines.extend(
+            status
+                .spec_error
+                .iter()
+                .map(|why| format!("The specs cannot be read, so the last good ones apply: {why}")),
+        );
+        if !status.running {
+            lines.push(format!(
+                "No daemon is running. This is how things stood at {}.",
+                clock(status.overview.time)
+            ));
+        }
+        lines
+    };
+    format.print(&status, text).map_err(Error::from).map(|()| Answer::Yes)
+}
+
+pub fn lines(overview: &Overview) -> Vec<String> {
+    if overview.clusters.is_empty() {
+        return vec!["no clusters".into()];
+    }
+    overview.clusters.iter().flat_map(|(name, cluster)| cluster_lines(name, cluster)).collect()
+}
+
+pub fn headline(cluster: &ClusterStatus) -> String {
+    let holds = |kind: &str| cluster.condition(kind).filter(|condition| condition.status == Truth::True);
+    match (holds(HUMAN_INTERVENTION_REQUIRED), cluster.condition("Ready")) {
+        (Some(_), _) => "needs a person".into(),
+        _ if holds("Ready").is_some() => format!("in sync{}", if cluster.paused { ", paused" } else { "" }),
+        _ if holds("Progressing").is_some() => "rolling".into(),
+        (None, Some(ready)) if ready.status == Truth::False => ready.message.clone(),
+        _ => "not fully seen".into(),
+    }
+}
+
+pub fn doing(node: &NodeProgress) -> String {
+    match (node.phase, node.step) {
+        (Phase::Running, Some(step)) if node.attempt > 1 => format!("{step}, attempt {}", node.attempt),
+        (Phase::Running, Some(step)) => step.to_string(),
+        (Phase::Succeeded, _) => "done".into(),
+        (phase, _) => format!("{phase:?}").to_lowercase(),
+    }
+}
+
+fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
+    let declared = format!(
+        "Talos {}, Kubernetes {}",
+        or_dash(cluster.talos_version.as_ref()),
+        or_dash(cluster.kubernetes_version.as_ref())
+    );
+    let mut lines = vec![format!("{name}: {} (declared: {declared})", headline(cluster))];
+    let open = cluster.operations.values().filter(|operation| operation.finished.is_none());
+    let rolling: Vec<&NodeProgress> = open.flat_map(|operation| &operation.nodes).collect();
+    let header = [
+        "NODE",
+        "ROLE",
+        "TALOS",
+        "KUBELET",
+        "SCHEMATIC",
+        "HEALTH",
+        if rolling.is_empty() { "" } else { "PROGRESS" },
+    ];
+    let mut nodes: Vec<_> = cluster.nodes.iter().collect();
+    nodes.sort_by_key(|(name, node)| (node.role, name.len(), *name));
+    let rows = nodes.into_iter().map(|(name, node)| {
+        vec![
+            name.clone(),
+            node.role.to_string(),
+            or_dash(node.talos.as_ref()),
+            or_dash(node.kubelet.as_ref()),
+            or_dash(node.schematic.as_ref().map(|id| format!("{id:.12}"))),
+            node.health.to_string(),
+            rolling
+                .iter()
+                .find(|progress| progress.name == *name)
+                .map(|progress| doing(progress))
+                .unwrap_or_default(),
+        ]
+    });
+    if !cluster.nodes.is_empty() {
+        lines.extend(table(
+            &std::iter::once(header.map(String::from).to_vec()).chain(rows).collect::<Vec<_>>(),
+        ));
+    }
+    for (name, signal) in &cluster.signals {
+        let state = format!("{:?}", signal.state).to_lowercase();
+        lines.push(format!(
+            "  DriftSignal {name}: {}, {state}, {} of {} nodes left",
+            signal.drift,
+            signal.remaining.len(),
+            signal.nodes.len()
+        ));
+    }
+    for (name, operation) in &cluster.operations {
+        let done = operation
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.phase, Phase::Succeeded | Phase::Skipped))
+            .count();
+        lines.push(format!(
+            "  {} {name}: {:?}, {done} of {} nodes done",
+            operation.request.kind(),
+            operation.phase,
+            operation.nodes.len()
+        ));
+    }
+    let person =
+        cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|condition| condition.status == Truth::True);
+    for hold in
+        cluster.holds.iter().filter(|hold| person.is_none_or(|condition| condition.message != hold.message))
+    {
+        lines.push(format!("  {}: {}", if hold.overdue { "overdue" } else { "waiting" }, hold.message));
+    }
+    lines.extend(person.map(|condition| format!("  {HUMAN_INTERVENTION_REQUIRED}: {}", condition.message)));
+    lines
+}

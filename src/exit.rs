@@ -1,0 +1,101 @@
+//! How a command ends, as an exit code.
+
+use std::{io, process::ExitCode};
+
+use driftlog_engine::OrderError;
+use driftlog_handlers::{api, standalone};
+
+use crate::output::printable;
+
+/// The command did its job, and this is what it found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    Yes,
+    /// Something differs, is refused, is held or needs a person.
+    No,
+}
+
+#[derive(Debug)]
+pub enum Error {
+    CouldNot(String),
+    Invalid(String),
+    Refused(String),
+    /// Whoever read the output has seen enough, as `head` does.
+    OutputClosed,
+}
+
+pub type Outcome = Result<Answer, Error>;
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}
+
+impl From<Answer> for ExitCode {
+    fn from(answer: Answer) -> Self {
+        Self::from(if answer == Answer::Yes { 0 } else { 3 })
+    }
+}
+
+impl Error {
+    pub fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::OutputClosed => return ExitCode::SUCCESS,
+            Self::CouldNot(message) => (1, message),
+            Self::Invalid(message) => (2, message),
+            Self::Refused(message) => (3, message),
+        };
+        crate::output::note(&format!("error: {}", printable(&message)));
+        ExitCode::from(code)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::OutputClosed
+        } else {
+            Self::CouldNot(error.to_string())
+        }
+    }
+}
+
+impl From<api::Error> for Error {
+    fn from(error: api::Error) -> Self {
+        match error {
+            api::Error::Order(OrderError::UnknownCluster(_)) => Self::Invalid(error.to_string()),
+            api::Error::Order(_) => Self::Refused(error.to_string()),
+            _ => Self::CouldNot(error.to_string()),
+        }
+    }
+}
+
+impl From<driftlog_store::Error> for Error {
+    fn from(error: driftlog_store::Error) -> Self {
+        Self::CouldNot(error.to_string())
+    }
+}
+
+impl From<standalone::StartError> for Error {
+    fn from(error: standalone::StartError) -> Self {
+        Self::CouldNot(error.to_string())
+    }
+}
+
+impl From<standalone::InputError> for Error {
+    fn from(error: standalone::InputError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+#[cfg(feature = "lab")]
+impl From<driftlog_lab::Error> for Error {
+    fn from(error: driftlog_lab::Error) -> Self {
+        if error.is_invalid_input() {
+            Self::Invalid(error.to_string())
+        } else {
+            Self::CouldNot(error.to_string())
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Printing. Results go to stdout, and text from outside can never steer the terminal.
+
+use std::io::{self, Write};
+
+use driftlog_engine::Time;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Format {
+    pub fn print(self, result: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> io::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        match self {
+            Self::Text => text().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?,
+            Self::Json => {
+                serde_json::to_writer_pretty(&mut out, result)?;
+                writeln!(out)?;
+            }
+        }
+        out.flush()
+    }
+}
+
+/// A line on stderr. A closed stderr is no reason to stop.
+pub fn note(line: &str) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn printable(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || reorders(c), " ")
+}
+
+pub fn clock(time: Time) -> String {
+    time.format("%Y-%m-%dT%H:%M:%S%.3fZ").to_string()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// Rows with their columns lined up, indented by two.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}

@@ -1,0 +1,158 @@
+//! What a running daemon shows: a live panel on a terminal, structured tracing anywhere else.
+
+use std::{
+    io::{IsTerminal, stderr},
+    time::Duration,
+};
+
+use console::style;
+use driftlog_engine::{
+    Event, Record,
+    status::{ClusterStatus, NodeProgress, Phase},
+};
+use driftlog_handlers::daemon::{Daemon, Turn};
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing_subscriber::EnvFilter;
+
+use crate::output::{Format, printable, table};
+
+/// More would not fit a screen. The nodes in flight come first.
+const NODES_SHOWN: usize = 12;
+
+pub struct Progress {
+    panel: Option<ProgressBar>,
+}
+
+/// Writes tracing's lines above the panel.
+struct AbovePanel(Option<ProgressBar>);
+
+impl std::io::Write for AbovePanel {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match &self.0 {
+            Some(panel) => panel.suspend(|| stderr().write(bytes)),
+            None => stderr().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        stderr().flush()
+    }
+}
+
+impl Progress {
+    pub fn start(format: Format) -> Self {
+        let interactive = format == Format::Text
+            && stderr().is_terminal()
+            && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        let panel = interactive.then(|| {
+            let panel = ProgressBar::new_spinner();
+            panel
+                .set_style(ProgressStyle::with_template("\n{spinner} {msg}").expect("the template is valid"));
+            panel.enable_steady_tick(Duration::from_millis(150));
+            panel
+        });
+        // Only driftlog's own lines, whatever the level: libraries can trace credentials.
+        let level = std::env::var("DRIFTLOG_LEVEL").unwrap_or_else(|_| "info".into());
+        let filter = EnvFilter::builder().parse_lossy(format!("driftlog={}", level.replace(',', "")));
+        let above = panel.clone();
+        let tracing = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_ansi(interactive)
+            .log_internal_errors(false);
+        let tracing = tracing.with_writer(move || AbovePanel(above.clone()));
+        match format {
+            Format::Text => tracing.init(),
+            Format::Json => tracing.json().flatten_event(true).init(),
+        }
+        Self { panel }
+    }
+
+    pub fn records(&self, turn: &Turn) {
+        for (record, sentence) in &turn.records {
+            match &self.panel {
+                Some(_) if is_in_the_panel(&record.event) => {}
+                Some(panel) => {
+                    let line = style(printable(sentence)).for_stderr();
+                    let line = if is_bad_news(&record.event) { line.yellow() } else { line };
+                    let time = record.time.with_timezone(&chrono::Local).format("%H:%M:%S").to_string();
+                    panel.println(format!("{} {line}", style(time).for_stderr().dim()));
+                }
+                None => trace(record, &printable(sentence)),
+            }
+        }
+    }
+
+    pub fn panel(&self, daemon: &Daemon) {
+        let Some(panel) = &self.panel else { return };
+        let clusters = daemon.decisions().iter().filter_map(|(name, decision)| {
+            Some(cluster_lines(name, &daemon.state().cluster_status(name, Some(&decision.holds))?))
+        });
+        panel.set_message(clusters.flatten().map(|line| printable(&line)).collect::<Vec<_>>().join("\n"));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.panel.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn is_in_the_panel(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::StepStarted { .. }
+            | Event::StepSucceeded { .. }
+            | Event::NodeHealthChanged { .. }
+            | Event::InstallConfirmed { .. }
+            | Event::DriftChanged { .. }
+    )
+}
+
+fn is_bad_news(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::HumanInterventionRequired { .. }
+            | Event::NodeFellBack { .. }
+            | Event::StepFailed { .. }
+            | Event::HoldStarted { .. }
+            | Event::HoldOverdue { .. }
+    )
+}
+
+fn trace(record: &Record, sentence: &str) {
+    let (seq, cluster, event) = (record.seq, record.cluster.as_deref(), record.event.kind());
+    if is_bad_news(&record.event) {
+        tracing::warn!(seq, cluster, event, "{sentence}");
+    } else {
+        tracing::info!(seq, cluster, event, "{sentence}");
+    }
+}
+
+fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
+    let mut lines = vec![format!("{name}: {}", crate::commands::status::headline(status))];
+    for operation in status.operations.values().filter(|operation| operation.finished.is_none()) {
+        let mut nodes: Vec<&NodeProgress> = operation.nodes.iter().collect();
+        if nodes.len() > NODES_SHOWN {
+            nodes.sort_by_key(|node| {
+                (!matches!(node.phase, Phase::Running | Phase::Failed), node.phase != Phase::Pending)
+            });
+        }
+        let row = |node: &&NodeProgress| {
+            let bar = format!(
+                "[{}{}]",
+                "#".repeat(node.steps_done),
+                "-".repeat(node.steps.saturating_sub(node.steps_done))
+            );
+            vec![
+                node.name.clone(),
+                format!("{} -> {}", node.from, node.to),
+                bar,
+                crate::commands::status::doing(node),
+            ]
+        };
+        lines.extend(table(&nodes.iter().take(NODES_SHOWN).map(row).collect::<Vec<_>>()));
+    }
+    lines.extend(status.holds.iter().take(NODES_SHOWN).map(|hold| format!("  waiting: {}", hold.message)));
+    lines
+}
