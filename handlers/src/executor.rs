@@ -136,9 +136,9 @@ impl Executor<'_> {
         if let Some(settled) = settle(&target.node, &pulled, mark).await? {
             return Ok(settled);
         }
-        let stream = self.still(&target)?.install(&pulled).await;
+        let node = self.still(&target)?;
         let ended = tokio::select! {
-            ended = follow(stream) => ended,
+            ended = run_installer(node, &pulled) => ended,
             settled = self.settle_behind_the_stream(&pulled, mark) => return settled,
         };
         match ended {
@@ -205,10 +205,8 @@ async fn settle(node: &Node, pulled: &str, mark: &LogMark) -> Result<Option<Stri
 }
 
 /// The exit code and the installer's last line. A failed installer's stream also ends with status OK.
-async fn follow(
-    stream: Result<tonic::Streaming<driftlog_proto::machine::LifecycleServiceUpgradeResponse>, CallError>,
-) -> Result<(i32, String), CallError> {
-    let (mut stream, mut last_line) = (stream?, String::new());
+async fn run_installer(node: &Node, pulled: &str) -> Result<(i32, String), CallError> {
+    let (mut stream, mut last_line) = (node.install(pulled).await?, String::new());
     while let Some(item) = stream.message().await? {
         match item.progress.and_then(|progress| progress.response) {
             Some(Response::ExitCode(code)) => return Ok((code, last_line)),

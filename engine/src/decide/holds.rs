@@ -34,10 +34,11 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
     let cluster = view.cluster;
     let acts = |task: &Task| !matches!(task, Task::Kubernetes(KubernetesAction::AwaitBudgets { .. }));
     let failing = !view.readings.errors.is_empty();
-    if decision.holds.iter().any(Hold::is_routine)
-        || (decision.tasks.iter().any(acts) && !failing)
-        || cluster.deletion.is_some()
-    {
+    let busy = decision.holds.iter().any(Hold::is_routine) || (decision.tasks.iter().any(acts) && !failing);
+    // In a blackout the steps' own deadlines stand still, so a step that waits is no sign of life.
+    let long_blackout =
+        cluster.holds.values().any(|recorded| recorded.overdue && recorded.hold.is_blackout());
+    if (busy && !long_blackout) || cluster.deletion.is_some() {
         return Verdict::Working;
     }
     let stopped = !cluster.interventions.is_empty();

@@ -97,6 +97,7 @@ impl Turn<'_> {
             }
             Progress::Fail(failure) => self.fail(failure, decision),
             Progress::Held(holds) => self.wait(holds, decision),
+            Progress::BackOut(why) => self.back_out(why, decision),
             Progress::Working { detail, .. } if expired && !self.step.cleans_up() => {
                 self.fail(Failure::TimedOut { why: detail }, decision);
             }

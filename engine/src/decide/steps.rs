@@ -39,6 +39,8 @@ pub(super) enum Progress {
     /// Waits for the rest of the cluster, so the step's deadline does not count against the node.
     Held(Vec<Hold>),
     Fail(Failure),
+    /// The node is whole, but has to start over.
+    BackOut(&'static str),
 }
 
 fn watching(detail: impl Into<String>) -> Progress {
@@ -226,7 +228,11 @@ impl Turn<'_> {
         let machine = self.view.machine(&plan.node);
         let running = machine.is_some_and(|machine| machine.stage == Stage::Running);
         let (health, why) = observe::health(self.view, &plan.node, self.node);
-        if running && !plan.to.is_delivered_by(&facts.build) {
+        let delivered = plan.to.is_delivered_by(&facts.build);
+        let was_given_it = self.run.attempts.keys().any(|step| step.installs());
+        if health == Health::Ready && !delivered && !was_given_it {
+            Progress::BackOut("its reboot only settled an earlier install")
+        } else if running && !delivered && was_given_it {
             fatal(Problem::WrongBuild {
                 expected: Box::new(plan.to.clone()),
                 found: Box::new(facts.build.clone()),

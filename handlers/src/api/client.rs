@@ -61,7 +61,12 @@ impl LogFolder<'_> {
         }
         let (mut records, mut state) = (self.records()?, State::default());
         records.chain.try_for_each(|record| record.map(|record| state.apply(&record)))?;
-        Ok(Status { overview: state.overview(), running: false, spec_error: None })
+        Ok(Status {
+            overview: state.overview(),
+            running: false,
+            spec_error: None,
+            certificate_expiry: Default::default(),
+        })
     }
 
     /// Whether the order changed anything. With no daemon running, it is recorded for the next one.

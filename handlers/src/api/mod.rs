@@ -6,12 +6,13 @@ mod client;
 mod server;
 
 use std::{
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
 };
 
 pub use client::{Error, LogFolder, Records};
-use driftlog_engine::{Anchor, Order, OrderError, status::Overview};
+use driftlog_engine::{Anchor, Order, OrderError, Time, status::Overview};
 use driftlog_store::Reader;
 use serde::{Deserialize, Serialize};
 pub(crate) use server::Server;
@@ -29,6 +30,8 @@ pub struct Status {
     pub running: bool,
     /// Why the daemon goes on with specs that it read earlier.
     pub spec_error: Option<String>,
+    /// When each cluster's Talos client certificate expires. Only a running daemon knows.
+    pub certificate_expiry: BTreeMap<String, Time>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -149,7 +149,16 @@ impl Daemon {
 
     pub fn status(&self) -> Status {
         let overview = self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
-        Status { overview, running: true, spec_error: self.unreadable.clone() }
+        let expiry = self
+            .links
+            .iter()
+            .filter_map(|(name, link)| Some((name.clone(), link.talos.certificate_expiry()?)));
+        Status {
+            overview,
+            running: true,
+            spec_error: self.unreadable.clone(),
+            certificate_expiry: expiry.collect(),
+        }
     }
 
     /// Waits for news or a deadline and deals with it. It can be cancelled while it waits.

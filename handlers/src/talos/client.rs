@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::Outage;
+use driftlog_engine::{Outage, Time};
 use tonic::{Code, transport::Channel};
 
 use super::{CallError, Node, Talosconfig, config::Endpoint};
@@ -45,6 +45,10 @@ impl TalosClient {
     /// Addresses to try after the configured endpoints, which may all be one virtual IP.
     pub(crate) fn fall_back_on(&self, control_planes: &[String]) {
         control_planes.clone_into(&mut lock(&self.control_planes));
+    }
+
+    pub(crate) fn certificate_expiry(&self) -> Option<Time> {
+        lock(&self.session).as_ref().map(|session| session.config.expires)
     }
 
     /// Runs `read` on the node at `address`, or on an endpoint itself, until some endpoint delivers.

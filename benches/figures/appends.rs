@@ -1,0 +1,58 @@
+//! Durable appends: the log against a plain file with fdatasync, on the disk that holds `target`.
+
+use std::{fs::File, io::Write, path::Path, time::Instant};
+
+use driftlog_engine::{Event, NodeId, Step};
+use driftlog_handlers::now;
+use driftlog_store::Log;
+use tempfile::TempDir;
+
+use crate::median;
+
+const ROUNDS: usize = 5;
+
+pub fn run() {
+    println!("\n| events a commit | plain file, events/s | log, events/s | ratio |\n|---|---|---|---|");
+    for (batch, commits) in [(1, 2000), (100, 200)] {
+        let (mut plain, mut logged) = (Vec::new(), Vec::new());
+        // In turns, so that a disk that speeds up or slows down does so for both.
+        for _ in 0..ROUNDS {
+            let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+            let (rate, line) = log(dir.path(), batch, commits);
+            logged.push(rate);
+            plain.push(plain_file(dir.path(), &line.repeat(batch), commits) * batch as f64);
+        }
+        let (plain, logged) = (median(plain), median(logged));
+        println!("| {batch} | {plain:.0} | {logged:.0} | {:.2} |", logged / plain);
+    }
+}
+
+/// Events a second, and one of the lines that they became.
+fn log(dir: &Path, batch: usize, commits: usize) -> (f64, Vec<u8>) {
+    let mut log = Log::open(&dir.join("log"), now()).unwrap();
+    let event = Event::StepSucceeded {
+        operation: "home-upgrade-0a1b2c3d".into(),
+        node: NodeId("7x1SuC8Ege5BGXdAfTEff5iQnlWZLfv9h1LGMxA2pYkC".into()),
+        step: Step::Verify,
+        evidence: "it runs v1.13.9 on metal and is ready".into(),
+    };
+    let started = Instant::now();
+    for _ in 0..commits {
+        (0..batch).for_each(|_| log.stage(Some("home"), event.clone().because(1), now(), |_, _| ()));
+        log.commit().unwrap();
+    }
+    let rate = (batch * commits) as f64 / started.elapsed().as_secs_f64();
+    let line = log.reader().lines_after(1).next().unwrap().unwrap();
+    (rate, [line, vec![b'\n']].concat())
+}
+
+/// Commits a second.
+fn plain_file(dir: &Path, lines: &[u8], commits: usize) -> f64 {
+    let mut file = File::create(dir.join("plain")).unwrap();
+    let started = Instant::now();
+    for _ in 0..commits {
+        file.write_all(lines).unwrap();
+        file.sync_data().unwrap();
+    }
+    commits as f64 / started.elapsed().as_secs_f64()
+}

@@ -1,0 +1,59 @@
+//! A whole `driftlog run --once`, start to exit, against the time that the lab's nodes need.
+
+use std::{fs, process::Stdio, time::Instant};
+
+use driftlog_lab::{Kubernetes, Lab, Scenario};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::median;
+
+const NODES: u32 = 6;
+const ROUNDS: usize = 3;
+
+#[tokio::main]
+pub async fn run() {
+    println!(
+        "\n| API | install + boot | nodes need, s | roll, s | ratio | added per node, ms |\n|---|---|---|---|---|---|"
+    );
+    for (install, boot) in [(200, 500), (1000, 2000)] {
+        for (api, talos) in [("Upgrade", "v1.12.6"), ("Lifecycle", "v1.13.2")] {
+            let scenario = format!(
+                "{{talos: {talos}, target: {{talos: v1.13.9}}, timing: {{install: {install}ms, boot: {boot}ms}}}}"
+            );
+            let mut times = Vec::new();
+            for _ in 0..ROUNDS {
+                times.push(roll(&Scenario::parse(&scenario).unwrap()).await);
+            }
+            let (needed, took) = (f64::from(NODES * (install + boot)) / 1000.0, median(times));
+            let added = (took - needed) * 1000.0 / f64::from(NODES);
+            println!(
+                "| {api} | {install} + {boot} ms | {needed:.1} | {took:.2} | {:.2} | {added:.0} |",
+                took / needed
+            );
+        }
+    }
+}
+
+async fn roll(scenario: &Scenario) -> f64 {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let lab = Lab::start(scenario, dir.path(), Kubernetes::Real).await.unwrap();
+    let file = dir.path().join("cluster.yaml");
+    let mut cluster: serde_json::Value =
+        driftlog_engine::yaml::documents(&fs::read(&file).unwrap()).unwrap().remove(0);
+    cluster["spec"]["rollout"]["settle"] = "0s".into();
+    fs::write(&file, cluster.to_string()).unwrap();
+
+    let mut daemon = Command::new(env!("CARGO_BIN_EXE_driftlog"));
+    daemon
+        .args(["run", "-f", "cluster.yaml", "--log", "log", "--once"])
+        .current_dir(&dir)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let started = Instant::now();
+    assert!(daemon.status().await.unwrap().success());
+    let took = started.elapsed().as_secs_f64();
+    assert_eq!(lab.truth().reboot_order.len(), NODES as usize);
+    lab.stop().await;
+    took
+}

@@ -1,0 +1,153 @@
+//! Commands that need no cluster, or bring their own.
+
+use std::{fs, path::Path};
+
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::rig::{BINARY, command, driftlog, eventually, finish, terminate};
+
+fn cluster_file(dir: &Path, name: &str, spec: &str) {
+    let text = format!(
+        "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata:\n  name: home\nspec:\n  {spec}\n"
+    );
+    fs::write(dir.join(name), text).unwrap();
+}
+
+#[tokio::test]
+async fn the_demo_needs_nothing_installed_and_leaves_a_log_that_can_be_audited() {
+    let temp = TempDir::new().unwrap();
+    // Too long for a socket's path.
+    let dir = &temp.path().join("long".repeat(30));
+    fs::create_dir(dir).unwrap();
+    finish(command(BINARY, dir, "demo --dir").arg(dir).env("PATH", "")).await.exits(0).says(&[
+        "DriftSignal",
+        "kill -9",
+        "replay --at",
+    ]);
+    let truth: driftlog_lab::Truth =
+        serde_json::from_str(&fs::read_to_string(dir.join("truth.json")).unwrap()).unwrap();
+    assert!(truth.nodes.values().all(|node| node.talos == "v1.13.9" && node.reboots == 1));
+
+    let export = driftlog(dir, "export --log log").await.exits(0).stdout;
+    let lines: Vec<&str> = export.lines().collect();
+    let hash = |line: &str| Sha256::digest(line).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    assert!(lines.windows(2).all(|pair| pair[1].contains(&format!("\"prev\":\"{}\"", hash(pair[0])))));
+    assert_eq!(export.matches("\"type\":\"DaemonStarted\"").count(), 2);
+    fs::write(dir.join("export"), &export).unwrap();
+    for reading in ["history -o json", "replay --at 60 -o json", "replay"] {
+        let from_log = driftlog(dir, &format!("{reading} --log log")).await.exits(0).stdout;
+        assert_eq!(driftlog(dir, &format!("{reading} --file export")).await.stdout, from_log);
+    }
+    assert_eq!(
+        driftlog(dir, "history --log log -o json").await.json().as_array().unwrap().len(),
+        lines.len()
+    );
+    assert_eq!(
+        driftlog(dir, "verify --file export -o json").await.exits(0).json()["head"],
+        hash(lines[lines.len() - 1])
+    );
+
+    fs::write(
+        dir.join("export"),
+        export.replacen(lines[39], &lines[39].replacen("\"time\":\"2", "\"time\":\"1", 1), 1),
+    )
+    .unwrap();
+    assert_eq!(
+        driftlog(dir, "verify --file export -o json").await.exits(1).says(&["seq 40"]).json()["firstBadSeq"],
+        40
+    );
+    driftlog(dir, "replay --log log --at 999999").await.exits(2).says(&["the log ends at"]);
+    driftlog(dir, "replay --log log --at 1999-01-01T00:00:00Z").await.exits(2).says(&["begins later"]);
+    driftlog(dir, "pause --log log --cluster other").await.exits(2).says(&["only lab"]);
+}
+
+#[tokio::test]
+async fn the_demo_overwrites_nothing_of_the_users() {
+    let dir = TempDir::new().unwrap();
+    cluster_file(dir.path(), "cluster.yaml", "paused: true");
+    driftlog(dir.path(), "demo --dir .").await.exits(2).says(&["cluster.yaml is in the way"]);
+}
+
+#[tokio::test]
+async fn check_needs_no_credentials_and_tells_invalid_from_unsafe() {
+    let temp = TempDir::new().unwrap();
+    let dir = temp.path();
+    for (name, version) in [("old", "1.11.6"), ("near", "1.12.11"), ("far", "1.13.9"), ("bad", "latest")] {
+        cluster_file(dir, name, &format!("talosVersion: {version}\n  talosconfig: {{path: missing}}"));
+    }
+    driftlog(dir, "check -f near --from old").await.exits(0).says(&["home: ok"]);
+    assert_eq!(driftlog(dir, "check -f far --from old -o json").await.exits(3).json()["ok"], false);
+    driftlog(dir, "check -f bad").await.exits(2).says(&["bad: `latest` is not a version", "line 6"]);
+    driftlog(dir, "check -f nothing").await.exits(2).says(&["nothing: No such file"]);
+    driftlog(dir, "run -f near --log log").await.exits(2).says(&["spec.talosconfig: missing: No such file"]);
+    driftlog(dir, "status --log log").await.exits(1).says(&["there is no log"]);
+    assert!(!dir.join("log").exists());
+}
+
+#[tokio::test]
+async fn lab_up_serves_a_roll_that_shows_its_progress_on_a_terminal() {
+    let temp = TempDir::new().unwrap();
+    let dir = temp.path();
+    fs::write(dir.join("scenario.yaml"), "controlPlanes: 1\nworkers: 1\ntarget: {talos: 1.13.9}\n").unwrap();
+    let mut lab = command(BINARY, dir, "lab up scenario.yaml --dir lab").spawn().unwrap();
+    eventually("the lab is ready", async || dir.join("lab/ready").exists().then_some(())).await;
+    let mut terminal = command("script", dir, "--quiet --return /dev/null --command");
+    terminal.arg(format!("{BINARY} run -f lab/cluster.yaml --log log --once")).env("TERM", "xterm");
+    finish(&mut terminal).await.exits(0).says(&[
+        "worker-1  v1.12.6 -> v1.13.9  [#",
+        "waiting: cp-1: install and reboot",
+        "lab: in sync",
+    ]);
+    let truth: serde_json::Value =
+        serde_json::from_str(&fs::read_to_string(dir.join("lab/truth.json")).unwrap()).unwrap();
+    assert_eq!(truth["rebootOrder"], serde_json::json!(["cp-1", "worker-1"]));
+    assert_eq!(terminate(&mut lab).await, Some(0));
+}
+
+/// Every released format has a folder here: a log as that release left it, and what it replayed to.
+#[tokio::test]
+async fn logs_of_every_format_still_open_whole() {
+    let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/logs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut opened = 0;
+    for fixture in fixtures {
+        let temp = TempDir::new().unwrap();
+        let dir = temp.path();
+        finish(command("tar", dir, "-xzf").arg(fixture.join("log.tar.gz"))).await.exits(0);
+        let then: serde_json::Value =
+            serde_json::from_str(&fs::read_to_string(fixture.join("replay.json")).unwrap()).unwrap();
+        let now = driftlog(dir, "replay --log log -o json").await.exits(0).json();
+        // Keys may have been added since, but none may have changed.
+        let mut merged = now.clone();
+        crate::rig::merge(&mut merged, &then);
+        assert_eq!(merged, now, "{fixture:?}");
+        driftlog(dir, "pause --log log --cluster lab").await.exits(0);
+        assert_eq!(
+            driftlog(dir, "verify --log log -o json").await.exits(0).json()["records"],
+            then["seq"].as_u64().unwrap() + 1
+        );
+        opened += 1;
+    }
+    assert!(opened > 0);
+}
+
+#[test]
+fn every_cluster_file_in_the_manual_is_valid() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([root.join("README.md")]);
+    let manual: String = pages.filter_map(|page| fs::read_to_string(page).ok()).collect();
+    let blocks = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let files: Vec<&str> =
+        blocks.filter(|block| block.contains("kind: TalosCluster") && !block.contains("secretRef")).collect();
+    assert!(files.len() >= 3);
+    for file in files {
+        let clusters = driftlog_engine::spec::parse_file(file.as_bytes())
+            .unwrap_or_else(|error| panic!("{error}\n{file}"));
+        assert!(clusters.values().all(|cluster| cluster.refusals(None).is_empty()), "{file}");
+    }
+}

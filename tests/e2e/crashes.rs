@@ -1,0 +1,50 @@
+//! `kill -9` at random moments. `DRIFTLOG_KILL_SEED` repeats a run's choice of moments.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::rig::{NEW_API, OLD_API, Rig};
+
+async fn roll_under_fire(scenario: &str) {
+    let seed =
+        std::env::var("DRIFTLOG_KILL_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
+    println!("DRIFTLOG_KILL_SEED={seed}");
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let rig = Rig::start(scenario).await;
+    rig.declare(
+        json!({"rollout": {"settle": "0s", "maxUnavailable": 2, "nodeTimeout": "1m", "drainTimeout": "1m"}}),
+    );
+    let mut kills = 0;
+    loop {
+        let mut daemon = rig.daemon_command("--log log --once").spawn().unwrap();
+        let mut truth = rig.lab.watch_truth();
+        truth.mark_unchanged();
+        // Half of the kills come right on the heels of an effect, before its outcome is recorded.
+        let (on_effect, lifetime) = (rng.bool(), Duration::from_millis(rng.u64(0..600 + 10 * kills)));
+        tokio::select! {
+            ended = daemon.wait() => break assert!(ended.unwrap().success()),
+            _ = truth.changed(), if on_effect => {}
+            () = tokio::time::sleep(lifetime) => {}
+        }
+        daemon.kill().await.unwrap();
+        kills += 1;
+        assert!(kills < 400, "the roll never ends");
+    }
+    println!("{kills} kills");
+    assert!(kills >= 10);
+    rig.assert_rolled_once("v1.13.9");
+    assert!(rig.lab.truth().max_workers_down <= 2);
+    rig.cli("verify --log log").await.exits(0);
+    assert_eq!(rig.records("OperationCreated").await.len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_node_is_upgraded_exactly_once_through_the_old_api() {
+    roll_under_fire(OLD_API).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_node_is_installed_and_rebooted_exactly_once_through_the_lifecycle_api() {
+    roll_under_fire(NEW_API).await;
+}

@@ -1,0 +1,118 @@
+//! Evictions, disruption budgets and volumes.
+
+use serde_json::json;
+
+use crate::{
+    rig::{NEW_API, OLD_API, Rig},
+    workloads::{pod_spec, workload},
+};
+
+async fn one_worker_to_go(api: &str) -> Rig {
+    Rig::start(&format!("{api}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{talos: v1.13.9}}}}")).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_budget_that_is_never_met_is_named_and_the_node_uncordoned_until_it_is() {
+    let rig = one_worker_to_go(OLD_API).await;
+    rig.protect_a_pod_on("worker-1").await;
+    rig.declare(json!({"rollout": {"drainTimeout": "2s", "nodeTimeout": "5s"}}));
+    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["pod default/db-", "budget default/keep-db"]);
+    rig.once().await.exits(3).says(&[
+        "worker-1 could not be drained",
+        "pod default/db-",
+        "budget default/keep-db",
+    ]);
+    let story: Vec<String> = rig.lab.truth().timeline.into_iter().map(|happening| happening.what).collect();
+    assert_eq!(story, ["pull", "cordon", "uncordon"]);
+
+    rig.kubectl("delete pdb keep-db").await.exits(0);
+    rig.once().await.exits(0);
+    assert_eq!((rig.installs(), rig.lab.truth().nodes["worker-1"].pods_at_reboot.len()), (1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_eviction_is_tried_again_within_the_one_deadline() {
+    let rig = one_worker_to_go(NEW_API).await;
+    rig.protect_a_pod_on("worker-1").await;
+    let anywhere = json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"kubernetes.io/hostname": "worker-1"}});
+    rig.apply(&[workload("DaemonSet", "agent", json!({})), workload("Deployment", "comes-back", anywhere)])
+        .await;
+    rig.kubectl("rollout status daemonset/agent").await.exits(0);
+    let agent = rig.kubectl("get pods -l app=agent -o name").await.stdout;
+    rig.declare(json!({"rollout": {"drainTimeout": "5m"}}));
+    let _daemon = rig.daemon();
+    rig.status_once("the budget is named", |status| status["holds"].to_string().contains("default/keep-db"))
+        .await;
+    rig.kubectl("delete pdb keep-db").await.exits(0);
+    let truth = rig.in_sync_on("v1.13.9").await;
+    assert!(truth.nodes["worker-1"].pods_at_reboot.iter().all(|pod| pod.contains("comes-back")));
+    assert_eq!(rig.kubectl("get pods -l app=agent -o name").await.stdout, agent);
+    assert!(rig.records("StepFailed").await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_an_explicit_policy_reboots_past_a_budget() {
+    let rig = one_worker_to_go(NEW_API).await;
+    rig.protect_a_pod_on("worker-1").await;
+    rig.declare(json!({"rollout": {"drainTimeout": "2s", "onDrainTimeout": "proceed"}}));
+    rig.once().await.exits(0).says(&["onDrainTimeout is proceed"]);
+    assert_eq!(rig.lab.truth().nodes["worker-1"].pods_at_reboot.len(), 1);
+}
+
+fn volume(name: &str, node: &str) -> [serde_json::Value; 3] {
+    let size = json!({"storage": "1Gi"});
+    [
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+               "spec": {"capacity": size, "accessModes": ["ReadWriteOnce"], "csi": {"driver": "disks.example", "volumeHandle": name}}}),
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+               "spec": {"volumeName": name, "storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}}}),
+        json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": name},
+               "spec": {"attacher": "disks.example", "nodeName": node, "source": {"persistentVolumeName": name}}}),
+    ]
+}
+
+fn pod_with_volume(name: &str, node: &str) -> serde_json::Value {
+    let spec = pod_spec(
+        json!({"nodeName": node, "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}),
+    );
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_reboot_waits_for_evicted_pods_volumes_to_detach() {
+    let rig = one_worker_to_go(NEW_API).await;
+    rig.apply(&[&volume("ceph", "worker-1")[..], &[pod_with_volume("ceph", "worker-1")]].concat()).await;
+    rig.declare(json!({"rollout": {"drainTimeout": "5m"}}));
+    let _daemon = rig.daemon();
+    rig.status_once("the volume is named", |status| {
+        status["holds"].to_string().contains("volume ceph is still attached")
+    })
+    .await;
+    assert_eq!(rig.installs(), 0);
+    rig.kubectl("delete volumeattachment ceph").await.exits(0);
+    assert!(rig.in_sync_on("v1.13.9").await.nodes["worker-1"].attachments_at_reboot.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn driftlog_takes_its_own_node_last_never_evicts_itself_and_finishes_when_it_is_back() {
+    let rig =
+        Rig::start(&format!("{NEW_API}, controlPlanes: 1, workers: 2, nodes: {{cp-1: {{talos: v1.13.9}}}}"))
+            .await;
+    rig.apply(&[&volume("self", "worker-1")[..], &[pod_with_volume("self", "worker-1")]].concat()).await;
+    let uid = async || rig.kubectl("get pod self -o jsonpath={.metadata.uid}").await.exits(0).stdout;
+    let pod = [
+        ("DRIFTLOG_POD_NAMESPACE", "default".into()),
+        ("DRIFTLOG_POD_NAME", "self".into()),
+        ("DRIFTLOG_POD_UID", uid().await),
+    ];
+    let mut daemon = rig.daemon_command("--log log").envs(pod.clone()).spawn().unwrap();
+    rig.truth_once("its node goes down", |truth| truth.nodes["worker-1"].reboots == 1).await;
+    daemon.kill().await.unwrap();
+    rig.truth_once("its node is back", |truth| truth.nodes["worker-1"].up).await;
+    let _daemon = rig.daemon_command("--log log").envs(pod.clone()).spawn().unwrap();
+    let truth = rig.in_sync_on("v1.13.9").await;
+    assert_eq!(
+        (truth.reboot_order, truth.nodes["worker-1"].cordoned, uid().await),
+        (vec!["worker-2".into(), "worker-1".into()], false, pod[2].1.clone())
+    );
+}

@@ -1,0 +1,52 @@
+//! The Lease: two daemons, and logs that are lost or put back from a backup.
+
+use serde_json::json;
+
+use crate::rig::{NEW_API, OLD_API, Rig, command, finish};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_daemons_with_their_own_logs_never_both_act() {
+    let rig = Rig::start(&format!("{NEW_API}, workers: 1")).await;
+    rig.declare(json!({"rollout": {"nodeTimeout": "2m"}}));
+    let (one, other) =
+        tokio::join!(rig.once(), rig.cli("run -f cluster.yaml --log other --once --timeout 3m"));
+    let said = one.exits(0).stderr + &other.exits(0).stderr;
+    assert!(said.contains("holds the Lease"), "{said}");
+    rig.assert_rolled_once("v1.13.9");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_log_leaves_its_node_fenced_until_a_person_accepts_the_loss() {
+    let rig = Rig::start(&format!("{NEW_API}, controlPlanes: 1, workers: 1, timing: {{install: 1s}}")).await;
+    let mut daemon = rig.daemon();
+    rig.truth_once("an install", |truth| !truth.nodes["cp-1"].installs.is_empty()).await;
+    daemon.kill().await.unwrap();
+    std::fs::remove_dir_all(rig.path("log")).unwrap();
+    let long_ago = r#"{"spec":{"renewTime":"2020-01-01T00:00:00.000000Z"}}"#;
+    rig.kubectl(&format!("patch lease -n kube-system driftlog --type merge -p {long_ago}")).await.exits(0);
+    rig.once().await.exits(3).says(&["stopped with cp-1 in flight", "accept-loss"]);
+    assert!(rig.lab.truth().reboot_order.is_empty());
+    rig.order("accept-loss").await;
+    rig.once().await.exits(0);
+    rig.assert_rolled_once("v1.13.9");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_from_an_older_backup_is_not_acted_on_until_a_person_accepts_the_loss() {
+    let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 0")).await;
+    rig.declare(json!({"talosVersion": "v1.12.6"}));
+    rig.once().await.exits(0);
+    finish(&mut command("cp", rig.dir.path(), "-R log backup")).await.exits(0);
+    rig.declare(json!({"talosVersion": "v1.13.8"}));
+    rig.once().await.exits(0);
+
+    std::fs::remove_dir_all(rig.path("log")).unwrap();
+    std::fs::rename(rig.path("backup"), rig.path("log")).unwrap();
+    rig.declare(json!({"talosVersion": "v1.13.9"}));
+    rig.once().await.exits(3).says(&["is not in this copy", "accept-loss"]);
+    assert_eq!(rig.installs(), 1);
+    rig.order("accept-loss").await;
+    rig.once().await.exits(0);
+    rig.once().await.exits(0);
+    assert_eq!((rig.lab.truth().nodes["cp-1"].talos.as_str(), rig.installs()), ("v1.13.9", 2));
+}

@@ -1,0 +1,13 @@
+//! The real binary against the lab, on real etcd and Kubernetes. What counts is what the lab saw.
+
+mod commands;
+mod connectivity;
+mod crashes;
+mod drain;
+mod faults;
+mod fence;
+mod log_folder;
+mod rig;
+mod rolling;
+mod steering;
+mod workloads;
