@@ -42,6 +42,17 @@ pub(crate) fn remove(path: &Path) -> Result<(), Error> {
     }
 }
 
+pub(crate) fn create_dir(path: &Path) -> Result<(), Error> {
+    fs::create_dir_all(path).cannot(format_args!("create {}", path.display()))
+}
+
+pub(crate) fn remove_tree(path: &Path) -> Result<(), Error> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.cannot(format_args!("remove {}", path.display())),
+    }
+}
+
 /// A TalosCluster that declares the scenario's target, with waits that suit its timing.
 pub(crate) fn cluster_spec(scenario: &Scenario) -> String {
     let node_timeout = Duration::from_secs(10) + 6 * (scenario.timing.install + scenario.timing.boot);

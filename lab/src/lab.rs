@@ -1,7 +1,6 @@
 //! Starts and stops a lab, and lets a test play fate or the person at the console.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -10,40 +9,56 @@ use std::{
 use tokio::sync::watch;
 
 use crate::{
-    Error, Fault, Kubernetes, Scenario, Truth, apid,
-    error::Context,
-    files,
-    kubernetes::{self, Access, ControlPlane},
-    machine::{Machine, config::ClusterIdentity, power},
+    Error, Fault, Kubernetes, Scenario, Truth, apid, files,
+    kubernetes::{self, Access, ControlPlane, TalosAccounts, audit},
+    machine::{
+        Machine,
+        config::{CLUSTER_NAME, ClusterIdentity},
+        power,
+    },
     pki::{Authority, YEAR},
     tasks::Tasks,
     world::{Handle, World},
 };
 
+const READY_FILE: &str = "ready";
+
 /// A running lab. Dropping it ends its tasks and child processes.
 pub struct Lab {
     world: Arc<World>,
-    talos_authority: Authority,
+    talos_authority: Arc<Authority>,
+    talos_accounts: Option<Arc<TalosAccounts>>,
     control_plane: Option<ControlPlane>,
-    ready_file: PathBuf,
+    dir: PathBuf,
 }
 
 impl Lab {
     /// Starts a lab on the current runtime, and returns once `dir/ready` is written.
     pub async fn start(scenario: &Scenario, dir: &Path, kubernetes: Kubernetes) -> Result<Lab, Error> {
-        fs::create_dir_all(dir).cannot(format_args!("create {}", dir.display()))?;
-        let ready_file = dir.join("ready");
-        files::remove(&ready_file)?;
+        kubernetes.check(scenario)?;
+        files::create_dir(dir)?;
+        files::remove(&dir.join(READY_FILE))?;
 
         let (tasks, access) = (Tasks::on_current_runtime(), Access::new()?);
         let client = access.direct_client()?;
         let cluster = ClusterIdentity::random();
         let machines = scenario.nodes.iter().map(|plan| Machine::new(plan, &cluster, &scenario.kubernetes));
         let machines = machines.collect::<Result<_, _>>()?;
-        let talos_authority = Authority::new("talos", &rcgen::PKCS_ED25519)?;
-        let world = World::new(scenario, machines, tasks, client, access, dir.join("truth.json"))?;
+        let talos_authority = Arc::new(Authority::new("talos", &rcgen::PKCS_ED25519)?);
+        let world = World::new(scenario, machines, tasks, client, access, dir)?;
+        let talos_accounts = scenario
+            .talos_api_access
+            .as_ref()
+            .map(|allowed| TalosAccounts::new(&world, &talos_authority, allowed));
         // From here on, a failure or a cancelled start is cleaned up by `Drop`.
-        let mut lab = Lab { world: world.clone(), talos_authority, control_plane: None, ready_file };
+        let mut lab = Lab {
+            world: world.clone(),
+            talos_authority,
+            talos_accounts,
+            control_plane: None,
+            dir: dir.into(),
+        };
+        scenario.images.iter().for_each(|(image, program)| lab.provide_image(image, program));
 
         apid::serve(&world, &lab.talos_authority)?;
         let control_plane =
@@ -61,12 +76,15 @@ impl Lab {
         });
         control_plane.wait_for("the nodes to register", nodes_registered).await?;
         control_plane.wait_for_controllers(&world).await?;
+        if let Some(accounts) = &lab.talos_accounts {
+            control_plane.wait_for("Talos's ServiceAccount resource", accounts.clone().start()).await?;
+        }
 
         world.open_account()?;
         files::write_secret(&dir.join("talosconfig"), lab.talosconfig(&["os:admin"], YEAR)?)?;
         files::write_secret(&dir.join("kubeconfig"), world.access.kubeconfig(world.proxy_door.address())?)?;
         files::write_public(&dir.join("cluster.yaml"), files::cluster_spec(scenario))?;
-        files::write_public(&lab.ready_file, "")?;
+        files::write_public(&dir.join(READY_FILE), "")?;
         Ok(lab)
     }
 
@@ -128,7 +146,55 @@ impl Lab {
 
     /// The text of a fresh talosconfig with up to two roles. With a zero `valid_for` it has already expired.
     pub fn talosconfig(&self, roles: &[&str], valid_for: Duration) -> Result<String, Error> {
-        apid::talosconfig(&self.world, &self.talos_authority, roles, valid_for)
+        apid::talosconfig(&self.world, &self.talos_authority, CLUSTER_NAME, roles, valid_for)
+    }
+
+    /// Returns once every Talos ServiceAccount's Secret holds a new certificate.
+    pub async fn renew_service_accounts(&self) {
+        if let Some(accounts) = &self.talos_accounts {
+            accounts.renew().await;
+        }
+    }
+
+    /// From now on, a container of this image is run as a local process, with `program` as its entrypoint.
+    pub fn provide_image(&self, image: &str, program: &Path) {
+        self.world.containers.set_image(image, Some(program));
+    }
+
+    /// Running containers go on, but no other can pull the image.
+    pub fn withdraw_image(&self, image: &str) {
+        self.world.containers.set_image(image, None);
+    }
+
+    /// Where a PersistentVolumeClaim's data is, once a pod has mounted it.
+    pub fn claim_dir(&self, namespace: &str, claim: &str) -> PathBuf {
+        self.world.containers.claim_dir(namespace, claim)
+    }
+
+    /// The output of every run of the matching pods, deleted ones included, oldest pod first.
+    pub fn pod_logs(&self, namespace: &str, name_prefix: &str) -> String {
+        self.world.containers.logs(namespace, name_prefix)
+    }
+
+    /// The host's id for the process of a running pod.
+    pub fn pod_pid(&self, namespace: &str, name: &str) -> Option<u32> {
+        self.world.containers.pid(namespace, name)
+    }
+
+    /// Plays the OOM killer. Tells whether there was a process to kill.
+    pub fn kill_pod(&self, namespace: &str, name: &str) -> bool {
+        self.world.containers.kill_for_memory(namespace, name)
+    }
+
+    /// The matching users' writes to Kubernetes, in order, as `verb resource namespace/name code`.
+    /// Requests through [`Lab::admin`] are not recorded.
+    pub fn api_writes(&self, user_prefix: &str) -> Vec<String> {
+        audit::writes(&self.dir, user_prefix)
+    }
+
+    /// Likewise their requests of any verb that were answered with 403.
+    pub fn api_denials(&self, user_prefix: &str) -> Vec<String> {
+        audit::denials(&self.dir, user_prefix)
     }
 
     /// Like dropping it, but also waits until every task has ended.
@@ -158,7 +224,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         self.world.stop();
-        if let Err(error) = files::remove(&self.ready_file) {
+        if let Err(error) = files::remove(&self.dir.join(READY_FILE)) {
             tracing::warn!(%error, "the stopped lab still looks ready");
         }
     }

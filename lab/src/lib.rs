@@ -24,4 +24,4 @@ pub use fault::Fault;
 pub use kubernetes::Kubernetes;
 pub use lab::Lab;
 pub use scenario::Scenario;
-pub use truth::{Happening, NodeTruth, Truth};
+pub use truth::{Happening, NodeTruth, PodRun, Truth};

@@ -1,6 +1,6 @@
 //! The YAML file that describes a lab.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use semver::Version;
 use serde::Deserialize;
@@ -28,6 +28,16 @@ pub struct Scenario {
     pub(crate) timing: Timing,
     /// Control planes first.
     pub(crate) nodes: Vec<NodePlan>,
+    pub(crate) images: BTreeMap<String, PathBuf>,
+    pub(crate) talos_api_access: Option<TalosApiAccess>,
+}
+
+/// What Talos's own ServiceAccounts may ask for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TalosApiAccess {
+    pub namespaces: Vec<String>,
+    pub roles: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +73,9 @@ struct File {
     target: Option<TargetFields>,
     timing: Option<TimingFields>,
     nodes: Option<BTreeMap<String, Option<NodeFields>>>,
+    images: Option<BTreeMap<String, PathBuf>>,
+    #[serde(rename = "talosAPIAccess")]
+    talos_api_access: Option<TalosApiAccess>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,6 +149,8 @@ impl Scenario {
             },
             kubernetes,
             nodes,
+            images: file.images.unwrap_or_default(),
+            talos_api_access: file.talos_api_access,
         })
     }
 }

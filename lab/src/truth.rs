@@ -16,6 +16,20 @@ pub struct Truth {
     pub reboot_order: Vec<String>,
     pub timeline: Vec<Happening>,
     pub nodes: BTreeMap<String, NodeTruth>,
+    /// Every start of a container from a provided image, in order.
+    pub pod_runs: Vec<PodRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodRun {
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    /// With `$(VAR)` expanded.
+    pub args: Vec<String>,
+    /// None while it runs; 137 after SIGKILL, and 128 if it could not start.
+    pub exit_code: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,18 +1,19 @@
 //! The simulation's one piece of shared state, and everything that follows from a change to it.
 
 use std::{
-    path::PathBuf,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use tokio::sync::watch;
 
 use crate::{
-    Error, Happening, Truth,
+    Error, Happening, PodRun, Truth,
     door::Door,
     error::Context,
     files,
-    kubernetes::Access,
+    kubernetes::{Access, Containers},
     machine::{Machine, resources::Members, specs},
     scenario::{Scenario, Timing},
     tasks::{Life, Tasks},
@@ -21,9 +22,10 @@ use crate::{
 pub(crate) struct World {
     pub tasks: Tasks,
     pub timing: Timing,
-    /// Straight to the API server. Nodes use it only while [`State::has_quorum`].
+    /// Straight to the API server. Nodes use it only while [`State::api_answers`].
     pub client: kube::Client,
     pub access: Access,
+    pub containers: Containers,
     /// One for each control plane, in order.
     pub apid_doors: Vec<Door>,
     pub proxy_door: Door,
@@ -38,6 +40,7 @@ pub(crate) struct State {
     pub machines: Vec<Machine>,
     pub raft_term: u64,
     pub api_outage: bool,
+    pub pod_runs: Vec<PodRun>,
     proxy_life: Life,
     members: Arc<Members>,
     /// None until the lab is ready: starting up is not part of the account.
@@ -52,12 +55,13 @@ impl World {
         tasks: Tasks,
         client: kube::Client,
         access: Access,
-        truth_file: PathBuf,
+        dir: &Path,
     ) -> Result<Arc<Self>, Error> {
         let state = State {
             machines,
             raft_term: 1,
             api_outage: false,
+            pod_runs: Vec::new(),
             proxy_life: Life::default(),
             members: Arc::default(),
             account: None,
@@ -68,10 +72,11 @@ impl World {
             timing: scenario.timing,
             client,
             access,
+            containers: Containers::new(dir)?,
             apid_doors: state.etcd_members().map(|_| Door::shut()).collect::<Result<_, _>>()?,
             proxy_door: Door::shut()?,
             truth: watch::Sender::default(),
-            truth_file,
+            truth_file: dir.join("truth.json"),
             state: Mutex::new(state),
             changed: watch::Sender::default(),
         };
@@ -105,6 +110,12 @@ impl World {
         while !self.read(&holds) && changes.changed().await.is_ok() {}
     }
 
+    /// The client for a node's requests, once a simulated API server could answer them.
+    pub async fn reachable_client(&self) -> kube::Client {
+        self.until(State::api_answers).await;
+        self.client.clone()
+    }
+
     pub fn open_account(&self) -> Result<(), Error> {
         let mut state = self.lock();
         state.machines.iter_mut().for_each(|machine| machine.happenings.clear());
@@ -114,6 +125,7 @@ impl World {
 
     pub fn stop(&self) {
         self.tasks.stop();
+        self.containers.kill_all();
         self.change(|state| state.stopped = true);
     }
 
@@ -121,7 +133,7 @@ impl World {
         for (door, machine) in self.apid_doors.iter().zip(&state.machines) {
             door.set((machine.powered && !state.stopped).then_some(&machine.life));
         }
-        let api_is_up = state.has_quorum() && !state.api_outage && !state.stopped;
+        let api_is_up = state.api_answers() && !state.api_outage && !state.stopped;
         if !api_is_up {
             std::mem::take(&mut state.proxy_life).end();
         }
@@ -140,6 +152,10 @@ impl World {
 }
 
 impl State {
+    pub fn api_answers(&self) -> bool {
+        self.has_quorum()
+    }
+
     fn refresh_resources(&mut self) {
         let mut members_changed = false;
         for machine in &mut self.machines {
@@ -176,6 +192,9 @@ impl State {
         }
         truth.max_control_planes_down = truth.max_control_planes_down.max(control_planes_down);
         truth.max_workers_down = truth.max_workers_down.max(workers_down);
+        if truth.pod_runs != self.pod_runs {
+            truth.pod_runs.clone_from(&self.pod_runs);
+        }
         truth.quorum_lost |= !has_quorum;
         Some(truth)
     }
@@ -197,6 +216,10 @@ pub(crate) struct Gone;
 impl Handle {
     pub fn new(world: &Arc<World>, index: usize, machine: &Machine) -> Self {
         Self { world: world.clone(), index, life: machine.life.clone() }
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.world.read(|state| state.machines[self.index].plan.address)
     }
 
     pub fn read<R>(&self, look: impl FnOnce(&Machine) -> R) -> Result<R, Gone> {

@@ -32,7 +32,6 @@ use tower::ServiceExt;
 use self::routing::Caller;
 use crate::{
     Error,
-    machine::config::CLUSTER_NAME,
     pki::Authority,
     world::{Handle, World},
 };
@@ -111,6 +110,7 @@ fn roles_of(certificate: &[u8]) -> Option<Vec<String>> {
 pub(crate) fn talosconfig(
     world: &World,
     authority: &Authority,
+    context: &str,
     roles: &[&str],
     valid_for: Duration,
 ) -> Result<String, Error> {
@@ -126,9 +126,9 @@ pub(crate) fn talosconfig(
         world.apid_doors.iter().map(|door| format!("            - {}\n", door.address())).collect();
     Ok(format!(
         "\
-context: {CLUSTER_NAME}
+context: {context}
 contexts:
-    {CLUSTER_NAME}:
+    {context}:
         endpoints:
 {endpoints}        ca: {ca}
         crt: {crt}

@@ -14,6 +14,9 @@ use crate::{
     pki::{Authority, YEAR},
 };
 
+/// The user of the lab itself and of the control plane, whom the audit log leaves out.
+const LAB_USER: &str = "system:lab";
+
 pub(crate) struct Access {
     pub authority: Authority,
     pub port: ReservedPort,
@@ -28,13 +31,22 @@ impl Access {
     }
 
     /// A fresh certificate and key, each as base64 of PEM.
-    fn admin(&self) -> Result<[String; 2], Error> {
-        let admin = self.authority.client(Some("admin"), &["system:masters"], YEAR)?;
+    fn admin(&self, user: &str) -> Result<[String; 2], Error> {
+        let admin = self.authority.client(Some(user), &["system:masters"], YEAR)?;
         Ok([admin.certificate.pem(), admin.key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem)))
     }
 
     pub fn kubeconfig(&self, server: SocketAddr) -> Result<String, Error> {
-        let (authority, [certificate, key]) = (BASE64_STANDARD.encode(self.authority.pem()), self.admin()?);
+        self.kubeconfig_of("admin", server)
+    }
+
+    pub fn direct_kubeconfig(&self) -> Result<String, Error> {
+        self.kubeconfig_of(LAB_USER, self.port.address)
+    }
+
+    fn kubeconfig_of(&self, user: &str, server: SocketAddr) -> Result<String, Error> {
+        let (authority, [certificate, key]) =
+            (BASE64_STANDARD.encode(self.authority.pem()), self.admin(user)?);
         Ok(format!(
             "\
 apiVersion: v1
@@ -64,7 +76,7 @@ current-context: admin@lab
     pub fn direct_client(&self) -> Result<kube::Client, Error> {
         let action = "build a Kubernetes client";
         let mut config = kube::Config::new(format!("https://{}", self.port.address).parse().cannot(action)?);
-        let [certificate, key] = self.admin()?;
+        let [certificate, key] = self.admin(LAB_USER)?;
         config.root_cert = Some(vec![pem::parse(self.authority.pem()).cannot(action)?.into_contents()]);
         config.auth_info.client_certificate_data = Some(certificate);
         config.auth_info.client_key_data = Some(key.into());

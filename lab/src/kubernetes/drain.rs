@@ -25,7 +25,7 @@ pub(crate) async fn cordon(node: &Handle) -> Result<bool, Gone> {
     let name = node.read(|machine| machine.hostname.clone())?;
     let nodes = Api::<Node>::all(node.world.client.clone());
     let cordoning = persist("cordon a node", || async {
-        node.world.until(State::has_quorum).await;
+        node.world.until(State::api_answers).await;
         let found = nodes.get(&name).await?;
         if is_cordoned(&found) {
             return Ok(found);
@@ -55,7 +55,7 @@ pub(crate) async fn evict_all(node: &Handle) -> Result<(), Gone> {
 async fn evict(world: &World, pod: &Pod) {
     let (pods, name, uid) = (pods::api_of(&world.client, pod), pod.name_any(), pod.uid().unwrap_or_default());
     loop {
-        world.until(State::has_quorum).await;
+        world.until(State::api_answers).await;
         match pods.evict(&name, &EvictParams::default()).await {
             Ok(_) => break,
             Err(kube::Error::Api(status)) if status.is_not_found() => return,

@@ -11,11 +11,10 @@ use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{drain::CORDONED_BY_TALOS, persist, pods};
+use super::{drain::CORDONED_BY_TALOS, persist, pods, typed};
 use crate::{
     machine::Machine,
     world::{Gone, Handle, State},
@@ -24,18 +23,26 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const SCHEMATIC: &str = "extensions.talos.dev/schematic";
 
-/// Runs until the machine's services stop, and pauses while no simulated API server could answer.
+/// Runs until the machine's services stop, which kills its pods' processes.
 pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
     let name = node.read(|machine| machine.hostname.clone())?;
-    let can_work = |state: &State| state.has_quorum() && state.machines[node.index].boot.services_run;
+    tokio::select! {
+        biased;
+        () = node.world.until(|state| !state.machines[node.index].boot.services_run) => Ok(()),
+        outcome = keep_node(&node, &name) => outcome,
+        () = pods::run(&node, &name) => Ok(()),
+    }
+}
+
+/// Pauses while no simulated API server could answer.
+async fn keep_node(node: &Handle, name: &str) -> Result<(), Gone> {
     loop {
-        node.world.until(can_work).await;
+        node.world.until(State::api_answers).await;
         tokio::select! {
             biased;
-            () = node.world.until(|state| !can_work(state)) => {}
-            outcome = report(&node) => outcome?,
-            () = renew_lease(&node.world.client, &name) => {}
-            () = pods::run(&node.world.client, &name) => {}
+            () = node.world.until(|state| !state.api_answers()) => {}
+            outcome = report(node) => outcome?,
+            () = renew_lease(&node.world.client, name) => {}
         }
     }
 }
@@ -201,8 +208,4 @@ async fn renew_lease(client: &kube::Client, name: &str) {
         .await;
         sleep(HEARTBEAT).await;
     }
-}
-
-fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
-    serde_json::from_value(object).map_err(kube::Error::SerdeError)
 }

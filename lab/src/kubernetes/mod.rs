@@ -1,6 +1,9 @@
 //! The Kubernetes side: a control plane, the proxy in front of it, and what the nodes do with it.
 
 mod access;
+pub(crate) mod audit;
+mod claims;
+mod containers;
 pub(crate) mod drain;
 pub(crate) mod kubelet;
 mod nodes;
@@ -8,20 +11,30 @@ mod pods;
 mod process;
 mod programs;
 mod standin;
+mod talos_accounts;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::BoxStream};
+use kube::{
+    Api, Resource,
+    runtime::watcher::{self, Event, watcher},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::{
     io::copy_bidirectional,
     net::TcpStream,
     time::{sleep, timeout},
 };
 
-use self::programs::Programs;
 pub(crate) use self::{
     access::Access,
+    containers::Containers,
     nodes::{Leftovers, follow_nodes},
+    talos_accounts::TalosAccounts,
 };
+use self::{process::Program, programs::Programs};
 use crate::{Error, Scenario, world::World};
 
 /// Generous, since many labs may be starting on few cores.
@@ -37,6 +50,22 @@ pub enum Kubernetes {
     BuiltIn,
 }
 
+impl Kubernetes {
+    /// Refuses a scenario that it could not play.
+    pub(crate) fn check(self, scenario: &Scenario) -> Result<(), Error> {
+        if self == Self::BuiltIn && (!scenario.images.is_empty() || scenario.talos_api_access.is_some()) {
+            return Err(Error::invalid("images and talosAPIAccess need the real Kubernetes"));
+        }
+        for (image, program) in &scenario.images {
+            if !program.is_file() {
+                return Err(Error::invalid(format!("images.{image}: {} is not a file", program.display())));
+            }
+            Program::on_path("bwrap")?;
+        }
+        Ok(())
+    }
+}
+
 pub(crate) enum ControlPlane {
     Real(Programs),
     BuiltIn,
@@ -46,12 +75,16 @@ impl ControlPlane {
     /// Returns once the API server answers.
     pub async fn start(
         kind: Kubernetes,
-        world: &World,
+        world: &Arc<World>,
         scenario: &Scenario,
         dir: &Path,
     ) -> Result<Self, Error> {
         match kind {
-            Kubernetes::Real => Programs::start(world, dir).await.map(Self::Real),
+            Kubernetes::Real => {
+                let programs = Programs::start(world, dir).await?;
+                claims::provision_claims(world);
+                Ok(Self::Real(programs))
+            }
             Kubernetes::BuiltIn => standin::serve(world, scenario).map(|()| Self::BuiltIn),
         }
     }
@@ -95,6 +128,40 @@ async fn persist<T, F: Future<Output = kube::Result<T>>>(what: &str, attempt: im
         }
         sleep(RETRY_DELAY).await;
     }
+}
+
+/// Takes these HTTP status codes for success.
+fn tolerating<T>(codes: &[u16], outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if codes.contains(&status.code) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
+    serde_json::from_value(object).map_err(kube::Error::SerdeError)
+}
+
+type Changes = BoxStream<'static, ()>;
+
+/// Yields once it is watching, and then whenever the named object, or any, may have changed.
+fn changes<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+    name: Option<&str>,
+) -> Changes {
+    let config = watcher::Config {
+        field_selector: name.map(|name| format!("metadata.name={name}")),
+        ..Default::default()
+    };
+    let news = watcher(api, config).filter_map(|event| async move {
+        match event {
+            Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone) => return Some(()),
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Err(_) => sleep(RETRY_DELAY).await,
+        }
+        None
+    });
+    news.boxed()
 }
 
 /// The address in every kubeconfig. Its door is shut while no simulated API server could answer.

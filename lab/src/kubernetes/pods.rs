@@ -1,15 +1,26 @@
-//! The kubelet's work on pods. No container runs: a pod is Ready as soon as its node has seen it.
+//! The kubelet's work on pods. Unless its image is provided, a pod is Ready as soon as its node has seen it.
 
-use futures::StreamExt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    sync::Arc,
+};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
-    runtime::{WatchStreamExt, watcher},
+    runtime::watcher::{self, Event, watcher},
 };
 use serde_json::{Value, json};
 
-use super::{RETRY_DELAY, persist};
+use super::{
+    RETRY_DELAY,
+    containers::{self, Sandbox},
+    persist, tolerating,
+};
+use crate::world::{Handle, State, World};
 
 fn bound_to(node: &str) -> String {
     format!("spec.nodeName={node}")
@@ -34,40 +45,90 @@ pub(super) fn is_workload(pod: &Pod) -> bool {
         && !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
 }
 
-pub(super) async fn run(client: &kube::Client, node: &str) {
-    let config = watcher::Config::default().fields(&bound_to(node));
-    let pods = watcher(Api::<Pod>::all(client.clone()), config).applied_objects();
-    pods.for_each_concurrent(16, |pod| async move {
-        match pod {
-            Ok(pod) => persist("update a pod", || sync(client, &pod)).await,
-            Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+pub(super) async fn run(node: &Handle, name: &str) {
+    let config = watcher::Config::default().fields(&bound_to(name));
+    let events = watcher(Api::<Pod>::all(node.world.client.clone()), config).filter_map(|event| async move {
+        if event.is_err() {
+            tokio::time::sleep(RETRY_DELAY).await;
         }
-    })
-    .await;
+        node.world.until(State::api_answers).await;
+        event.ok()
+    });
+    let mut roster = Roster { node, tended: BTreeMap::new(), listed: BTreeSet::new() };
+    events
+        .for_each_concurrent(None, |event| roster.take_in(event).unwrap_or_else(|| ready(()).boxed()))
+        .await;
 }
 
-async fn sync(client: &kube::Client, pod: &Pod) -> kube::Result<()> {
-    let (pods, name) = (api_of(client, pod), pod.name_any());
+/// The pods that a node really runs, by uid.
+struct Roster<'a> {
+    node: &'a Handle,
+    tended: BTreeMap<String, Arc<Sandbox>>,
+    /// Those in the list that the watch last started over from.
+    listed: BTreeSet<String>,
+}
+
+impl<'a> Roster<'a> {
+    /// Gives the work that follows from the event.
+    fn take_in(&mut self, event: Event<Pod>) -> Option<BoxFuture<'a, ()>> {
+        match event {
+            Event::Apply(pod) => return self.apply(pod),
+            Event::InitApply(pod) => {
+                self.listed.extend(pod.uid());
+                return self.apply(pod);
+            }
+            Event::Delete(pod) => self.tended.remove(&pod.uid()?)?.delete(0),
+            Event::Init => self.listed.clear(),
+            Event::InitDone => {
+                let gone = self.tended.extract_if(.., |uid, _| !self.listed.contains(uid));
+                gone.for_each(|(_, sandbox)| sandbox.delete(0));
+            }
+        }
+        None
+    }
+
+    fn apply(&mut self, pod: Pod) -> Option<BoxFuture<'a, ()>> {
+        let node = self.node;
+        let Some(sandbox) = node.world.containers.sandbox_of(&pod) else {
+            return Some(async move { persist("update a pod", || pretend(&node.world, &pod)).await }.boxed());
+        };
+        if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
+            sandbox.delete(grace);
+        }
+        let is_new = self.tended.insert(sandbox.uid.clone(), sandbox.clone()).is_none();
+        is_new.then(|| containers::tend(node, sandbox).boxed())
+    }
+}
+
+/// The last step of a pod's deletion.
+pub(super) async fn remove(world: &World, namespace: &str, name: &str, uid: &str) -> kube::Result<()> {
+    let same_pod = Preconditions { uid: Some(uid.into()), resource_version: None };
+    let pods = Api::<Pod>::namespaced(world.reachable_client().await, namespace);
+    tolerating(
+        &[404, 409],
+        pods.delete(name, &DeleteParams::default().grace_period(0).preconditions(same_pod)).await,
+    )
+}
+
+async fn pretend(world: &World, pod: &Pod) -> kube::Result<()> {
+    let name = pod.name_any();
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
-    let outcome = match pod.metadata.deletion_grace_period_seconds {
+    match pod.metadata.deletion_grace_period_seconds {
         // Only a finalizer still holds it.
         Some(0) => Ok(()),
         Some(_) => {
-            let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
-            pods.delete(&name, &DeleteParams::default().grace_period(0).preconditions(same_pod))
-                .await
-                .map(drop)
+            remove(world, &pod.namespace().unwrap_or_default(), &name, &pod.uid().unwrap_or_default()).await
         }
         None if is_ready || is_finished(pod) => Ok(()),
         None => {
-            pods.patch_status(&name, &PatchParams::default(), &Patch::Merge(running(pod))).await.map(drop)
+            let pods = api_of(&world.client, pod);
+            // If the pod has changed or gone, the watch will say so.
+            tolerating(
+                &[404, 409],
+                pods.patch_status(&name, &PatchParams::default(), &Patch::Merge(running(pod))).await,
+            )
         }
-    };
-    match outcome {
-        // The pod has changed or gone, and the watch will say so.
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-        outcome => outcome,
     }
 }
 

@@ -27,7 +27,7 @@ exit "$status"
 
 pub(super) struct Program {
     name: &'static str,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Program {
@@ -39,8 +39,8 @@ impl Program {
         let path = env::split_paths(&directories).map(|directory| directory.join(name)).find(is_executable);
         let path = path.ok_or_else(|| {
             Error::failed(format!(
-                "the lab needs {name}, which is not on PATH; install conda-forge's etcd and kubernetes-server, \
-                 or in a driftlog checkout run: export PATH=\"$(scripts/tools):$PATH\""
+                "the lab needs {name}, which is not on PATH; install conda-forge's etcd, kubernetes-server and \
+                 bubblewrap, or in a driftlog checkout run: export PATH=\"$(scripts/tools):$PATH\""
             ))
         })?;
         Ok(Self { name, path })

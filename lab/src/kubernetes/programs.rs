@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 use tempfile::TempDir;
 
 use super::{
-    answers,
+    answers, audit,
     process::{Process, Program},
     within_start_timeout,
 };
@@ -30,19 +30,20 @@ impl Programs {
         let scheduler = Program::on_path("kube-scheduler")?;
 
         let logs = dir.join("logs");
-        fs::create_dir_all(&logs).cannot(format_args!("create {}", logs.display()))?;
+        files::create_dir(&logs)?;
+        files::remove(&logs.join(audit::LOG))?;
         let private = fs::Permissions::from_mode(0o700);
         let scratch = tempfile::Builder::new().prefix("driftlog-lab-").permissions(private).tempdir();
         let scratch = scratch.cannot("create a temporary directory")?;
         let home = scratch.path().to_owned();
-        write_credentials(world, &home)?;
+        write_files(world, &home)?;
 
         let ports = [ReservedPort::new()?, ReservedPort::new()?];
         let [client_url, peer_url] = ports.each_ref().map(|port| format!("http://{}", port.address));
         let mut programs = Self { processes: Vec::new(), _etcd_ports: ports, _scratch: scratch };
         let etcd = etcd.spawn(&etcd_flags(&home, &client_url, &peer_url), &logs, Some(&home))?;
         programs.processes.push(etcd);
-        let flags = api_server_flags(&home, &client_url, world.access.port.address.port());
+        let flags = api_server_flags(&home, &logs, &client_url, world.access.port.address.port());
         programs.processes.insert(0, api_server.spawn(&flags, &logs, None)?);
         programs.wait_for("kube-apiserver", answers(&world.client, "/readyz")).await?;
 
@@ -73,7 +74,7 @@ impl Programs {
     }
 }
 
-fn write_credentials(world: &World, home: &Path) -> Result<(), Error> {
+fn write_files(world: &World, home: &Path) -> Result<(), Error> {
     let server = world.access.authority.server(&["localhost"])?;
     let token_key = rcgen::KeyPair::generate().cannot("generate a key")?;
     [
@@ -82,7 +83,8 @@ fn write_credentials(world: &World, home: &Path) -> Result<(), Error> {
         ("server.key", server.key.serialize_pem()),
         ("tokens.key", token_key.serialize_pem()),
         ("tokens.pub", token_key.public_key_pem()),
-        ("kubeconfig", world.access.kubeconfig(world.access.port.address)?),
+        ("kubeconfig", world.access.direct_kubeconfig()?),
+        ("audit.yaml", audit::POLICY.into()),
     ]
     .into_iter()
     .try_for_each(|(name, contents)| files::write_secret(&home.join(name), contents))
@@ -111,7 +113,7 @@ fn etcd_flags(home: &Path, client_url: &str, peer_url: &str) -> Vec<String> {
     ])
 }
 
-fn api_server_flags(home: &Path, etcd_url: &str, port: u16) -> Vec<String> {
+fn api_server_flags(home: &Path, logs: &Path, etcd_url: &str, port: u16) -> Vec<String> {
     flag_list(&[
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
@@ -125,6 +127,8 @@ fn api_server_flags(home: &Path, etcd_url: &str, port: u16) -> Vec<String> {
         "--service-account-issuer=https://kubernetes.default.svc",
         &format!("--secure-port={port}"),
         &format!("--etcd-servers={etcd_url}"),
+        &file_flag("audit-policy-file", home, "audit.yaml"),
+        &file_flag("audit-log-path", logs, audit::LOG),
         &file_flag("client-ca-file", home, "ca.crt"),
         &file_flag("tls-cert-file", home, "server.crt"),
         &file_flag("tls-private-key-file", home, "server.key"),

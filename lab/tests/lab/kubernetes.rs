@@ -20,7 +20,7 @@ pub fn readiness(node: &Node) -> String {
     conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap().status
 }
 
-async fn create<K>(api: &Api<K>, object: Value)
+pub async fn create<K>(api: &Api<K>, object: Value)
 where
     K: Clone + DeserializeOwned + serde::Serialize + std::fmt::Debug,
 {

@@ -4,6 +4,7 @@
 mod api;
 mod faults;
 mod kubernetes;
+mod pods;
 mod scenario;
 mod standin;
 mod support;

@@ -29,17 +29,19 @@ pub fn plain(version: &str) -> String {
     format!("ghcr.io/siderolabs/installer:{version}")
 }
 
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it took too long")
+#[track_caller]
+pub fn soon<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move { tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("{caller} took too long")) }
 }
 
-pub async fn eventually(holds: impl AsyncFn() -> bool) {
-    soon(async {
+#[track_caller]
+pub fn eventually(holds: impl AsyncFn() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     })
-    .await;
 }
 
 pub struct Rig {
@@ -131,7 +133,8 @@ impl Talos {
         endpoint: usize,
         node: &str,
     ) -> Result<Self, tonic::transport::Error> {
-        let context = &serde_saphyr::from_str::<Value>(talosconfig).unwrap()["contexts"]["lab"];
+        let file: Value = serde_saphyr::from_str(talosconfig).unwrap();
+        let context = &file["contexts"][file["context"].as_str().unwrap()];
         let pem = |key: &str| {
             String::from_utf8(BASE64_STANDARD.decode(context[key].as_str().unwrap()).unwrap()).unwrap()
         };
