@@ -15,7 +15,7 @@ pub enum Fault {
     InstallFails,
     /// Fails its next install.
     InstallFailsOnce,
-    /// Carries out its next upgrade or reboot call, never answers, and leaves the connection open.
+    /// Carries out its next upgrade, reboot or apply call, never answers, and leaves the connection open.
     ReplyLost,
     /// Takes five times as long to boot.
     SlowBoot,
@@ -33,4 +33,6 @@ pub enum Fault {
     LogLost,
     /// Reports the platform `metal` after its next boot of a new version, whatever the image.
     LosesPlatform,
+    /// Answers every ApplyConfiguration with InvalidArgument, quoting a secret.
+    RejectsConfig,
 }

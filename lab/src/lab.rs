@@ -18,7 +18,7 @@ use crate::{
     },
     pki::{Authority, YEAR},
     tasks::Tasks,
-    world::{Handle, World},
+    world::{Handle, State, World},
 };
 
 const READY_FILE: &str = "ready";
@@ -26,6 +26,7 @@ const READY_FILE: &str = "ready";
 /// A running lab. Dropping it ends its tasks and child processes.
 pub struct Lab {
     world: Arc<World>,
+    cluster: ClusterIdentity,
     talos_authority: Arc<Authority>,
     talos_accounts: Option<Arc<TalosAccounts>>,
     control_plane: Option<ControlPlane>,
@@ -42,7 +43,7 @@ impl Lab {
         let (tasks, access) = (Tasks::on_current_runtime(), Access::new()?);
         let client = access.direct_client()?;
         let cluster = ClusterIdentity::random();
-        let machines = scenario.nodes.iter().map(|plan| Machine::new(plan, &cluster, &scenario.kubernetes));
+        let machines = scenario.nodes.iter().map(|plan| Machine::new(plan, &cluster, scenario));
         let machines = machines.collect::<Result<_, _>>()?;
         let talos_authority = Arc::new(Authority::new("talos", &rcgen::PKCS_ED25519)?);
         let world = World::new(scenario, machines, tasks, client, access, dir)?;
@@ -53,6 +54,7 @@ impl Lab {
         // From here on, a failure or a cancelled start is cleaned up by `Drop`.
         let mut lab = Lab {
             world: world.clone(),
+            cluster,
             talos_authority,
             talos_accounts,
             control_plane: None,
@@ -69,10 +71,10 @@ impl Lab {
             power::start(&world, index);
         }
         let nodes_registered = world.until(|state| {
-            state
-                .machines
-                .iter()
-                .all(|machine| machine.registered && machine.boot.node_ready == machine.powered)
+            state.machines.iter().all(|machine| {
+                machine.registered
+                    && machine.boot.node_ready == (machine.is_reachable() && !machine.is_broken())
+            })
         });
         control_plane.wait_for("the nodes to register", nodes_registered).await?;
         control_plane.wait_for_controllers(&world).await?;
@@ -149,6 +151,26 @@ impl Lab {
         apid::talosconfig(&self.world, &self.talos_authority, CLUSTER_NAME, roles, valid_for)
     }
 
+    /// The text of the machine config that the node runs, or last ran.
+    pub fn active_config(&self, node: &str) -> Result<String, Error> {
+        self.world.read(|state| Ok(state.machines[index_of(state, node)?].configs.active.text.clone()))
+    }
+
+    /// The text of the machine config that its next boot starts with.
+    pub fn saved_config(&self, node: &str) -> Result<String, Error> {
+        self.world.read(|state| Ok(state.machines[index_of(state, node)?].configs.saved.text.clone()))
+    }
+
+    /// A random word that is in every secret of the generated configs: in tokens as it is, in keys under base64.
+    pub fn secret_marker(&self) -> &str {
+        &self.cluster.marker
+    }
+
+    /// What to search output for: the marker, and each of those secrets as the configs spell it.
+    pub fn secret_values(&self) -> Vec<String> {
+        self.cluster.secret_values()
+    }
+
     /// Returns once every Talos ServiceAccount's Secret holds a new certificate.
     pub async fn renew_service_accounts(&self) {
         if let Some(accounts) = &self.talos_accounts {
@@ -212,13 +234,19 @@ impl Lab {
         edit: impl FnOnce(&mut Machine) -> Result<R, Error>,
     ) -> Result<(R, Handle), Error> {
         self.world.change(|state| {
-            let mut machines = state.machines.iter_mut().enumerate();
-            let (index, machine) = machines
-                .find(|(_, machine)| machine.plan.name == node || machine.hostname == node)
-                .ok_or_else(|| Error::invalid(format!("the lab has no node named {node:?}")))?;
+            let index = index_of(state, node)?;
+            let machine = &mut state.machines[index];
             Ok((edit(machine)?, Handle::new(&self.world, index, machine)))
         })
     }
+}
+
+/// By the name that it started with, or else its hostname.
+fn index_of(state: &State, node: &str) -> Result<usize, Error> {
+    let started_as = state.machines.iter().position(|machine| machine.plan.name == node);
+    started_as
+        .or_else(|| state.machines.iter().position(|machine| machine.hostname == node))
+        .ok_or_else(|| Error::invalid(format!("the lab has no node named {node:?}")))
 }
 
 impl Drop for Lab {

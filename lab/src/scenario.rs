@@ -53,6 +53,8 @@ pub(crate) struct NodePlan {
     pub control_plane: bool,
     /// Whether its cluster has any.
     pub has_workers: bool,
+    /// No DHCP gives it an address.
+    pub static_network: bool,
     pub talos: Version,
     /// A repository, without a tag.
     pub installer: String,
@@ -70,6 +72,7 @@ struct File {
     kubernetes: Option<String>,
     control_planes: Option<u32>,
     workers: Option<u32>,
+    static_network: Option<bool>,
     target: Option<TargetFields>,
     timing: Option<TimingFields>,
     nodes: Option<BTreeMap<String, Option<NodeFields>>>,
@@ -124,6 +127,7 @@ impl Scenario {
                     Ipv4Addr::new(127, 0, subnet, number),
                     subnet == 1,
                     workers > 0,
+                    file.static_network.unwrap_or(false),
                     &talos,
                 )?);
             }
@@ -162,6 +166,7 @@ impl NodeFields {
         address: Ipv4Addr,
         control_plane: bool,
         has_workers: bool,
+        static_network: bool,
         talos: &Version,
     ) -> Result<NodePlan, Error> {
         let refuse = |field: &str, why: &str| Error::invalid(format!("nodes.{name}.{field}: {why}"));
@@ -188,6 +193,7 @@ impl NodeFields {
             address,
             control_plane,
             has_workers,
+            static_network,
             talos,
             installer,
             flavour,
@@ -233,7 +239,7 @@ fn duration(field: &str, given: Option<String>) -> Result<Option<Duration>, Erro
     given.map(parse).transpose()
 }
 
-fn is_label(key: &str, value: &str) -> bool {
+pub(crate) fn is_label(key: &str, value: &str) -> bool {
     let is_word = |text: &str, inner: &str| {
         let alphanumeric = |c: char| c.is_ascii_alphanumeric();
         text.len() <= 63

@@ -35,7 +35,7 @@ pub struct PodRun {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Happening {
     pub node: String,
-    /// `pull`, `cordon`, `uncordon`, `install`, `down` or `up`.
+    /// `pull`, `cordon`, `uncordon`, `install`, `apply`, `down` or `up`.
     pub what: String,
 }
 
@@ -53,7 +53,19 @@ pub struct NodeTruth {
     pub installs: Vec<String>,
     /// Counted as it goes down. A fallback is part of the reboot that led to it.
     pub reboots: u32,
+    /// The ApplyConfiguration calls that it accepted, dry runs aside.
     pub config_applies: u32,
+    /// The mode that each resolved to: `no-reboot`, `reboot`, `staged` or `try`.
+    pub apply_modes: Vec<String>,
+    pub dry_runs: u32,
+    /// Pending reverts that a dry run or a refused config cancelled.
+    pub tries_cancelled: u32,
+    pub tries_reverted: u32,
+    pub reboots_by_apply: u32,
+    /// Its active or saved config differs from the one that it booted with in a boot-time setting.
+    pub reboot_pending: bool,
+    /// What its active config names, which need not be what it runs.
+    pub install_image: Option<String>,
     pub schematic: Option<String>,
     pub platform: String,
     pub secure_boot: bool,

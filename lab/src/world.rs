@@ -110,12 +110,6 @@ impl World {
         while !self.read(&holds) && changes.changed().await.is_ok() {}
     }
 
-    /// The client for a node's requests, once a simulated API server could answer them.
-    pub async fn reachable_client(&self) -> kube::Client {
-        self.until(State::api_answers).await;
-        self.client.clone()
-    }
-
     pub fn open_account(&self) -> Result<(), Error> {
         let mut state = self.lock();
         state.machines.iter_mut().for_each(|machine| machine.happenings.clear());
@@ -131,7 +125,7 @@ impl World {
 
     fn set_doors(&self, state: &mut State) {
         for (door, machine) in self.apid_doors.iter().zip(&state.machines) {
-            door.set((machine.powered && !state.stopped).then_some(&machine.life));
+            door.set((machine.is_reachable() && !state.stopped).then_some(&machine.link));
         }
         let api_is_up = state.api_answers() && !state.api_outage && !state.stopped;
         if !api_is_up {
@@ -154,6 +148,10 @@ impl World {
 impl State {
     pub fn api_answers(&self) -> bool {
         self.has_quorum()
+    }
+
+    pub fn api_answers_node(&self, index: usize) -> bool {
+        self.api_answers() && !self.machines[index].isolated
     }
 
     fn refresh_resources(&mut self) {
@@ -207,6 +205,8 @@ pub(crate) struct Handle {
     pub world: Arc<World>,
     pub index: usize,
     pub life: Life,
+    /// Ends sooner if the machine drops off the network.
+    pub link: Life,
 }
 
 /// The machine has since been switched off or on.
@@ -215,7 +215,13 @@ pub(crate) struct Gone;
 
 impl Handle {
     pub fn new(world: &Arc<World>, index: usize, machine: &Machine) -> Self {
-        Self { world: world.clone(), index, life: machine.life.clone() }
+        Self { world: world.clone(), index, life: machine.life.clone(), link: machine.link.clone() }
+    }
+
+    /// The client for this node's requests, once a simulated API server could answer them.
+    pub async fn reachable_client(&self) -> kube::Client {
+        self.world.until(|state| state.api_answers_node(self.index)).await;
+        self.world.client.clone()
     }
 
     pub fn address(&self) -> Ipv4Addr {

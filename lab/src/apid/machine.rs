@@ -7,7 +7,7 @@ use driftlog_proto::{
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api, etcd, lifecycle,
+    Api, apply, etcd, lifecycle,
     routing::{ADMIN, Call, ETCD_READER, Failure, OPERATOR, READER, Replies},
     streams,
 };
@@ -44,6 +44,14 @@ impl MachineService for Api {
     async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
         let messages = Call::new(&request, ADMIN)?.each(|node| upgrade(node, request.get_ref())).await?;
         Ok(Response::new(UpgradeResponse { messages }))
+    }
+
+    async fn apply_configuration(
+        &self,
+        request: Request<ApplyConfigurationRequest>,
+    ) -> Reply<ApplyConfigurationResponse> {
+        let messages = apply::apply(&Call::new(&request, ADMIN)?, request.get_ref()).await?;
+        Ok(Response::new(ApplyConfigurationResponse { messages }))
     }
 
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
@@ -191,7 +199,7 @@ fn rollback(node: &Handle) -> Result<Rollback, Failure> {
         if !machine.disk.switch() {
             return Err(Status::unknown("cannot rollback: there is no other boot entry").into());
         }
-        sequence::begin_reboot(node, machine, Sequence::Rollback);
+        sequence::begin_reboot(node, machine, Sequence::Takeover);
         Ok(Rollback::default())
     })?
 }

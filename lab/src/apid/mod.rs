@@ -1,5 +1,6 @@
 //! apid, the Talos API: one TLS listener for each control plane, through which every node is reached.
 
+mod apply;
 mod cosi;
 mod etcd;
 mod lifecycle;
@@ -40,11 +41,15 @@ use crate::{
 const PKCS8_V1_PREFIX: [u8; 16] =
     [0x30, 0x2e, 0x02, 0x01, 0x00, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x04, 0x22, 0x04, 0x20];
 
+const MESSAGE_LIMIT: usize = 32 << 20;
+/// How long the reply to a config that cuts its endpoint off has to leave.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
 /// The gRPC services. All that they need comes with each request, as a [`Caller`].
 struct Api;
 
 pub(crate) fn serve(world: &Arc<World>, authority: &Authority) -> Result<(), Error> {
-    let routes = Routes::new(MachineServiceServer::new(Api))
+    let routes = Routes::new(MachineServiceServer::new(Api).max_decoding_message_size(MESSAGE_LIMIT))
         .add_service(ImageServiceServer::new(Api))
         .add_service(LifecycleServiceServer::new(Api))
         .add_service(StateServer::new(Api))
@@ -55,9 +60,11 @@ pub(crate) fn serve(world: &Arc<World>, authority: &Authority) -> Result<(), Err
         let (world, routes) = (world.clone(), routes.clone());
         world.tasks.clone().spawn(async move {
             loop {
-                let (socket, life) = world.apid_doors[index].accept().await;
-                let endpoint = Handle { world: world.clone(), index, life };
-                world.tasks.spawn(converse(socket, tls.clone(), routes.clone(), endpoint));
+                let (socket, link) = world.apid_doors[index].accept().await;
+                let endpoint = world.read(|state| Handle::new(&world, index, &state.machines[index]));
+                if !link.is_over() {
+                    world.tasks.spawn(converse(socket, tls.clone(), routes.clone(), endpoint));
+                }
             }
         });
     }
@@ -65,7 +72,7 @@ pub(crate) fn serve(world: &Arc<World>, authority: &Authority) -> Result<(), Err
 }
 
 async fn converse(socket: TcpStream, tls: TlsAcceptor, routes: Routes, endpoint: Handle) {
-    let Some(Ok(stream)) = endpoint.life.limit(tls.accept(socket)).await else { return };
+    let Some(Ok(stream)) = endpoint.link.limit(tls.accept(socket)).await else { return };
     let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let Some(roles) = leaf.and_then(|leaf| roles_of(leaf)) else { return };
     let caller = Arc::new(Caller { endpoint, roles, owed_silence: false.into() });
@@ -76,14 +83,20 @@ async fn converse(socket: TcpStream, tls: TlsAcceptor, routes: Routes, endpoint:
             request
         }
     });
-    let Handle { world, life, .. } = &caller.endpoint;
-    let connection = pin!(
+    let Handle { world, link, index, .. } = &caller.endpoint;
+    let mut connection = pin!(
         http2::Builder::new(world.tasks.clone())
             .max_concurrent_streams(None)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
     );
-    let node_went_down = life.limit(connection).await.is_none();
-    if node_went_down && (life.ended_silently() || caller.owed_silence.load(Ordering::SeqCst)) {
+    if link.limit(&mut connection).await.is_some() {
+        return;
+    }
+    if world.read(|state| state.machines[*index].isolated) {
+        let _ = tokio::time::timeout(LAST_WORDS, &mut connection).await;
+    }
+    routing::silence_of(&caller.endpoint).await;
+    if caller.owed_silence.load(Ordering::SeqCst) {
         // The socket stays open, and nothing reads or writes it again.
         pending::<()>().await;
     }

@@ -17,10 +17,7 @@ use futures::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::{
-    tasks::Life,
-    world::{Gone, Handle},
-};
+use crate::world::{Gone, Handle};
 
 pub(super) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -84,6 +81,7 @@ macro_rules! addressed {
 
 addressed!(
     common::Data,
+    machine::ApplyConfiguration,
     machine::EtcdForfeitLeadership,
     machine::EtcdMembers,
     machine::EtcdStatus,
@@ -154,7 +152,7 @@ impl Call {
         let Targets::Many(targets) = &self.targets else { return self.one_streaming(open).await };
         let mut streams = Vec::new();
         for target in targets.clone() {
-            let opened = self.at(Some(&target), |node| Ok(ending_with(&node.life, open(node)?))).await;
+            let opened = self.at(Some(&target), |node| Ok(ending_with(node, open(node)?))).await;
             let replies = opened.unwrap_or_else(|status| stream::iter([Err(status)]).boxed());
             streams.push(replies.map(move |outcome| Ok(T::attributed(&target, outcome))));
         }
@@ -176,7 +174,7 @@ impl Call {
         &self,
         open: impl FnOnce(&Handle) -> Result<Replies<T>, Failure>,
     ) -> Result<Response<Replies<T>>, Status> {
-        self.one(|node| Ok(ending_with(&node.life, open(node)?))).await.map(Response::new)
+        self.one(|node| Ok(ending_with(node, open(node)?))).await.map(Response::new)
     }
 
     async fn at<T>(
@@ -184,6 +182,9 @@ impl Call {
         target: Option<&str>,
         handle: impl FnOnce(&Handle) -> Result<T, Failure>,
     ) -> Result<T, Status> {
+        if self.caller.endpoint.link.is_over() {
+            return Err(after_the_end_of(self.caller.endpoint.clone()).await);
+        }
         let node = self.resolve(target)?;
         if !self.holds_any(self.allowed) {
             return Err(not_authorized());
@@ -194,7 +195,7 @@ impl Call {
         };
         match failure {
             Failure::Status(status) => Err(status),
-            Failure::NodeGone => Err(after_the_end_of(node.life).await),
+            Failure::NodeGone => Err(after_the_end_of(node).await),
             Failure::ReplyLost => {
                 self.caller.owed_silence.fetch_or(node.index == self.caller.endpoint.index, Ordering::SeqCst);
                 pending().await
@@ -212,7 +213,7 @@ impl Call {
         }
         let address = target.parse().ok();
         let found = endpoint.world.read(|state| {
-            let mut running = state.machines.iter().enumerate().filter(|(_, machine)| machine.powered);
+            let mut running = state.machines.iter().enumerate().filter(|(_, machine)| machine.is_reachable());
             running
                 .find(|(_, machine)| Some(machine.plan.address) == address || machine.hostname == target)
                 .map(|(index, machine)| Handle::new(&endpoint.world, index, machine))
@@ -231,11 +232,20 @@ pub(super) fn connection_lost() -> Status {
     Status::unavailable("error reading from server: EOF")
 }
 
-async fn after_the_end_of(life: Life) -> Status {
-    if life.ended_silently() { pending().await } else { connection_lost() }
+/// Returns when a peer would learn that its connection is dead. A machine that is off the network cannot tell it.
+pub(super) async fn silence_of(node: &Handle) {
+    if node.link.ended_silently() {
+        return pending().await;
+    }
+    node.world.until(|state| node.life.is_over() || !state.machines[node.index].isolated).await;
 }
 
-fn ending_with<T: Send + 'static>(life: &Life, replies: Replies<T>) -> Replies<T> {
-    let ended = stream::iter([life.clone()]).filter(|life| ready(life.is_over()));
-    replies.take_until(life.ended()).chain(ended.then(after_the_end_of).map(Err)).boxed()
+async fn after_the_end_of(node: Handle) -> Status {
+    silence_of(&node).await;
+    connection_lost()
+}
+
+fn ending_with<T: Send + 'static>(node: &Handle, replies: Replies<T>) -> Replies<T> {
+    let ended = stream::iter([node.clone()]).filter(|node| ready(node.link.is_over()));
+    replies.take_until(node.link.ended()).chain(ended.then(after_the_end_of).map(Err)).boxed()
 }

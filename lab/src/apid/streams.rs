@@ -67,10 +67,13 @@ pub(super) fn logs(node: &Handle, request: &LogsRequest) -> Result<Replies<Data>
 }
 
 pub(super) fn file(node: &Handle, path: &str) -> Result<Replies<Data>, Failure> {
-    if path != "/proc/sys/kernel/random/boot_id" {
-        return Err(Status::not_found(format!("stat {path}: no such file or directory")).into());
-    }
-    Ok(chunked(node.read(|machine| format!("{}\n", machine.boot.id))?.as_bytes()))
+    let contents = node.read(|machine| match path {
+        "/proc/sys/kernel/random/boot_id" => Some(format!("{}\n", machine.boot.id)),
+        _ => machine.configs.booted.file(path),
+    })?;
+    let contents =
+        contents.ok_or_else(|| Status::not_found(format!("stat {path}: no such file or directory")))?;
+    Ok(chunked(contents.as_bytes()))
 }
 
 pub(super) fn kubeconfig(node: &Handle) -> Result<Replies<Data>, Failure> {

@@ -21,27 +21,41 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+const OWNED_LABELS: &str = "talos.dev/owned-labels";
 const SCHEMATIC: &str = "extensions.talos.dev/schematic";
 
 /// Runs until the machine's services stop, which kills its pods' processes.
 pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
-    let name = node.read(|machine| machine.hostname.clone())?;
-    tokio::select! {
-        biased;
-        () = node.world.until(|state| !state.machines[node.index].boot.services_run) => Ok(()),
-        outcome = keep_node(&node, &name) => outcome,
-        () = pods::run(&node, &name) => Ok(()),
-    }
-}
-
-/// Pauses while no simulated API server could answer.
-async fn keep_node(node: &Handle, name: &str) -> Result<(), Gone> {
-    loop {
-        node.world.until(State::api_answers).await;
+    while let Some(name) = node.read(|machine| machine.boot.services_run.then(|| machine.hostname.clone()))? {
+        let has_to_stop = |state: &State| {
+            let machine = &state.machines[node.index];
+            !machine.boot.services_run || machine.hostname != name
+        };
         tokio::select! {
             biased;
-            () = node.world.until(|state| !state.api_answers()) => {}
-            outcome = report(node) => outcome?,
+            () = node.world.until(has_to_stop) => {}
+            outcome = keep_node(&node, &name) => outcome?,
+            () = pods::run(&node, &name) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Pauses while it cannot reach a simulated API server.
+async fn keep_node(node: &Handle, name: &str) -> Result<(), Gone> {
+    let is_isolated = |state: &State| state.machines[node.index].isolated;
+    let mut starting = true;
+    loop {
+        node.world.until(State::api_answers).await;
+        if node.read_cluster(is_isolated)? {
+            report_lost(node.clone()).await?;
+            node.world.until(|state| !is_isolated(state)).await;
+            continue;
+        }
+        tokio::select! {
+            biased;
+            () = node.world.until(|state| !state.api_answers_node(node.index)) => {}
+            outcome = report(node, &mut starting) => outcome?,
             () = renew_lease(&node.world.client, name) => {}
         }
     }
@@ -55,7 +69,7 @@ pub(crate) async fn report_lost(off: Handle) -> Result<(), Gone> {
 }
 
 /// The same for a Node whose machine now goes by another name.
-pub(crate) async fn report_abandoned(client: kube::Client, name: String) {
+async fn report_abandoned(client: kube::Client, name: String) {
     let patch = Patch::Merge(json!({"status": {"conditions": unknown_conditions()}}));
     if let Err(error) = Api::<Node>::all(client).patch_status(&name, &PatchParams::default(), &patch).await {
         tracing::debug!(%error, node = name, "the lab cannot mark an abandoned Node");
@@ -66,23 +80,27 @@ fn unknown_conditions() -> Value {
     conditions("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.")
 }
 
-async fn report(node: &Handle) -> Result<(), Gone> {
-    let is_broken = |state: &State| state.machines[node.index].boot.system.broken;
-    let mut starting = true;
+async fn report(node: &Handle, starting: &mut bool) -> Result<(), Gone> {
+    while let Some(name) = node.read(|machine| machine.abandoned_nodes.last().cloned())? {
+        report_abandoned(node.world.client.clone(), name).await;
+        node.change(|machine| machine.abandoned_nodes.pop())?;
+    }
+    let news = |machine: &Machine| (machine.is_broken(), machine.configs.active.labels());
     loop {
-        let (broken, wanted) = node.read(|machine| (machine.boot.system.broken, describe(machine)))?;
-        publish(node, &wanted, std::mem::take(&mut starting)).await?;
+        let (reported, wanted) = node.read(|machine| (news(machine), describe(machine)))?;
+        publish(node, &wanted, *starting).await?;
+        *starting = false;
         let overruled = async {
             loop {
                 sleep(HEARTBEAT).await;
-                if node.read(|machine| machine.boot.node_ready)? == broken {
+                if node.read(|machine| machine.boot.node_ready)? == reported.0 {
                     return Ok(());
                 }
             }
         };
         tokio::select! {
             outcome = overruled => outcome?,
-            () = node.world.until(|state| is_broken(state) != broken) => {}
+            () = node.world.until(|state| news(&state.machines[node.index]) != reported) => {}
         }
     }
 }
@@ -99,7 +117,10 @@ async fn publish(node: &Handle, wanted: &Value, starting: bool) -> Result<(), Go
             }
             return nodes.create(&PostParams::default(), &typed(wanted.clone())?).await.map(Some);
         };
-        if let Some(patch) = boot_patch(&found, wanted).filter(|_| starting) {
+        for patch in [boot_patch(&found, wanted).filter(|_| starting), label_patch(&found, wanted)]
+            .into_iter()
+            .flatten()
+        {
             nodes.patch(&name, &params, &Patch::Merge(patch)).await?;
         }
         nodes.patch_status(&name, &params, &Patch::Merge(json!({"status": wanted["status"]}))).await.map(Some)
@@ -121,10 +142,26 @@ fn boot_patch(found: &Node, wanted: &Value) -> Option<Value> {
     (found.annotations().get(SCHEMATIC).map(String::as_str) != schematic).then_some(patch)
 }
 
+/// Talos removes only the labels that it set itself, and lists those in an annotation.
+fn label_patch(found: &Node, wanted: &Value) -> Option<Value> {
+    let owned = |list: Option<&str>| {
+        list.and_then(|list| serde_json::from_str::<Vec<String>>(list).ok()).unwrap_or_default()
+    };
+    let (labels, listing) =
+        (&wanted["metadata"]["labels"], wanted["metadata"]["annotations"][OWNED_LABELS].as_str());
+    let found_listing = found.annotations().get(OWNED_LABELS).map(String::as_str);
+    let keys = owned(found_listing).into_iter().chain(owned(listing));
+    let stale = keys.filter(|key| found.labels().get(key).map(String::as_str) != labels[key].as_str());
+    let changes: serde_json::Map<_, _> = stale.map(|key| (key.clone(), labels[key].clone())).collect();
+    (!changes.is_empty() || listing != found_listing)
+        .then(|| json!({"metadata": {"labels": changes, "annotations": {OWNED_LABELS: listing}}}))
+}
+
 fn describe(machine: &Machine) -> Value {
     let Machine { hostname, plan, boot, .. } = machine;
     let mut labels = json!({"kubernetes.io/hostname": hostname, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
-    for (key, value) in &plan.labels {
+    let configured = machine.configs.active.labels();
+    for (key, value) in &configured {
         labels[key] = json!(value);
     }
     let mut spec = json!({"unschedulable": (plan.cordoned && !machine.registered).then_some(true)});
@@ -136,7 +173,9 @@ fn describe(machine: &Machine) -> Value {
             spec["taints"] = json!([{"key": role, "effect": "NoSchedule"}]);
         }
     }
-    let annotations = boot.system.flavour.schematic.as_ref().map(|schematic| json!({SCHEMATIC: schematic}));
+    let owned = (!configured.is_empty()).then(|| json!(Vec::from_iter(configured.keys())).to_string());
+    let annotations = [(SCHEMATIC, boot.system.flavour.schematic.clone()), (OWNED_LABELS, owned)];
+    let annotations: Value = annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
     let capacity = json!({"cpu": "4", "memory": "8Gi", "ephemeral-storage": "100Gi", "pods": "110"});
     json!({
         "metadata": {"name": hostname, "labels": labels, "annotations": annotations},
@@ -145,7 +184,7 @@ fn describe(machine: &Machine) -> Value {
             "addresses": [{"type": "InternalIP", "address": plan.address}, {"type": "Hostname", "address": hostname}],
             "capacity": capacity,
             "allocatable": capacity,
-            "conditions": match boot.system.broken {
+            "conditions": match machine.is_broken() {
                 true => conditions("False", "KubeletNotReady", "container runtime network not ready"),
                 false => conditions("True", "KubeletReady", "kubelet is posting ready status"),
             },

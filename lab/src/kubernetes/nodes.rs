@@ -60,7 +60,7 @@ impl Machine {
             self.happenings.push(if self.record.cordoned { "cordon" } else { "uncordon" });
         }
         let status = node.status.as_ref().filter(|status| {
-            self.powered && status.node_info.as_ref().is_some_and(|info| info.boot_id == self.boot.id)
+            self.is_reachable() && status.node_info.as_ref().is_some_and(|info| info.boot_id == self.boot.id)
         });
         let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
         self.boot.node_ready =

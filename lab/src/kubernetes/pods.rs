@@ -20,7 +20,7 @@ use super::{
     containers::{self, Sandbox},
     persist, tolerating,
 };
-use crate::world::{Handle, State, World};
+use crate::world::Handle;
 
 fn bound_to(node: &str) -> String {
     format!("spec.nodeName={node}")
@@ -51,7 +51,7 @@ pub(super) async fn run(node: &Handle, name: &str) {
         if event.is_err() {
             tokio::time::sleep(RETRY_DELAY).await;
         }
-        node.world.until(State::api_answers).await;
+        node.reachable_client().await;
         event.ok()
     });
     let mut roster = Roster { node, tended: BTreeMap::new(), listed: BTreeSet::new() };
@@ -90,7 +90,7 @@ impl<'a> Roster<'a> {
     fn apply(&mut self, pod: Pod) -> Option<BoxFuture<'a, ()>> {
         let node = self.node;
         let Some(sandbox) = node.world.containers.sandbox_of(&pod) else {
-            return Some(async move { persist("update a pod", || pretend(&node.world, &pod)).await }.boxed());
+            return Some(async move { persist("update a pod", || pretend(node, &pod)).await }.boxed());
         };
         if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
             sandbox.delete(grace);
@@ -101,16 +101,16 @@ impl<'a> Roster<'a> {
 }
 
 /// The last step of a pod's deletion.
-pub(super) async fn remove(world: &World, namespace: &str, name: &str, uid: &str) -> kube::Result<()> {
+pub(super) async fn remove(node: &Handle, namespace: &str, name: &str, uid: &str) -> kube::Result<()> {
     let same_pod = Preconditions { uid: Some(uid.into()), resource_version: None };
-    let pods = Api::<Pod>::namespaced(world.reachable_client().await, namespace);
+    let pods = Api::<Pod>::namespaced(node.reachable_client().await, namespace);
     tolerating(
         &[404, 409],
         pods.delete(name, &DeleteParams::default().grace_period(0).preconditions(same_pod)).await,
     )
 }
 
-async fn pretend(world: &World, pod: &Pod) -> kube::Result<()> {
+async fn pretend(node: &Handle, pod: &Pod) -> kube::Result<()> {
     let name = pod.name_any();
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
@@ -118,11 +118,11 @@ async fn pretend(world: &World, pod: &Pod) -> kube::Result<()> {
         // Only a finalizer still holds it.
         Some(0) => Ok(()),
         Some(_) => {
-            remove(world, &pod.namespace().unwrap_or_default(), &name, &pod.uid().unwrap_or_default()).await
+            remove(node, &pod.namespace().unwrap_or_default(), &name, &pod.uid().unwrap_or_default()).await
         }
         None if is_ready || is_finished(pod) => Ok(()),
         None => {
-            let pods = api_of(&world.client, pod);
+            let pods = api_of(&node.world.client, pod);
             // If the pod has changed or gone, the watch will say so.
             tolerating(
                 &[404, 409],

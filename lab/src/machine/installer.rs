@@ -5,6 +5,7 @@ use tonic::Status;
 
 use super::{
     Machine,
+    component::{Component, tagged_version},
     disk::ImageStore,
     image::Installer,
     release,
@@ -48,8 +49,13 @@ impl Machine {
             exit_code: if image.version.minor >= 14 { code } else { 1 },
             message,
         };
-        release::check_install(&image.version, self.version(), &self.config.kubelet)
+        let config = &self.configs.active;
+        let kubelet = tagged_version(&config.image(Component::Kubelet, self.version()));
+        release::check_install(&image.version, self.version(), kubelet)
             .map_err(|why| failure(4, format!("pre-flight checks failed: {why}")))?;
+        config
+            .validate(&image.version)
+            .map_err(|why| failure(2, format!("machine configuration is invalid: {why}")))?;
         if self.strikes(Fault::InstallFailsOnce) || self.has(Fault::InstallFails) {
             return Err(failure(7, "failed to install bootloader: input/output error".into()));
         }

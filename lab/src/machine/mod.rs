@@ -1,7 +1,9 @@
 //! One simulated Talos machine.
 
 pub(crate) mod catalog;
+pub(crate) mod component;
 pub(crate) mod config;
+mod configs;
 pub(crate) mod disk;
 pub(crate) mod image;
 pub(crate) mod installer;
@@ -12,35 +14,46 @@ pub(crate) mod resources;
 pub(crate) mod sequence;
 pub(crate) mod specs;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+};
 
 pub(crate) use driftlog_proto::machine::machine_status_event::MachineStage as Stage;
 use driftlog_proto::talos::resource::definitions::cluster::MemberSpec;
 use semver::Version;
 
 use self::{
+    component::{Component, tagged_version},
     config::{ClusterIdentity, Config},
+    configs::Configs,
     disk::{Disk, System},
     journal::Journal,
     resources::Resources,
     sequence::Sequence,
 };
-use crate::{Error, Fault, NodeTruth, scenario::NodePlan, tasks::Life};
+use crate::{Error, Fault, NodeTruth, Scenario, scenario::NodePlan, tasks::Life};
 
 pub(crate) struct Machine {
     pub plan: NodePlan,
     /// Also the name of its Node.
     pub hostname: String,
+    /// Nodes under its former names that still look alive.
+    pub abandoned_nodes: Vec<String>,
     pub cluster_id: String,
     pub node_id: String,
     pub etcd_id: u64,
-    pub config: Config,
+    pub configs: Configs,
     pub faults: BTreeSet<Fault>,
     pub disk: Disk,
 
     pub powered: bool,
     /// Ends whenever the power goes on or off.
     pub life: Life,
+    /// It runs, but its config has taken it off the network.
+    pub isolated: bool,
+    /// What connections last for: it ends with `life`, and whenever `isolated` changes.
+    pub link: Life,
     /// The fault that keeps it from booting.
     pub held_down_by: Option<Fault>,
     /// The current boot, or while it is off the last one.
@@ -77,6 +90,11 @@ pub(crate) struct Boot {
     pub fallback_key: Option<&'static str>,
     pub lifecycle_busy: bool,
     pub finished_installs: u32,
+    /// Alive while an ApplyConfiguration call is.
+    pub applying: Weak<()>,
+    pub rebooting_for_config: bool,
+    /// The timer of a config that is being tried.
+    pub pending_revert: Option<Life>,
     pub journal: Journal,
     pub resources: Resources,
 }
@@ -94,6 +112,9 @@ impl Boot {
             fallback_key: disk.fallback_armed.then(|| disk.other_label()),
             lifecycle_busy: false,
             finished_installs: 0,
+            applying: Weak::new(),
+            rebooting_for_config: false,
+            pending_revert: None,
             journal: Journal::default(),
             resources: Resources::default(),
         }
@@ -102,8 +123,9 @@ impl Boot {
 
 impl Machine {
     /// A machine that is installed, and switched off.
-    pub fn new(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -> Result<Self, Error> {
-        let config = Config::generate(plan, cluster, kubernetes)?;
+    pub fn new(plan: &NodePlan, cluster: &ClusterIdentity, scenario: &Scenario) -> Result<Self, Error> {
+        let config = Config::generate(plan, cluster, scenario)?;
+        let kubelet = tagged_version(&config.image(Component::Kubelet, &plan.talos));
         let disk = Disk::holding(System {
             version: plan.talos.clone(),
             flavour: plan.flavour.clone(),
@@ -111,21 +133,24 @@ impl Machine {
         });
         let record = NodeTruth {
             address: plan.address.to_string(),
-            kubelet: format!("v{}", config.kubelet),
+            kubelet: format!("v{}", kubelet.as_ref().unwrap_or(&scenario.kubernetes)),
             ..NodeTruth::default()
         };
         let mut machine = Self {
             plan: plan.clone(),
-            hostname: plan.name.clone(),
+            hostname: config.hostname().unwrap_or_else(|| plan.name.clone()),
+            abandoned_nodes: Vec::new(),
             cluster_id: cluster.id.clone(),
             node_id: std::iter::repeat_with(fastrand::alphanumeric).take(43).collect(),
             etcd_id: fastrand::u64(1..),
-            config,
+            configs: Configs::all(Arc::new(config)),
             faults: plan.faults.iter().copied().collect(),
             boot: Boot::of(&disk),
             disk,
             powered: false,
             life: Life::default(),
+            isolated: false,
+            link: Life::default(),
             held_down_by: None,
             leads_etcd: false,
             member: None,
@@ -137,6 +162,7 @@ impl Machine {
             happenings: Vec::new(),
         };
         machine.record_boot();
+        machine.record_configs();
         Ok(machine)
     }
 
@@ -158,7 +184,7 @@ impl Machine {
     }
 
     pub fn etcd_runs(&self) -> bool {
-        self.plan.control_plane && self.boot.services_run && !self.has(Fault::EtcdDown)
+        self.plan.control_plane && self.boot.services_run && !self.isolated && !self.has(Fault::EtcdDown)
     }
 
     fn record_boot(&mut self) {

@@ -95,12 +95,11 @@ pub(crate) fn boot(off: &Handle) {
             FirstTry::Bricked => return Ok(()),
         }
         off.change(|machine| {
-            let abandoned = machine.strikes(Fault::Renames).then(|| machine.rename());
+            if machine.strikes(Fault::Renames) {
+                machine.rename(format!("talos-{}-{}", random_word(3), random_word(3)));
+            }
             machine.power_on();
             let on = Handle::new(&off.world, off.index, machine);
-            if let Some(name) = abandoned {
-                off.world.tasks.spawn(kubelet::report_abandoned(off.world.client.clone(), name));
-            }
             sequence::begin(&on, machine, Sequence::Boot, "", |on| finish_boot(on, whole * BOOTING / 100));
         })
     });
@@ -142,15 +141,9 @@ impl Machine {
         FirstTry::FallsBack
     }
 
-    /// Gives the old name.
-    fn rename(&mut self) -> String {
-        // The old Node keeps its cordon; the record follows the new one.
-        self.record.cordoned = false;
-        std::mem::replace(&mut self.hostname, format!("talos-{}-{}", random_word(3), random_word(3)))
-    }
-
     fn renew_life(&mut self) {
         std::mem::take(&mut self.life).end();
+        std::mem::take(&mut self.link).end();
     }
 
     fn power_on(&mut self) {
@@ -167,6 +160,7 @@ impl Machine {
         self.boot = Boot::of(&self.disk);
         self.boot.journal.log(format_args!("booting Talos v{}", self.boot.system.version));
         self.record_boot();
+        self.load_saved_config();
         self.publish_boot_resources();
     }
 
@@ -187,6 +181,7 @@ impl Machine {
 
     fn power_off(&mut self) {
         self.renew_life();
+        self.isolated = false;
         self.stop_services();
         self.boot.node_ready = false;
         self.record.up = false;
@@ -199,7 +194,7 @@ impl Machine {
 
     fn go_down_to_reboot(&mut self) {
         if self.strikes(Fault::HalfOpen) {
-            self.life.end_silently();
+            self.link.end_silently();
         }
         self.record.reboots += 1;
         self.power_off();

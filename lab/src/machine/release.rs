@@ -10,27 +10,84 @@ pub(crate) struct Release {
     /// The running versions that its installer accepts.
     installs_over: RangeInclusive<u64>,
     kubernetes: RangeInclusive<u64>,
+    /// What an image that the config leaves out runs.
+    pub default_kubernetes: &'static str,
     pub etcd: &'static str,
 }
 
 pub(crate) static RELEASES: [Release; 7] = [
-    Release { minor: 8, installs_over: 5..=9, kubernetes: 26..=31, etcd: "3.5.17" },
-    Release { minor: 9, installs_over: 8..=10, kubernetes: 27..=32, etcd: "3.5.21" },
-    Release { minor: 10, installs_over: 8..=11, kubernetes: 28..=33, etcd: "3.5.21" },
-    Release { minor: 11, installs_over: 9..=12, kubernetes: 29..=34, etcd: "3.6.5" },
-    Release { minor: 12, installs_over: 10..=13, kubernetes: 30..=35, etcd: "3.6.8" },
-    Release { minor: 13, installs_over: 11..=14, kubernetes: 31..=36, etcd: "3.6.8" },
-    Release { minor: 14, installs_over: 12..=15, kubernetes: 32..=37, etcd: "3.7.0" },
+    Release {
+        minor: 8,
+        installs_over: 5..=9,
+        kubernetes: 26..=31,
+        default_kubernetes: "1.31.4",
+        etcd: "3.5.17",
+    },
+    Release {
+        minor: 9,
+        installs_over: 8..=10,
+        kubernetes: 27..=32,
+        default_kubernetes: "1.32.4",
+        etcd: "3.5.21",
+    },
+    Release {
+        minor: 10,
+        installs_over: 8..=11,
+        kubernetes: 28..=33,
+        default_kubernetes: "1.33.6",
+        etcd: "3.5.21",
+    },
+    Release {
+        minor: 11,
+        installs_over: 9..=12,
+        kubernetes: 29..=34,
+        default_kubernetes: "1.34.1",
+        etcd: "3.6.5",
+    },
+    Release {
+        minor: 12,
+        installs_over: 10..=13,
+        kubernetes: 30..=35,
+        default_kubernetes: "1.35.4",
+        etcd: "3.6.8",
+    },
+    Release {
+        minor: 13,
+        installs_over: 11..=14,
+        kubernetes: 31..=36,
+        default_kubernetes: "1.36.3",
+        etcd: "3.6.8",
+    },
+    Release {
+        minor: 14,
+        installs_over: 12..=15,
+        kubernetes: 32..=37,
+        default_kubernetes: "1.37.0-rc.1",
+        etcd: "3.7.0",
+    },
 ];
 
 impl Release {
     pub fn of(version: &Version) -> Option<&'static Release> {
         RELEASES.iter().find(|release| version.major == 1 && release.minor == version.minor)
     }
+
+    /// For the version of a machine, which is always one that the lab simulates.
+    pub fn nearest(version: &Version) -> &'static Release {
+        RELEASES.iter().rfind(|release| release.minor <= version.minor).unwrap_or(&RELEASES[0])
+    }
+
+    pub fn supports(&self, kubernetes: &Version) -> bool {
+        kubernetes.major == 1 && self.kubernetes.contains(&kubernetes.minor)
+    }
 }
 
 /// The checks that the installer of `target` makes before it writes anything.
-pub(crate) fn check_install(target: &Version, running: &Version, kubernetes: &Version) -> Result<(), String> {
+pub(crate) fn check_install(
+    target: &Version,
+    running: &Version,
+    kubernetes: Option<Version>,
+) -> Result<(), String> {
     let release = Release::of(target).ok_or_else(|| format!("unknown Talos version {target}"))?;
     if running.minor < *release.installs_over.start() {
         return Err(format!("host version {running} is too old to upgrade to Talos {target}"));
@@ -39,7 +96,9 @@ pub(crate) fn check_install(target: &Version, running: &Version, kubernetes: &Ve
         return Err(format!("host version {running} is too new to downgrade to Talos {target}"));
     }
     let checks_kubernetes = !(11..=13).contains(&release.minor);
-    if checks_kubernetes && !release.kubernetes.contains(&kubernetes.minor) {
+    if let Some(kubernetes) =
+        kubernetes.filter(|kubernetes| checks_kubernetes && !release.supports(kubernetes))
+    {
         return Err(format!("version of Kubernetes {kubernetes} is not supported by Talos {target}"));
     }
     Ok(())
@@ -56,4 +115,8 @@ pub(crate) fn has_plain_installer(talos: &Version) -> bool {
 
 pub(crate) fn preserve_skips_etcd_checks(talos: &Version) -> bool {
     matches!((talos.minor, talos.patch), (12, 9..) | (13, 4..) | (14.., _))
+}
+
+pub(crate) fn serializes_applies(talos: &Version) -> bool {
+    matches!((talos.minor, talos.patch), (12, 9..) | (13, 3..) | (14.., _))
 }

@@ -146,6 +146,20 @@ impl Machine {
         self.boot.resources.put(catalog::MEMBER, &self.hostname, itself);
     }
 
+    pub(super) fn publish_active_config(&mut self) {
+        let config = specs::machine_config(self, &self.configs.active);
+        self.boot.resources.put(catalog::MACHINE_CONFIG, "v1alpha1", config);
+        self.boot.resources.put(catalog::NODENAME, "nodename", specs::nodename(&self.hostname));
+    }
+
+    /// Only an apply calls this, so after a boot the resource is absent.
+    pub(super) fn publish_saved_config(&mut self) {
+        if self.version().minor >= 10 {
+            let config = specs::machine_config(self, &self.configs.saved);
+            self.boot.resources.put(catalog::MACHINE_CONFIG, "persistent", config);
+        }
+    }
+
     pub fn refresh_resources(&mut self, has_quorum: bool, members: &Arc<Members>) {
         let unmet_conditions = self.unmet_conditions(has_quorum);
         let ready = unmet_conditions.is_empty();

@@ -14,7 +14,7 @@ pub(crate) enum Sequence {
     Boot,
     Reboot,
     /// A reboot that interrupts whatever runs.
-    Rollback,
+    Takeover,
     Upgrade,
     StageUpgrade,
 }
@@ -23,7 +23,7 @@ impl Sequence {
     pub fn name(self) -> &'static str {
         match self {
             Self::Boot => "boot",
-            Self::Reboot | Self::Rollback => "reboot",
+            Self::Reboot | Self::Takeover => "reboot",
             Self::Upgrade => "upgrade",
             Self::StageUpgrade => "stageUpgrade",
         }
@@ -32,7 +32,7 @@ impl Sequence {
     fn stage(self) -> Stage {
         match self {
             Self::Boot => Stage::Booting,
-            Self::Reboot | Self::Rollback => Stage::Rebooting,
+            Self::Reboot | Self::Takeover => Stage::Rebooting,
             Self::Upgrade | Self::StageUpgrade => Stage::Upgrading,
         }
     }
@@ -40,9 +40,9 @@ impl Sequence {
     fn may_interrupt(self, running: Self) -> bool {
         matches!(
             (self, running),
-            (Self::Rollback, _)
+            (Self::Takeover, _)
                 | (Self::Reboot | Self::Upgrade, Self::Boot)
-                | (Self::Reboot, Self::Reboot | Self::Rollback)
+                | (Self::Reboot, Self::Reboot | Self::Takeover)
         )
     }
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{
     Machine,
     catalog::{self, Kind},
-    config::CLUSTER_NAME,
+    config::{CLUSTER_NAME, Config},
     image::EMPTY_SCHEMATIC,
 };
 
@@ -35,7 +35,7 @@ fn spec(proto: &impl Message, yaml: Value) -> Arc<Spec> {
 
 /// Everything that stays the same throughout a boot.
 pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
-    let Machine { hostname, node_id, cluster_id, boot, .. } = machine;
+    let Machine { node_id, cluster_id, boot, .. } = machine;
     let (flavour, version) = (&boot.system.flavour, format!("v{}", machine.version()));
     let mut all = Vec::new();
     let mut add = |kind: Kind, id: &str, spec| {
@@ -44,7 +44,6 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
         }
     };
 
-    add(catalog::MACHINE_CONFIG, "v1alpha1", machine_config(machine));
     let role = if machine.plan.control_plane { MachineType::ControlPlane } else { MachineType::Worker };
     let proto = MachineTypeSpec { machine_type: role.into() };
     add(catalog::MACHINE_TYPE, "machine-type", spec(&proto, role_name(machine.plan.control_plane).into()));
@@ -56,10 +55,6 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
         "current",
         spec(&proto, json!({"clusterId": cluster_id, "clusterName": CLUSTER_NAME})),
     );
-    let proto =
-        k8s::NodenameSpec { nodename: hostname.clone(), hostname_version: "1".into(), ..Default::default() };
-    let yaml = json!({"nodename": hostname, "hostnameVersion": "1", "skipNodeRegistration": false});
-    add(catalog::NODENAME, "nodename", spec(&proto, yaml));
     let proto = runtime::PlatformMetadataSpec { platform: flavour.platform.clone(), ..Default::default() };
     add(catalog::PLATFORM, "platformmetadata", spec(&proto, json!({"platform": flavour.platform})));
     let proto = runtime::SecurityStateSpec { secure_boot: flavour.secure_boot, ..Default::default() };
@@ -104,9 +99,15 @@ fn role_name(control_plane: bool) -> &'static str {
     if control_plane { "controlplane" } else { "worker" }
 }
 
+pub(crate) fn nodename(hostname: &str) -> Arc<Spec> {
+    let proto =
+        k8s::NodenameSpec { nodename: hostname.into(), hostname_version: "1".into(), ..Default::default() };
+    spec(&proto, json!({"nodename": hostname, "hostnameVersion": "1", "skipNodeRegistration": false}))
+}
+
 /// From 1.12 the YAML is one string that holds the config; before, it is the config.
-fn machine_config(machine: &Machine) -> Arc<Spec> {
-    let text = machine.config.text.clone();
+pub(crate) fn machine_config(machine: &Machine, config: &Config) -> Arc<Spec> {
+    let text = config.text.clone();
     let proto = MachineConfigSpec { yaml_marshalled: text.clone().into() }.encode_to_vec();
     let yaml = if machine.version().minor >= 12 { Yaml::Of(text.into()) } else { Yaml::Text(text) };
     Arc::new(Spec { proto, yaml })

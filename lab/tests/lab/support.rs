@@ -6,8 +6,8 @@ use driftlog_proto::{
     common::{ContainerDriver, ContainerdInstance, ContainerdNamespace},
     cosi::resource::{GetRequest, ListRequest, state_client::StateClient},
     machine::{
-        image_service_client::ImageServiceClient, image_service_pull_response::Response as Pulled,
-        lifecycle_service_client::LifecycleServiceClient,
+        apply_configuration_request::Mode, image_service_client::ImageServiceClient,
+        image_service_pull_response::Response as Pulled, lifecycle_service_client::LifecycleServiceClient,
         lifecycle_service_install_progress::Response as Progress,
         machine_service_client::MachineServiceClient, *,
     },
@@ -27,6 +27,10 @@ pub const SCHEMATIC: &str = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f2798332
 
 pub fn plain(version: &str) -> String {
     format!("ghcr.io/siderolabs/installer:{version}")
+}
+
+pub fn apply_request(config: &str, mode: Mode) -> ApplyConfigurationRequest {
+    ApplyConfigurationRequest { data: config.into(), mode: mode.into(), ..Default::default() }
 }
 
 #[track_caller]
@@ -77,6 +81,20 @@ impl Rig {
     pub async fn back(&self, name: &str, reboots: u32) -> NodeTruth {
         self.until(|truth| truth.nodes[name].reboots == reboots && truth.nodes[name].up).await.nodes[name]
             .clone()
+    }
+
+    /// The node's active config, with an edit to its documents, of which v1alpha1 is the first.
+    pub fn edited(&self, name: &str, edit: impl FnOnce(&mut Vec<Value>)) -> String {
+        let mut documents = serde_saphyr::from_multiple(&self.lab.active_config(name).unwrap()).unwrap();
+        edit(&mut documents);
+        documents.iter().map(|document| format!("{document}\n")).collect::<Vec<_>>().join("---\n")
+    }
+
+    /// The same, with one field of v1alpha1 set.
+    pub fn with(&self, name: &str, path: &str, value: Value) -> String {
+        self.edited(name, |documents| {
+            *path.split('/').fold(&mut documents[0], |at, key| &mut at[key]) = value
+        })
     }
 
     pub fn timeline(&self, name: &str) -> Vec<String> {
@@ -163,6 +181,15 @@ impl Talos {
 
     pub async fn reboot(&self) -> Result<(), Status> {
         self.machine().reboot(RebootRequest::default()).await.map(drop)
+    }
+
+    pub async fn send(&self, request: ApplyConfigurationRequest) -> Result<ApplyConfiguration, Status> {
+        Ok(self.machine().apply_configuration(request).await?.into_inner().messages.remove(0))
+    }
+
+    /// Gives the mode that it resolved to.
+    pub async fn apply(&self, config: &str, mode: Mode) -> Result<Mode, Status> {
+        Ok(self.send(apply_request(config, mode)).await?.mode())
     }
 
     pub async fn upgrade(&self, image: &str) -> Result<(), Status> {

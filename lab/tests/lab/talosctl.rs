@@ -1,5 +1,6 @@
 //! The real talosctl is the proof that the nodes speak Talos.
 
+use serde_json::json;
 use tokio::process::Command;
 
 use crate::support::{Rig, SCHEMATIC, plain, soon};
@@ -60,7 +61,10 @@ async fn reads_versions_resources_and_etcd() {
 
 #[tokio::test]
 async fn generates_configs_that_talos_can_decode() {
-    let rig = Rig::start("controlPlanes: 1, workers: 1, nodes: {worker-1: {labels: {zone: a}}}").await;
+    let rig = Rig::start(
+        "staticNetwork: true, controlPlanes: 1, workers: 1, nodes: {worker-1: {labels: {zone: a}}}",
+    )
+    .await;
     for node in ["cp-1", "worker-1"] {
         let talos = rig.talos(node).await;
         let config = talos.get("config", "MachineConfigs.config.talos.dev", "v1alpha1").await.unwrap();
@@ -95,4 +99,38 @@ async fn reboots_a_control_plane_and_waits() {
     assert_ne!(truth.nodes["cp-1"].boot_id, before.boot_id);
     assert!(truth.nodes["cp-1"].up && truth.nodes["cp-1"].leader_at_reboot && !truth.quorum_lost);
     assert_eq!((truth.reboot_order, truth.max_control_planes_down), (vec!["cp-1".into()], 1));
+}
+
+#[tokio::test]
+async fn applies_and_patches_configs_in_every_mode() {
+    let files = "{machine: {files: [{path: /var/a, op: create, permissions: 420, content: a}]}}";
+    let rig = Rig::start(&format!(
+        "controlPlanes: 1, workers: 2, nodes: {{worker-1: {{patch: {files}}}, worker-2: {{talos: v1.11.5}}}}"
+    ))
+    .await;
+    for node in ["worker-1", "worker-2"] {
+        let apply = async |path: &str, value: &str, flags: &str| {
+            let file = rig.dir.path().join("config.yaml");
+            std::fs::write(&file, rig.with(node, path, json!({"a": value}))).unwrap();
+            talosctl(&rig, &format!("apply-config -n {node} -f {} {flags}", file.display())).await
+        };
+        // talosctl encodes the config anew, which must not look like a change that needs a reboot.
+        let patch = r#"{"machine":{"nodeLabels":{"zone":"patched"}}}"#;
+        assert_line(
+            &talosctl(&rig, &format!("patch machineconfig -n {node} -p {patch}")).await,
+            &["without a reboot"],
+        );
+        assert_line(&rig.lab.saved_config(node).unwrap(), &["zone: patched"]);
+
+        assert_line(&apply("machine/sysctls", "dry", "--dry-run").await, &["+", "a: dry"]);
+        assert_line(&apply("machine/sysctls", "1", "--mode no-reboot").await, &["without a reboot"]);
+        assert_line(&apply("machine/sysctls", "2", "--mode try --timeout 50ms").await, &["'try' mode"]);
+        rig.until(|truth| truth.nodes[node].tries_reverted == 1).await;
+        assert_line(&apply("machine/env", "3", "--mode staged").await, &["Staged"]);
+        assert_line(&apply("machine/env", "4", "--mode auto").await, &["with a reboot"]);
+        assert_eq!(
+            rig.back(node, 1).await.apply_modes,
+            ["no-reboot", "no-reboot", "try", "staged", "reboot"]
+        );
+    }
 }

@@ -9,7 +9,7 @@ pub(super) type Variables = Vec<(String, String)>;
 
 /// Later entries win.
 pub(super) async fn of(node: &Handle, sandbox: &Sandbox) -> Result<Variables, Waiting> {
-    let (world, api) = (&*node.world, node.world.proxy_door.address());
+    let api = node.world.proxy_door.address();
     let mut variables = vec![
         ("KUBERNETES_SERVICE_HOST".into(), api.ip().to_string()),
         ("KUBERNETES_SERVICE_PORT".into(), api.port().to_string()),
@@ -17,7 +17,7 @@ pub(super) async fn of(node: &Handle, sandbox: &Sandbox) -> Result<Variables, Wa
     for entry in items(&sandbox.container()["envFrom"]) {
         for (source, reference) in Source::among(entry, "Ref") {
             let data =
-                source.read(world, sandbox, text(&reference["name"]), reference["optional"] == true).await;
+                source.read(node, sandbox, text(&reference["name"]), reference["optional"] == true).await;
             for (key, value) in data.map_err(Waiting::misconfigured)? {
                 variables.push((
                     format!("{}{key}", text(&entry["prefix"])),
@@ -49,7 +49,7 @@ async fn look_up(node: &Handle, sandbox: &Sandbox, origin: &Value) -> Result<Opt
     };
     let (name, key, optional) =
         (text(&reference["name"]), text(&reference["key"]), reference["optional"] == true);
-    match source.read(&node.world, sandbox, name, optional).await?.get(key) {
+    match source.read(node, sandbox, name, optional).await?.get(key) {
         None if !optional => {
             Err(format!("couldn't find key {key} in {source:?} {}/{name}", sandbox.namespace))
         }

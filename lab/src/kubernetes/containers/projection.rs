@@ -12,7 +12,7 @@ use kube::Api;
 use serde_json::Value;
 
 use super::Sandbox;
-use crate::{kubernetes::persist, machine::config::random_word, world::World};
+use crate::{kubernetes::persist, machine::config::random_word, world::Handle};
 
 const CURRENT: &str = "..data";
 
@@ -32,24 +32,23 @@ impl Source {
 
     pub async fn read(
         self,
-        world: &World,
+        node: &Handle,
         sandbox: &Sandbox,
         name: &str,
         optional: bool,
     ) -> Result<BTreeMap<String, Vec<u8>>, String> {
-        let found =
-            persist("read what a pod refers to", || self.fetch(world, &sandbox.namespace, name)).await;
+        let found = persist("read what a pod refers to", || self.fetch(node, &sandbox.namespace, name)).await;
         let missing = || format!("{} {name:?} not found", format!("{self:?}").to_lowercase());
         found.or_else(|| optional.then(BTreeMap::new)).ok_or_else(missing)
     }
 
     async fn fetch(
         self,
-        world: &World,
+        node: &Handle,
         namespace: &str,
         name: &str,
     ) -> kube::Result<Option<BTreeMap<String, Vec<u8>>>> {
-        let client = world.reachable_client().await;
+        let client = node.reachable_client().await;
         let (binary, textual) = match self {
             Self::Secret => match Api::<Secret>::namespaced(client, namespace).get_opt(name).await? {
                 Some(secret) => (secret.data, None),

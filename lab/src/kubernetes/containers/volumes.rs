@@ -151,7 +151,7 @@ impl<'a> Volumes<'a> {
 
     async fn claim(&mut self, name: &str) -> Result<PathBuf, String> {
         let (world, namespace) = (&self.node.world, &self.sandbox.namespace);
-        let claims = Api::<PersistentVolumeClaim>::namespaced(world.reachable_client().await, namespace);
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.node.reachable_client().await, namespace);
         let claim = claims.get(name).await.map_err(|error| error.to_string())?;
         claim.spec.and_then(|spec| spec.volume_name).ok_or("PVC is not bound")?;
         Ok(world.containers.claim_dir(namespace, name))
@@ -162,7 +162,7 @@ impl<'a> Volumes<'a> {
         let mode = |item: &Value| visible_mode(sandbox, item.get("mode").unwrap_or(default_mode));
         for (source, reference) in Source::among(part, "") {
             let optional = reference["optional"] == true;
-            let data = source.read(&node.world, sandbox, object_name(reference), optional).await?;
+            let data = source.read(node, sandbox, object_name(reference), optional).await?;
             let chosen = items(&reference["items"]);
             for item in chosen {
                 match data.get(text(&item["key"])) {
@@ -206,7 +206,7 @@ impl<'a> Volumes<'a> {
                 "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid},
             },
         });
-        let accounts = Api::<ServiceAccount>::namespaced(self.node.world.reachable_client().await, namespace);
+        let accounts = Api::<ServiceAccount>::namespaced(self.node.reachable_client().await, namespace);
         let account = text(&self.sandbox.spec()["serviceAccountName"]);
         let reply = accounts.create_subresource("token", account, &PostParams::default(), &request).await;
         let reply: Value = reply.map_err(|error| format!("failed to fetch token: {error}"))?;

@@ -46,8 +46,7 @@ pub(crate) async fn tend(node: &Handle, sandbox: Arc<Sandbox>) {
     }
     worker.report().await;
     sandbox.deleted.cancelled().await;
-    persist("remove a pod", || pods::remove(&node.world, &sandbox.namespace, &sandbox.name, &sandbox.uid))
-        .await;
+    persist("remove a pod", || pods::remove(node, &sandbox.namespace, &sandbox.name, &sandbox.uid)).await;
     if let Err(error) = files::remove_tree(&sandbox.dir) {
         tracing::warn!(%error, "a deleted pod's volumes stay");
     }
@@ -79,7 +78,7 @@ impl Worker<'_> {
     async fn report(&self) {
         let Sandbox { namespace, name, .. } = &**self.sandbox;
         persist("report a pod's status", || async {
-            let pods = Api::<Pod>::namespaced(self.node.world.reachable_client().await, namespace);
+            let pods = Api::<Pod>::namespaced(self.node.reachable_client().await, namespace);
             let patch = Patch::Strategic(status::patch(self.sandbox, self.node.address()));
             match pods.patch_status(name, &PatchParams::default(), &patch).await {
                 // It has gone, or another pod has its name.

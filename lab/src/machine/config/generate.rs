@@ -4,47 +4,52 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use semver::Version;
 use serde_json::{Map, Value, json};
 
-use crate::{Error, error::Context, scenario::NodePlan};
+use super::{CLUSTER_NAME, Config, LINK, SYSTEM_DISK, compare::yaml, random_word};
+use crate::{Error, Scenario, scenario::NodePlan};
 
-pub(crate) const CLUSTER_NAME: &str = "lab";
-pub(crate) const SYSTEM_DISK: &str = "/dev/sda";
+const AUTHORITIES: [&str; 4] = ["os", "k8s", "aggregator", "etcd"];
+const KEYS: [&str; 3] = ["cluster-secret", "secretbox", "service-account"];
+const TOKENS: [&str; 2] = ["fakemt", "fakect"];
 
 pub(crate) struct ClusterIdentity {
     pub id: String,
-    /// Makes this lab's secrets differ from any other's.
-    salt: String,
+    /// Is in every secret, and in nothing else.
+    pub marker: String,
 }
 
 impl ClusterIdentity {
     pub fn random() -> Self {
         let id: [u8; 32] = std::array::from_fn(|_| fastrand::u8(..));
-        Self { id: base64::prelude::BASE64_URL_SAFE.encode(id), salt: random_word(16) }
+        Self { id: base64::prelude::BASE64_URL_SAFE.encode(id), marker: random_word(16) }
     }
 
     fn secret(&self, name: &str) -> String {
-        BASE64_STANDARD.encode(format!("fake-{name}-{}", self.salt))
+        BASE64_STANDARD.encode(format!("fake-{name}-key-{}", self.marker))
+    }
+
+    fn token(&self, id: &str) -> String {
+        format!("{id}.{}", self.marker)
+    }
+
+    /// The marker, and every secret as a config spells it.
+    pub fn secret_values(&self) -> Vec<String> {
+        let keys = AUTHORITIES.iter().chain(&KEYS).map(|name| self.secret(name));
+        keys.chain(TOKENS.map(|id| self.token(id))).chain([self.marker.clone()]).collect()
     }
 
     /// Workers get no keys.
     fn authority(&self, name: &str, with_key: bool) -> Value {
-        let key = if with_key { self.secret(&format!("{name}-key")) } else { String::new() };
-        json!({"crt": self.secret(&format!("{name}-crt")), "key": key})
+        let key = if with_key { self.secret(name) } else { String::new() };
+        json!({"crt": BASE64_STANDARD.encode(format!("certificate-{name}-{}", self.id)), "key": key})
     }
 }
 
-pub(crate) fn random_word(length: usize) -> String {
-    std::iter::repeat_with(|| fastrand::digit(36)).take(length).collect()
-}
-
-pub(crate) struct Config {
-    pub text: String,
-    /// From the tag of the kubelet's image.
-    pub kubelet: Version,
-}
-
 impl Config {
-    pub fn generate(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -> Result<Self, Error> {
-        let mut documents = documents(plan, cluster, kubernetes);
+    pub fn generate(plan: &NodePlan, cluster: &ClusterIdentity, scenario: &Scenario) -> Result<Self, Error> {
+        let mut documents = documents(plan, cluster, &scenario.kubernetes);
+        if let Some(access) = scenario.talos_api_access.as_ref().filter(|_| plan.control_plane) {
+            documents[0]["machine"]["features"]["kubernetesTalosAPIAccess"] = json!({"enabled": true, "allowedRoles": access.roles, "allowedKubernetesNamespaces": access.namespaces});
+        }
         let is_patched = |document: &&mut Value| {
             ["kind", "name"].iter().all(|key| document.get(key) == plan.patch.get(*key))
         };
@@ -52,17 +57,11 @@ impl Config {
             Some(document) => merge(document, &plan.patch),
             None => documents.push(plan.patch.clone().into()),
         }
-        let image =
-            documents.iter().find_map(|document| document.pointer("/machine/kubelet/image")?.as_str());
-        let kubelet = image.and_then(tagged_version).unwrap_or_else(|| kubernetes.clone());
-        let texts: Result<Vec<_>, _> = documents.iter().map(serde_saphyr::to_string).collect();
-        Ok(Self { text: texts.cannot("encode a machine config")?.join("---\n"), kubelet })
+        let text = documents.iter().map(yaml).collect::<Vec<_>>().join("---\n");
+        let config =
+            Self::parse(text.as_bytes()).and_then(|config| config.validate(&plan.talos).map(|()| config));
+        config.map_err(|why| Error::invalid(format!("nodes.{}.patch: {why}", plan.name)))
     }
-}
-
-fn tagged_version(image: &str) -> Option<Version> {
-    let (_, tag) = image.split('@').next()?.rsplit_once(":v")?;
-    Version::parse(tag.trim_end_matches("-fat").trim_end_matches("-slim")).ok()
 }
 
 fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -> Vec<Value> {
@@ -72,7 +71,7 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
         "persist": true,
         "machine": {
             "type": if plan.control_plane { "controlplane" } else { "worker" },
-            "token": format!("fakemt.{}", cluster.salt),
+            "token": cluster.token("fakemt"),
             "ca": cluster.authority("os", plan.control_plane),
             "certSANs": [],
             "kubelet": {
@@ -80,7 +79,6 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
                 "defaultRuntimeSeccompProfileEnabled": true,
                 "disableManifestsDirectory": true,
             },
-            "network": {"interfaces": [{"interface": "eth0", "addresses": [format!("{}/8", plan.address)]}]},
             "features": {
                 "diskQuotaSupport": true,
                 "kubePrism": {"enabled": true, "port": 7445},
@@ -97,7 +95,7 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
                 "podSubnets": ["127.244.0.0/16"],
                 "serviceSubnets": ["127.96.0.0/16"],
             },
-            "token": format!("fakect.{}", cluster.salt),
+            "token": cluster.token("fakect"),
             "ca": cluster.authority("k8s", plan.control_plane),
             "discovery": {"enabled": true, "registries": {"kubernetes": {"disabled": true}, "service": {}}},
         },
@@ -106,7 +104,7 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
         let section = &mut main["cluster"];
         section["secretboxEncryptionSecret"] = cluster.secret("secretbox").into();
         section["aggregatorCA"] = cluster.authority("aggregator", true);
-        section["serviceAccount"] = json!({"key": cluster.secret("service-account-key")});
+        section["serviceAccount"] = json!({"key": cluster.secret("service-account")});
         section["etcd"] = json!({"ca": cluster.authority("etcd", true)});
         for (key, program) in [
             ("apiServer", "apiserver"),
@@ -122,10 +120,20 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
     }
 
     let mut others = Vec::new();
-    if plan.talos.minor >= 12 {
-        others.push(json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "hostname": plan.name}));
-    } else {
-        main["machine"]["network"]["hostname"] = json!(plan.name);
+    if plan.static_network {
+        main["machine"]["network"] =
+            json!({"interfaces": [{"interface": LINK, "addresses": [format!("{}/8", plan.address)]}]});
+    }
+    // Without a name of its own, a machine gets the lab's name for it as if by DHCP.
+    match (plan.talos.minor >= 12, plan.static_network) {
+        (true, true) => {
+            others.push(json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "hostname": plan.name}))
+        }
+        (true, false) => {
+            others.push(json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "stable"}))
+        }
+        (false, true) => main["machine"]["network"]["hostname"] = json!(plan.name),
+        (false, false) => main["machine"]["features"]["stableHostname"] = true.into(),
     }
     let image = format!("{}:v{}", plan.installer, plan.talos);
     if plan.talos.minor >= 14 {
