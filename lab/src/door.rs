@@ -79,7 +79,9 @@ impl Door {
             state.open = None;
             return;
         };
-        if state.open.is_none() {
+        if let Some((_, current)) = &mut state.open {
+            current.clone_from(life);
+        } else {
             let _runtime = self.runtime.enter();
             match self.port.listen() {
                 Ok(listener) => state.open = Some((listener, life.clone())),

@@ -35,4 +35,6 @@ pub enum Fault {
     LosesPlatform,
     /// Answers every ApplyConfiguration with InvalidArgument, quoting a secret.
     RejectsConfig,
+    /// Has an API server that never turns Ready on a new image.
+    ComponentFails,
 }

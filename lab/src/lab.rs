@@ -13,7 +13,7 @@ use crate::{
     kubernetes::{self, Access, ControlPlane, TalosAccounts, audit},
     machine::{
         Machine,
-        config::{CLUSTER_NAME, ClusterIdentity},
+        config::{CLUSTER_NAME, CORE_DNS, ClusterIdentity, KUBE_PROXY},
         power,
     },
     pki::{Authority, YEAR},
@@ -67,16 +67,12 @@ impl Lab {
             lab.control_plane.insert(ControlPlane::start(kubernetes, &world, scenario, dir).await?);
         kubernetes::serve_proxy(&world);
         kubernetes::follow_nodes(&world);
+        kubernetes::addons::follow_addons(&world);
         for index in 0..scenario.nodes.len() {
             power::start(&world, index);
         }
-        let nodes_registered = world.until(|state| {
-            state.machines.iter().all(|machine| {
-                machine.registered
-                    && machine.boot.node_ready == (machine.is_reachable() && !machine.is_broken())
-            })
-        });
-        control_plane.wait_for("the nodes to register", nodes_registered).await?;
+        let settled = world.until(|state| state.machines.iter().all(|machine| has_settled(state, machine)));
+        control_plane.wait_for("the nodes to register", settled).await?;
         control_plane.wait_for_controllers(&world).await?;
         if let Some(accounts) = &lab.talos_accounts {
             control_plane.wait_for("Talos's ServiceAccount resource", accounts.clone().start()).await?;
@@ -109,6 +105,9 @@ impl Lab {
         let cut_off = self.change_machine(node, |machine| {
             if fault == Fault::EtcdDown && !machine.plan.control_plane {
                 return Err(Error::invalid(format!("{node} is a worker, and runs no etcd")));
+            }
+            if fault == Fault::ComponentFails && !machine.plan.control_plane {
+                return Err(Error::invalid(format!("{node} is a worker, and runs no API server")));
             }
             machine.faults.insert(fault);
             Ok((fault == Fault::Unreachable).then(|| machine.cut_off()))
@@ -239,6 +238,18 @@ impl Lab {
             Ok((edit(machine)?, Handle::new(&self.world, index, machine)))
         })
     }
+}
+
+/// Whether Kubernetes shows all that the machine has to put there at its start.
+fn has_settled(state: &State, machine: &Machine) -> bool {
+    let boot = &machine.boot;
+    let addons = [(KUBE_PROXY, &state.kube_proxy), (CORE_DNS, &state.core_dns)];
+    let has_bootstrapped = boot.mirrored
+        && boot.manifests_tried
+        && addons.iter().all(|(id, version)| version.is_some() || !boot.manifests.contains_key(*id));
+    machine.registered
+        && boot.node_ready == (machine.is_reachable() && !machine.is_broken())
+        && (has_bootstrapped || !machine.plan.control_plane || !machine.is_reachable())
 }
 
 /// By the name that it started with, or else its hostname.

@@ -15,6 +15,7 @@ mod lab;
 mod machine;
 mod pki;
 mod scenario;
+mod skew;
 mod tasks;
 mod truth;
 mod world;

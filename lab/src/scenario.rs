@@ -23,6 +23,8 @@ const DEFAULT_TALOS: Version = Version::new(1, 12, 6);
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub(crate) kubernetes: Version,
+    /// The configs name no Kubernetes images.
+    pub(crate) unpinned: bool,
     pub(crate) target_talos: Version,
     pub(crate) target_kubernetes: Version,
     pub(crate) timing: Timing,
@@ -44,6 +46,7 @@ pub(crate) struct TalosApiAccess {
 pub(crate) struct Timing {
     pub install: Duration,
     pub boot: Duration,
+    pub component: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +76,7 @@ struct File {
     control_planes: Option<u32>,
     workers: Option<u32>,
     static_network: Option<bool>,
+    unpinned: Option<bool>,
     target: Option<TargetFields>,
     timing: Option<TimingFields>,
     nodes: Option<BTreeMap<String, Option<NodeFields>>>,
@@ -93,6 +97,7 @@ struct TargetFields {
 struct TimingFields {
     install: Option<String>,
     boot: Option<String>,
+    component: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -140,8 +145,17 @@ impl Scenario {
         }
 
         let oldest = nodes.iter().map(|node| &node.talos).min().unwrap_or(&talos);
-        let kubernetes =
-            version("kubernetes", file.kubernetes)?.unwrap_or_else(|| release::default_kubernetes(oldest));
+        let (given, unpinned) = (version("kubernetes", file.kubernetes)?, file.unpinned.unwrap_or(false));
+        let implied =
+            version("unpinned", unpinned.then(|| Release::nearest(oldest).default_kubernetes.into()))?;
+        if let Some(implied) =
+            implied.as_ref().filter(|implied| given.as_ref().is_some_and(|given| given != *implied))
+        {
+            return Err(Error::invalid(format!(
+                "kubernetes: with unpinned, Talos v{oldest} runs v{implied}"
+            )));
+        }
+        let kubernetes = given.or(implied).unwrap_or_else(|| release::default_kubernetes(oldest));
         let target = file.target.unwrap_or_default();
         let timing = file.timing.unwrap_or_default();
         Ok(Scenario {
@@ -150,8 +164,11 @@ impl Scenario {
             timing: Timing {
                 install: duration("timing.install", timing.install)?.unwrap_or(Duration::from_millis(200)),
                 boot: duration("timing.boot", timing.boot)?.unwrap_or(Duration::from_millis(500)),
+                component: duration("timing.component", timing.component)?
+                    .unwrap_or(Duration::from_millis(100)),
             },
             kubernetes,
+            unpinned,
             nodes,
             images: file.images.unwrap_or_default(),
             talos_api_access: file.talos_api_access,
@@ -182,6 +199,12 @@ impl NodeFields {
         let faults = self.faults.unwrap_or_default();
         if !control_plane && faults.contains(&Fault::EtcdDown) {
             return Err(refuse("faults", "etcd-down needs a control plane; a worker runs no etcd"));
+        }
+        if !control_plane && faults.contains(&Fault::ComponentFails) {
+            return Err(refuse(
+                "faults",
+                "component-fails needs a control plane; a worker runs no API server",
+            ));
         }
         let labels = self.labels.unwrap_or_default();
         if let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) {

@@ -18,6 +18,12 @@ pub struct Truth {
     pub nodes: BTreeMap<String, NodeTruth>,
     /// Every start of a container from a provided image, in order.
     pub pod_runs: Vec<PodRun>,
+    /// The version in the DaemonSet, if there is one.
+    pub kube_proxy: Option<String>,
+    /// The version in the Deployment, if there is one.
+    pub core_dns: Option<String>,
+    /// A sentence for each unsupported version, skew or skipped minor that there ever was.
+    pub violations: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +41,7 @@ pub struct PodRun {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Happening {
     pub node: String,
-    /// `pull`, `cordon`, `uncordon`, `install`, `apply`, `down` or `up`.
+    /// `pull`, `cordon`, `uncordon`, `install`, `apply`, `down`, `up`, or a component that came up on a new version.
     pub what: String,
 }
 
@@ -45,7 +51,11 @@ pub struct NodeTruth {
     pub address: String,
     /// The version that it runs, or last ran.
     pub talos: String,
+    /// The versions that it has booted, from the first. A reboot into the same one adds none.
+    pub talos_history: Vec<String>,
     pub kubelet: String,
+    /// The version that each Kubernetes component runs, or last ran, by name. kube-proxy is not among them.
+    pub components: BTreeMap<String, String>,
     /// It has booted and its kubelet has reported, Ready or not.
     pub up: bool,
     pub cordoned: bool,

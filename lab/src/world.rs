@@ -41,7 +41,12 @@ pub(crate) struct State {
     pub raft_term: u64,
     pub api_outage: bool,
     pub pod_runs: Vec<PodRun>,
+    /// As Kubernetes has them.
+    pub kube_proxy: Option<String>,
+    pub core_dns: Option<String>,
     proxy_life: Life,
+    /// Which control planes' API servers the proxy last led to.
+    api_servers: Vec<bool>,
     members: Arc<Members>,
     /// None until the lab is ready: starting up is not part of the account.
     account: Option<Truth>,
@@ -62,7 +67,10 @@ impl World {
             raft_term: 1,
             api_outage: false,
             pod_runs: Vec::new(),
+            kube_proxy: None,
+            core_dns: None,
             proxy_life: Life::default(),
+            api_servers: Vec::new(),
             members: Arc::default(),
             account: None,
             stopped: false,
@@ -128,7 +136,11 @@ impl World {
             door.set((machine.is_reachable() && !state.stopped).then_some(&machine.link));
         }
         let api_is_up = state.api_answers() && !state.api_outage && !state.stopped;
-        if !api_is_up {
+        let api_servers: Vec<_> = state.etcd_members().map(Machine::serves_kubernetes).collect();
+        // Any connection may be the one to the API server that stopped.
+        let one_stopped = state.api_servers.iter().zip(&api_servers).any(|(before, now)| *before && !now);
+        state.api_servers = api_servers;
+        if !api_is_up || one_stopped {
             std::mem::take(&mut state.proxy_life).end();
         }
         self.proxy_door.set(api_is_up.then_some(&state.proxy_life));
@@ -147,7 +159,7 @@ impl World {
 
 impl State {
     pub fn api_answers(&self) -> bool {
-        self.has_quorum()
+        self.has_quorum() && self.etcd_members().any(Machine::serves_kubernetes)
     }
 
     pub fn api_answers_node(&self, index: usize) -> bool {
@@ -172,6 +184,7 @@ impl State {
 
     fn update_account(&mut self) -> Option<&Truth> {
         let has_quorum = self.has_quorum();
+        let mut violations = self.skew_violations();
         let truth = self.account.as_mut().filter(|_| !self.stopped)?;
         let (mut control_planes_down, mut workers_down) = (0, 0);
         for machine in &mut self.machines {
@@ -180,6 +193,7 @@ impl State {
             *down += u32::from(machine.counts_as_down);
             let happenings = machine.happenings.drain(..);
             truth.timeline.extend(happenings.map(|what| Happening { node: name.clone(), what: what.into() }));
+            violations.append(&mut machine.violations);
             let known = truth.nodes.entry(name.clone()).or_default();
             if machine.record.reboots > known.reboots {
                 truth.reboot_order.push(name.clone());
@@ -193,6 +207,13 @@ impl State {
         if truth.pod_runs != self.pod_runs {
             truth.pod_runs.clone_from(&self.pod_runs);
         }
+        for violation in violations {
+            if !truth.violations.contains(&violation) {
+                truth.violations.push(violation);
+            }
+        }
+        truth.kube_proxy.clone_from(&self.kube_proxy);
+        truth.core_dns.clone_from(&self.core_dns);
         truth.quorum_lost |= !has_quorum;
         Some(truth)
     }

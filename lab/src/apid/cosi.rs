@@ -70,7 +70,7 @@ impl Query {
         let unsupported = |what, name| Status::permission_denied(format!("{what} {name:?} is not supported"));
         let kind = Kind::all_in(machine.version()).find(|kind| kind.name.eq_ignore_ascii_case(&self.kind));
         let kind = kind.ok_or_else(|| unsupported("resource type", &self.kind))?;
-        if kind.sensitive && !call.holds_any(ADMIN) {
+        if kind.is_sensitive_in(machine.version()) && !call.holds_any(ADMIN) {
             return Err(not_authorized());
         }
         if !NAMESPACES.contains(&self.namespace.as_str()) {

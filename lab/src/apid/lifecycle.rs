@@ -81,7 +81,7 @@ fn pull(
     node: &Handle,
     request: &ImageServicePullRequest,
 ) -> Result<Replies<ImageServicePullResponse>, Failure> {
-    let image = node.change(|machine| {
+    let pinned = node.change(|machine| {
         require_service(machine, "ImageService")?;
         machine.pull(store_of(request.containerd)?, &request.image_ref)
     })??;
@@ -93,7 +93,7 @@ fn pull(
         })
     };
     let replies =
-        [layer(LayerStatus::Downloading), layer(LayerStatus::ExtractComplete), Pulled::Name(image.pinned)];
+        [layer(LayerStatus::Downloading), layer(LayerStatus::ExtractComplete), Pulled::Name(pinned)];
     Ok(stream::iter(replies).map(|reply| Ok(ImageServicePullResponse { response: Some(reply) })).boxed())
 }
 

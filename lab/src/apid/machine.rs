@@ -15,7 +15,9 @@ use crate::{
     Fault,
     machine::{
         Machine,
+        component::Component,
         image::METAL,
+        instances::Health,
         release,
         sequence::{self, Sequence},
     },
@@ -142,7 +144,8 @@ fn services(node: &Handle) -> Result<ServiceList, Failure> {
         let runs = machine.boot.services_run;
         let mut all =
             Vec::from(["apid", "containerd", "machined", "udevd"].map(|id| service(id, true, true)));
-        all.extend(["cri", "kubelet"].map(|id| service(id, runs, runs)));
+        let kubelet_runs = machine.health_of(Component::Kubelet) == Some(Health::Up);
+        all.extend([service("cri", runs, runs), service("kubelet", kubelet_runs, kubelet_runs)]);
         if machine.plan.control_plane {
             // Its health check is a quorum read.
             all.push(service("etcd", runs, machine.etcd_runs() && state.has_quorum()));
@@ -166,7 +169,7 @@ fn upgrade(node: &Handle, request: &UpgradeRequest) -> Result<Upgrade, Failure> 
         let machine = &mut state.machines[node.index];
         let UpgradeRequest { image, stage, force, preserve, .. } = request;
         machine.boot.journal.log(format_args!("upgrade request received: staged {stage}, force {force}"));
-        let image = machine.pull(lifecycle::SYSTEM_STORE, image).map_err(|status| {
+        let image = machine.pull_installer(lifecycle::SYSTEM_STORE, image).map_err(|status| {
             Status::new(
                 status.code(),
                 format!("error validating installer image {image:?}: {}", status.message()),

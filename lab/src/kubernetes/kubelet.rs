@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{drain::CORDONED_BY_TALOS, persist, pods, typed};
+use super::{drain::CORDONED_BY_TALOS, mirrors, persist, pods, typed};
 use crate::{
     machine::Machine,
     world::{Gone, Handle, State},
@@ -56,6 +56,7 @@ async fn keep_node(node: &Handle, name: &str) -> Result<(), Gone> {
             biased;
             () = node.world.until(|state| !state.api_answers_node(node.index)) => {}
             outcome = report(node, &mut starting) => outcome?,
+            outcome = mirrors::keep(node, name) => outcome?,
             () = renew_lease(&node.world.client, name) => {}
         }
     }
@@ -85,7 +86,9 @@ async fn report(node: &Handle, starting: &mut bool) -> Result<(), Gone> {
         report_abandoned(node.world.client.clone(), name).await;
         node.change(|machine| machine.abandoned_nodes.pop())?;
     }
-    let news = |machine: &Machine| (machine.is_broken(), machine.configs.active.labels());
+    let news = |machine: &Machine| {
+        (machine.is_broken(), machine.configs.active.labels(), machine.record.kubelet.clone())
+    };
     loop {
         let (reported, wanted) = node.read(|machine| (news(machine), describe(machine)))?;
         publish(node, &wanted, *starting).await?;

@@ -1,11 +1,13 @@
 //! The Kubernetes side: a control plane, the proxy in front of it, and what the nodes do with it.
 
 mod access;
+pub(crate) mod addons;
 pub(crate) mod audit;
 mod claims;
 mod containers;
 pub(crate) mod drain;
 pub(crate) mod kubelet;
+mod mirrors;
 mod nodes;
 mod pods;
 mod process;
@@ -145,14 +147,18 @@ fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
 type Changes = BoxStream<'static, ()>;
 
 /// Yields once it is watching, and then whenever the named object, or any, may have changed.
-fn changes<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
-    api: Api<K>,
-    name: Option<&str>,
-) -> Changes {
-    let config = watcher::Config {
-        field_selector: name.map(|name| format!("metadata.name={name}")),
-        ..Default::default()
-    };
+fn changes<K>(api: Api<K>, name: Option<&str>) -> Changes
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    changes_where(api, name.map(|name| format!("metadata.name={name}")))
+}
+
+fn changes_where<K>(api: Api<K>, field_selector: Option<String>) -> Changes
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let config = watcher::Config { field_selector, ..Default::default() };
     let news = watcher(api, config).filter_map(|event| async move {
         match event {
             Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone) => return Some(()),

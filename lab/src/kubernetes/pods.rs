@@ -20,9 +20,9 @@ use super::{
     containers::{self, Sandbox},
     persist, tolerating,
 };
-use crate::world::Handle;
+use crate::{machine::static_pods::MIRROR, world::Handle};
 
-fn bound_to(node: &str) -> String {
+pub(super) fn bound_to(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
@@ -38,10 +38,15 @@ fn is_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
+pub(super) fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
 /// Whether a drain should have moved it.
 pub(super) fn is_workload(pod: &Pod) -> bool {
     !is_finished(pod)
-        && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+        && !pod.annotations().contains_key(MIRROR)
         && !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
 }
 
@@ -112,15 +117,13 @@ pub(super) async fn remove(node: &Handle, namespace: &str, name: &str, uid: &str
 
 async fn pretend(node: &Handle, pod: &Pod) -> kube::Result<()> {
     let name = pod.name_any();
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
     match pod.metadata.deletion_grace_period_seconds {
         // Only a finalizer still holds it.
         Some(0) => Ok(()),
         Some(_) => {
             remove(node, &pod.namespace().unwrap_or_default(), &name, &pod.uid().unwrap_or_default()).await
         }
-        None if is_ready || is_finished(pod) => Ok(()),
+        None if is_ready(pod) || is_finished(pod) || pod.annotations().contains_key(MIRROR) => Ok(()),
         None => {
             let pods = api_of(&node.world.client, pod);
             // If the pod has changed or gone, the watch will say so.

@@ -6,6 +6,8 @@ use driftlog_proto::cosi::resource::meta::{
 };
 use semver::Version;
 
+use super::release;
+
 pub(crate) const NAMESPACES: [&str; 12] = [
     "cluster",
     "cluster-raw",
@@ -28,7 +30,7 @@ pub(crate) struct Kind {
     singular: &'static str,
     /// The first minor release that has it.
     since: u64,
-    pub sensitive: bool,
+    sensitive: bool,
     aliases: &'static [&'static str],
     columns: &'static [(&'static str, &'static str)],
 }
@@ -57,6 +59,7 @@ pub(crate) const INFO: Kind = Kind {
     columns: &[("Cluster ID", "{.clusterId}"), ("Cluster Name", "{.clusterName}")],
     ..kind("Infos.cluster.talos.dev", "Info", "cluster")
 };
+pub(crate) const KUBELET_SPEC: Kind = kind("KubeletSpecs.kubernetes.talos.dev", "KubeletSpec", "k8s");
 pub(crate) const MACHINE_CONFIG: Kind =
     Kind { sensitive: true, ..kind("MachineConfigs.config.talos.dev", "MachineConfig", "config") };
 pub(crate) const MACHINE_STATUS: Kind = Kind {
@@ -65,6 +68,7 @@ pub(crate) const MACHINE_STATUS: Kind = Kind {
 };
 pub(crate) const MACHINE_TYPE: Kind =
     Kind { columns: &[("Type", "{@}")], ..kind("MachineTypes.config.talos.dev", "MachineType", "config") };
+pub(crate) const MANIFEST: Kind = kind("Manifests.kubernetes.talos.dev", "Manifest", "controlplane");
 pub(crate) const MEMBER: Kind = Kind {
     columns: &[
         ("Hostname", "{.hostname}"),
@@ -95,28 +99,36 @@ pub(crate) const SECURITY: Kind = Kind {
     columns: &[("SecureBoot", "{.secureBoot}")],
     ..kind("SecurityStates.talos.dev", "SecurityState", "runtime")
 };
+pub(crate) const STATIC_POD_STATUS: Kind = Kind {
+    aliases: &["podstatus"],
+    columns: &[("Ready", r#"{.conditions[?(@.type=="Ready")].status}"#)],
+    ..kind("StaticPodStatuses.kubernetes.talos.dev", "StaticPodStatus", "k8s")
+};
 pub(crate) const VERSION: Kind = Kind {
     since: 10,
     columns: &[("Version", "{.version}")],
     ..kind("Versions.runtime.talos.dev", "Version", "runtime")
 };
 
-const ALL: [Kind; 16] = [
+const ALL: [Kind; 19] = [
     BOOT_ID,
     DEFINITION,
     ETCD_MEMBER,
     EXTENSION,
     IDENTITY,
     INFO,
+    KUBELET_SPEC,
     MACHINE_CONFIG,
     MACHINE_STATUS,
     MACHINE_TYPE,
+    MANIFEST,
     MEMBER,
     META_KEY,
     NODENAME,
     PLATFORM,
     SCHEMATIC,
     SECURITY,
+    STATIC_POD_STATUS,
     VERSION,
 ];
 
@@ -129,7 +141,11 @@ impl Kind {
         talos.minor >= self.since
     }
 
-    pub fn definition(&self) -> ResourceDefinitionSpec {
+    pub fn is_sensitive_in(&self, talos: &Version) -> bool {
+        self.sensitive || (*self == KUBELET_SPEC && release::guards_kubelet_spec(talos))
+    }
+
+    pub fn definition(&self, talos: &Version) -> ResourceDefinitionSpec {
         let mut aliases: Vec<String> = self.aliases.iter().map(ToString::to_string).collect();
         aliases.push(self.singular.to_lowercase());
         let capitals =
@@ -148,8 +164,12 @@ impl Kind {
             all_aliases: aliases.iter().cloned().chain(prefixes).collect(),
             aliases,
             print_columns: self.columns.iter().map(column).collect(),
-            sensitivity: if self.sensitive { Sensitivity::Sensitive } else { Sensitivity::NonSensitive }
-                .into(),
+            sensitivity: if self.is_sensitive_in(talos) {
+                Sensitivity::Sensitive
+            } else {
+                Sensitivity::NonSensitive
+            }
+            .into(),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! The five Kubernetes programs whose versions a machine config sets.
 
 use semver::Version;
+use serde_json::Value;
+
+use super::config::spelling;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Component {
@@ -14,6 +17,8 @@ pub(crate) enum Component {
 impl Component {
     pub const ALL: [Self; 5] =
         [Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Proxy, Self::Kubelet];
+
+    pub const STATIC_PODS: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -57,4 +62,14 @@ impl Component {
 pub(crate) fn tagged_version(image: &str) -> Option<Version> {
     let (_, tag) = image.split('@').next()?.rsplit_once(":v")?;
     Version::parse(tag.trim_end_matches("-fat").trim_end_matches("-slim")).ok()
+}
+
+/// The `extraArgs` among a component's settings, as flags. From Talos 1.13 a value may be a list.
+pub(crate) fn extra_arguments(settings: &Value) -> Vec<String> {
+    let mut flags = Vec::new();
+    for (name, value) in settings["extraArgs"].as_object().into_iter().flatten() {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        flags.extend(values.iter().map(|value| format!("--{name}={}", spelling(value))));
+    }
+    flags
 }

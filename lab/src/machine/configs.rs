@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Machine, config::Config};
+use super::{Machine, component::Component, config::Config, instances::Health};
 
 pub(crate) struct Configs {
     pub active: Arc<Config>,
@@ -31,6 +31,10 @@ impl Machine {
             self.rename(hostname.unwrap_or_else(|| self.plan.name.clone()));
         }
         self.set_isolated(config.isolates(self.plan.address, !self.plan.static_network));
+        let manifests = self.plan.control_plane.then(|| config.manifests(self.version()));
+        if let Some(manifests) = manifests.filter(|manifests| *manifests != *self.boot.manifests) {
+            self.boot.manifests = Arc::new(manifests);
+        }
         self.configs.active = config;
         self.publish_active_config();
         self.record_configs();
@@ -84,6 +88,8 @@ impl Machine {
 
     /// Whether its kubelet reports NotReady.
     pub fn is_broken(&self) -> bool {
-        self.boot.system.broken || self.configs.active.breaks_kubelet()
+        self.boot.system.broken
+            || self.configs.active.breaks_kubelet()
+            || self.health_of(Component::Kubelet) == Some(Health::Failing)
     }
 }

@@ -1,9 +1,12 @@
-//! Installer images: which exist, and what system each installs.
+//! Which images exist, and what system each installer installs.
 
 use semver::Version;
 use sha2::{Digest, Sha256};
 
-use super::release::{self, RELEASES, Release};
+use super::{
+    component::{Component, tagged_version},
+    release::{self, RELEASES, Release},
+};
 
 pub(crate) const PLAIN_INSTALLER: &str = "ghcr.io/siderolabs/installer";
 pub(crate) const EMPTY_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
@@ -85,6 +88,32 @@ impl Installer {
             version,
         })
     }
+}
+
+/// Whether the tag is a Kubernetes release that some simulated Talos supports, in a registry that answers.
+pub(crate) fn holds_kubernetes(reference: &str) -> bool {
+    let is_released = |version| RELEASES.iter().any(|release| release.supports(&version));
+    !reference.starts_with("missing.example/") && tagged_version(reference).is_some_and(is_released)
+}
+
+/// The repository of an image that is named after a Kubernetes component.
+pub(crate) fn kubernetes_repository(reference: &str) -> Option<&str> {
+    let name = reference.split('@').next()?;
+    let repository = name
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(name, |(repository, _)| repository);
+    let last = repository.rsplit('/').next()?;
+    Component::ALL.iter().any(|component| last.starts_with(component.name())).then_some(repository)
+}
+
+/// `repository@digest`, if that Kubernetes image exists.
+pub(crate) fn pin_kubernetes(reference: &str) -> Option<String> {
+    let (repository, version) = (kubernetes_repository(reference)?, tagged_version(reference)?);
+    let digest = reference
+        .split_once('@')
+        .map_or_else(|| digest_of(repository, &version), |(_, digest)| digest.into());
+    holds_kubernetes(reference).then(|| format!("{repository}@{digest}"))
 }
 
 fn digest_of(repository: &str, version: &Version) -> String {

@@ -7,7 +7,7 @@ use super::{
     Machine,
     component::{Component, tagged_version},
     disk::ImageStore,
-    image::Installer,
+    image::{self, Installer},
     release,
     sequence::{self, Sequence},
 };
@@ -22,17 +22,30 @@ pub(crate) struct InstallFailure {
 }
 
 impl Machine {
-    pub fn pull(&mut self, store: ImageStore, reference: &str) -> Result<Installer, Status> {
+    /// An installer or a Kubernetes component. Gives its pinned name.
+    pub fn pull(&mut self, store: ImageStore, reference: &str) -> Result<String, Status> {
+        match image::kubernetes_repository(reference) {
+            Some(_) => self.fetch(reference, image::pin_kubernetes(reference)),
+            None => Ok(self.pull_installer(store, reference)?.pinned),
+        }
+    }
+
+    pub fn pull_installer(&mut self, store: ImageStore, reference: &str) -> Result<Installer, Status> {
+        let image = self.fetch(reference, Installer::find(reference))?;
+        self.disk.images.entry((store, image.pinned.clone())).or_insert_with(|| image.clone());
+        Ok(image)
+    }
+
+    fn fetch<T>(&mut self, reference: &str, in_registry: Option<T>) -> Result<T, Status> {
         if self.has(Fault::PullFails) {
             let why = "unexpected status from the registry: 503 Service Unavailable";
             return Err(Status::unknown(format!("failed to pull image {reference:?}: {why}")));
         }
-        let image = Installer::find(reference).ok_or_else(|| {
+        let image = in_registry.ok_or_else(|| {
             Status::not_found(format!("failed to resolve reference {reference:?}: not found"))
         })?;
-        self.disk.images.entry((store, image.pinned.clone())).or_insert_with(|| image.clone());
-        if !self.record.pulls.contains(&image.reference) {
-            self.record.pulls.push(image.reference.clone());
+        if !self.record.pulls.iter().any(|pulled| pulled == reference) {
+            self.record.pulls.push(reference.into());
             self.happenings.push("pull");
         }
         Ok(image)

@@ -7,15 +7,18 @@ mod configs;
 pub(crate) mod disk;
 pub(crate) mod image;
 pub(crate) mod installer;
+pub(crate) mod instances;
 pub(crate) mod journal;
+mod kubernetes_specs;
 pub(crate) mod power;
 pub(crate) mod release;
 pub(crate) mod resources;
 pub(crate) mod sequence;
 pub(crate) mod specs;
+pub(crate) mod static_pods;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
@@ -24,10 +27,11 @@ use driftlog_proto::talos::resource::definitions::cluster::MemberSpec;
 use semver::Version;
 
 use self::{
-    component::{Component, tagged_version},
-    config::{ClusterIdentity, Config},
+    component::Component,
+    config::{ClusterIdentity, Config, Manifests},
     configs::Configs,
     disk::{Disk, System},
+    instances::{Installed, Instance},
     journal::Journal,
     resources::Resources,
     sequence::Sequence,
@@ -46,6 +50,8 @@ pub(crate) struct Machine {
     pub configs: Configs,
     pub faults: BTreeSet<Fault>,
     pub disk: Disk,
+    /// The components of its role.
+    pub installed: BTreeMap<Component, Installed>,
 
     pub powered: bool,
     /// Ends whenever the power goes on or off.
@@ -72,6 +78,8 @@ pub(crate) struct Machine {
     pub counts_as_down: bool,
     /// Not yet on the timeline.
     pub happenings: Vec<&'static str>,
+    /// Not yet in the account.
+    pub violations: Vec<String>,
 }
 
 /// What a reboot wipes.
@@ -95,6 +103,12 @@ pub(crate) struct Boot {
     pub rebooting_for_config: bool,
     /// The timer of a config that is being tried.
     pub pending_revert: Option<Life>,
+    pub instances: BTreeMap<Component, Instance>,
+    /// Its static pods have been mirrored at least once.
+    pub mirrored: bool,
+    /// Replaced only when they change.
+    pub manifests: Arc<Manifests>,
+    pub manifests_tried: bool,
     pub journal: Journal,
     pub resources: Resources,
 }
@@ -115,6 +129,10 @@ impl Boot {
             applying: Weak::new(),
             rebooting_for_config: false,
             pending_revert: None,
+            instances: BTreeMap::new(),
+            mirrored: false,
+            manifests: Arc::default(),
+            manifests_tried: false,
             journal: Journal::default(),
             resources: Resources::default(),
         }
@@ -125,17 +143,14 @@ impl Machine {
     /// A machine that is installed, and switched off.
     pub fn new(plan: &NodePlan, cluster: &ClusterIdentity, scenario: &Scenario) -> Result<Self, Error> {
         let config = Config::generate(plan, cluster, scenario)?;
-        let kubelet = tagged_version(&config.image(Component::Kubelet, &plan.talos));
+        let installed =
+            instances::preinstalled(&config, plan.control_plane, &plan.talos, &scenario.kubernetes);
         let disk = Disk::holding(System {
             version: plan.talos.clone(),
             flavour: plan.flavour.clone(),
             broken: false,
         });
-        let record = NodeTruth {
-            address: plan.address.to_string(),
-            kubelet: format!("v{}", kubelet.as_ref().unwrap_or(&scenario.kubernetes)),
-            ..NodeTruth::default()
-        };
+        let record = NodeTruth { address: plan.address.to_string(), ..NodeTruth::default() };
         let mut machine = Self {
             plan: plan.clone(),
             hostname: config.hostname().unwrap_or_else(|| plan.name.clone()),
@@ -147,6 +162,7 @@ impl Machine {
             faults: plan.faults.iter().copied().collect(),
             boot: Boot::of(&disk),
             disk,
+            installed,
             powered: false,
             life: Life::default(),
             isolated: false,
@@ -160,9 +176,11 @@ impl Machine {
             record,
             counts_as_down: true,
             happenings: Vec::new(),
+            violations: Vec::new(),
         };
         machine.record_boot();
         machine.record_configs();
+        machine.record_components();
         Ok(machine)
     }
 
@@ -190,6 +208,9 @@ impl Machine {
     fn record_boot(&mut self) {
         let System { version, flavour, .. } = &self.boot.system;
         self.record.talos = format!("v{version}");
+        if self.record.talos_history.last() != Some(&self.record.talos) {
+            self.record.talos_history.push(self.record.talos.clone());
+        }
         self.record.schematic.clone_from(&flavour.schematic);
         self.record.platform.clone_from(&flavour.platform);
         self.record.secure_boot = flavour.secure_boot;

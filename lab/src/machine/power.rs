@@ -10,13 +10,13 @@ use super::{
     config::random_word,
     disk::System,
     image::METAL,
-    installer,
+    installer, instances,
     sequence::{self, Sequence},
     specs,
 };
 use crate::{
     Fault,
-    kubernetes::{Leftovers, kubelet},
+    kubernetes::{Leftovers, addons, kubelet},
     world::{Gone, Handle, World},
 };
 
@@ -40,7 +40,7 @@ pub(crate) fn start(world: &Arc<World>, index: usize) {
         (machine.powered, Handle::new(world, index, machine))
     });
     if powered {
-        handle.spawn(kubelet::run);
+        handle.spawn(|node| async move { run_services(&node) });
     } else {
         stay_unreachable(&handle, false);
     }
@@ -112,7 +112,15 @@ async fn finish_boot(node: Handle, booting: Duration) -> Result<(), Gone> {
         return reboot(&node, "").await;
     }
     node.change(Machine::finish_boot)?;
+    run_services(&node)
+}
+
+fn run_services(node: &Handle) -> Result<(), Gone> {
     node.spawn(kubelet::run);
+    for component in node.read(|machine| Vec::from_iter(machine.installed.keys().copied()))? {
+        node.spawn(|node| instances::follow_config(node, component));
+    }
+    node.spawn(addons::create_missing);
     Ok(())
 }
 
@@ -157,7 +165,8 @@ impl Machine {
         self.disk.images.retain(|((driver, _), _), _| *driver == ContainerDriver::Cri);
         self.renew_life();
         self.powered = true;
-        self.boot = Boot::of(&self.disk);
+        let previous = std::mem::replace(&mut self.boot, Boot::of(&self.disk));
+        self.note_move("Talos", &previous.system.version, &self.version().clone());
         self.boot.journal.log(format_args!("booting Talos v{}", self.boot.system.version));
         self.record_boot();
         self.load_saved_config();
@@ -168,6 +177,7 @@ impl Machine {
         self.boot.stage = Stage::Running;
         self.boot.sequence = None;
         self.boot.services_run = true;
+        self.start_components();
         self.boot.journal.sequence("", Sequence::Boot.name(), Action::Stop);
         self.member = Some(specs::member_of(self));
         self.membership_changed = true;

@@ -12,6 +12,7 @@ pub(crate) struct Release {
     kubernetes: RangeInclusive<u64>,
     /// What an image that the config leaves out runs.
     pub default_kubernetes: &'static str,
+    pub core_dns: &'static str,
     pub etcd: &'static str,
 }
 
@@ -21,6 +22,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 5..=9,
         kubernetes: 26..=31,
         default_kubernetes: "1.31.4",
+        core_dns: "1.11.3",
         etcd: "3.5.17",
     },
     Release {
@@ -28,6 +30,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 8..=10,
         kubernetes: 27..=32,
         default_kubernetes: "1.32.4",
+        core_dns: "1.12.0",
         etcd: "3.5.21",
     },
     Release {
@@ -35,6 +38,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 8..=11,
         kubernetes: 28..=33,
         default_kubernetes: "1.33.6",
+        core_dns: "1.12.1",
         etcd: "3.5.21",
     },
     Release {
@@ -42,6 +46,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 9..=12,
         kubernetes: 29..=34,
         default_kubernetes: "1.34.1",
+        core_dns: "1.12.4",
         etcd: "3.6.5",
     },
     Release {
@@ -49,6 +54,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 10..=13,
         kubernetes: 30..=35,
         default_kubernetes: "1.35.4",
+        core_dns: "1.13.2",
         etcd: "3.6.8",
     },
     Release {
@@ -56,6 +62,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 11..=14,
         kubernetes: 31..=36,
         default_kubernetes: "1.36.3",
+        core_dns: "1.14.6",
         etcd: "3.6.8",
     },
     Release {
@@ -63,6 +70,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         installs_over: 12..=15,
         kubernetes: 32..=37,
         default_kubernetes: "1.37.0-rc.1",
+        core_dns: "1.14.7",
         etcd: "3.7.0",
     },
 ];
@@ -119,4 +127,8 @@ pub(crate) fn preserve_skips_etcd_checks(talos: &Version) -> bool {
 
 pub(crate) fn serializes_applies(talos: &Version) -> bool {
     matches!((talos.minor, talos.patch), (12, 9..) | (13, 3..) | (14.., _))
+}
+
+pub(crate) fn guards_kubelet_spec(talos: &Version) -> bool {
+    matches!((talos.minor, talos.patch), (12, 9..) | (13, 4..) | (14.., _))
 }

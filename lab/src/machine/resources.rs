@@ -14,6 +14,9 @@ use futures::channel::mpsc::UnboundedReceiver;
 use super::{
     Machine, Stage,
     catalog::{self, Kind},
+    component::Component,
+    instances::Health,
+    kubernetes_specs,
     specs::{self, Spec, Yaml},
 };
 use crate::feed::Feed;
@@ -99,12 +102,16 @@ impl Resources {
         if self.members.replace(members.clone()).is_some_and(|known| Arc::ptr_eq(&known, members)) {
             return;
         }
-        let ids = self.list(catalog::MEMBER).map(|member| &member.id);
-        for gone in ids.filter(|id| !members.contains_key(*id)).cloned().collect::<Vec<_>>() {
-            self.remove(catalog::MEMBER, &gone);
+        self.set_all(catalog::MEMBER, members);
+    }
+
+    fn set_all(&mut self, kind: Kind, specs: &BTreeMap<String, Arc<Spec>>) {
+        let ids = self.list(kind).map(|resource| &resource.id);
+        for gone in ids.filter(|id| !specs.contains_key(*id)).cloned().collect::<Vec<_>>() {
+            self.remove(kind, &gone);
         }
-        for (id, spec) in members.iter() {
-            self.put(catalog::MEMBER, id, spec.clone());
+        for (id, spec) in specs {
+            self.put(kind, id, spec.clone());
         }
     }
 }
@@ -150,6 +157,15 @@ impl Machine {
         let config = specs::machine_config(self, &self.configs.active);
         self.boot.resources.put(catalog::MACHINE_CONFIG, "v1alpha1", config);
         self.boot.resources.put(catalog::NODENAME, "nodename", specs::nodename(&self.hostname));
+        let kubelet = kubernetes_specs::kubelet(self);
+        self.boot.resources.put(catalog::KUBELET_SPEC, "kubelet", kubelet);
+        self.boot.resources.set_all(catalog::MANIFEST, &kubernetes_specs::manifests(&self.boot.manifests));
+        self.publish_static_pods();
+    }
+
+    pub(super) fn publish_static_pods(&mut self) {
+        let statuses = kubernetes_specs::static_pod_statuses(self);
+        self.boot.resources.set_all(catalog::STATIC_POD_STATUS, &statuses);
     }
 
     /// Only an apply calls this, so after a boot the resource is absent.
@@ -191,10 +207,15 @@ impl Machine {
             unmet.push(UnmetCondition { name: name.into(), reason: reason.into() })
         };
         if matches!(self.boot.stage, Stage::Booting | Stage::Running) {
-            if !self.boot.services_run {
+            if self.health_of(Component::Kubelet) != Some(Health::Up) {
                 add("services", "kubelet not running");
             } else if self.plan.control_plane && !(self.etcd_runs() && has_quorum) {
                 add("services", "etcd not healthy");
+            }
+            let is_down =
+                |component: &Component| self.health_of(*component).is_some_and(|health| health != Health::Up);
+            if let Some(component) = Component::STATIC_PODS.into_iter().find(is_down) {
+                add("staticPods", &format!("{} is not ready", component.name()));
             }
             if !self.boot.node_ready {
                 add("nodeReady", "node is not ready");

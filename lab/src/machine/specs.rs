@@ -9,6 +9,7 @@ use driftlog_proto::{
     talos::resource::definitions::{cluster, enums, etcd, extensions, k8s, runtime},
 };
 use prost::Message;
+use semver::Version;
 use serde_json::{Value, json};
 
 use super::{
@@ -29,7 +30,7 @@ pub(crate) enum Yaml {
     Text(String),
 }
 
-fn spec(proto: &impl Message, yaml: Value) -> Arc<Spec> {
+pub(super) fn spec(proto: &impl Message, yaml: Value) -> Arc<Spec> {
     Arc::new(Spec { proto: proto.encode_to_vec(), yaml: Yaml::Of(yaml) })
 }
 
@@ -90,7 +91,7 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
         add(catalog::SCHEMATIC, "image-factory-schematic", spec(&proto, yaml));
     }
     for kind in Kind::all_in(machine.version()) {
-        add(catalog::DEFINITION, &kind.name.to_lowercase(), definition(kind));
+        add(catalog::DEFINITION, &kind.name.to_lowercase(), definition(kind, machine.version()));
     }
     all
 }
@@ -127,8 +128,8 @@ fn extension(position: usize, name: &str, version: &str, author: &str) -> Arc<Sp
     )
 }
 
-fn definition(kind: Kind) -> Arc<Spec> {
-    let proto = kind.definition();
+fn definition(kind: Kind, talos: &Version) -> Arc<Spec> {
+    let proto = kind.definition(talos);
     let columns =
         proto.print_columns.iter().map(|column| json!({"name": column.name, "jsonPath": column.json_path}));
     let yaml = json!({
@@ -138,7 +139,7 @@ fn definition(kind: Kind) -> Arc<Spec> {
         "aliases": proto.aliases,
         "allAliases": proto.all_aliases,
         "printColumns": columns.collect::<Value>(),
-        "sensitivity": if kind.sensitive { "sensitive" } else { "" },
+        "sensitivity": if kind.is_sensitive_in(talos) { "sensitive" } else { "" },
     });
     spec(&proto, yaml)
 }

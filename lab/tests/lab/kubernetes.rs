@@ -33,6 +33,8 @@ async fn a_real_control_plane_sees_kubelets() {
     let nodes = "nodes: {worker-1: {labels: {zone: a}}, worker-3: {faults: [unreachable]}}";
     let rig = Rig::on(Kubernetes::Real, nodes).await;
     rbac_is_enforced(&rig).await;
+    crate::components::manifests_are_created_and_never_updated(&rig).await;
+    crate::components::a_mirror_pod_follows_its_image(&rig).await;
     let pod = a_budget_protects_a_running_pod(&rig).await;
     a_node_that_is_down_looks_ready_and_keeps_its_pods(&rig, &pod).await;
     the_old_upgrade_drains(&rig).await;

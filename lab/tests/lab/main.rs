@@ -2,6 +2,7 @@
 //! Kubernetes and to what Talos is known to refuse.
 
 mod api;
+mod components;
 mod config;
 mod faults;
 mod kubernetes;

@@ -27,6 +27,8 @@ fn refusals_name_the_place() {
         ("nodes: {worker-1: {faults: [etcd-down]}}", "nodes.worker-1.faults"),
         ("nodes: {cp-1: {installer: 'example.org/installer:v1.12.6'}}", "nodes.cp-1.installer"),
         ("nodes: {cp-1: {labels: {'a b': c}}}", "nodes.cp-1.labels"),
+        ("{unpinned: true, kubernetes: v1.34.3}", "with unpinned, Talos v1.12.6 runs v1.35.4"),
+        ("nodes: {worker-1: {faults: [component-fails]}}", "nodes.worker-1.faults"),
         ("timing: {boot: 500}", "timing.boot"),
     ] {
         let error = Scenario::parse(yaml).unwrap_err();

@@ -60,7 +60,11 @@ impl Rig {
     }
 
     pub async fn on(kubernetes: Kubernetes, scenario: &str) -> Self {
-        let timing = if scenario.contains("timing") { "" } else { "timing: {install: 20ms, boot: 50ms}," };
+        let timing = if scenario.contains("timing") {
+            ""
+        } else {
+            "timing: {install: 20ms, boot: 50ms, component: 20ms},"
+        };
         let scenario = Scenario::parse(&format!("{{{timing} {scenario}}}")).unwrap();
         let dir = TempDir::new().unwrap();
         Self { lab: Lab::start(&scenario, dir.path(), kubernetes).await.unwrap(), dir }

@@ -49,6 +49,13 @@ async fn reads_versions_resources_and_etcd() {
     assert_line(&talosctl(&rig, "get machineconfig -o yaml -n cp-1").await, &["image:", &plain("v1.12.6")]);
     assert_line(&talosctl(&rig, "get mc -o yaml -n worker-2").await, &[&format!("{installer}:v1.11.5")]);
 
+    assert_line(
+        &talosctl(&rig, "get staticpodstatus -n cp-1").await,
+        &["kube-system/kube-scheduler-cp-1", "True"],
+    );
+    assert_line(&talosctl(&rig, "get kubeletspec -o yaml -n worker-2").await, &["image:", "kubelet:v1.34.3"]);
+    assert_line(&talosctl(&rig, "get manifests -o yaml -n cp-1").await, &["image:", "kube-proxy:v1.34.3"]);
+
     assert_line(&talosctl(&rig, "etcd members -n cp-1").await, &["cp-2", "https://127.0.1.2:2380", "false"]);
     let status = talosctl(&rig, "etcd status -n cp-1,cp-2").await;
     let leader =

@@ -24,7 +24,7 @@ use tokio::sync::watch;
 
 use self::bubblewrap::Image;
 pub(super) use self::{sandbox::Sandbox, worker::tend};
-use crate::{Error, error::Context, files};
+use crate::{Error, error::Context, files, machine::static_pods::MIRROR};
 
 /// An image here that nobody provided cannot be pulled. Any other is only pretended.
 const STRICT_REGISTRIES: [&str; 2] = ["ghcr.io/driftlog/", "missing.example/"];
@@ -98,7 +98,10 @@ impl Containers {
             self.images.borrow().contains_key(image)
                 || STRICT_REGISTRIES.iter().any(|prefix| image.starts_with(prefix))
         });
-        if !is_real || pod.status.as_ref()?.phase.as_deref() != Some("Pending") {
+        if !is_real
+            || pod.annotations().contains_key(MIRROR)
+            || pod.status.as_ref()?.phase.as_deref() != Some("Pending")
+        {
             return None;
         }
         // Random, since labs share the host's network.

@@ -1,5 +1,6 @@
 //! A stand-in for Kubernetes that knows just enough for an upgrade, so that the demo needs nothing installed.
 
+mod selector;
 mod store;
 mod workload;
 
@@ -24,7 +25,8 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use serde_json::{Value, json};
 
 use self::{
-    store::{Address, Kind, Refusal, Selector, Store},
+    selector::Selector,
+    store::{Address, Kind, Refusal, Store},
     workload::Workload,
 };
 use super::RETRY_DELAY;
@@ -66,10 +68,8 @@ async fn respond(
 ) -> Result<Response, Refusal> {
     let unknown = || Refusal::new(404, "NotFound", "the server could not find the requested resource");
     let (at, subresource) = locate(uri.path()).ok_or_else(unknown)?;
-    if let Some(name) =
-        ["labelSelector", "dryRun"].iter().find(|name| parameters.get(**name).is_some_and(|v| !v.is_empty()))
-    {
-        return Err(Refusal::new(400, "BadRequest", format!("the built-in Kubernetes does not know {name}")));
+    if parameters.get("dryRun").is_some_and(|value| !value.is_empty()) {
+        return Err(Refusal::new(400, "BadRequest", "the built-in Kubernetes does not know dryRun"));
     }
     let object = || {
         let object = serde_json::from_slice(&body).ok().filter(|object: &Value| {
@@ -122,7 +122,7 @@ fn locate(path: &str) -> Option<(Address, Option<&str>)> {
 
 fn list_or_watch(store: &mut Store, at: &Address, parameters: &Parameters) -> Result<Response, Refusal> {
     let parameter = |name: &str| parameters.get(name).map_or("", String::as_str);
-    let selector = Selector::new(at, parameter("fieldSelector"))?;
+    let selector = Selector::new(at, parameter("fieldSelector"), parameter("labelSelector"))?;
     if !matches!(parameter("watch"), "true" | "1") {
         let list = json!({
             "apiVersion": at.kind.api_version,

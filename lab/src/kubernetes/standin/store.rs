@@ -22,12 +22,16 @@ pub(super) const NODES: Kind = Kind { plural: "nodes", name: "Node", api_version
 pub(super) const PODS: Kind = Kind { plural: "pods", name: "Pod", api_version: "v1" };
 pub(super) const ACCOUNTS: Kind =
     Kind { plural: "serviceaccounts", name: "ServiceAccount", api_version: "v1" };
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 12] = [
     NAMESPACES,
     NODES,
     PODS,
     ACCOUNTS,
     Kind { plural: "persistentvolumeclaims", name: "PersistentVolumeClaim", api_version: "v1" },
+    Kind { plural: "configmaps", name: "ConfigMap", api_version: "v1" },
+    Kind { plural: "secrets", name: "Secret", api_version: "v1" },
+    Kind { plural: "daemonsets", name: "DaemonSet", api_version: "apps/v1" },
+    Kind { plural: "deployments", name: "Deployment", api_version: "apps/v1" },
     Kind { plural: "leases", name: "Lease", api_version: "coordination.k8s.io/v1" },
     Kind { plural: "poddisruptionbudgets", name: "PodDisruptionBudget", api_version: "policy/v1" },
     Kind { plural: "volumeattachments", name: "VolumeAttachment", api_version: "storage.k8s.io/v1" },
@@ -71,33 +75,6 @@ impl Refusal {
     pub fn status(&self) -> Value {
         let Self { code, reason, message } = self;
         json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": message})
-    }
-}
-
-/// JSON pointers and the strings that they must lead to.
-pub(super) struct Selector(Vec<(String, String)>);
-
-impl Selector {
-    pub fn new(at: &Address, fields: &str) -> Result<Self, Refusal> {
-        let mut terms = Vec::new();
-        if !at.namespace.is_empty() {
-            terms.push(("/metadata/namespace".into(), at.namespace.clone()));
-        }
-        for term in fields.split(',').filter(|term| !term.is_empty()) {
-            let Some((field @ ("metadata.name" | "metadata.namespace" | "spec.nodeName"), value)) =
-                term.split_once('=')
-            else {
-                return Err(Refusal::new(400, "BadRequest", format!("field selector not supported: {term}")));
-            };
-            terms.push((format!("/{}", field.replace('.', "/")), value.trim_start_matches('=').into()));
-        }
-        Ok(Self(terms))
-    }
-
-    pub fn matches(&self, object: &Value) -> bool {
-        self.0
-            .iter()
-            .all(|(pointer, value)| object.pointer(pointer).and_then(Value::as_str).unwrap_or("") == value)
     }
 }
 

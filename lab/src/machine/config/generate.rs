@@ -1,11 +1,10 @@
 //! Machine configs shaped like those of `talosctl gen config`, with made-up secrets.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use semver::Version;
 use serde_json::{Map, Value, json};
 
 use super::{CLUSTER_NAME, Config, LINK, SYSTEM_DISK, compare::yaml, random_word};
-use crate::{Error, Scenario, scenario::NodePlan};
+use crate::{Error, Scenario, machine::component::Component, scenario::NodePlan};
 
 const AUTHORITIES: [&str; 4] = ["os", "k8s", "aggregator", "etcd"];
 const KEYS: [&str; 3] = ["cluster-secret", "secretbox", "service-account"];
@@ -46,7 +45,10 @@ impl ClusterIdentity {
 
 impl Config {
     pub fn generate(plan: &NodePlan, cluster: &ClusterIdentity, scenario: &Scenario) -> Result<Self, Error> {
-        let mut documents = documents(plan, cluster, &scenario.kubernetes);
+        let mut documents = documents(plan, cluster);
+        if !scenario.unpinned {
+            pin_images(&mut documents, plan, scenario);
+        }
         if let Some(access) = scenario.talos_api_access.as_ref().filter(|_| plan.control_plane) {
             documents[0]["machine"]["features"]["kubernetesTalosAPIAccess"] = json!({"enabled": true, "allowedRoles": access.roles, "allowedKubernetesNamespaces": access.namespaces});
         }
@@ -64,7 +66,7 @@ impl Config {
     }
 }
 
-fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -> Vec<Value> {
+fn documents(plan: &NodePlan, cluster: &ClusterIdentity) -> Vec<Value> {
     let mut main = json!({
         "version": "v1alpha1",
         "debug": false,
@@ -75,7 +77,6 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
             "ca": cluster.authority("os", plan.control_plane),
             "certSANs": [],
             "kubelet": {
-                "image": format!("ghcr.io/siderolabs/kubelet:v{kubernetes}"),
                 "defaultRuntimeSeccompProfileEnabled": true,
                 "disableManifestsDirectory": true,
             },
@@ -106,14 +107,6 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
         section["aggregatorCA"] = cluster.authority("aggregator", true);
         section["serviceAccount"] = json!({"key": cluster.secret("service-account")});
         section["etcd"] = json!({"ca": cluster.authority("etcd", true)});
-        for (key, program) in [
-            ("apiServer", "apiserver"),
-            ("controllerManager", "controller-manager"),
-            ("proxy", "proxy"),
-            ("scheduler", "scheduler"),
-        ] {
-            section[key] = json!({"image": format!("registry.k8s.io/kube-{program}:v{kubernetes}")});
-        }
     }
     if !plan.labels.is_empty() {
         main["machine"]["nodeLabels"] = json!(plan.labels);
@@ -147,6 +140,21 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity, kubernetes: &Version) -
         main["machine"]["install"] = json!({"disk": SYSTEM_DISK, "image": image, "wipe": false});
     }
     std::iter::once(main).chain(others).collect()
+}
+
+/// A machine that starts on 1.14 has a document for each component instead of a section.
+fn pin_images(documents: &mut Vec<Value>, plan: &NodePlan, scenario: &Scenario) {
+    for component in
+        Component::ALL.into_iter().filter(|component| plan.control_plane || *component == Component::Kubelet)
+    {
+        let ([top, section], image) = (component.section(), component.official_image(&scenario.kubernetes));
+        if plan.talos.minor < 14 {
+            documents[0][top][section]["image"] = image.into();
+        } else {
+            documents[0][top].as_object_mut().and_then(|sections| sections.remove(section));
+            documents.push(json!({"apiVersion": "v1alpha1", "kind": component.kind(), "image": image}));
+        }
+    }
 }
 
 /// Talos's general rules: maps merge, lists append, null changes nothing and `$patch: delete` removes.

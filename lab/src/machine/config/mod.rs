@@ -2,6 +2,7 @@
 
 mod compare;
 mod generate;
+mod manifests;
 mod schema;
 mod validate;
 
@@ -11,7 +12,10 @@ use semver::Version;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-pub(crate) use self::generate::ClusterIdentity;
+pub(crate) use self::{
+    generate::ClusterIdentity,
+    manifests::{CORE_DNS, KUBE_PROXY, Manifests},
+};
 use super::{component::Component, release::Release};
 
 pub(crate) const CLUSTER_NAME: &str = "lab";
@@ -63,7 +67,7 @@ fn word(value: &Value) -> Option<&str> {
 }
 
 /// A scalar as a string field would hold it.
-fn spelling(value: &Value) -> String {
+pub(super) fn spelling(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Null => String::new(),
