@@ -1,6 +1,6 @@
 //! The YAML file that describes a lab.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
 
 use semver::Version;
 use serde::Deserialize;
@@ -23,17 +23,30 @@ const DEFAULT_TALOS: Version = Version::new(1, 12, 6);
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub(crate) kubernetes: Version,
+    /// The configs name no Kubernetes images.
+    pub(crate) unpinned: bool,
     pub(crate) target_talos: Version,
     pub(crate) target_kubernetes: Version,
     pub(crate) timing: Timing,
     /// Control planes first.
     pub(crate) nodes: Vec<NodePlan>,
+    pub(crate) images: BTreeMap<String, PathBuf>,
+    pub(crate) talos_api_access: Option<TalosApiAccess>,
+}
+
+/// What Talos's own ServiceAccounts may ask for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TalosApiAccess {
+    pub namespaces: Vec<String>,
+    pub roles: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     pub install: Duration,
     pub boot: Duration,
+    pub component: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +56,8 @@ pub(crate) struct NodePlan {
     pub control_plane: bool,
     /// Whether its cluster has any.
     pub has_workers: bool,
+    /// No DHCP gives it an address.
+    pub static_network: bool,
     pub talos: Version,
     /// A repository, without a tag.
     pub installer: String,
@@ -60,9 +75,14 @@ struct File {
     kubernetes: Option<String>,
     control_planes: Option<u32>,
     workers: Option<u32>,
+    static_network: Option<bool>,
+    unpinned: Option<bool>,
     target: Option<TargetFields>,
     timing: Option<TimingFields>,
     nodes: Option<BTreeMap<String, Option<NodeFields>>>,
+    images: Option<BTreeMap<String, PathBuf>>,
+    #[serde(rename = "talosAPIAccess")]
+    talos_api_access: Option<TalosApiAccess>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +97,7 @@ struct TargetFields {
 struct TimingFields {
     install: Option<String>,
     boot: Option<String>,
+    component: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,6 +132,7 @@ impl Scenario {
                     Ipv4Addr::new(127, 0, subnet, number),
                     subnet == 1,
                     workers > 0,
+                    file.static_network.unwrap_or(false),
                     &talos,
                 )?);
             }
@@ -123,8 +145,17 @@ impl Scenario {
         }
 
         let oldest = nodes.iter().map(|node| &node.talos).min().unwrap_or(&talos);
-        let kubernetes =
-            version("kubernetes", file.kubernetes)?.unwrap_or_else(|| release::default_kubernetes(oldest));
+        let (given, unpinned) = (version("kubernetes", file.kubernetes)?, file.unpinned.unwrap_or(false));
+        let implied =
+            version("unpinned", unpinned.then(|| Release::nearest(oldest).default_kubernetes.into()))?;
+        if let Some(implied) =
+            implied.as_ref().filter(|implied| given.as_ref().is_some_and(|given| given != *implied))
+        {
+            return Err(Error::invalid(format!(
+                "kubernetes: with unpinned, Talos v{oldest} runs v{implied}"
+            )));
+        }
+        let kubernetes = given.or(implied).unwrap_or_else(|| release::default_kubernetes(oldest));
         let target = file.target.unwrap_or_default();
         let timing = file.timing.unwrap_or_default();
         Ok(Scenario {
@@ -133,9 +164,14 @@ impl Scenario {
             timing: Timing {
                 install: duration("timing.install", timing.install)?.unwrap_or(Duration::from_millis(200)),
                 boot: duration("timing.boot", timing.boot)?.unwrap_or(Duration::from_millis(500)),
+                component: duration("timing.component", timing.component)?
+                    .unwrap_or(Duration::from_millis(100)),
             },
             kubernetes,
+            unpinned,
             nodes,
+            images: file.images.unwrap_or_default(),
+            talos_api_access: file.talos_api_access,
         })
     }
 }
@@ -147,6 +183,7 @@ impl NodeFields {
         address: Ipv4Addr,
         control_plane: bool,
         has_workers: bool,
+        static_network: bool,
         talos: &Version,
     ) -> Result<NodePlan, Error> {
         let refuse = |field: &str, why: &str| Error::invalid(format!("nodes.{name}.{field}: {why}"));
@@ -163,6 +200,12 @@ impl NodeFields {
         if !control_plane && faults.contains(&Fault::EtcdDown) {
             return Err(refuse("faults", "etcd-down needs a control plane; a worker runs no etcd"));
         }
+        if !control_plane && faults.contains(&Fault::ComponentFails) {
+            return Err(refuse(
+                "faults",
+                "component-fails needs a control plane; a worker runs no API server",
+            ));
+        }
         let labels = self.labels.unwrap_or_default();
         if let Some((key, value)) = labels.iter().find(|(key, value)| !is_label(key, value)) {
             return Err(refuse("labels", &format!("{key:?}: {value:?} is not a valid Kubernetes label")));
@@ -173,6 +216,7 @@ impl NodeFields {
             address,
             control_plane,
             has_workers,
+            static_network,
             talos,
             installer,
             flavour,
@@ -218,7 +262,7 @@ fn duration(field: &str, given: Option<String>) -> Result<Option<Duration>, Erro
     given.map(parse).transpose()
 }
 
-fn is_label(key: &str, value: &str) -> bool {
+pub(crate) fn is_label(key: &str, value: &str) -> bool {
     let is_word = |text: &str, inner: &str| {
         let alphanumeric = |c: char| c.is_ascii_alphanumeric();
         text.len() <= 63

@@ -16,12 +16,32 @@ pub struct Truth {
     pub reboot_order: Vec<String>,
     pub timeline: Vec<Happening>,
     pub nodes: BTreeMap<String, NodeTruth>,
+    /// Every start of a container from a provided image, in order.
+    pub pod_runs: Vec<PodRun>,
+    /// The version in the DaemonSet, if there is one.
+    pub kube_proxy: Option<String>,
+    /// The version in the Deployment, if there is one.
+    pub core_dns: Option<String>,
+    /// A sentence for each unsupported version, skew or skipped minor that there ever was.
+    pub violations: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodRun {
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    /// With `$(VAR)` expanded.
+    pub args: Vec<String>,
+    /// None while it runs; 137 after SIGKILL, and 128 if it could not start.
+    pub exit_code: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Happening {
     pub node: String,
-    /// `pull`, `cordon`, `uncordon`, `install`, `down` or `up`.
+    /// `pull`, `cordon`, `uncordon`, `install`, `apply`, `down`, `up`, or a component that came up on a new version.
     pub what: String,
 }
 
@@ -31,7 +51,11 @@ pub struct NodeTruth {
     pub address: String,
     /// The version that it runs, or last ran.
     pub talos: String,
+    /// The versions that it has booted, from the first. A reboot into the same one adds none.
+    pub talos_history: Vec<String>,
     pub kubelet: String,
+    /// The version that each Kubernetes component runs, or last ran, by name. kube-proxy is not among them.
+    pub components: BTreeMap<String, String>,
     /// It has booted and its kubelet has reported, Ready or not.
     pub up: bool,
     pub cordoned: bool,
@@ -39,7 +63,19 @@ pub struct NodeTruth {
     pub installs: Vec<String>,
     /// Counted as it goes down. A fallback is part of the reboot that led to it.
     pub reboots: u32,
+    /// The ApplyConfiguration calls that it accepted, dry runs aside.
     pub config_applies: u32,
+    /// The mode that each resolved to: `no-reboot`, `reboot`, `staged` or `try`.
+    pub apply_modes: Vec<String>,
+    pub dry_runs: u32,
+    /// Pending reverts that a dry run or a refused config cancelled.
+    pub tries_cancelled: u32,
+    pub tries_reverted: u32,
+    pub reboots_by_apply: u32,
+    /// Its active or saved config differs from the one that it booted with in a boot-time setting.
+    pub reboot_pending: bool,
+    /// What its active config names, which need not be what it runs.
+    pub install_image: Option<String>,
     pub schematic: Option<String>,
     pub platform: String,
     pub secure_boot: bool,

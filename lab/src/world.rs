@@ -1,18 +1,19 @@
 //! The simulation's one piece of shared state, and everything that follows from a change to it.
 
 use std::{
-    path::PathBuf,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use tokio::sync::watch;
 
 use crate::{
-    Error, Happening, Truth,
+    Error, Happening, PodRun, Truth,
     door::Door,
     error::Context,
     files,
-    kubernetes::Access,
+    kubernetes::{Access, Containers},
     machine::{Machine, resources::Members, specs},
     scenario::{Scenario, Timing},
     tasks::{Life, Tasks},
@@ -21,9 +22,10 @@ use crate::{
 pub(crate) struct World {
     pub tasks: Tasks,
     pub timing: Timing,
-    /// Straight to the API server. Nodes use it only while [`State::has_quorum`].
+    /// Straight to the API server. Nodes use it only while [`State::api_answers`].
     pub client: kube::Client,
     pub access: Access,
+    pub containers: Containers,
     /// One for each control plane, in order.
     pub apid_doors: Vec<Door>,
     pub proxy_door: Door,
@@ -38,7 +40,13 @@ pub(crate) struct State {
     pub machines: Vec<Machine>,
     pub raft_term: u64,
     pub api_outage: bool,
+    pub pod_runs: Vec<PodRun>,
+    /// As Kubernetes has them.
+    pub kube_proxy: Option<String>,
+    pub core_dns: Option<String>,
     proxy_life: Life,
+    /// Which control planes' API servers the proxy last led to.
+    api_servers: Vec<bool>,
     members: Arc<Members>,
     /// None until the lab is ready: starting up is not part of the account.
     account: Option<Truth>,
@@ -52,13 +60,17 @@ impl World {
         tasks: Tasks,
         client: kube::Client,
         access: Access,
-        truth_file: PathBuf,
+        dir: &Path,
     ) -> Result<Arc<Self>, Error> {
         let state = State {
             machines,
             raft_term: 1,
             api_outage: false,
+            pod_runs: Vec::new(),
+            kube_proxy: None,
+            core_dns: None,
             proxy_life: Life::default(),
+            api_servers: Vec::new(),
             members: Arc::default(),
             account: None,
             stopped: false,
@@ -68,10 +80,11 @@ impl World {
             timing: scenario.timing,
             client,
             access,
+            containers: Containers::new(dir)?,
             apid_doors: state.etcd_members().map(|_| Door::shut()).collect::<Result<_, _>>()?,
             proxy_door: Door::shut()?,
             truth: watch::Sender::default(),
-            truth_file,
+            truth_file: dir.join("truth.json"),
             state: Mutex::new(state),
             changed: watch::Sender::default(),
         };
@@ -114,15 +127,20 @@ impl World {
 
     pub fn stop(&self) {
         self.tasks.stop();
+        self.containers.kill_all();
         self.change(|state| state.stopped = true);
     }
 
     fn set_doors(&self, state: &mut State) {
         for (door, machine) in self.apid_doors.iter().zip(&state.machines) {
-            door.set((machine.powered && !state.stopped).then_some(&machine.life));
+            door.set((machine.is_reachable() && !state.stopped).then_some(&machine.link));
         }
-        let api_is_up = state.has_quorum() && !state.api_outage && !state.stopped;
-        if !api_is_up {
+        let api_is_up = state.api_answers() && !state.api_outage && !state.stopped;
+        let api_servers: Vec<_> = state.etcd_members().map(Machine::serves_kubernetes).collect();
+        // Any connection may be the one to the API server that stopped.
+        let one_stopped = state.api_servers.iter().zip(&api_servers).any(|(before, now)| *before && !now);
+        state.api_servers = api_servers;
+        if !api_is_up || one_stopped {
             std::mem::take(&mut state.proxy_life).end();
         }
         self.proxy_door.set(api_is_up.then_some(&state.proxy_life));
@@ -140,6 +158,14 @@ impl World {
 }
 
 impl State {
+    pub fn api_answers(&self) -> bool {
+        self.has_quorum() && self.etcd_members().any(Machine::serves_kubernetes)
+    }
+
+    pub fn api_answers_node(&self, index: usize) -> bool {
+        self.api_answers() && !self.machines[index].isolated
+    }
+
     fn refresh_resources(&mut self) {
         let mut members_changed = false;
         for machine in &mut self.machines {
@@ -158,6 +184,7 @@ impl State {
 
     fn update_account(&mut self) -> Option<&Truth> {
         let has_quorum = self.has_quorum();
+        let mut violations = self.skew_violations();
         let truth = self.account.as_mut().filter(|_| !self.stopped)?;
         let (mut control_planes_down, mut workers_down) = (0, 0);
         for machine in &mut self.machines {
@@ -166,6 +193,7 @@ impl State {
             *down += u32::from(machine.counts_as_down);
             let happenings = machine.happenings.drain(..);
             truth.timeline.extend(happenings.map(|what| Happening { node: name.clone(), what: what.into() }));
+            violations.append(&mut machine.violations);
             let known = truth.nodes.entry(name.clone()).or_default();
             if machine.record.reboots > known.reboots {
                 truth.reboot_order.push(name.clone());
@@ -176,6 +204,16 @@ impl State {
         }
         truth.max_control_planes_down = truth.max_control_planes_down.max(control_planes_down);
         truth.max_workers_down = truth.max_workers_down.max(workers_down);
+        if truth.pod_runs != self.pod_runs {
+            truth.pod_runs.clone_from(&self.pod_runs);
+        }
+        for violation in violations {
+            if !truth.violations.contains(&violation) {
+                truth.violations.push(violation);
+            }
+        }
+        truth.kube_proxy.clone_from(&self.kube_proxy);
+        truth.core_dns.clone_from(&self.core_dns);
         truth.quorum_lost |= !has_quorum;
         Some(truth)
     }
@@ -188,6 +226,8 @@ pub(crate) struct Handle {
     pub world: Arc<World>,
     pub index: usize,
     pub life: Life,
+    /// Ends sooner if the machine drops off the network.
+    pub link: Life,
 }
 
 /// The machine has since been switched off or on.
@@ -196,7 +236,17 @@ pub(crate) struct Gone;
 
 impl Handle {
     pub fn new(world: &Arc<World>, index: usize, machine: &Machine) -> Self {
-        Self { world: world.clone(), index, life: machine.life.clone() }
+        Self { world: world.clone(), index, life: machine.life.clone(), link: machine.link.clone() }
+    }
+
+    /// The client for this node's requests, once a simulated API server could answer them.
+    pub async fn reachable_client(&self) -> kube::Client {
+        self.world.until(|state| state.api_answers_node(self.index)).await;
+        self.world.client.clone()
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.world.read(|state| state.machines[self.index].plan.address)
     }
 
     pub fn read<R>(&self, look: impl FnOnce(&Machine) -> R) -> Result<R, Gone> {

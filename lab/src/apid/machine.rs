@@ -7,7 +7,7 @@ use driftlog_proto::{
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api, etcd, lifecycle,
+    Api, apply, etcd, lifecycle,
     routing::{ADMIN, Call, ETCD_READER, Failure, OPERATOR, READER, Replies},
     streams,
 };
@@ -15,7 +15,9 @@ use crate::{
     Fault,
     machine::{
         Machine,
+        component::Component,
         image::METAL,
+        instances::Health,
         release,
         sequence::{self, Sequence},
     },
@@ -44,6 +46,14 @@ impl MachineService for Api {
     async fn upgrade(&self, request: Request<UpgradeRequest>) -> Reply<UpgradeResponse> {
         let messages = Call::new(&request, ADMIN)?.each(|node| upgrade(node, request.get_ref())).await?;
         Ok(Response::new(UpgradeResponse { messages }))
+    }
+
+    async fn apply_configuration(
+        &self,
+        request: Request<ApplyConfigurationRequest>,
+    ) -> Reply<ApplyConfigurationResponse> {
+        let messages = apply::apply(&Call::new(&request, ADMIN)?, request.get_ref()).await?;
+        Ok(Response::new(ApplyConfigurationResponse { messages }))
     }
 
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
@@ -134,7 +144,8 @@ fn services(node: &Handle) -> Result<ServiceList, Failure> {
         let runs = machine.boot.services_run;
         let mut all =
             Vec::from(["apid", "containerd", "machined", "udevd"].map(|id| service(id, true, true)));
-        all.extend(["cri", "kubelet"].map(|id| service(id, runs, runs)));
+        let kubelet_runs = machine.health_of(Component::Kubelet) == Some(Health::Up);
+        all.extend([service("cri", runs, runs), service("kubelet", kubelet_runs, kubelet_runs)]);
         if machine.plan.control_plane {
             // Its health check is a quorum read.
             all.push(service("etcd", runs, machine.etcd_runs() && state.has_quorum()));
@@ -158,7 +169,7 @@ fn upgrade(node: &Handle, request: &UpgradeRequest) -> Result<Upgrade, Failure> 
         let machine = &mut state.machines[node.index];
         let UpgradeRequest { image, stage, force, preserve, .. } = request;
         machine.boot.journal.log(format_args!("upgrade request received: staged {stage}, force {force}"));
-        let image = machine.pull(lifecycle::SYSTEM_STORE, image).map_err(|status| {
+        let image = machine.pull_installer(lifecycle::SYSTEM_STORE, image).map_err(|status| {
             Status::new(
                 status.code(),
                 format!("error validating installer image {image:?}: {}", status.message()),
@@ -191,7 +202,7 @@ fn rollback(node: &Handle) -> Result<Rollback, Failure> {
         if !machine.disk.switch() {
             return Err(Status::unknown("cannot rollback: there is no other boot entry").into());
         }
-        sequence::begin_reboot(node, machine, Sequence::Rollback);
+        sequence::begin_reboot(node, machine, Sequence::Takeover);
         Ok(Rollback::default())
     })?
 }

@@ -10,13 +10,13 @@ use super::{
     config::random_word,
     disk::System,
     image::METAL,
-    installer,
+    installer, instances,
     sequence::{self, Sequence},
     specs,
 };
 use crate::{
     Fault,
-    kubernetes::{Leftovers, kubelet},
+    kubernetes::{Leftovers, addons, kubelet},
     world::{Gone, Handle, World},
 };
 
@@ -40,7 +40,7 @@ pub(crate) fn start(world: &Arc<World>, index: usize) {
         (machine.powered, Handle::new(world, index, machine))
     });
     if powered {
-        handle.spawn(kubelet::run);
+        handle.spawn(|node| async move { run_services(&node) });
     } else {
         stay_unreachable(&handle, false);
     }
@@ -95,12 +95,11 @@ pub(crate) fn boot(off: &Handle) {
             FirstTry::Bricked => return Ok(()),
         }
         off.change(|machine| {
-            let abandoned = machine.strikes(Fault::Renames).then(|| machine.rename());
+            if machine.strikes(Fault::Renames) {
+                machine.rename(format!("talos-{}-{}", random_word(3), random_word(3)));
+            }
             machine.power_on();
             let on = Handle::new(&off.world, off.index, machine);
-            if let Some(name) = abandoned {
-                off.world.tasks.spawn(kubelet::report_abandoned(off.world.client.clone(), name));
-            }
             sequence::begin(&on, machine, Sequence::Boot, "", |on| finish_boot(on, whole * BOOTING / 100));
         })
     });
@@ -113,7 +112,15 @@ async fn finish_boot(node: Handle, booting: Duration) -> Result<(), Gone> {
         return reboot(&node, "").await;
     }
     node.change(Machine::finish_boot)?;
+    run_services(&node)
+}
+
+fn run_services(node: &Handle) -> Result<(), Gone> {
     node.spawn(kubelet::run);
+    for component in node.read(|machine| Vec::from_iter(machine.installed.keys().copied()))? {
+        node.spawn(|node| instances::follow_config(node, component));
+    }
+    node.spawn(addons::create_missing);
     Ok(())
 }
 
@@ -142,15 +149,9 @@ impl Machine {
         FirstTry::FallsBack
     }
 
-    /// Gives the old name.
-    fn rename(&mut self) -> String {
-        // The old Node keeps its cordon; the record follows the new one.
-        self.record.cordoned = false;
-        std::mem::replace(&mut self.hostname, format!("talos-{}-{}", random_word(3), random_word(3)))
-    }
-
     fn renew_life(&mut self) {
         std::mem::take(&mut self.life).end();
+        std::mem::take(&mut self.link).end();
     }
 
     fn power_on(&mut self) {
@@ -164,9 +165,11 @@ impl Machine {
         self.disk.images.retain(|((driver, _), _), _| *driver == ContainerDriver::Cri);
         self.renew_life();
         self.powered = true;
-        self.boot = Boot::of(&self.disk);
+        let previous = std::mem::replace(&mut self.boot, Boot::of(&self.disk));
+        self.note_move("Talos", &previous.system.version, &self.version().clone());
         self.boot.journal.log(format_args!("booting Talos v{}", self.boot.system.version));
         self.record_boot();
+        self.load_saved_config();
         self.publish_boot_resources();
     }
 
@@ -174,6 +177,7 @@ impl Machine {
         self.boot.stage = Stage::Running;
         self.boot.sequence = None;
         self.boot.services_run = true;
+        self.start_components();
         self.boot.journal.sequence("", Sequence::Boot.name(), Action::Stop);
         self.member = Some(specs::member_of(self));
         self.membership_changed = true;
@@ -187,6 +191,7 @@ impl Machine {
 
     fn power_off(&mut self) {
         self.renew_life();
+        self.isolated = false;
         self.stop_services();
         self.boot.node_ready = false;
         self.record.up = false;
@@ -199,7 +204,7 @@ impl Machine {
 
     fn go_down_to_reboot(&mut self) {
         if self.strikes(Fault::HalfOpen) {
-            self.life.end_silently();
+            self.link.end_silently();
         }
         self.record.reboots += 1;
         self.power_off();

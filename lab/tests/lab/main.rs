@@ -2,8 +2,11 @@
 //! Kubernetes and to what Talos is known to refuse.
 
 mod api;
+mod components;
+mod config;
 mod faults;
 mod kubernetes;
+mod pods;
 mod scenario;
 mod standin;
 mod support;

@@ -6,8 +6,8 @@ use driftlog_proto::{
     common::{ContainerDriver, ContainerdInstance, ContainerdNamespace},
     cosi::resource::{GetRequest, ListRequest, state_client::StateClient},
     machine::{
-        image_service_client::ImageServiceClient, image_service_pull_response::Response as Pulled,
-        lifecycle_service_client::LifecycleServiceClient,
+        apply_configuration_request::Mode, image_service_client::ImageServiceClient,
+        image_service_pull_response::Response as Pulled, lifecycle_service_client::LifecycleServiceClient,
         lifecycle_service_install_progress::Response as Progress,
         machine_service_client::MachineServiceClient, *,
     },
@@ -29,17 +29,23 @@ pub fn plain(version: &str) -> String {
     format!("ghcr.io/siderolabs/installer:{version}")
 }
 
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it took too long")
+pub fn apply_request(config: &str, mode: Mode) -> ApplyConfigurationRequest {
+    ApplyConfigurationRequest { data: config.into(), mode: mode.into(), ..Default::default() }
 }
 
-pub async fn eventually(holds: impl AsyncFn() -> bool) {
-    soon(async {
+#[track_caller]
+pub fn soon<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move { tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("{caller} took too long")) }
+}
+
+#[track_caller]
+pub fn eventually(holds: impl AsyncFn() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     })
-    .await;
 }
 
 pub struct Rig {
@@ -54,7 +60,11 @@ impl Rig {
     }
 
     pub async fn on(kubernetes: Kubernetes, scenario: &str) -> Self {
-        let timing = if scenario.contains("timing") { "" } else { "timing: {install: 20ms, boot: 50ms}," };
+        let timing = if scenario.contains("timing") {
+            ""
+        } else {
+            "timing: {install: 20ms, boot: 50ms, component: 20ms},"
+        };
         let scenario = Scenario::parse(&format!("{{{timing} {scenario}}}")).unwrap();
         let dir = TempDir::new().unwrap();
         Self { lab: Lab::start(&scenario, dir.path(), kubernetes).await.unwrap(), dir }
@@ -75,6 +85,20 @@ impl Rig {
     pub async fn back(&self, name: &str, reboots: u32) -> NodeTruth {
         self.until(|truth| truth.nodes[name].reboots == reboots && truth.nodes[name].up).await.nodes[name]
             .clone()
+    }
+
+    /// The node's active config, with an edit to its documents, of which v1alpha1 is the first.
+    pub fn edited(&self, name: &str, edit: impl FnOnce(&mut Vec<Value>)) -> String {
+        let mut documents = serde_saphyr::from_multiple(&self.lab.active_config(name).unwrap()).unwrap();
+        edit(&mut documents);
+        documents.iter().map(|document| format!("{document}\n")).collect::<Vec<_>>().join("---\n")
+    }
+
+    /// The same, with one field of v1alpha1 set.
+    pub fn with(&self, name: &str, path: &str, value: Value) -> String {
+        self.edited(name, |documents| {
+            *path.split('/').fold(&mut documents[0], |at, key| &mut at[key]) = value
+        })
     }
 
     pub fn timeline(&self, name: &str) -> Vec<String> {
@@ -131,7 +155,8 @@ impl Talos {
         endpoint: usize,
         node: &str,
     ) -> Result<Self, tonic::transport::Error> {
-        let context = &serde_saphyr::from_str::<Value>(talosconfig).unwrap()["contexts"]["lab"];
+        let file: Value = serde_saphyr::from_str(talosconfig).unwrap();
+        let context = &file["contexts"][file["context"].as_str().unwrap()];
         let pem = |key: &str| {
             String::from_utf8(BASE64_STANDARD.decode(context[key].as_str().unwrap()).unwrap()).unwrap()
         };
@@ -160,6 +185,15 @@ impl Talos {
 
     pub async fn reboot(&self) -> Result<(), Status> {
         self.machine().reboot(RebootRequest::default()).await.map(drop)
+    }
+
+    pub async fn send(&self, request: ApplyConfigurationRequest) -> Result<ApplyConfiguration, Status> {
+        Ok(self.machine().apply_configuration(request).await?.into_inner().messages.remove(0))
+    }
+
+    /// Gives the mode that it resolved to.
+    pub async fn apply(&self, config: &str, mode: Mode) -> Result<Mode, Status> {
+        Ok(self.send(apply_request(config, mode)).await?.mode())
     }
 
     pub async fn upgrade(&self, image: &str) -> Result<(), Status> {
