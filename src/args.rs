@@ -40,6 +40,12 @@ pub enum Command {
     Plan(File),
     /// Keep the clusters in a file at what it declares
     Run(Run),
+    /// Run in Kubernetes, on TalosCluster objects. The chart starts this
+    Operator(Operator),
+    /// Carry out one Talos step. The operator's Jobs run this
+    Step(Step),
+    /// Print the CustomResourceDefinitions
+    Crds,
     /// Show each cluster, its nodes and what it waits for
     Status(Target),
     /// Begin no further node; one in flight is finished
@@ -111,6 +117,53 @@ pub struct Run {
     /// With --once: how long to go on. A node in flight is taken up by the next run [default: no limit]
     #[arg(long, requires = "once")]
     pub timeout: Option<Span>,
+}
+
+#[derive(clap::Args)]
+pub struct Operator {
+    /// The log's folder, which is created if need be
+    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
+    pub log: PathBuf,
+    /// The namespaces to watch
+    #[arg(long, required = true, value_delimiter = ',')]
+    pub namespaces: Vec<String>,
+    /// Where metrics and probes are served
+    #[arg(long, default_value = "127.0.0.1")]
+    pub address: std::net::IpAddr,
+    /// Their port
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// The image of this very driftlog, for the Jobs
+    #[arg(long, value_name = "IMAGE")]
+    pub job_image: String,
+    /// Its pull policy
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub job_image_pull_policy: String,
+    /// A Secret for pulling it; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub job_image_pull_secret: Vec<String>,
+    /// The Jobs' ServiceAccount, which needs no rights
+    #[arg(long, default_value = "default", value_name = "NAME")]
+    pub job_service_account: String,
+    /// The one TalosCluster that may use the operator's own access to the cluster that it runs in
+    #[arg(long, requires = "own_secret", value_name = "NAMESPACE/NAME")]
+    pub own_cluster: Option<String>,
+    /// The Secret in which Talos keeps that access, mounted at /var/run/secrets/talos.dev
+    #[arg(long, requires = "own_cluster", value_name = "NAME")]
+    pub own_secret: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Step {
+    /// The credentials
+    #[arg(long)]
+    pub talosconfig: PathBuf,
+    /// The machine's identity, its expected boot id, a not-after time and the action, as JSON
+    #[arg(long, value_parser = |json: &str| serde_json::from_str::<driftlog_engine::TalosStep>(json).map(Box::new))]
+    pub order: Box<driftlog_engine::TalosStep>,
+    /// A control plane's address, for when no configured endpoint answers; may be repeated
+    #[arg(long, value_name = "ADDRESS")]
+    pub spare_endpoint: Vec<String>,
 }
 
 #[derive(clap::Args)]

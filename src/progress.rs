@@ -74,7 +74,7 @@ impl Progress {
                 Some(_) if is_in_the_panel(&record.event) => {}
                 Some(panel) => {
                     let line = style(printable(sentence)).for_stderr();
-                    let line = if is_bad_news(&record.event) { line.yellow() } else { line };
+                    let line = if record.event.is_bad_news() { line.yellow() } else { line };
                     let time = record.time.with_timezone(&chrono::Local).format("%H:%M:%S").to_string();
                     panel.println(format!("{} {line}", style(time).for_stderr().dim()));
                 }
@@ -109,20 +109,9 @@ fn is_in_the_panel(event: &Event) -> bool {
     )
 }
 
-fn is_bad_news(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::HumanInterventionRequired { .. }
-            | Event::NodeFellBack { .. }
-            | Event::StepFailed { .. }
-            | Event::HoldStarted { .. }
-            | Event::HoldOverdue { .. }
-    )
-}
-
 fn trace(record: &Record, sentence: &str) {
     let (seq, cluster, event) = (record.seq, record.cluster.as_deref(), record.event.kind());
-    if is_bad_news(&record.event) {
+    if record.event.is_bad_news() {
         tracing::warn!(seq, cluster, event, "{sentence}");
     } else {
         tracing::info!(seq, cluster, event, "{sentence}");

@@ -42,6 +42,17 @@ impl Event {
         variant_name(self, "type")
     }
 
+    pub fn is_bad_news(&self) -> bool {
+        matches!(
+            self,
+            Self::HumanInterventionRequired { .. }
+                | Self::NodeFellBack { .. }
+                | Self::StepFailed { .. }
+                | Self::HoldStarted { .. }
+                | Self::HoldOverdue { .. }
+        )
+    }
+
     /// The node that the event is about, with the operation that has it, if any.
     pub fn subject(&self) -> Option<(Option<&str>, &NodeId)> {
         match self {
@@ -62,6 +73,7 @@ impl Event {
             | Self::StepStarted { operation, node, .. }
             | Self::StepSucceeded { operation, node, .. }
             | Self::StepSkipped { operation, node, .. }
+            | Self::StepPostponed { operation, node, .. }
             | Self::StepFailed { operation, node, .. } => Some((Some(operation), node)),
             Self::HumanInterventionRequired { operation, node, .. } => Some((operation.as_deref(), node)),
             _ => None,
@@ -236,6 +248,12 @@ pub enum Event {
         step: Step,
         why: String,
     },
+    /// The attempt is given up without counting, because the rest of the cluster made it wait.
+    StepPostponed {
+        operation: String,
+        node: NodeId,
+        step: Step,
+    },
     StepFailed {
         operation: String,
         node: NodeId,
@@ -303,6 +321,8 @@ pub struct NodePlan {
     pub from: Build,
     pub to: Build,
     pub image: String,
+    /// It has extensions that no schematic vouches for, and nobody asked for another image.
+    pub keeps_extensions: bool,
     pub steps: Vec<Step>,
 }
 

@@ -55,14 +55,19 @@ impl InstallHistory {
         let (mut started, mut installed, mut failed) = (None, None, None);
         let mut unfinished = false;
         for (index, line) in lines.iter().enumerate() {
-            if let Some((_, rest)) = line.split_once("starting upgrade: installer_image=") {
-                unfinished |= started.is_some();
-                started = rest.split([',', ' ']).next();
-            } else if line.contains("upgrade completed successfully: exit_code=0") {
-                installed = Some(started.take());
-            } else if let Some((_, code)) = line.split_once("upgrade failed: exit_code=") {
-                started = None;
-                failed = Some(code.trim()).filter(|_| marked.is_none_or(|marked| index >= marked));
+            match Line::parse(line) {
+                Line::Started(name) => {
+                    unfinished |= started.is_some();
+                    started = Some(name);
+                }
+                Line::Ended("0") => installed = Some(started.take()),
+                Line::Ended(code) => {
+                    started = None;
+                    failed = Some(code).filter(|_| marked.is_none_or(|marked| index >= marked));
+                }
+                // An installer whose start was not understood is still an installer.
+                Line::Progress => _ = started.get_or_insert(""),
+                Line::Other => {}
             }
         }
         let unknown = |why: &str| Self::Unknown { why: why.to_owned() };
@@ -72,13 +77,41 @@ impl InstallHistory {
             }
             (Some(_), Some(_)) => unknown("the node's log shows both a finished and a failed install"),
             (Some(Some(name)), None) if name == image => Self::Installed,
-            (Some(Some(name)), None) => {
+            (Some(Some(name)), None) if !name.is_empty() => {
                 unknown(&format!("{} was already installed in this boot", crate::clip(name)))
             }
             _ if marked.is_none() => unknown("the node's log no longer reaches back to before the install"),
-            (Some(None), None) => unknown("an image was already installed in this boot"),
+            (Some(_), None) => unknown("an image was already installed in this boot"),
             (None, Some(code)) => Self::Failed { exit_code: crate::clip(code) },
             (None, None) => Self::NotBegun,
+        }
+    }
+}
+
+enum Line<'a> {
+    Started(&'a str),
+    Progress,
+    /// With the exit code.
+    Ended(&'a str),
+    Other,
+}
+
+impl<'a> Line<'a> {
+    /// Talos 1.13 writes `key=value` after the message, and 1.14 writes JSON.
+    fn parse(line: &'a str) -> Self {
+        let field = |key: &str| {
+            let value = line.split_once(key)?.1.trim_start_matches(['"', ':', '=', ' ']);
+            value.split([',', '"', ' ', '}']).next()
+        };
+        // First, because these quote whatever the installer printed.
+        if line.contains("upgrade progress") {
+            Self::Progress
+        } else if line.contains("starting upgrade") {
+            Self::Started(field("installer_image").unwrap_or_default())
+        } else if line.contains("upgrade completed") || line.contains("upgrade failed") {
+            field("exit_code").map_or(Self::Other, Self::Ended)
+        } else {
+            Self::Other
         }
     }
 }
@@ -107,6 +140,27 @@ mod tests {
     fn an_earlier_failure_allows_another_try_and_an_earlier_success_does_not() {
         assert_eq!(read(&[BOOT, START, FAILED], &[BOOT, START, FAILED]), InstallHistory::NotBegun);
         assert_eq!(read(&[BOOT, START, OK], &[BOOT, START, OK]), InstallHistory::Installed);
+    }
+
+    #[test]
+    fn talos_1_14_says_the_same_in_json() {
+        let start = "INFO starting upgrade {\"component\": \"machined\", \"installer_image\": \"i@sha256:1\", \"disk\": \"/dev/sda\"}\n";
+        let progress = "INFO upgrade progress {\"message\": \"upgrade failed: exit_code=1\"}\n";
+        let ended = |how: &str, code: u8| {
+            format!("upgrade {how} {{\"component\": \"machined\", \"exit_code\": {code}}}\n")
+        };
+        assert_eq!(
+            read(&[BOOT], &[BOOT, start, progress, &ended("completed", 0)]),
+            InstallHistory::Installed
+        );
+        assert_eq!(
+            read(&[BOOT], &[BOOT, start, &ended("failed", 4)]),
+            InstallHistory::Failed { exit_code: "4".into() }
+        );
+        assert!(matches!(
+            read(&[BOOT], &[BOOT, "a new wording\n", progress]),
+            InstallHistory::Unknown { .. }
+        ));
     }
 
     #[test]

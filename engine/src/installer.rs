@@ -138,6 +138,11 @@ pub(crate) fn choose(node: &NodeFacts, wanted: &Wanted) -> Result<(String, Build
     if !installer.is_published_for(&expected.talos) {
         return Err(format!("{installer} is not published for {}", expected.talos));
     }
+    if node.build.secure_boot
+        && (installer.0 == STOCK_INSTALLER || installer.factory().is_some_and(|name| !name.secure_boot))
+    {
+        return Err(format!("it uses Secure Boot, and {installer} is not signed for that"));
+    }
     expected.schematic = installer.schematic().map(str::to_owned);
     if let Some(name) =
         installer.factory().filter(|name| name.stem.rsplit('/').next().is_some_and(names_platform))
@@ -165,7 +170,7 @@ fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Instal
                 && name.secure_boot == running.secure_boot
         }
         None if running.schematic.is_some() || wanted.schematic.is_some() => false,
-        None if home_built => configured.0 != STOCK_INSTALLER,
+        None if home_built => !configured.0.ends_with("/siderolabs/installer"),
         None if configured.is_plain() => {
             running.platform == METAL && !running.secure_boot && expected.talos.minor() < (1, 14)
         }
@@ -268,8 +273,12 @@ mod tests {
     }
 
     #[test]
-    fn extensions_are_never_dropped_by_guessing() {
-        let chosen = image("metal extensions", "ghcr.io/siderolabs/installer:v1", "talos: 1.13.9");
-        assert!(chosen.contains("has extensions but no schematic"), "{chosen}");
+    fn extensions_and_secure_boot_are_never_dropped() {
+        for stock in ["ghcr.io/siderolabs/installer:v1", "mirror.example/siderolabs/installer:v1"] {
+            assert!(
+                image("metal extensions", stock, "talos: 1.13.9").contains("has extensions but no schematic")
+            );
+        }
+        assert!(image("metal A signed", "", "installer: f.example/metal-installer/A").contains("not signed"));
     }
 }

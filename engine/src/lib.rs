@@ -15,6 +15,7 @@ mod narrate;
 mod order;
 mod problem;
 mod readings;
+pub mod resources;
 mod scalar;
 pub mod spec;
 mod state;

@@ -107,6 +107,9 @@ pub fn narrate(before: &State, record: &Record) -> String {
             format!("{}: {step} done: {evidence}", name(node))
         }
         Event::StepSkipped { node, step, why, .. } => format!("{}: {step} skipped: {why}", name(node)),
+        Event::StepPostponed { node, step, .. } => {
+            format!("{}: {step} is put off until the cluster is well", name(node))
+        }
         Event::StepFailed { node, step, failure, .. } => format!("{}: {step} failed: {failure}", name(node)),
         Event::HumanInterventionRequired { node, problem, .. } => {
             format!("HumanInterventionRequired: {}", problem.explain(&name(node)))

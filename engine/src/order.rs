@@ -68,7 +68,11 @@ fn requests(cluster: &Cluster, declaration: &Declaration, by: &str) -> Vec<Propo
         operation.by.is_some() && operation.is_open() && !operation.withdrawn && !asked
     });
     let new = declaration.operations.iter().filter(|(name, request)| {
-        let open = cluster.operations.get(*name).is_some_and(|operation| operation.is_open());
+        // A correction keeps its name even if its object loses the label that marks it.
+        let open = cluster
+            .operations
+            .get(*name)
+            .is_some_and(|operation| operation.is_open() || operation.by.is_none());
         !open && !cluster.served.iter().any(|served| served.name == **name && served.request == **request)
     });
     withdrawn

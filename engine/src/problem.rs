@@ -38,6 +38,7 @@ pub enum Problem {
     NodeLost { why: String },
     NeverReady { why: String },
     WrongBuild { expected: Box<Build>, found: Box<Build> },
+    LostExtensions,
     Renamed { from: String, to: String },
     KeepsDrifting { corrections: u32 },
 }
@@ -62,7 +63,7 @@ impl Problem {
             Self::NodeLost { .. } | Self::NeverReady { .. } => {
                 "It stays cordoned and no other node begins. Look at its console, then run `driftlog retry`"
             }
-            Self::WrongBuild { .. } => {
+            Self::WrongBuild { .. } | Self::LostExtensions => {
                 "It stays cordoned. Put it right and run `driftlog retry`, or accept it with `driftlog cancel`"
             }
             Self::Renamed { .. } => {
@@ -86,6 +87,7 @@ impl fmt::Display for Problem {
             Self::NodeLost { why } => write!(f, "did not come back in time ({why})"),
             Self::NeverReady { why } => write!(f, "came back but did not get ready ({why})"),
             Self::WrongBuild { expected, found } => write!(f, "runs {found}, not {expected}"),
+            Self::LostExtensions => f.write_str("came back without its extensions"),
             Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
             Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),
         }

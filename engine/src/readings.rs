@@ -18,6 +18,8 @@ pub struct Readings {
     /// By the address that was asked.
     pub machines: BTreeMap<String, Sample<Machine>>,
     pub kubernetes: Option<Sample<KubernetesReading>>,
+    /// `None` where the cluster has no status to be anchored in.
+    pub status_anchor: Option<StatusAnchor>,
     /// What running tasks last said, and when.
     pub reports: BTreeMap<StepId, (Time, Report)>,
     /// Why a task that has no step to report on keeps failing.
@@ -150,4 +152,11 @@ pub struct Anchor {
     pub seq: Seq,
     /// That record's SHA-256.
     pub hash: String,
+}
+
+/// The anchor in a TalosCluster's status.
+#[derive(Clone, Debug)]
+pub struct StatusAnchor {
+    pub anchor: Option<Anchor>,
+    pub log_is_behind: bool,
 }

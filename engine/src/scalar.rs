@@ -78,6 +78,10 @@ impl Span {
         Duration::from_millis(self.millis)
     }
 
+    pub(crate) fn half(self) -> Self {
+        Self::millis(self.millis / 2)
+    }
+
     pub(crate) fn times(self, factor: u64) -> Self {
         Self::millis(self.millis.saturating_mul(factor)).min(Self::MAX)
     }

@@ -92,8 +92,9 @@ pub struct OperationStatus {
     pub nodes: Vec<NodeProgress>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Phase {
+    #[default]
     Pending,
     Running,
     /// Waits for a person, and stays until then.
@@ -139,7 +140,7 @@ pub struct Condition {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Truth {
     True,
     False,
@@ -276,7 +277,10 @@ impl Cluster {
             self.nodes.values().any(|node| matches!(node.health, Health::Unknown | Health::Unreachable));
         let blind: Finding = (holds.iter().find(|hold| hold.is_blackout() || hold.is_alarm()).map(of_hold))
             .or_else(|| {
-                let blind = self.nodes.is_empty() || unseen || !self.unidentified.is_empty();
+                let blind = holds.contains(&Hold::Looking)
+                    || self.nodes.is_empty()
+                    || unseen
+                    || !self.unidentified.is_empty();
                 notable
                     .map(of_hold)
                     .or(found("NotObserved", "not every node has been seen".into()))

@@ -25,6 +25,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// As in JSON.
+    pub fn name(self) -> String {
+        serde_json::to_value(self).unwrap_or_default().as_str().unwrap_or_default().to_owned()
+    }
+
     /// Runs on every node before the first one begins, and takes nothing from the budget.
     pub(crate) fn prepares(self) -> bool {
         self == Self::Pull

@@ -25,6 +25,13 @@ pub struct TalosStep {
     pub boot_id: String,
     pub not_after: Time,
     pub action: TalosAction,
+    // The rest is for whoever runs it as a Job.
+    #[serde(skip)]
+    pub job_name: String,
+    #[serde(skip)]
+    pub runs_in_its_cluster: bool,
+    #[serde(skip)]
+    pub keep_off: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -104,6 +111,19 @@ pub enum Report {
 }
 
 impl Report {
+    /// For a report that comes from outside the process.
+    pub fn clipped(mut self) -> Self {
+        if let Self::Waiting(text)
+        | Self::Done(text)
+        | Self::Failed(text)
+        | Self::Interrupted(text)
+        | Self::Unsettled(text) = &mut self
+        {
+            *text = crate::clip(text);
+        }
+        self
+    }
+
     pub fn is_final(&self) -> bool {
         !matches!(self, Self::Blocked(_) | Self::Waiting(_))
     }

@@ -5,17 +5,30 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use driftlog_engine::{Outage, yaml};
 
-#[derive(Clone, Debug, PartialEq)]
+use crate::operator::secret::WatchedSecret;
+
+#[derive(Clone, PartialEq)]
 pub enum Credentials {
     File(PathBuf),
+    /// `outlives_it`: go on with its last contents if it is deleted.
+    Secret {
+        secret: Arc<WatchedSecret>,
+        key: String,
+        outlives_it: bool,
+    },
+    /// The pod's own, for Kubernetes.
+    ServiceAccount,
+    /// The spec asks for credentials that it may not have, for this reason.
+    Refused(String),
 }
 
 /// How to reach one cluster.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Access {
     pub talos: Credentials,
     /// `None` asks Talos for them.
@@ -36,8 +49,14 @@ impl Credentials {
     }
 
     pub(crate) async fn read(&self) -> Result<Vec<u8>, Outage> {
-        let Self::File(path) = self;
-        read_bounded(path).map_err(|error| self.unusable(error))
+        match self {
+            Self::File(path) => read_bounded(path).map_err(|error| self.unusable(error)),
+            Self::Secret { secret, key, outlives_it } => {
+                secret.read(key, *outlives_it).await.map_err(|why| self.unusable(why))
+            }
+            Self::ServiceAccount => Ok(Vec::new()),
+            Self::Refused(why) => Err(Outage::Credentials(why.clone())),
+        }
     }
 
     pub(crate) fn unusable(&self, why: impl fmt::Display) -> Outage {
@@ -47,8 +66,12 @@ impl Credentials {
 
 impl fmt::Display for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self::File(path) = self;
-        path.display().fmt(f)
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Secret { secret, key, .. } => write!(f, "key {key} of Secret {}", secret.name()),
+            Self::ServiceAccount => f.write_str("the pod's ServiceAccount"),
+            Self::Refused(_) => f.write_str("refused credentials"),
+        }
     }
 }
 

@@ -17,6 +17,18 @@ const LOOK_LASTS: Duration = Duration::from_secs(15);
 /// An installer's stream that is quiet for this long may be dead, so the node's log is asked too.
 const QUIET_STREAM: Duration = Duration::from_secs(2);
 
+/// A Job's whole work.
+pub async fn run_alone(
+    talosconfig: &std::path::Path,
+    spare_endpoints: &[String],
+    step: &TalosStep,
+    progress: &(dyn Fn(Report) + Sync),
+) -> Report {
+    let client = TalosClient::new(crate::credentials::Credentials::File(talosconfig.to_owned()));
+    client.fall_back_on(spare_endpoints);
+    run(&client, step, progress).await
+}
+
 /// `progress` hears what the step is waiting for. The result is final.
 pub(crate) async fn run(
     client: &TalosClient,
@@ -68,6 +80,7 @@ impl Executor<'_> {
     async fn try_once(&self) -> Report {
         let attempt = async {
             let target = self.look().await?;
+            self.still(&target)?;
             match &self.step.action {
                 TalosAction::Pull { image } => pull(&target.node, image).await,
                 TalosAction::ForfeitLeadership => {

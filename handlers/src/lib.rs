@@ -6,8 +6,9 @@ pub mod api;
 mod backoff;
 mod credentials;
 pub mod daemon;
-mod executor;
+pub mod executor;
 mod kubernetes;
+pub mod operator;
 pub mod standalone;
 mod talos;
 

@@ -111,12 +111,14 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 }
 
 fn declared(clusters: BTreeMap<String, Declaration>) -> Input {
-    let by = local_user();
-    Input::Declared(
-        clusters
-            .into_iter()
-            .map(|(name, declaration)| (name, Declared { declaration: Some(declaration), by: by.clone() }))
-            .collect(),
+    let declared = |declaration| Declared {
+        declaration: Some(declaration),
+        by: local_user(),
+        authors: BTreeMap::new(),
+        anchor: None,
+    };
+    Input::DeclaredOnly(
+        clusters.into_iter().map(|(name, declaration)| (name, declared(declaration))).collect(),
     )
 }
 
@@ -156,9 +158,11 @@ struct Local {
 impl Host for Local {
     fn access(&self, _: &str, spec: &ClusterSpec) -> Access {
         let file = |source: &Source| {
-            let in_home =
-                source.path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-            Credentials::File(in_home.unwrap_or_else(|| self.folder.join(&source.path)))
+            let Some(path) = &source.path else {
+                return Credentials::Refused("a secretRef works only in the operator; give a path".into());
+            };
+            let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+            Credentials::File(in_home.unwrap_or_else(|| self.folder.join(path)))
         };
         Access {
             talos: spec.talosconfig.as_ref().map_or_else(Credentials::default_talosconfig, file),

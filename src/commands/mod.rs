@@ -3,6 +3,7 @@ mod check;
 mod demo;
 #[cfg(feature = "lab")]
 mod lab;
+mod operator;
 mod plan;
 mod read;
 mod run;
@@ -23,6 +24,9 @@ pub fn dispatch(command: Command, format: Format) -> Outcome {
         Command::Check { file, from } => check::check(&file.file, from.as_deref(), format),
         Command::Plan(file) => block_on(plan::plan(&file.file, format)),
         Command::Run(args) => block_on(run::run(args, format)),
+        Command::Operator(args) => block_on(operator::operate(args, format)),
+        Command::Step(args) => block_on(operator::step(args, format)),
+        Command::Crds => operator::crds(format),
         Command::Status(target) => status::status(&target, format),
         Command::Pause(target) => steer::order(&target, Order::Pause, format),
         Command::Resume(target) => steer::order(&target, Order::Resume, format),

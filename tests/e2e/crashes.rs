@@ -48,3 +48,17 @@ async fn each_node_is_upgraded_exactly_once_through_the_old_api() {
 async fn each_node_is_installed_and_rebooted_exactly_once_through_the_lifecycle_api() {
     roll_under_fire(NEW_API).await;
 }
+
+/// Talos 1.14 words its log differently, and the log is what settles an install after a crash.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_install_on_1_14_that_ended_while_the_daemon_was_dead_is_not_repeated() {
+    let rig = Rig::start(
+        "talos: v1.14.0, target: {talos: v1.14.1}, controlPlanes: 1, workers: 0, timing: {install: 1s}",
+    )
+    .await;
+    let mut daemon = rig.daemon();
+    rig.truth_once("an install", |truth| !truth.nodes["cp-1"].installs.is_empty()).await;
+    daemon.kill().await.unwrap();
+    rig.once().await.exits(0).says(&["its log shows"]);
+    rig.assert_rolled_once("v1.14.1");
+}

@@ -1,5 +1,6 @@
 //! Evictions, disruption budgets and volumes.
 
+use driftlog_lab::Fault;
 use serde_json::json;
 
 use crate::{
@@ -115,4 +116,24 @@ async fn driftlog_takes_its_own_node_last_never_evicts_itself_and_finishes_when_
         (truth.reboot_order, truth.nodes["worker-1"].cordoned, uid().await),
         (vec!["worker-2".into(), "worker-1".into()], false, pod[2].1.clone())
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_a_person_uncordoned_is_drained_again_and_their_own_cordon_stays() {
+    let rig = one_worker_to_go(NEW_API).await;
+    rig.lab.add_fault("worker-1", Fault::LogLost).unwrap();
+    rig.once().await.exits(3);
+    rig.kubectl("uncordon worker-1").await.exits(0);
+    rig.protect_a_pod_on("worker-1").await;
+    rig.order("retry").await;
+    let daemon = rig.daemon();
+    rig.status_once("a new drain", |status| status["holds"].to_string().contains("default/keep-db")).await;
+    drop(daemon);
+    assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 0);
+
+    rig.kubectl("uncordon worker-1").await.exits(0);
+    rig.kubectl("cordon worker-1").await.exits(0);
+    rig.order("cancel").await;
+    rig.once().await.exits(3);
+    assert!(rig.lab.truth().nodes["worker-1"].cordoned);
 }

@@ -7,6 +7,7 @@ mod drain;
 mod faults;
 mod fence;
 mod log_folder;
+mod operator;
 mod rig;
 mod rolling;
 mod steering;

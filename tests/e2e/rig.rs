@@ -271,6 +271,9 @@ impl Drop for Rig {
         if let (true, Ok(output)) = (std::thread::panicking(), fs::read_to_string(self.path("daemon.log"))) {
             eprintln!("The daemon said:\n{output}");
         }
+        if std::thread::panicking() {
+            eprintln!("{}", self.lab.pod_logs("driftlog", "driftlog-0"));
+        }
     }
 }
 

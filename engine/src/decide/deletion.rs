@@ -83,5 +83,11 @@ fn nodes(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option<Ve
 
 fn clean_up(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option<Vec<String>> {
     decision.tasks.insert(Task::CleanUp(deletion.stage));
-    (view.readings.cleaned_up == Some(deletion.stage)).then(Vec::new)
+    if view.readings.cleaned_up == Some(deletion.stage) {
+        return Some(Vec::new());
+    }
+    // Giving up on the last stage would leave the object waiting for a finalizer that nobody removes.
+    let gives_up =
+        deletion.stage != DeletionStage::Complete && is_out_of_time(view, deletion, PATIENCE, decision);
+    gives_up.then(|| vec![format!("some {:?} are still there", deletion.stage)])
 }

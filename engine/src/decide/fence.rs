@@ -5,13 +5,23 @@ use crate::{Hold, KubernetesAction, Lease, LeaseWrite, Span, Step, Task};
 
 const RENEW_AFTER: Span = Span::seconds(20);
 
-pub(super) fn check_anchor(view: &View, decision: &mut Decision) {
-    let Some(anchor) =
-        view.lease().filter(|lease| lease.log_is_behind).and_then(|lease| lease.anchor.clone())
-    else {
-        return;
-    };
-    let accepted_with_the_log = anchor.seq <= view.state.accepted_loss;
+pub(super) fn check_status_anchor(view: &View, decision: &mut Decision) {
+    let behind = view.readings.status_anchor.as_ref().filter(|status| status.log_is_behind);
+    check_anchor(view, behind.and_then(|status| status.anchor.clone()), decision);
+    decision.anchor_in_dispute = decision.halted;
+}
+
+pub(super) fn check_lease_anchor(view: &View, decision: &mut Decision) {
+    check_anchor(
+        view,
+        view.lease().filter(|lease| lease.log_is_behind).and_then(|lease| lease.anchor.clone()),
+        decision,
+    );
+}
+
+fn check_anchor(view: &View, ahead_of_the_log: Option<crate::Anchor>, decision: &mut Decision) {
+    let Some(anchor) = ahead_of_the_log else { return };
+    let accepted_with_the_log = anchor.seq <= view.state.accepted_loss.max(view.cluster.accepted_up_to);
     let hold = Hold::LogBehind { anchor };
     if !accepted_with_the_log && !is_accepted(view, &hold) {
         decision.halt(hold);

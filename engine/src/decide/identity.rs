@@ -26,10 +26,21 @@ pub(super) fn check_talos(view: &View, decision: &mut Decision) {
         return;
     };
     let machines = view.machines.values().map(|seen| &seen.machine.cluster_id);
-    if let Some(found) =
-        talos.map(|talos| &talos.cluster_id).into_iter().chain(machines).find(|found| *found != pinned)
-    {
+    let mut claims = talos
+        .map(|talos| &talos.cluster_id)
+        .into_iter()
+        .chain(machines)
+        .filter(|found| !found.is_empty())
+        .peekable();
+    let is_anonymous = pinned.is_empty() || claims.peek().is_none();
+    if let Some(found) = claims.find(|found| !is_anonymous && *found != pinned) {
         return decision.halt(wrong("Talos", pinned, found));
+    }
+    // A config need not have a cluster id. Then the cluster is its machines.
+    let knows_none = !view.machines.keys().any(|id| view.cluster.nodes.contains_key(*id));
+    if is_anonymous && view.cluster.kubernetes_id.is_some() && !view.machines.is_empty() && knows_none {
+        let mismatch = wrong("Talos", "the one with the recorded machines", "one without an id");
+        return decision.halt(if view.has_looked() { mismatch } else { Hold::Looking });
     }
     match (&view.cluster.kubernetes_id, view.kubernetes) {
         (Some(pinned), Some(found)) if *pinned != found.cluster_id => {

@@ -34,6 +34,9 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
         if operation.cancelled.is_some() && (stopped || !turn.is_committed()) {
             return turn.back_out("the operation was cancelled", decision);
         }
+        if !stopped && !view.cluster.interventions.is_empty() && !turn.is_committed() {
+            return turn.back_out("another node needs a person", decision);
+        }
         if !turn.is_committed() && node.facts.build != run.plan.from {
             return turn.back_out("someone else changed what it runs", decision);
         }
@@ -64,7 +67,7 @@ pub(super) fn backs_off(view: &View, run: &NodeRun, decision: &mut Decision) -> 
 impl Turn<'_> {
     /// Whether an install has happened or may have.
     fn is_committed(&self) -> bool {
-        self.run.has_begun(Step::commits) || self.node.install.as_ref().is_some_and(|_| self.step.commits())
+        self.run.has_begun(Step::commits) || (self.node.install.is_some() && self.step.commits())
     }
 
     fn begin(&self, decision: &mut Decision) {
@@ -82,12 +85,12 @@ impl Turn<'_> {
             }
             Entry::Held(holds) => self.wait(holds, decision),
             Entry::Fail(failure) => self.fail(failure, decision),
+            Entry::BackOut(why) => self.back_out(why, decision),
         }
     }
 
     fn follow(&self, attempt: &Attempt, decision: &mut Decision) {
-        let deadline = self.deadline(attempt);
-        let expired = deadline.is_some_and(|deadline| decision.reached(self.view.now, deadline));
+        let expired = self.has_expired(attempt, decision);
         let id = self.operation.step_id(self.run, self.step, attempt.number);
         match self.progress(attempt, expired, decision) {
             Progress::Done(evidence) => {
@@ -96,6 +99,19 @@ impl Turn<'_> {
                     .record(Event::StepSucceeded { operation, node, step: self.step, evidence }, attempt.seq);
             }
             Progress::Fail(failure) => self.fail(failure, decision),
+            // The wait is no fault of the node's, so it must not use up the attempt's time.
+            Progress::Held(holds)
+                if holds.iter().any(|hold| !hold.is_routine() && !hold.is_blackout())
+                    && decision.reached(
+                        self.view.now,
+                        attempt.started + self.view.rollout().node_timeout.half(),
+                    ) =>
+            {
+                decision.record(
+                    Event::StepPostponed { operation: id.operation, node: id.node, step: self.step },
+                    attempt.seq,
+                );
+            }
             Progress::Held(holds) => self.wait(holds, decision),
             Progress::BackOut(why) => self.back_out(why, decision),
             Progress::Working { detail, .. } if expired && !self.step.cleans_up() => {
@@ -119,10 +135,18 @@ impl Turn<'_> {
 
     fn is_fenced_for(&self, task: &Task, attempt: &Attempt) -> bool {
         self.view.own_lease().is_some_and(|lease| {
-            let anchored = lease
-                .anchor
+            let reaches = |anchor: Option<&crate::Anchor>| {
+                anchor.is_some_and(|anchor| {
+                    anchor.log_id == self.view.state.log_id && anchor.seq >= attempt.seq
+                })
+            };
+            let in_status = self
+                .view
+                .readings
+                .status_anchor
                 .as_ref()
-                .is_some_and(|anchor| anchor.log_id == self.view.state.log_id && anchor.seq >= attempt.seq);
+                .is_none_or(|status| !status.log_is_behind && reaches(status.anchor.as_ref()));
+            let anchored = reaches(lease.anchor.as_ref()) && in_status;
             let reachable =
                 matches!(task, Task::Kubernetes(_)) || self.view.machine(&self.run.plan.node).is_some();
             reachable
@@ -139,7 +163,10 @@ impl Turn<'_> {
         let overdue =
             real.iter().any(|hold| self.view.cluster.holds.get(&hold.key()).is_some_and(|held| held.overdue));
         let cancelled = self.operation.cancelled.is_some() && !real.is_empty();
-        if self.run.phase == RunPhase::InFlight && (cancelled || (overdue && !self.is_committed())) {
+        if self.run.phase == RunPhase::InFlight
+            && !self.run.has_begun(Step::cleans_up)
+            && (cancelled || (overdue && !self.is_committed()))
+        {
             return self.back_out("it cannot safely go on just now", decision);
         }
         decision.hold_all(holds);
@@ -160,7 +187,7 @@ impl Turn<'_> {
         // A node goes back into service whenever it is known to be whole and will be left alone for a while.
         let is_whole = match (&problem, &failure) {
             (Some(Problem::FellBack { .. } | Problem::Renamed { .. }), _) => true,
-            (Some(_), Failure::Failed { .. }) if step.installs() => true,
+            (Some(_), Failure::Failed { .. }) if step.commits() => true,
             (_, Failure::Fatal { .. }) => false,
             _ => !self.is_committed() && !step.commits(),
         };

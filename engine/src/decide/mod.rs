@@ -40,6 +40,8 @@ pub struct Decision {
     /// When to decide again, even if nothing is heard.
     pub wake: Option<Time>,
     pub verdict: Verdict,
+    /// The status names a record that the log lacks, and must go on doing so until a person has looked.
+    pub anchor_in_dispute: bool,
     halted: bool,
 }
 
@@ -64,13 +66,14 @@ pub enum Verdict {
 type Rule = fn(&View, &mut Decision);
 
 /// Each rule may rely on the state being up to date with all the rules before it.
-const RULES: [Rule; 10] = [
+const RULES: [Rule; 11] = [
     deletion::advance,
+    fence::check_status_anchor,
     identity::check_talos,
     observe::record_nodes,
     identity::check_kubernetes,
     observe::explain_silence,
-    fence::check_anchor,
+    fence::check_lease_anchor,
     drift::track,
     operations::advance,
     upkeep::tidy,
@@ -95,6 +98,12 @@ pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> D
 }
 
 impl Decision {
+    /// The attempts whose task may be running, or `None` if it is too early to say.
+    pub(crate) fn open_attempts(&self) -> Option<impl Iterator<Item = &StepId>> {
+        let is_blind = self.halted && self.holds.iter().all(Hold::is_routine);
+        (!is_blind).then(|| self.tasks.iter().filter_map(Task::step).chain(&self.spared))
+    }
+
     fn record(&mut self, event: Event, cause: impl Into<Option<Seq>>) {
         self.events.push(event.because(cause));
     }

@@ -67,7 +67,19 @@ pub(super) fn plan(view: &View, request: &OperationSpec, requested_as: Option<&s
                     plan.problems.push((id.clone(), Problem::KeepsDrifting { corrections }));
                 }
                 let (role, from, steps) = (node.facts.role, from.clone(), steps(node));
-                plan.nodes.push(NodePlan { node: id.clone(), name, role, wanted, from, to, image, steps });
+                let keeps_extensions =
+                    node.facts.has_extensions && to.schematic.is_none() && wanted.installer.is_none();
+                plan.nodes.push(NodePlan {
+                    node: id.clone(),
+                    name,
+                    role,
+                    wanted,
+                    from,
+                    to,
+                    image,
+                    keeps_extensions,
+                    steps,
+                });
             }
         }
     }

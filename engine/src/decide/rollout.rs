@@ -152,8 +152,8 @@ fn is_set_back(view: &View, operation: &Operation, run: &NodeRun, decision: &mut
         && blockers.iter().any(|blocker| matches!(blocker, Blocker::Budget { .. }))
     {
         // Evicting the node's other pods again helps nobody while the budget still says no.
-        // It reports as the attempt that failed, whose own report is gone by now.
-        let id = operation.step_id(run, setback.step, run.attempts_at(setback.step));
+        // Attempts count from 1, so this is no drain's id.
+        let id = operation.step_id(run, setback.step, 0);
         if !matches!(view.readings.reports.get(&id), Some((_, Report::Done(_)))) {
             let node = run.plan.name.clone();
             decision.hold(Hold::DrainBlocked { node: node.clone(), blockers: blockers.clone() });

@@ -14,6 +14,8 @@ const DRAIN_GRACE: Span = Span::seconds(30);
 /// A node that accepted a reboot shows it in its stage well within this time.
 const REBOOT_SHOWS_WITHIN: Span = Span::seconds(3);
 
+const UNCORDONED: &str = "someone uncordoned it, so it must be drained again";
+
 /// One node at one step.
 pub(super) struct Turn<'a> {
     pub view: &'a View<'a>,
@@ -28,6 +30,7 @@ pub(super) enum Entry {
     Skip(&'static str),
     Held(Vec<Hold>),
     Fail(Failure),
+    BackOut(&'static str),
 }
 
 pub(super) enum Progress {
@@ -54,7 +57,10 @@ fn fatal(problem: Problem) -> Progress {
 impl Turn<'_> {
     pub fn entry(&self, decision: &mut Decision) -> Entry {
         if !self.step.commits() {
-            return Entry::Go { log_mark: None };
+            let needs_etcd =
+                matches!(self.step, Step::CheckEtcd | Step::Settle) && self.node.health == Health::Ready;
+            let holds = if needs_etcd { safety::control_plane_holds(self.view) } else { Vec::new() };
+            return if holds.is_empty() { Entry::Go { log_mark: None } } else { Entry::Held(holds) };
         }
         let earlier = self.node.install.as_ref();
         match earlier {
@@ -69,6 +75,9 @@ impl Turn<'_> {
                 return Entry::Skip("it is already installed");
             }
             _ => {}
+        }
+        if self.was_uncordoned() {
+            return Entry::BackOut(UNCORDONED);
         }
         let holds = safety::takedown_holds(self.view, self.run, self.run.since, decision);
         if !holds.is_empty() {
@@ -85,20 +94,43 @@ impl Turn<'_> {
         }
     }
 
-    pub fn deadline(&self, attempt: &Attempt) -> Option<Time> {
+    /// When the attempt's call must have been made.
+    fn not_after(&self, attempt: &Attempt) -> Option<Time> {
         let rollout = self.view.rollout();
-        match self.step {
-            Step::Drain => self.view.deadline(
-                attempt.started,
-                rollout.drain_timeout,
-                rollout.drain_timeout.min(DRAIN_GRACE),
-            ),
-            Step::Settle => self
-                .view
-                .deadline(attempt.started, rollout.node_timeout, rollout.node_timeout)
-                .map(|end| end + rollout.settle),
-            _ => self.view.deadline(attempt.started, rollout.node_timeout, rollout.node_timeout),
-        }
+        let timeout = if self.step == Step::Drain { rollout.drain_timeout } else { rollout.node_timeout };
+        self.view.deadline(
+            attempt.started,
+            timeout,
+            if self.step == Step::Drain { timeout.min(DRAIN_GRACE) } else { timeout },
+        )
+    }
+
+    pub fn has_expired(&self, attempt: &Attempt, decision: &mut Decision) -> bool {
+        let extra = match self.step {
+            Step::Settle => self.view.rollout().settle,
+            // Time to see what became of a call that was cut off at the last moment.
+            step if step.reboots() && self.is_still_up(attempt) => REBOOT_SHOWS_WITHIN.times(2),
+            _ => Span::default(),
+        };
+        let Some(deadline) = self.not_after(attempt).map(|end| end + extra) else { return false };
+        // A daemon that was frozen wakes with old readings, and must not judge the node by them.
+        let machine = self.view.readings.machines.get(&self.node.facts.address).map(|sample| sample.at);
+        let kubernetes = self
+            .view
+            .readings
+            .kubernetes
+            .as_ref()
+            .map(|sample| sample.at)
+            .filter(|_| self.step == Step::Verify);
+        let has_looked =
+            self.step == Step::Drain || machine.into_iter().chain(kubernetes).all(|at| at >= deadline);
+        decision.reached(self.view.now, deadline) && has_looked
+    }
+
+    fn is_still_up(&self, attempt: &Attempt) -> bool {
+        self.view
+            .machine(&self.run.plan.node)
+            .is_some_and(|machine| machine.stage == Stage::Running && machine.boot_id == attempt.boot_id)
     }
 
     pub fn progress(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
@@ -152,7 +184,7 @@ impl Turn<'_> {
     }
 
     fn drain(&self, attempt: &Attempt, expired: bool) -> Progress {
-        if self.view.kubernetes_node(&self.run.plan.name).is_some_and(|node| !node.cordoned) {
+        if self.was_uncordoned() {
             return Progress::Fail(Failure::Failed { why: "someone uncordoned it".into() });
         }
         let proceed = self.view.rollout().on_drain_timeout == crate::spec::OnDrainTimeout::Proceed;
@@ -214,7 +246,10 @@ impl Turn<'_> {
             Some((at, Report::Interrupted(_))) if seen.sample.at < *at + REBOOT_SHOWS_WITHIN => {
                 watching("the call got no answer")
             }
+            // Any call that took effect would have shown by now.
+            Some((_, Report::Interrupted(why))) => Progress::Fail(Failure::Failed { why: why.clone() }),
             Some((_, report)) if report.is_final() => self.call(attempt, action, String::new()),
+            _ if self.was_uncordoned() => Progress::BackOut(UNCORDONED),
             // The looks that allowed this attempt came just before it. After a restart all are newer.
             _ => match safety::takedown_holds(self.view, self.run, 0, decision) {
                 holds if holds.is_empty() => self.call(attempt, action, "asking it to".into()),
@@ -237,6 +272,8 @@ impl Turn<'_> {
                 expected: Box::new(plan.to.clone()),
                 found: Box::new(facts.build.clone()),
             })
+        } else if running && plan.keeps_extensions && !facts.has_extensions {
+            fatal(Problem::LostExtensions)
         } else if facts.name != plan.name {
             fatal(Problem::Renamed { from: plan.name.clone(), to: facts.name.clone() })
         } else if health == Health::Ready {
@@ -286,6 +323,10 @@ impl Turn<'_> {
         }
     }
 
+    fn was_uncordoned(&self) -> bool {
+        self.view.kubernetes_node(&self.run.plan.name).is_some_and(|node| !node.cordoned)
+    }
+
     fn lost(&self) -> Progress {
         fatal(Problem::NodeLost { why: observe::health(self.view, &self.run.plan.node, self.node).1 })
     }
@@ -308,12 +349,16 @@ impl Turn<'_> {
             Some(Report::Waiting(why)) => why,
             Some(Report::Blocked(_)) | None => doing,
         };
-        let task = self.deadline(attempt).map(|not_after| {
+        let id = self.operation.step_id(self.run, self.step, attempt.number);
+        let task = self.not_after(attempt).map(|not_after| {
             Task::Talos(TalosStep {
-                id: self.operation.step_id(self.run, self.step, attempt.number),
+                job_name: self.view.state.job_name(self.view.cluster, &id),
+                keep_off: self.view.nodes_to_keep_off(&self.run.plan.name),
+                runs_in_its_cluster: self.view.readings.own_node.is_some(),
                 name: self.run.plan.name.clone(),
                 address: self.node.facts.address.clone(),
                 boot_id: attempt.boot_id.clone(),
+                id,
                 not_after,
                 action,
             })

@@ -86,6 +86,27 @@ impl<'a> View<'a> {
         self.cluster.spec.wanted(target, &node.facts.name, node.facts.role, labels)
     }
 
+    /// Where a Job for `target` must not run: on no node that is down, and on neither the target nor a
+    /// node in flight while there is another.
+    pub fn nodes_to_keep_off(&self, target: &str) -> Vec<String> {
+        let Some(kubernetes) = self.kubernetes.filter(|_| self.readings.own_node.is_some()) else {
+            return Vec::new();
+        };
+        let unwell = self
+            .cluster
+            .nodes
+            .values()
+            .filter(|node| node.health != crate::Health::Ready)
+            .map(|node| node.facts.name.as_str());
+        let not_ready =
+            kubernetes.nodes.iter().filter(|(_, node)| !node.ready).map(|(name, _)| name.as_str());
+        let down: BTreeSet<&str> = unwell.chain(not_ready).filter(|name| *name != target).collect();
+        let busy = self.in_flight().map(|run| run.plan.name.as_str()).chain([target]);
+        let all: BTreeSet<&str> = down.iter().copied().chain(busy).collect();
+        let has_another = kubernetes.nodes.keys().any(|name| !all.contains(name.as_str()));
+        if has_another { all } else { down }.into_iter().map(str::to_owned).collect()
+    }
+
     pub fn lease(&self) -> Option<&'a Lease> {
         self.kubernetes?.lease.as_ref()
     }

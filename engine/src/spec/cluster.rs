@@ -9,6 +9,7 @@ use crate::{Build, Role, Span, Version};
 /// The declared state of one Talos cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "!has(self.schematic) || !has(self.installer) || self.installer.endsWith(self.schematic)", "message": "schematic is not the one in the installer's name; give only one of the two"}]))]
 pub struct ClusterSpec {
     /// The Talos release that every node should run. Left out, it is only recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,6 +26,7 @@ pub struct ClusterSpec {
     /// Other targets for some nodes. Where several match, the later one wins, field by field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "or_default")]
+    #[schemars(length(max = 1000))]
     pub overrides: Vec<NodeOverride>,
     /// Talos credentials with the role os:admin.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,9 +68,26 @@ impl Default for ClusterSpec {
 /// Where credentials come from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("required" = ["secretRef"]))]
 pub struct Source {
-    /// A file, relative to the cluster file.
-    pub path: String,
+    /// A file, relative to the cluster file. Not for the operator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub path: Option<String>,
+    /// A Secret in the same namespace. Only for the operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9.-]+$"))]
+    pub name: String,
+    /// By default `config` for a talosconfig and `kubeconfig` for a kubeconfig.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -203,6 +222,7 @@ impl JsonSchema for MaxUnavailable {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.installer)", "message": "set talosVersion, schematic or installer"}]))]
 pub struct NodeOverride {
     /// The nodes that this is for.
     pub selector: Selector,
@@ -220,6 +240,7 @@ pub struct NodeOverride {
 /// A node must match every field that is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[schemars(extend("minProperties" = 1))]
 pub struct Selector {
     /// Names of Kubernetes Nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -260,6 +281,12 @@ impl Wanted {
     pub(crate) fn is_met_by(&self, build: &Build) -> bool {
         self.talos.as_ref().is_none_or(|talos| *talos == build.talos)
             && self.schematic.as_ref().is_none_or(|schematic| schematic.0 == build.schematic_or_empty())
+    }
+}
+
+impl Source {
+    fn is_one_place(&self) -> bool {
+        self.path.is_some() != self.secret_ref.is_some()
     }
 }
 
@@ -320,6 +347,13 @@ impl ClusterSpec {
         ensure_max_retry(self.rollout.max_retry, "rollout.maxRetry")?;
         ensure(self.rollout.drain_timeout > Span::default(), "rollout.drainTimeout", "must be more than 0s")?;
         ensure(self.rollout.node_timeout > Span::default(), "rollout.nodeTimeout", "must be more than 0s")?;
+        for (field, source) in [("talosconfig", &self.talosconfig), ("kubeconfig", &self.kubeconfig)] {
+            ensure(
+                source.as_ref().is_none_or(Source::is_one_place),
+                field,
+                "needs either a path or a secretRef",
+            )?;
+        }
         let most = format!("has more than the limit of {} entries", Self::MAX_OVERRIDES);
         ensure(self.overrides.len() <= Self::MAX_OVERRIDES, "overrides", &most)?;
         validate_image("", self.talos_version.as_ref(), &self.schematic, &self.installer)?;

@@ -7,8 +7,10 @@ use crate::{Hold, Version};
 /// A TalosCluster in the same file or namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "clusterRef cannot be changed"}]))]
 pub struct ClusterRef {
     /// Its name.
+    #[schemars(length(min = 1, max = 63))]
     pub name: String,
 }
 

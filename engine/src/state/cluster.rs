@@ -29,7 +29,10 @@ pub(crate) struct Cluster {
     /// A person cancelled the correction of the present targets.
     pub declined: bool,
     pub accepted_losses: BTreeSet<String>,
+    /// Lost records up to here are accepted, wherever they are anchored.
+    pub accepted_up_to: Seq,
     pub deletion: Option<Deletion>,
+    pub last_seq: Seq,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +55,7 @@ pub(crate) struct Served {
     pub name: String,
     pub request: OperationSpec,
     pub outcome: Outcome,
+    pub ended: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,6 +117,7 @@ impl Cluster {
     }
 
     pub fn apply(&mut self, record: &Record) {
+        self.last_seq = record.seq;
         self.apply_to_cluster(record);
         self.apply_to_nodes(record);
         self.apply_to_signals(record);
@@ -186,7 +191,12 @@ impl Cluster {
                 }
             }
             Order::AcceptLoss => {
-                self.accepted_losses.extend(self.holds.values().filter_map(|held| held.hold.loss()))
+                for RecordedHold { hold, .. } in self.holds.values() {
+                    self.accepted_losses.extend(hold.loss());
+                    if let Hold::LogBehind { anchor } = hold {
+                        self.accepted_up_to = anchor.seq;
+                    }
+                }
             }
         }
     }
@@ -305,6 +315,7 @@ impl Cluster {
                     cancelled: None,
                     withdrawn: false,
                     retry_count: 0,
+                    latest_call: None,
                     ended: None,
                 };
                 self.operations.insert(operation.clone(), created);
@@ -331,6 +342,7 @@ impl Cluster {
                             name: name.clone(),
                             request: operation.request.clone(),
                             outcome: *outcome,
+                            ended: record.time,
                         });
                     }
                 }

@@ -7,7 +7,7 @@ mod operation;
 use std::collections::BTreeMap;
 
 pub use cluster::DeletionStage;
-pub(crate) use cluster::{Cluster, Deletion, Signal};
+pub(crate) use cluster::{Cluster, Deletion, Served, Signal};
 pub(crate) use node::Node;
 pub(crate) use operation::{Attempt, NodeRun, Operation, RunPhase};
 use serde::{Deserialize, Serialize};

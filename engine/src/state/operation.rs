@@ -23,6 +23,8 @@ pub(crate) struct Operation {
     pub cancelled: Option<Seq>,
     pub withdrawn: bool,
     pub retry_count: u32,
+    /// The newest attempt at a step that always calls Talos.
+    pub latest_call: Option<StepId>,
     pub ended: Option<(Outcome, Time)>,
 }
 
@@ -91,6 +93,11 @@ impl Operation {
     }
 
     pub fn apply_to_run(&mut self, node: &NodeId, record: &Record) {
+        if let (Event::StepStarted { step, attempt, .. }, Some(run)) = (&record.event, self.run(node))
+            && (step.prepares() || step.commits())
+        {
+            self.latest_call = Some(self.step_id(run, *step, *attempt));
+        }
         self.since = record.seq;
         self.retry_count += u32::from(matches!(record.event, Event::StepFailed { .. }));
         if let Some(run) = self.runs.iter_mut().find(|run| run.plan.node == *node) {

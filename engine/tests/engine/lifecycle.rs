@@ -220,3 +220,44 @@ fn a_deleted_cluster_is_let_go_from_any_moment_of_a_roll() {
         assert!(sim.model.lease.is_none_or(|lease| lease.holder.is_none()));
     }
 }
+
+#[test]
+fn a_fallback_sends_back_the_workers_that_are_still_draining() {
+    let mut sim = Simulation::new(1, 2, "1.12.6", "talosVersion: 1.13.9");
+    sim.spec().rollout.max_unavailable = spec::MaxUnavailable::Nodes(2);
+    sim.spec().rollout.drain_timeout = Span::seconds(600);
+    sim.model.max_unavailable = 2;
+    sim.model.nodes[1].faults.push(Fault::Fallback);
+    sim.model.nodes[2].faults.push(Fault::BudgetBlocks);
+    sim.run_until("stopped", |sim| sim.needs_person().is_some());
+    sim.model.nodes[2].faults.clear();
+    sim.come_to_rest();
+    assert_eq!((installs(&sim), sim.model.nodes[2].registered.cordoned), (vec![1, 1, 0], false));
+}
+
+#[test]
+fn a_long_wait_for_etcd_uses_up_no_attempt() {
+    let mut sim = drifted();
+    sim.spec().rollout.max_retry = 1;
+    sim.spec().rollout.settle = Span::seconds(5);
+    sim.run_until("uncordoned", |sim| {
+        sim.model.nodes[1].reboots == 1 && !sim.model.nodes[1].registered.cordoned
+    });
+    sim.wait(2);
+    sim.model.nodes[2].faults.push(Fault::EtcdDown);
+    sim.wait(120);
+    sim.model.nodes[2].faults.clear();
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+}
+
+#[test]
+fn a_daemon_that_was_frozen_past_the_deadline_looks_before_it_judges() {
+    let mut sim = drifted();
+    sim.wait(1);
+    sim.run_until("down", |sim| {
+        sim.status().nodes.get("cp-2").is_some_and(|node| node.health == Health::Unreachable)
+    });
+    (0..400).for_each(|_| sim.model.advance());
+    sim.daemons[0].decide_without_looking(&sim.model);
+    assert_eq!(sim.come_to_rest(), Verdict::InSync);
+}

@@ -13,8 +13,8 @@ use std::{
 };
 
 use driftlog_engine::{
-    Decision, DeletionStage, Event, Proposal, Record, Report, State, TalosStep, Time, decide, declare,
-    give_order, narrate,
+    Anchor, Decision, DeletionStage, Event, Proposal, Record, Report, State, StatusAnchor, TalosStep, Time,
+    decide, declare, give_order, narrate,
     spec::{ClusterSpec, Declaration},
 };
 use driftlog_store::{self as store, Log};
@@ -55,11 +55,17 @@ pub struct Declared {
     /// `None` keeps the cluster as it was last declared, because the new text cannot be used.
     pub declaration: Option<Declaration>,
     pub by: String,
+    /// Who asked for each operation, where that is someone else.
+    pub authors: BTreeMap<String, String>,
+    /// What the cluster's status says of the log, if it has a status.
+    pub anchor: Option<Option<Anchor>>,
 }
 
 pub(crate) enum Input {
     /// Every cluster that is declared. Any other is deleted.
-    Declared(BTreeMap<String, Declared>),
+    DeclaredOnly(BTreeMap<String, Declared>),
+    /// News of some clusters. `None` deletes one.
+    Declared(BTreeMap<String, Option<Declared>>),
     /// Why what is declared cannot be read just now.
     Unreadable(String),
     Update {
@@ -83,8 +89,8 @@ pub struct Turn {
 pub struct Daemon {
     log: Log,
     host: Arc<dyn Host>,
-    /// `None` until the specs have been read: before that, no cluster counts as missing.
-    declared: Option<BTreeMap<String, Declared>>,
+    /// A cluster is left alone until it is known whether it is still declared.
+    declared: BTreeMap<String, Option<Declared>>,
     unreadable: Option<String>,
     links: BTreeMap<String, Link>,
     links_made: u64,
@@ -108,7 +114,7 @@ impl Daemon {
         let mut daemon = Self {
             log,
             host,
-            declared: None,
+            declared: BTreeMap::new(),
             unreadable: None,
             links,
             links_made: 0,
@@ -147,6 +153,14 @@ impl Daemon {
             .map(|(name, _)| name.as_str())
     }
 
+    pub(crate) fn anchor(&self) -> &Anchor {
+        self.log.anchor()
+    }
+
+    pub(crate) fn certificate_expiry(&self, cluster: &str) -> Option<Time> {
+        self.links.get(cluster)?.talos.certificate_expiry()
+    }
+
     pub fn status(&self) -> Status {
         let overview = self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
         let expiry = self
@@ -170,6 +184,10 @@ impl Daemon {
         let sleep =
             wake.map_or(Pace::SLOW, |wake| (wake - now()).to_std().unwrap_or_default()).min(Pace::SLOW);
         let first = tokio::time::timeout(sleep, self.inbox.recv()).await.ok().flatten();
+        self.take(first)
+    }
+
+    pub(crate) fn take(&mut self, first: Option<Input>) -> Result<Turn, store::Error> {
         let result = self.deal_with(first);
         if result.is_err() {
             self.links.clear();
@@ -196,7 +214,7 @@ impl Daemon {
         let due = self.decisions.iter().filter(|(_, decision)| decision.wake.is_some_and(|wake| wake <= now));
         self.turn.clusters.extend(due.map(|(cluster, _)| cluster.clone()));
         let clusters = self.turn.clusters.clone();
-        clusters.iter().for_each(|cluster| self.decide(cluster, now));
+        clusters.iter().try_for_each(|cluster| self.decide(cluster, now))?;
         self.log.commit()?;
         self.head.store(self.log.anchor().seq, Ordering::Release);
         for cluster in &clusters {
@@ -211,20 +229,33 @@ impl Daemon {
 
     fn hear(&mut self, input: Input, requests: &mut Vec<Request>) -> Result<(), store::Error> {
         match input {
+            Input::DeclaredOnly(mut declared) => {
+                let known = self
+                    .log
+                    .state()
+                    .cluster_names()
+                    .chain(self.declared.keys().map(String::as_str))
+                    .chain(declared.keys().map(String::as_str));
+                let names: BTreeSet<String> = known.map(str::to_owned).collect();
+                self.unreadable = None;
+                return self.hear(
+                    Input::Declared(
+                        names.into_iter().map(|name| (name.clone(), declared.remove(&name))).collect(),
+                    ),
+                    requests,
+                );
+            }
             Input::Declared(declared) => {
-                let known = self.log.state().cluster_names().map(str::to_owned);
-                self.turn.clusters.extend(known.chain(declared.keys().cloned()));
-                (self.declared, self.unreadable) = (Some(declared), None);
+                self.turn.clusters.extend(declared.keys().cloned());
+                self.declared.extend(declared);
             }
             Input::Unreadable(why) => self.unreadable = Some(why),
             Input::Update { cluster, link, mut update } => {
                 if let Update::Kubernetes(sample, _) = &mut update
                     && let Some(lease) =
                         sample.result.as_mut().ok().and_then(|reading| reading.lease.as_mut())
-                    && let Some(anchor) =
-                        lease.anchor.as_ref().filter(|anchor| anchor.log_id == self.log.anchor().log_id)
                 {
-                    lease.log_is_behind = !self.log.reader().has(anchor)?;
+                    lease.log_is_behind = self.is_behind(lease.anchor.as_ref())?;
                 }
                 if let Some(current) =
                     self.links.get_mut(&cluster).filter(|current| current.uplink.link == link)
@@ -237,6 +268,11 @@ impl Daemon {
             Input::Request(request) => requests.push(request),
         }
         Ok(())
+    }
+
+    fn is_behind(&self, anchor: Option<&Anchor>) -> Result<bool, store::Error> {
+        let of_this_log = anchor.filter(|anchor| anchor.log_id == self.log.anchor().log_id);
+        of_this_log.map_or(Ok(false), |anchor| Ok(!self.log.reader().has(anchor)?))
     }
 
     /// Stages what the request orders. The answer must wait for the commit.
@@ -262,23 +298,22 @@ impl Daemon {
     }
 
     /// Decides until nothing more follows. All of it goes to disk in one batch.
-    fn decide(&mut self, cluster: &str, now: Time) {
+    fn decide(&mut self, cluster: &str, now: Time) -> Result<(), store::Error> {
+        let Some(declared) = self.declared.get(cluster) else { return Ok(()) };
+        let status_anchor = match declared.as_ref().and_then(|declared| declared.anchor.clone()) {
+            Some(anchor) => Some(StatusAnchor { log_is_behind: self.is_behind(anchor.as_ref())?, anchor }),
+            None => None,
+        };
         loop {
-            let proposals = match self.declared.as_ref().map(|declared| declared.get(cluster)) {
-                Some(Some(Declared { declaration: Some(declaration), by })) => {
-                    declare(self.log.state(), cluster, Some(declaration), by)
-                }
-                Some(None) => declare(self.log.state(), cluster, None, ""),
-                Some(Some(_)) | None => Vec::new(),
-            };
-            if self.stage(Some(cluster), proposals, now) {
+            if self.stage(Some(cluster), self.declarations(cluster), now) {
                 continue;
             }
             self.ensure_link(cluster);
-            let Some(link) = self.links.get(cluster) else {
+            let Some(link) = self.links.get_mut(cluster) else {
                 self.decisions.remove(cluster);
-                return;
+                return Ok(());
             };
+            link.readings.status_anchor.clone_from(&status_anchor);
             let mut decision = decide(self.log.state(), cluster, &link.readings, now);
             let events = std::mem::take(&mut decision.events);
             if events.iter().any(|proposal| proposal.event == Event::ClusterDeleted) {
@@ -286,9 +321,25 @@ impl Daemon {
             }
             if !self.stage(Some(cluster), events, now) {
                 self.decisions.insert(cluster.to_owned(), decision);
-                return;
+                return Ok(());
             }
         }
+    }
+
+    fn declarations(&self, cluster: &str) -> Vec<Proposal> {
+        let Some(Some(Declared { declaration, by, authors, .. })) = self.declared.get(cluster) else {
+            return declare(self.log.state(), cluster, None, "");
+        };
+        let mut proposals = declaration
+            .as_ref()
+            .map(|declared| declare(self.log.state(), cluster, Some(declared), by))
+            .unwrap_or_default();
+        for proposal in &mut proposals {
+            if let Event::OperationCreated { operation, by, .. } = &mut proposal.event {
+                *by = authors.get(operation).cloned().or(by.take());
+            }
+        }
+        proposals
     }
 
     /// A cluster whose credentials have moved gets a new link, which starts by looking.

@@ -17,6 +17,8 @@ use super::{
 };
 use crate::{backoff::Backoff, now};
 
+const FIELD_MANAGER: &str = "driftlog";
+
 /// Long enough for a watch to show a write, so that it is not made twice.
 const SHOWS_WITHIN: Duration = Duration::from_secs(1);
 
@@ -81,7 +83,7 @@ async fn update(
     let Some(node) = call(nodes.get_opt(name)).await? else { return Ok(()) };
     let Some(mut patch) = change(&node) else { return Ok(()) };
     patch["metadata"]["resourceVersion"] = json!(node.resource_version());
-    let params = PatchParams { field_manager: Some("driftlog".into()), ..PatchParams::default() };
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
     call(nodes.patch(name, &params, &Patch::Merge(patch))).await.map(drop)
 }
 
@@ -91,8 +93,21 @@ async fn cordon(client: &Client, name: &str) -> Result<(), ApiError> {
 }
 
 async fn uncordon(client: &Client, name: &str) -> Result<(), ApiError> {
-    let patch = json!({"metadata": {"annotations": {CORDONED: null}}, "spec": {"unschedulable": null}});
-    update(client, name, |node| node.annotations().contains_key(CORDONED).then(|| patch.clone())).await
+    update(client, name, |node| {
+        // `kubectl uncordon` leaves our note in place. A cordon that was set after that is not ours.
+        let set_by_another = node.managed_fields().iter().any(|entry| {
+            let owns_it = entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|fields| fields.0["f:spec"].get("f:unschedulable").is_some());
+            owns_it && entry.manager.as_deref() != Some(FIELD_MANAGER)
+        });
+        let spec = if set_by_another { json!({}) } else { json!({"unschedulable": null}) };
+        node.annotations()
+            .contains_key(CORDONED)
+            .then(|| json!({"metadata": {"annotations": {CORDONED: null}}, "spec": spec}))
+    })
+    .await
 }
 
 async fn note_fallbacks(client: &Client, name: &str, versions: &[Version]) -> Result<(), ApiError> {

@@ -1,6 +1,9 @@
 //! Builds a Kubernetes client from a kubeconfig, given or asked from Talos.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use driftlog_engine::{Outage, clip, yaml};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
@@ -10,9 +13,11 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use crate::{credentials::Credentials, root_cause, talos::TalosClient};
+use crate::{credentials::Credentials, talos::TalosClient};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
 
 pub(super) struct Connector {
@@ -20,11 +25,12 @@ pub(super) struct Connector {
     talos: Arc<TalosClient>,
     /// The kubeconfig that the last client was made from.
     used: Option<Vec<u8>>,
+    read_at: Instant,
 }
 
 impl Connector {
     pub fn new(given: Option<Credentials>, talos: Arc<TalosClient>) -> Self {
-        Self { given, talos, used: None }
+        Self { given, talos, used: None, read_at: Instant::now() }
     }
 
     pub async fn has_new_credentials(&self) -> bool {
@@ -34,18 +40,34 @@ impl Connector {
         }
     }
 
-    /// Talos issues a certificate each time it is asked, so its answer is kept until it stops working.
-    pub fn forget_credentials(&mut self) {
-        self.used = None;
+    /// Talos issues a certificate each time it is asked, so its answer is kept until it is refused, or
+    /// is old enough to name an address that has since moved.
+    pub fn failed(&mut self, outage: &Outage) {
+        if matches!(outage, Outage::Credentials(_)) || self.read_at.elapsed() > ASK_AGAIN_AFTER {
+            self.used = None;
+        }
     }
 
     pub async fn connect(&mut self) -> Result<Client, Outage> {
         let bytes = match (&self.given, self.used.take()) {
             (Some(given), _) => given.read().await?,
             (None, Some(kept)) => kept,
-            (None, None) => self.talos.read(None, |node| async move { node.kubeconfig().await }).await?,
+            (None, None) => {
+                self.read_at = Instant::now();
+                self.talos.read(None, |node| async move { node.kubeconfig().await }).await?
+            }
         };
-        let client = async { client(self.config(&bytes).await?) }.await;
+        let client = async {
+            // Building the client runs the kubeconfig's plugin, if it has one, and that can hang.
+            let config = self.config(&bytes).await?;
+            let built =
+                tokio::time::timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(|| client(config))).await;
+            built
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_else(|| Err("its credential plugin does not finish".to_owned()))
+        }
+        .await;
         self.used = Some(bytes);
         client.map_err(|why| match &self.given {
             Some(given) => given.unusable(why),
@@ -54,26 +76,28 @@ impl Connector {
     }
 
     async fn config(&self, bytes: &[u8]) -> Result<Config, String> {
+        if self.given == Some(Credentials::ServiceAccount) {
+            return Config::incluster().map_err(|error| error.to_string());
+        }
         let mut documents =
             yaml::secret_documents::<Kubeconfig>(bytes).map_err(|error| error.to_string())?.into_iter();
         let first = documents.next().ok_or("it is empty")?;
         let mut kubeconfig =
             documents.try_fold(first, Kubeconfig::merge).map_err(|error| clip(&error.to_string()))?;
-        if let Some(Credentials::File(path)) = &self.given {
-            let authorities = kubeconfig
-                .clusters
-                .iter_mut()
-                .filter_map(|named| named.cluster.as_mut())
-                .map(|cluster| &mut cluster.certificate_authority);
-            let users = kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
-            for file in authorities
-                .chain(users.flat_map(|user| {
-                    [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
-                }))
-                .flatten()
-            {
-                *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
+        let is_local = matches!(self.given, Some(Credentials::File(_)));
+        let refusal = "it runs a command or reads a file, which only a kubeconfig on your own disk may do";
+        let users = kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
+        let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+        let mut files: Vec<_> = clusters.map(|cluster| &mut cluster.certificate_authority).collect();
+        for user in users {
+            if !is_local && (user.exec.is_some() || user.auth_provider.is_some()) {
+                return Err(refusal.into());
             }
+            files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
+        }
+        for file in files.into_iter().flatten() {
+            let Some(Credentials::File(path)) = &self.given else { return Err(refusal.into()) };
+            *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
         }
         Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
             .await
@@ -101,5 +125,5 @@ pub(crate) fn client(config: Config) -> Result<Client, String> {
             .service(http);
         kube::Result::<Client>::Ok(Client::new(service, &config.default_namespace))
     };
-    build().map_err(|error| root_cause(&error))
+    build().map_err(|error| super::describe(&error))
 }

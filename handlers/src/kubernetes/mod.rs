@@ -9,6 +9,7 @@ pub(crate) mod observe;
 use std::time::Duration;
 
 pub(crate) use act::run;
+pub(crate) use connect::client;
 pub(crate) use drain::budget_blockers;
 use driftlog_engine::{Outage, clip};
 
@@ -36,10 +37,24 @@ impl OwnPod {
 pub(crate) enum ApiError {
     #[error("{}", clip(&.0.message))]
     Refused(Box<kube::core::Status>),
-    #[error("{}", root_cause(.0))]
+    #[error("{}", describe(.0))]
     Lost(Box<kube::Error>),
     #[error("no answer in {} seconds", CALL_TIMEOUT.as_secs())]
     TimedOut,
+}
+
+/// A credential plugin's errors quote its output, which is the credential.
+fn describe(error: &kube::Error) -> String {
+    if is_plugin_error(error) {
+        "its token or credential plugin fails; try it with kubectl".into()
+    } else {
+        root_cause(error)
+    }
+}
+
+fn is_plugin_error(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Auth(_))
+        || crate::causes(error).any(|cause| cause.is::<kube::client::AuthError>())
 }
 
 impl ApiError {
@@ -48,7 +63,8 @@ impl ApiError {
     }
 
     fn outage(&self) -> Outage {
-        let credentials = matches!(self, Self::Lost(error) if is_certificate_error(&**error) || matches!(**error, kube::Error::Auth(_)));
+        let credentials =
+            matches!(self, Self::Lost(error) if is_certificate_error(&**error) || is_plugin_error(error));
         if credentials || matches!(self.code(), Some(401 | 403)) {
             Outage::Credentials(format!("Kubernetes: {self}"))
         } else {

@@ -1,6 +1,10 @@
 //! Keeps the reading of Nodes and the Lease current: a list, then watches, and now and then a new list.
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use driftlog_engine::{KubernetesReading, Outage, Sample};
 use futures::StreamExt;
@@ -26,6 +30,8 @@ use crate::{
     talos::TalosClient,
 };
 
+const POLL: Duration = Duration::from_millis(300);
+
 /// A client, and what was found out about where it leads.
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -48,9 +54,7 @@ pub(crate) async fn cluster(
         let Err(outage) = follow(&mut connector, own_pod.as_ref(), &mut pace, &uplink).await else {
             continue;
         };
-        if matches!(outage, Outage::Credentials(_)) {
-            connector.forget_credentials();
-        }
+        connector.failed(&outage);
         uplink.send(Update::Kubernetes(Sample { after, at, result: Err(outage) }, None));
         pace.next_look(false, uplink.head(), false).await;
     }
@@ -102,13 +106,15 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
         ));
     };
     send(&reading);
+    let listed = Instant::now();
 
     let (all, only_ours) = (WatchParams::default(), WatchParams::default().fields(&ours));
     let versions =
         [node_list.metadata, lease_list.metadata].map(|list| list.resource_version.unwrap_or_default());
     drop(node_list.items);
-    let (node_events, lease_events) =
-        try_join!(call(nodes.watch(&all, &versions[0])), call(leases.watch(&only_ours, &versions[1])))?;
+    let watches =
+        try_join!(call(nodes.watch(&all, &versions[0])), call(leases.watch(&only_ours, &versions[1])));
+    let Ok((node_events, lease_events)) = watches else { return poll_instead().await };
     let (mut node_events, mut lease_events) = (pin!(node_events), pin!(lease_events));
     let mut next_look = pin!(pace.next_look(true, after, false));
     loop {
@@ -130,12 +136,16 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
         match changed {
             Some(true) => send(&reading),
             Some(false) => {}
-            None => {
-                tokio::time::sleep(Pace::FIRST_RETRY).await;
-                return Ok(());
-            }
+            None if listed.elapsed() < POLL => return poll_instead().await,
+            None => return Ok(()),
         }
     }
+}
+
+/// Whether Kubernetes answers is for the next list to say: a watch alone may be refused for good.
+async fn poll_instead() -> Result<(), ApiError> {
+    tokio::time::sleep(POLL).await;
+    Ok(())
 }
 
 /// `None` if the watch is over. Otherwise the object that changed, if any, and whether it still exists.

@@ -47,6 +47,14 @@ impl TalosClient {
         control_planes.clone_into(&mut lock(&self.control_planes));
     }
 
+    pub(crate) fn spare_endpoints(&self) -> Vec<String> {
+        lock(&self.control_planes).clone()
+    }
+
+    pub(crate) fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     pub(crate) fn certificate_expiry(&self) -> Option<Time> {
         lock(&self.session).as_ref().map(|session| session.config.expires)
     }

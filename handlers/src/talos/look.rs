@@ -33,9 +33,13 @@ async fn required<T: prost::Message + Default>(node: &Node, kind: Kind, id: &str
     node.get(kind, id).await?.ok_or_else(|| CallError::BadReply(format!("it has no {} yet", kind.1)))
 }
 
+/// Talos 1.14 has none for a config without a cluster id.
+async fn cluster_info(node: &Node) -> Result<InfoSpec, CallError> {
+    Ok(node.get(INFO, "current").await?.unwrap_or_default())
+}
+
 pub(super) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
-    let (info, members) =
-        try_join!(required::<InfoSpec>(node, INFO, "current"), node.list::<MemberSpec>(MEMBERS))?;
+    let (info, members) = try_join!(cluster_info(node), node.list::<MemberSpec>(MEMBERS))?;
     let member = |(name, spec): (String, MemberSpec)| {
         let address = spec.addresses.iter().find_map(|address| {
             let v4 = <[u8; 4]>::try_from(address.ip.as_slice()).map(IpAddr::from);
@@ -110,7 +114,7 @@ pub(super) async fn machine(
 async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
     let (version, info, kind, extensions, security, config) = try_join!(
         node.version(),
-        required::<InfoSpec>(node, INFO, "current"),
+        cluster_info(node),
         required::<MachineTypeSpec>(node, MACHINE_TYPE, "machine-type"),
         node.list::<Layer>(EXTENSIONS),
         required::<SecurityStateSpec>(node, SECURITY, "securitystate"),

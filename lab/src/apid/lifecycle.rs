@@ -14,6 +14,7 @@ use futures::{
     channel::mpsc::{UnboundedSender, unbounded},
     stream,
 };
+use serde_json::json;
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -122,6 +123,10 @@ fn upgrade(
     Ok(progress.map(move |progress| progress.map(reply)).boxed())
 }
 
+fn logs_json(machine: &Machine) -> bool {
+    machine.version().minor >= 14
+}
+
 /// The order of these checks shows: an empty name tells whether an installer runs.
 fn admit(machine: &mut Machine, request: &LifecycleServiceUpgradeRequest) -> Result<Installer, Status> {
     require_service(machine, "LifecycleService")?;
@@ -132,7 +137,14 @@ fn admit(machine: &mut Machine, request: &LifecycleServiceUpgradeRequest) -> Res
     if name.is_empty() {
         return Err(Status::invalid_argument("installer image name is required"));
     }
-    machine.boot.journal.log(format_args!("starting upgrade: installer_image={name}, disk={SYSTEM_DISK}"));
+    let line = match logs_json(machine) {
+        true => format!(
+            "starting upgrade {}",
+            json!({"service": "lifecycle", "installer_image": name, "disk": SYSTEM_DISK})
+        ),
+        false => format!("starting upgrade: installer_image={name}, disk={SYSTEM_DISK}"),
+    };
+    machine.boot.journal.log(line);
     let failed = |why: &str| Status::internal(format!("upgrade failed: {why}"));
     let store = store_of(request.containerd).map_err(|status| failed(status.message()))?;
     let image = machine.disk.images.get(&(store, name.into())).cloned();
@@ -147,7 +159,15 @@ async fn install(node: Handle, image: Installer, listener: Listener, loses_log: 
             Err(failure) => (failure.exit_code, format!("Error: {}", failure.message), "failed"),
         };
         listener.say(machine, last_words);
-        machine.boot.journal.log(format_args!("upgrade {verdict}: exit_code={exit_code}"));
+        let line = match logs_json(machine) {
+            true => format!(
+                "upgrade {} {}",
+                verdict.trim_end_matches(" successfully"),
+                json!({"service": "lifecycle", "exit_code": exit_code})
+            ),
+            false => format!("upgrade {verdict}: exit_code={exit_code}"),
+        };
+        machine.boot.journal.log(line);
         if loses_log {
             machine.boot.journal.rotate_log();
         }

@@ -73,6 +73,11 @@ impl Daemon {
         self.decision.verdict = Verdict::Working;
     }
 
+    pub fn decide_without_looking(&mut self, model: &Model) {
+        let events = decide(&self.state, CLUSTER, &self.readings, model.now()).events;
+        self.record(Some(CLUSTER), events, model.now());
+    }
+
     pub fn crash(&mut self) {
         assert!(self.state == self.replayed, "the replayed log gives another state");
         self.state = self.replayed.clone();

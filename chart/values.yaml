@@ -1,0 +1,46 @@
+image:
+  repository: ghcr.io/driftlog/driftlog
+  # The chart's appVersion by default.
+  tag: ""
+  # Such as sha256:…. It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# As [{name: …}]. Jobs use them too, so they must exist in every watched namespace.
+imagePullSecrets: []
+
+# The namespaces whose TalosClusters are managed, besides the release's own.
+watchNamespaces: []
+
+ownCluster:
+  # The name of the TalosCluster, in the release's namespace, that stands for the cluster that the operator runs in.
+  # Only that one gets the operator's own access: os:admin from Talos, and the right to drain nodes.
+  name: ""
+
+# The volume for the log.
+persistence:
+  size: 1Gi
+  storageClassName: ""
+
+metrics:
+  # Also the port of the probes.
+  port: 8080
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+affinity: {}
+# The cordon is always tolerated as well.
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}

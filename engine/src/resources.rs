@@ -1,0 +1,399 @@
+//! The state as Kubernetes objects. The doc comments here are what `kubectl explain` shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Anchor, Decision, DeletionStage, Drift, DriftKind, Health, Hold, Role, Seq, State, StepId, Time, Version,
+    bounded_name, sha256_hex,
+    spec::{ClusterRef, OperationSpec},
+    state::{Cluster, Served},
+    status::{
+        ClusterStatus, Condition, HUMAN_INTERVENTION_REQUIRED, OperationStatus, Phase, SignalState, Truth,
+    },
+};
+
+/// Flux and other tools that follow kstatus stop waiting when this is true.
+const STALLED: &str = "Stalled";
+
+/// Everything that the operator shows of one cluster.
+pub struct Projection {
+    pub status: TalosClusterStatus,
+    /// The newest record about the cluster. An anchor that reaches it need not be rewritten.
+    pub last_seq: Seq,
+    pub signals: BTreeMap<String, (DriftSignalSpec, DriftSignalStatus)>,
+    pub operations: BTreeMap<String, ProjectedOperation>,
+    served: Vec<Served>,
+}
+
+pub struct ProjectedOperation {
+    pub request: OperationSpec,
+    /// If not, the object is a person's, and only its status is driftlog's.
+    pub is_correction: bool,
+    pub status: OperationResourceStatus,
+}
+
+/// What driftlog has seen and is doing.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TalosClusterStatus {
+    /// The Talos cluster id, pinned at first contact.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The Talos releases that the nodes run, oldest first.
+    pub observed_talos_version: String,
+    /// The kubelet releases that the nodes run, oldest first.
+    pub observed_kubernetes_version: String,
+    /// The machines, by name.
+    pub nodes: Vec<NodeEntry>,
+    /// Why something waits.
+    pub waiting_for: Vec<Wait>,
+    /// The log's head, so that a log that has gone back is noticed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<Anchor>,
+    /// How far the deletion has come: operations, jobs, nodes, secrets or complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_stage: Option<DeletionStage>,
+    /// What the deletion could not release.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<String>,
+    /// Ready, Drifted, Progressing, HumanInterventionRequired and Stalled.
+    #[schemars(skip)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct NodeEntry {
+    /// The name of its Kubernetes Node.
+    pub name: String,
+    /// controlplane or worker.
+    pub role: Role,
+    /// ready, notReady, unreachable or unknown.
+    pub health: Health,
+    /// Where its Talos API is asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// The Talos release that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talos: Option<String>,
+    /// The kubelet release that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<String>,
+    /// The Image Factory schematic that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schematic: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Wait {
+    /// Its name in the runbook.
+    pub reason: String,
+    /// What is awaited, and what ends the wait.
+    pub message: String,
+    /// Whether it has outlasted rollout.nodeTimeout.
+    pub overdue: bool,
+}
+
+/// A difference between what is declared and what runs. driftlog makes these, and undoes edits to them.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DriftSignalSpec {
+    /// The cluster that has drifted.
+    pub cluster_ref: ClusterRef,
+    /// What has drifted.
+    pub drift: DriftKind,
+    /// The nodes that differ or did.
+    pub nodes: Vec<Drift>,
+    /// Unique to this signal, here and in the log.
+    #[serde(rename = "correlationID")]
+    pub correlation_id: String,
+}
+
+/// What has been done about the drift.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DriftSignalStatus {
+    /// pending; queued once an operation has it; confirmed once the drift is seen to be gone.
+    pub state: SignalState,
+    /// Corrections after which the drift stayed or was back within 24 hours. At 3 a person is needed.
+    pub escalation_counter: u32,
+    /// The operation that corrects it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// The nodes that still differ.
+    pub remaining_nodes: Vec<String>,
+    #[schemars(skip)]
+    pub conditions: Vec<Condition>,
+}
+
+/// How far the operation has come.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationResourceStatus {
+    /// Pending, Running, Failed (waits for a person), Succeeded, Cancelled or Superseded.
+    pub phase: Phase,
+    /// Failed attempts, over all nodes and steps.
+    pub retry_count: u32,
+    /// The Job of the latest Talos step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_name: Option<String>,
+    /// The roll in short.
+    pub progress: Progress,
+    /// Each node, in the order of the roll.
+    pub nodes: Vec<NodeStep>,
+    /// Why it waits.
+    pub waiting_for: Vec<Wait>,
+    /// When it ended. It deletes itself operationTTL later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub finished_at: Option<Time>,
+    /// An operation of this name and spec has run before, so this one does nothing and is not deleted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repeat: bool,
+    #[schemars(skip)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// The nodes that are done.
+    pub completed_nodes: Vec<String>,
+    /// The node in flight, or the first of several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current_node: Option<String>,
+    /// The node that a person must look at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_node: Option<String>,
+    /// The step that the current node is at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    /// Nodes done, out of all.
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct NodeStep {
+    /// The node's name.
+    pub name: String,
+    /// Pending, Running, Failed, Succeeded or Skipped.
+    pub phase: Phase,
+    /// The step that is running or next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// The attempts at that step so far.
+    pub attempt: u32,
+}
+
+/// A standard condition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StampedCondition {
+    /// What it is about.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    pub status: Truth,
+    /// The cause, as one word.
+    pub reason: String,
+    /// The cause, for people.
+    pub message: String,
+    /// The generation of the object that it was judged for.
+    pub observed_generation: i64,
+    /// When the status last changed.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub last_transition_time: Time,
+}
+
+impl Condition {
+    pub fn stamp(&self, generation: i64, earlier: &[StampedCondition], now: Time) -> StampedCondition {
+        let Self { kind, status, reason, message } = self.clone();
+        let unchanged = earlier.iter().find(|old| old.kind == kind && old.status == status);
+        let last_transition_time =
+            unchanged.map_or(chrono::SubsecRound::trunc_subsecs(now, 0), |old| old.last_transition_time);
+        StampedCondition {
+            kind,
+            status,
+            reason,
+            message,
+            observed_generation: generation,
+            last_transition_time,
+        }
+    }
+}
+
+fn condition(kind: &str, is_true: bool, reason: &str, message: &str) -> Condition {
+    let status = if is_true { Truth::True } else { Truth::False };
+    Condition { kind: kind.into(), status, reason: reason.into(), message: message.into() }
+}
+
+/// The conditions of an object that driftlog cannot use.
+pub fn refusal(reason: &str, message: &str) -> Vec<Condition> {
+    vec![condition("Ready", false, reason, message), condition(STALLED, true, reason, message)]
+}
+
+impl State {
+    pub fn project(&self, name: &str, holds: &[Hold]) -> Option<Projection> {
+        let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(holds))?);
+        let waits = status.holds.iter().map(|held| Wait {
+            reason: held.hold.reason(),
+            message: held.message.clone(),
+            overdue: held.overdue,
+        });
+        let waiting_for: Vec<Wait> = waits.take(20).collect();
+        let cluster_ref = ClusterRef { name: name.rsplit('/').next().unwrap_or(name).to_owned() };
+        let signals = status.signals.iter().map(|(name, signal)| {
+            let (drift, nodes, correlation_id) =
+                (signal.drift, signal.nodes.clone(), signal.correlation_id.clone());
+            let state = format!("{:?}", signal.state);
+            let projected = DriftSignalStatus {
+                state: signal.state,
+                escalation_counter: signal.escalation_counter,
+                operation: signal.operation.clone(),
+                remaining_nodes: signal.remaining.clone(),
+                conditions: vec![condition("Ready", signal.state == SignalState::Confirmed, &state, "")],
+            };
+            (
+                name.clone(),
+                (
+                    DriftSignalSpec { cluster_ref: cluster_ref.clone(), drift, nodes, correlation_id },
+                    projected,
+                ),
+            )
+        });
+        let operations = status.operations.iter().map(|(name, operation)| {
+            let mut projected = operation_status(operation, &status, &waiting_for);
+            projected.job_name = self.latest_job(cluster, name);
+            let (request, is_correction) = (operation.request.clone(), operation.requested_by.is_none());
+            (name.clone(), ProjectedOperation { request, is_correction, status: projected })
+        });
+        Some(Projection {
+            signals: signals.collect(),
+            operations: operations.collect(),
+            status: cluster_status(&status, waiting_for.clone()),
+            last_seq: cluster.last_seq,
+            served: cluster.served.clone(),
+        })
+    }
+
+    fn latest_job(&self, cluster: &Cluster, operation: &str) -> Option<String> {
+        Some(self.job_name(cluster, cluster.operations.get(operation)?.latest_call.as_ref()?))
+    }
+
+    /// The same for one attempt after any restart, and different for any other attempt in any log.
+    pub(crate) fn job_name(&self, cluster: &Cluster, id: &StepId) -> String {
+        let run = cluster.operations.get(&id.operation).and_then(|operation| operation.run(&id.node));
+        let hash = sha256_hex(format!("{}/{}/{}", self.log_id, id.created, id.node.0));
+        let node = run.map_or("", |run| &run.plan.name);
+        bounded_name(
+            &format!("{:.22}-{node}", id.operation),
+            &format!("{}-{}-{hash:.8}", id.step.name().to_lowercase(), id.attempt),
+        )
+    }
+
+    /// The Jobs that may be running, or `None` if it is too early to say.
+    pub fn allowed_jobs(&self, cluster: &str, decision: &Decision) -> Option<BTreeSet<String>> {
+        let cluster = self.clusters.get(cluster)?;
+        Some(decision.open_attempts()?.map(|id| self.job_name(cluster, id)).collect())
+    }
+}
+
+impl Projection {
+    /// The status for a request that has been served before and has since left the state.
+    pub fn repeat_of(&self, name: &str, request: &OperationSpec) -> Option<OperationResourceStatus> {
+        let served = self.served.iter().find(|served| served.name == name && served.request == *request)?;
+        let phase = Phase::from(served.outcome);
+        let message = "an operation of this name and spec has run before; rename it to run it again";
+        let conditions = vec![condition("Ready", phase == Phase::Succeeded, "AlreadyRan", message)];
+        Some(OperationResourceStatus {
+            phase,
+            finished_at: Some(served.ended),
+            repeat: true,
+            conditions,
+            ..Default::default()
+        })
+    }
+}
+
+fn cluster_status(status: &ClusterStatus, waiting_for: Vec<Wait>) -> TalosClusterStatus {
+    let text = |version: &Option<Version>| version.as_ref().map(Version::to_string);
+    let distinct = |versions: BTreeSet<&Version>| {
+        versions.into_iter().map(Version::to_string).collect::<Vec<_>>().join(", ")
+    };
+    let nodes = status.nodes.iter().map(|(name, node)| NodeEntry {
+        name: name.clone(),
+        role: node.role,
+        health: node.health,
+        address: node.address.clone(),
+        talos: text(&node.talos),
+        kubelet: text(&node.kubelet),
+        schematic: node.schematic.clone(),
+    });
+    let stalled = status
+        .condition(HUMAN_INTERVENTION_REQUIRED)
+        .map(|person| Condition { kind: STALLED.into(), ..person.clone() });
+    TalosClusterStatus {
+        cluster_id: status.id.clone(),
+        observed_talos_version: distinct(
+            status.nodes.values().filter_map(|node| node.talos.as_ref()).collect(),
+        ),
+        observed_kubernetes_version: distinct(
+            status.nodes.values().filter_map(|node| node.kubelet.as_ref()).collect(),
+        ),
+        nodes: nodes.collect(),
+        waiting_for,
+        log: None,
+        deletion_stage: status.deletion_stage,
+        left_behind: status.left_behind.clone(),
+        conditions: status.conditions.iter().cloned().chain(stalled).collect(),
+    }
+}
+
+fn operation_status(
+    operation: &OperationStatus,
+    cluster: &ClusterStatus,
+    waits: &[Wait],
+) -> OperationResourceStatus {
+    let named =
+        |phases: &'static [Phase]| operation.nodes.iter().filter(move |node| phases.contains(&node.phase));
+    let completed_nodes: Vec<String> =
+        named(&[Phase::Succeeded, Phase::Skipped]).map(|node| node.name.clone()).collect();
+    let current = named(&[Phase::Running]).next();
+    let progress = Progress {
+        summary: format!("{}/{}", completed_nodes.len(), operation.nodes.len()),
+        current_node: current.map(|node| node.name.clone()),
+        failed_node: named(&[Phase::Failed]).next().map(|node| node.name.clone()),
+        phase: current.and_then(|node| node.step).map(|step| step.to_string()),
+        completed_nodes,
+    };
+    let (phase, failed) = (operation.phase, operation.phase == Phase::Failed);
+    let (reason, message) = match cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|_| failed) {
+        Some(person) => (person.reason.clone(), person.message.clone()),
+        None => (format!("{phase:?}"), format!("{} nodes done", progress.summary)),
+    };
+    let conditions = [
+        ("Ready", phase == Phase::Succeeded),
+        ("Progressing", phase == Phase::Running),
+        (HUMAN_INTERVENTION_REQUIRED, failed),
+        (STALLED, failed),
+    ];
+    let step = |node: &crate::status::NodeProgress| NodeStep {
+        name: node.name.clone(),
+        phase: node.phase,
+        step: node.step.map(|step| step.to_string()),
+        attempt: node.attempt,
+    };
+    OperationResourceStatus {
+        phase,
+        retry_count: operation.retry_count,
+        job_name: None,
+        progress,
+        nodes: operation.nodes.iter().map(step).collect(),
+        waiting_for: if operation.finished.is_none() { waits.to_vec() } else { Vec::new() },
+        finished_at: operation.finished,
+        repeat: false,
+        conditions: conditions.map(|(kind, is_true)| condition(kind, is_true, &reason, &message)).to_vec(),
+    }
+}

@@ -1,0 +1,100 @@
+//! Reads what people have declared about one cluster out of its objects.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use driftlog_engine::{
+    clip,
+    spec::{ClusterSpec, Declaration, OperationSpec},
+};
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::json;
+
+use super::{
+    cache::Cache,
+    host::Settings,
+    kinds::{FINALIZER, Kind, is_deleting, is_ours, split_key},
+};
+use crate::daemon::Declared;
+
+/// One cluster's objects at one moment, and what they say.
+pub(super) struct Stated {
+    pub cluster: Option<Arc<DynamicObject>>,
+    pub spec: Result<ClusterSpec, String>,
+    /// People's operations and driftlog's own.
+    pub operations: Vec<StatedOperation>,
+    /// Whether every kind of operation has been listed.
+    complete: bool,
+}
+
+pub(super) struct StatedOperation {
+    pub kind: Kind,
+    pub object: Arc<DynamicObject>,
+    pub request: Result<OperationSpec, String>,
+}
+
+impl Stated {
+    pub fn read(cache: &Cache, settings: &Settings, key: &str) -> Self {
+        let (namespace, name) = split_key(key);
+        let cluster = cache.get(namespace, Kind::TalosCluster, name);
+        let spec = cluster.as_ref().ok_or_else(String::new).and_then(|cluster| {
+            let spec: ClusterSpec = serde_json::from_value(cluster.data["spec"].clone())
+                .map_err(|error| clip(&format!("spec: {error}")))?;
+            spec.validate().map_err(|error| error.to_string())?;
+            settings.check_access(key, &spec).map(|()| spec)
+        });
+        let mut operations = Vec::<StatedOperation>::new();
+        let lists = Kind::OPERATIONS.map(|kind| (kind, cache.of_cluster(namespace, kind, name)));
+        let complete = lists.iter().all(|(_, objects)| objects.is_some());
+        for (kind, objects) in lists {
+            for (name, object) in objects.unwrap_or_default() {
+                let request = match operations.iter().find(|other| other.object.name_any() == name) {
+                    Some(other) => Err(format!("a {} of this cluster has the same name", other.kind.name())),
+                    None => request(kind, &object),
+                };
+                operations.push(StatedOperation { kind, object, request });
+            }
+        }
+        Self { cluster, spec, operations, complete }
+    }
+
+    /// `None` if the cluster is deleted or on its way.
+    pub fn declared(&self) -> Option<Declared> {
+        let cluster = self.cluster.as_ref().filter(|cluster| !is_deleting(cluster))?;
+        // Nothing begins before the finalizer is there to see it ended.
+        let ready = self.complete && cluster.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+        let asked = || {
+            self.operations
+                .iter()
+                .filter(|operation| !is_ours(&operation.object) && !is_deleting(&operation.object))
+        };
+        let operations = asked()
+            .filter_map(|operation| Some((operation.object.name_any(), operation.request.clone().ok()?)))
+            .collect();
+        Some(Declared {
+            declaration: self
+                .spec
+                .clone()
+                .ok()
+                .filter(|_| ready)
+                .map(|spec| Declaration { spec, operations }),
+            by: author(cluster),
+            authors: asked()
+                .map(|operation| (operation.object.name_any(), author(&operation.object)))
+                .collect::<BTreeMap<_, _>>(),
+            anchor: Some(serde_json::from_value(cluster.data["status"]["log"].clone()).ok()),
+        })
+    }
+}
+
+fn request(kind: Kind, object: &DynamicObject) -> Result<OperationSpec, String> {
+    let tagged = json!({"kind": kind.name(), "spec": object.data["spec"]});
+    let request: OperationSpec =
+        serde_json::from_value(tagged).map_err(|error| clip(&format!("spec: {error}")))?;
+    request.validate().map(|()| request).map_err(|error| error.to_string())
+}
+
+/// The field manager that last wrote to the spec.
+fn author(object: &DynamicObject) -> String {
+    let last = object.managed_fields().iter().max_by_key(|entry| entry.time.as_ref().map(|time| time.0));
+    last.and_then(|entry| entry.manager.as_deref()).map_or_else(|| "Kubernetes".into(), clip)
+}

@@ -1,0 +1,225 @@
+//! The daemon's host in Kubernetes: credentials from Secrets, and steps as Jobs.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
+
+use driftlog_engine::{
+    DeletionStage, Report, TalosStep,
+    spec::{ClusterSpec, SecretRef, Source},
+};
+use futures::future::BoxFuture;
+use kube::{
+    Client, ResourceExt,
+    api::{DeleteParams, ListParams},
+};
+
+use super::{
+    cache::Cache,
+    jobs,
+    kinds::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, is_deleting, split_key},
+    secret::WatchedSecret,
+    writes::Write,
+};
+use crate::{
+    backoff::Backoff,
+    credentials::{Access, Credentials},
+    daemon::{Host, OwnPod},
+    executor,
+    kubernetes::{ApiError, call},
+    talos::TalosClient,
+};
+
+/// The key under which Talos writes a talosconfig, and so the default.
+const TALOSCONFIG_KEY: &str = "config";
+const KUBECONFIG_KEY: &str = "kubeconfig";
+
+pub struct Settings {
+    pub namespaces: Vec<String>,
+    pub own_cluster: Option<OwnCluster>,
+    pub job_image: String,
+    pub job_image_pull_policy: String,
+    pub job_image_pull_secrets: Vec<String>,
+    pub job_service_account: String,
+}
+
+/// The one TalosCluster that may use the operator's own access to the cluster that it runs in.
+pub struct OwnCluster {
+    /// `namespace/name`.
+    pub key: String,
+    /// The Secret that Talos writes for the operator, and where that is mounted.
+    pub secret: String,
+    pub talosconfig: PathBuf,
+}
+
+impl Settings {
+    pub(super) fn check_access(&self, key: &str, spec: &ClusterSpec) -> Result<(), String> {
+        let own = self.own_cluster.as_ref();
+        let is_own = own.is_some_and(|own| own.key == key);
+        for (field, source) in [("talosconfig", &spec.talosconfig), ("kubeconfig", &spec.kubeconfig)] {
+            let Some(source) = source else { continue };
+            let secret = source
+                .secret_ref
+                .as_ref()
+                .ok_or_else(|| format!("spec.{field}: the operator reads no paths; give a secretRef"))?;
+            if !is_own
+                && own
+                    .is_some_and(|own| split_key(&own.key).0 == split_key(key).0 && own.secret == secret.name)
+            {
+                return Err(format!(
+                    "spec.{field}: the Secret {} is only for the cluster that the chart's ownCluster.name names",
+                    secret.name
+                ));
+            }
+        }
+        if spec.talosconfig.is_none() && !is_own {
+            return Err("spec.talosconfig: give a secretRef. Only the cluster that the chart's ownCluster.name names needs none".into());
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct InCluster {
+    pub client: Client,
+    pub cache: Arc<Cache>,
+    pub settings: Settings,
+    pub secrets: Mutex<BTreeMap<(String, String), Weak<WatchedSecret>>>,
+}
+
+impl InCluster {
+    fn is_leaving(&self, key: &str) -> bool {
+        let (namespace, name) = split_key(key);
+        let found = self.cache.get(namespace, Kind::TalosCluster, name);
+        found.map_or(self.cache.has_listed(namespace, Kind::TalosCluster), |cluster| is_deleting(&cluster))
+    }
+
+    fn credentials(&self, key: &str, source: &Source, default_key: &str) -> Credentials {
+        let Some(SecretRef { name, key: entry }) = &source.secret_ref else {
+            return Credentials::Refused("the operator reads no paths".into());
+        };
+        let namespace = split_key(key).0;
+        let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        secrets.retain(|_, secret| secret.strong_count() > 0);
+        let slot = secrets.entry((namespace.to_owned(), name.clone())).or_default();
+        let secret =
+            slot.upgrade().unwrap_or_else(|| Arc::new(WatchedSecret::new(&self.client, namespace, name)));
+        *slot = Arc::downgrade(&secret);
+        Credentials::Secret {
+            secret,
+            key: entry.as_deref().unwrap_or(default_key).to_owned(),
+            outlives_it: self.is_leaving(key),
+        }
+    }
+
+    /// Deletes what driftlog made for a cluster, and says whether all of it is gone.
+    async fn delete_ours(&self, key: &str, kind: Kind) -> Result<bool, ApiError> {
+        let (namespace, name) = split_key(key);
+        let (api, ours) = (
+            kind.api(&self.client, namespace),
+            ListParams::default().labels(&format!("{MADE_BY_LABEL}={MADE_BY},{CLUSTER_LABEL}={name}")),
+        );
+        let left = call(api.list_metadata(&ours)).await?.items;
+        for object in left.iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
+            call(api.delete_opt(&object.name_any(), &DeleteParams::background())).await?;
+        }
+        Ok(left.is_empty())
+    }
+
+    async fn release(&self, key: &str) -> Result<bool, ApiError> {
+        let (namespace, name) = split_key(key);
+        let found = call(Kind::TalosCluster.api(&self.client, namespace).get_opt(name)).await?;
+        // One that is not being deleted is a new object under the old name.
+        match found.filter(is_deleting).and_then(|cluster| Write::finalizer(&cluster, false)) {
+            Some(write) => write.send(&self.client, namespace).await.map(|()| true),
+            None => Ok(true),
+        }
+    }
+}
+
+impl Host for InCluster {
+    fn access(&self, key: &str, spec: &ClusterSpec) -> Access {
+        // The chart's values may have changed since the spec was recorded.
+        if let Err(why) = self.settings.check_access(key, spec) {
+            return Access { talos: Credentials::Refused(why), kubernetes: None };
+        }
+        let kubernetes = spec.kubeconfig.as_ref().map(|source| self.credentials(key, source, KUBECONFIG_KEY));
+        match (&spec.talosconfig, &self.settings.own_cluster) {
+            (Some(source), _) => Access { talos: self.credentials(key, source, TALOSCONFIG_KEY), kubernetes },
+            (None, Some(own)) => Access {
+                talos: Credentials::File(own.talosconfig.clone()),
+                kubernetes: kubernetes.or(Some(Credentials::ServiceAccount)),
+            },
+            (None, None) => {
+                Access { talos: Credentials::Refused("no talosconfig is given".into()), kubernetes }
+            }
+        }
+    }
+
+    fn own_pod(&self) -> Option<OwnPod> {
+        OwnPod::from_env()
+    }
+
+    fn run_step<'a>(
+        &'a self,
+        key: &'a str,
+        step: &'a TalosStep,
+        talos: &'a TalosClient,
+        progress: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report> {
+        let (namespace, name) = split_key(key);
+        let secret = match talos.credentials() {
+            Credentials::Secret { secret, key, .. } => Some((secret.name.clone(), key.clone())),
+            _ => self
+                .settings
+                .own_cluster
+                .as_ref()
+                .filter(|own| own.key == key)
+                .map(|own| (own.secret.clone(), TALOSCONFIG_KEY.to_owned())),
+        };
+        // Under an owner or in a namespace that is being deleted, a Job would not live to finish the node.
+        match self
+            .cache
+            .get(namespace, Kind::TalosCluster, name)
+            .filter(|cluster| !is_deleting(cluster))
+            .zip(secret)
+        {
+            Some((cluster, secret)) => {
+                let job = jobs::manifest(&self.settings, &cluster, &secret, step, &talos.spare_endpoints());
+                Box::pin(jobs::run(self, namespace, job, progress))
+            }
+            None => Box::pin(executor::run(talos, step, progress)),
+        }
+    }
+
+    fn clean_up<'a>(&'a self, key: &'a str, stage: DeletionStage) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            // Its objects are out of reach, and may be another operator's by now.
+            if !self.settings.namespaces.iter().any(|watched| watched == split_key(key).0) {
+                return;
+            }
+            let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+            loop {
+                let done = match stage {
+                    DeletionStage::Jobs => self.delete_ours(key, Kind::Job).await,
+                    DeletionStage::Secrets => self.delete_ours(key, Kind::Secret).await,
+                    DeletionStage::Complete => self.release(key).await,
+                    DeletionStage::Operations | DeletionStage::Nodes => Ok(true),
+                };
+                match done {
+                    Ok(true) => return,
+                    // A namespace that is being deleted takes the operator's Role along, and these objects too.
+                    Err(error)
+                        if error.code() == Some(404)
+                            || (error.code() == Some(403) && stage != DeletionStage::Complete) =>
+                    {
+                        return;
+                    }
+                    Ok(false) | Err(_) => backoff.wait().await,
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,221 @@
+//! One Talos step as one Job, which reports through its pod's termination message.
+
+use std::time::Duration;
+
+use driftlog_engine::{Report, Span, TalosStep, clip};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    cache::Objects,
+    host::{InCluster, Settings},
+    kinds::{CLUSTER_LABEL, Kind, metadata_under},
+};
+use crate::{backoff::Backoff, kubernetes::call, now};
+
+const MOUNT: &str = "/var/run/secrets/driftlog";
+const TTL_SECONDS: u32 = 600;
+
+/// A reboot was judged safe when its Job was made. If the operator dies, nobody can call it off, so
+/// that judgement must not be acted on much later.
+const REBOOT_WITHIN: Span = Span::seconds(120);
+
+/// `secret` is the name and the key of the talosconfig.
+pub(super) fn manifest(
+    settings: &Settings,
+    cluster: &DynamicObject,
+    secret: &(String, String),
+    step: &TalosStep,
+    spare_endpoints: &[String],
+) -> Value {
+    let mut step = step.clone();
+    if step.id.step.reboots() {
+        step.not_after = step.not_after.min(now() + REBOOT_WITHIN);
+    }
+    let order = serde_json::to_string(&step).expect("a step is plain data");
+    let spare = spare_endpoints.iter().map(|address| format!("--spare-endpoint={address}"));
+    let args = ["step".to_owned(), format!("--talosconfig={MOUNT}/talosconfig"), format!("--order={order}")]
+        .into_iter()
+        .chain(spare);
+    // A field selector takes one name each, and the selectors of one term must all hold.
+    let keep_off: Vec<Value> = step
+        .keep_off
+        .iter()
+        .map(|node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]}))
+        .collect();
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": keep_off}]}}});
+    let mut metadata = metadata_under(cluster, &step.job_name);
+    metadata["annotations"] =
+        json!({"driftlog.dev/operation": step.id.operation, "driftlog.dev/node": step.name});
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "spec": {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": (step.not_after - now()).num_seconds().max(0) + 5,
+            "ttlSecondsAfterFinished": TTL_SECONDS,
+            "template": {
+                "metadata": {"labels": metadata["labels"]},
+                "spec": {
+                    "restartPolicy": "Never",
+                    "serviceAccountName": settings.job_service_account,
+                    "automountServiceAccountToken": false,
+                    "enableServiceLinks": false,
+                    "terminationGracePeriodSeconds": 5,
+                    "imagePullSecrets": settings.job_image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
+                    "nodeSelector": {"kubernetes.io/os": "linux"},
+                    "affinity": if keep_off.is_empty() { Value::Null } else { affinity },
+                    // Where the only nodes left are cordoned or tainted, one of those must do.
+                    "tolerations": if step.runs_in_its_cluster { json!([{"operator": "Exists", "effect": "NoSchedule"}]) } else { Value::Null },
+                    "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+                    "containers": [{
+                        "name": "step",
+                        "image": settings.job_image,
+                        "imagePullPolicy": settings.job_image_pull_policy,
+                        // The kubelet expands `$(NAME)` in arguments, and `$$` keeps it from that.
+                        "args": args.map(|arg| arg.replace('$', "$$")).collect::<Vec<_>>(),
+                        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+                        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}},
+                        "volumeMounts": [{"name": "talosconfig", "mountPath": MOUNT, "readOnly": true}],
+                    }],
+                    "volumes": [{"name": "talosconfig", "secret": {"secretName": secret.0, "items": [{"key": secret.1, "path": "talosconfig"}]}}],
+                },
+            },
+        },
+        "metadata": metadata,
+    })
+}
+
+/// Creates the Job, or takes up the one that is there from before a restart, and waits for its end.
+pub(super) async fn run(
+    host: &InCluster,
+    namespace: &str,
+    manifest: Value,
+    progress: &(dyn Fn(Report) + Sync),
+) -> Report {
+    let Ok(wanted) = serde_json::from_value::<DynamicObject>(manifest) else {
+        return Report::Interrupted("its Job is malformed".into());
+    };
+    let (jobs, name, mut changes) =
+        (Kind::Job.api(&host.client, namespace), wanted.name_any(), host.cache.changes());
+    let cluster = wanted.labels().get(CLUSTER_LABEL).cloned().unwrap_or_default();
+    let of_job = |what: &str| format!("Job {name} {what}");
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
+    let uid = loop {
+        let made = match call(jobs.create(&PostParams::default(), &wanted)).await {
+            Err(error) if error.code() == Some(409) => call(jobs.get(&name)).await,
+            made => made,
+        };
+        match made {
+            Ok(job) => break job.uid(),
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                return Report::Interrupted(of_job(&format!("is refused: {error}")));
+            }
+            Err(error) => progress(Report::Waiting(of_job(&format!("cannot be created: {error}")))),
+        }
+        backoff.wait().await;
+    };
+    let mut last = None;
+    loop {
+        changes.mark_unchanged();
+        let cached = host.cache.get(namespace, Kind::Job, &name).filter(|job| job.uid() == uid);
+        let pods = host.cache.of_cluster(namespace, Kind::Pod, &cluster).unwrap_or_default();
+        let report = outcome(uid.as_deref(), cached.as_deref(), &pods).map_detail(|detail| of_job(&detail));
+        match report {
+            Seen::Reported(report) => return report,
+            Seen::Ended(why) => return Report::Interrupted(why),
+            Seen::Going(why) if last.as_ref() != Some(&why) => {
+                progress(Report::Waiting(last.insert(why).clone()))
+            }
+            Seen::Going(_) => {}
+        }
+        // A Job that the cache lacks is either too new for it or gone, and only the API server knows which.
+        if tokio::time::timeout(Duration::from_secs(1), changes.changed()).await.is_err() && cached.is_none()
+        {
+            match call(jobs.get_opt(&name)).await {
+                Ok(found) if found.as_ref().is_none_or(|job| job.uid() != uid) => {
+                    return Report::Interrupted(of_job("was deleted"));
+                }
+                Err(error) if error.code() == Some(403) => {
+                    return Report::Interrupted(of_job("is out of reach"));
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+    }
+}
+
+enum Seen {
+    Reported(Report),
+    /// Without a word from the step.
+    Ended(String),
+    Going(String),
+}
+
+impl Seen {
+    fn map_detail(self, map: impl Fn(String) -> String) -> Self {
+        match self {
+            Self::Ended(why) => Self::Ended(map(why)),
+            Self::Going(why) => Self::Going(map(why)),
+            reported => reported,
+        }
+    }
+}
+
+fn pods_of<'a>(uid: Option<&'a str>, pods: &'a Objects) -> impl Iterator<Item = &'a Value> {
+    let owned = pods
+        .values()
+        .filter(move |pod| pod.owner_references().iter().any(|owner| Some(owner.uid.as_str()) == uid));
+    owned.map(|pod| &pod.data["status"])
+}
+
+fn has_ended(pod: &Value) -> bool {
+    pod["containerStatuses"][0]["state"]["terminated"].is_object()
+        || matches!(pod["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
+fn condition<'a>(status: &'a Value, kinds: &[&str], wanted: &str) -> Option<&'a Value> {
+    let mut conditions = status["conditions"].as_array()?.iter();
+    conditions.find(|condition| {
+        kinds.iter().any(|kind| condition["type"] == *kind) && condition["status"] == wanted
+    })
+}
+
+/// Whether the Job could still run its step.
+pub(super) fn is_live(job: &DynamicObject, pods: &Objects) -> bool {
+    let uid = job.uid();
+    let mut its_pods = pods_of(uid.as_deref(), pods).peekable();
+    condition(&job.data["status"], &["Complete", "Failed"], "True").is_none()
+        && (its_pods.peek().is_none() || !its_pods.all(has_ended))
+}
+
+/// Kubernetes may run a Job's pod twice. Each looks before it acts, so a success of either counts.
+fn outcome(uid: Option<&str>, job: Option<&DynamicObject>, pods: &Objects) -> Seen {
+    let said = |value: &Value| {
+        clip(&["reason", "message"].map(|key| value[key].as_str().unwrap_or_default()).join(": "))
+    };
+    let state = |pod: &'_ Value| pod["containerStatuses"][0]["state"].clone();
+    let reports = pods_of(uid, pods)
+        .filter_map(|pod| serde_json::from_str::<Report>(state(pod)["terminated"]["message"].as_str()?).ok());
+    let best = reports.filter(Report::is_final).min_by_key(|report| !matches!(report, Report::Done(_)));
+    let ended = job.and_then(|job| condition(&job.data["status"], &["Failed"], "True"));
+    match (best, pods_of(uid, pods).find(|pod| !has_ended(pod)), pods_of(uid, pods).next()) {
+        (Some(report @ Report::Done(_)), ..) | (Some(report), None, _) => Seen::Reported(report.clipped()),
+        (None, None, Some(pod)) => Seen::Ended(match state(pod)["terminated"]["exitCode"].as_i64() {
+            Some(code) => format!("exited with {code} and no report"),
+            None => format!("lost its pod ({})", said(pod)),
+        }),
+        _ if let Some(failed) = ended => Seen::Ended(format!("failed ({})", said(failed))),
+        (_, Some(pod), _) if let Some(unscheduled) = condition(pod, &["PodScheduled"], "False") => {
+            Seen::Going(format!("is not scheduled ({})", said(unscheduled)))
+        }
+        (_, Some(pod), _) if state(pod)["waiting"].is_object() => {
+            Seen::Going(format!("cannot start yet ({})", said(&state(pod)["waiting"])))
+        }
+        (_, Some(_), _) => Seen::Going("is running".into()),
+        (None, None, None) => Seen::Going("has no pod yet".into()),
+    }
+}

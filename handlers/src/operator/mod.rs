@@ -1,0 +1,199 @@
+//! The daemon in Kubernetes. It feeds the daemon specs and writes its projections, and decides nothing.
+
+mod cache;
+mod crds;
+mod declare;
+mod events;
+mod host;
+mod jobs;
+mod kinds;
+mod metrics;
+mod project;
+pub(crate) mod secret;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use cache::Cache;
+pub use crds::crds;
+use declare::Stated;
+use driftlog_store::{self as store, Log};
+use host::InCluster;
+pub use host::{OwnCluster, Settings};
+use k8s_openapi::api::events::v1::Event as KubernetesEvent;
+use kinds::{Kind, split_key};
+use metrics::Metrics;
+use project::Projector;
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+use writes::Write;
+
+use crate::{
+    api::Server,
+    daemon::{Daemon, Input, Turn},
+    kubernetes, now,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot reach Kubernetes: {0}")]
+    Kubernetes(String),
+    #[error("cannot listen on {place}: {source}")]
+    Listen { place: String, source: std::io::Error },
+}
+
+pub struct Operator {
+    daemon: Daemon,
+    host: Arc<InCluster>,
+    metrics: Metrics,
+    changes: watch::Receiver<()>,
+    stated: BTreeMap<String, Stated>,
+    writers: BTreeMap<String, watch::Sender<Vec<Write>>>,
+    events: mpsc::Sender<KubernetesEvent>,
+    tasks: JoinSet<()>,
+    _server: Server,
+}
+
+impl Operator {
+    pub async fn start(settings: Settings, log: &Path, listen: SocketAddr) -> Result<Self, StartError> {
+        let config =
+            kube::Config::infer().await.map_err(|error| StartError::Kubernetes(error.to_string()))?;
+        let client = kubernetes::client(config).map_err(StartError::Kubernetes)?;
+        let (metrics, mut tasks) = (Metrics::new(), JoinSet::new());
+        let listener = TcpListener::bind(listen)
+            .await
+            .map_err(|source| StartError::Listen { place: listen.to_string(), source })?;
+        let serving = axum::serve(listener, metrics.router());
+        tasks.spawn(async move { _ = serving.await });
+
+        let opened = open_log(log, &metrics).await;
+        let cache = Arc::new(Cache::default());
+        let changes = cache.changes();
+        for namespace in settings.namespaces.iter().collect::<BTreeSet<_>>() {
+            Kind::WATCHED.into_iter().for_each(|kind| {
+                _ = tasks.spawn(cache.clone().follow(client.clone(), namespace.clone(), kind))
+            });
+        }
+        let (events, queue) = mpsc::channel(events::QUEUE);
+        tasks.spawn(events::keep_sending(client.clone(), queue));
+        let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
+        let daemon = Daemon::new(opened, host.clone());
+        let _server = Server::listen(log, daemon.sender())
+            .map_err(|source| StartError::Listen { place: log.display().to_string(), source })?;
+        metrics.heartbeat(None);
+        let (stated, writers) = Default::default();
+        Ok(Self { daemon, host, metrics, changes, stated, writers, events, tasks, _server })
+    }
+
+    /// It can be cancelled while it waits.
+    pub async fn turn(&mut self) -> Result<Turn, store::Error> {
+        let (turn, mut touched) = tokio::select! {
+            turn = self.daemon.turn() => (turn?, BTreeSet::new()),
+            Ok(()) = self.changes.changed() => {
+                let touched = self.restate();
+                let declared = touched.iter().map(|key| (key.clone(), self.stated.get(key).and_then(Stated::declared)));
+                (self.daemon.take(Some(Input::Declared(declared.collect())))?, touched)
+            }
+        };
+        for (record, sentence) in &turn.records {
+            self.metrics.count(record);
+            let told = events::tell(&self.host.cache, self.daemon.state().log_id(), record, sentence);
+            told.into_iter().for_each(|event| _ = self.events.try_send(event));
+        }
+        touched.extend(turn.clusters.iter().cloned());
+        touched.iter().for_each(|key| self.project(key));
+        self.metrics.heartbeat(None);
+        while self.tasks.try_join_next().is_some() {}
+        Ok(turn)
+    }
+
+    pub fn stop(self) -> Result<Turn, store::Error> {
+        self.daemon.stop()
+    }
+
+    /// Reads the objects of the clusters that changed. A namespace that cannot be listed says nothing.
+    fn restate(&mut self) -> BTreeSet<String> {
+        let InCluster { cache, settings, .. } = &*self.host;
+        let mut touched = cache.take_touched();
+        touched.extend(
+            self.daemon
+                .state()
+                .cluster_names()
+                .filter(|key| !self.stated.contains_key(*key))
+                .map(str::to_owned),
+        );
+        touched.retain(|key| {
+            let namespace = split_key(key).0;
+            cache.has_listed(namespace, Kind::TalosCluster)
+                || !settings.namespaces.iter().any(|watched| watched == namespace)
+        });
+        self.stated.extend(touched.iter().map(|key| (key.clone(), Stated::read(cache, settings, key))));
+        touched
+    }
+
+    fn project(&mut self, key: &str) {
+        let (state, decision) = (self.daemon.state(), self.daemon.decisions().get(key));
+        let holds = decision.map_or(&[][..], |decision| &decision.holds);
+        self.metrics.show(
+            key,
+            state.cluster_status(key, Some(holds)).as_ref(),
+            self.daemon.certificate_expiry(key),
+        );
+        let Some(stated) = self.stated.get(key) else { return };
+        let projection = state.project(key, holds);
+        let writes = Projector {
+            cache: &self.host.cache,
+            key,
+            stated,
+            projection: projection.as_ref(),
+            head: Some(self.daemon.anchor())
+                .filter(|_| !decision.is_some_and(|decision| decision.anchor_in_dispute)),
+            allowed_jobs: decision
+                .map_or(Some(BTreeSet::new()), |decision| state.allowed_jobs(key, decision)),
+            now: now(),
+        }
+        .writes();
+        if writes.is_empty() && stated.cluster.is_none() && projection.is_none() {
+            self.writers.remove(key);
+            self.stated.remove(key);
+            return;
+        }
+        let writer = self.writers.entry(key.to_owned()).or_insert_with(|| {
+            let (writer, lists) = watch::channel(Vec::new());
+            self.tasks.spawn(writes::keep_writing(
+                self.host.client.clone(),
+                key.to_owned(),
+                lists,
+                self.daemon.sender(),
+            ));
+            writer
+        });
+        writer.send_if_modified(|list| std::mem::replace(list, writes) != *list);
+    }
+}
+
+/// A pod that kept crashing would leave no way to run `driftlog accept-loss` in it, so it waits unready.
+async fn open_log(path: &Path, metrics: &Metrics) -> Log {
+    let mut last_error = String::new();
+    loop {
+        match Log::open(path, now()) {
+            Ok(log) => return log,
+            Err(error) => {
+                if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                    tracing::error!("{last_error}");
+                }
+                metrics.heartbeat(Some(last_error.clone()));
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(3)).await;
+    }
+}

@@ -1,0 +1,74 @@
+//! One Secret, watched by its name, so that the operator never holds Secrets that are not its business.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::{Client, api::DynamicObject, runtime::watcher};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{cache::follow, kinds::Kind};
+
+pub struct WatchedSecret {
+    pub(super) name: String,
+    seen: watch::Receiver<Option<Seen>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Seen {
+    /// As it last was, even if it is gone now.
+    secret: Option<std::sync::Arc<DynamicObject>>,
+    problem: Option<String>,
+}
+
+impl WatchedSecret {
+    pub(super) fn new(client: &Client, namespace: &str, name: &str) -> Self {
+        let (sender, seen) = watch::channel(None::<Seen>);
+        let only_it = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        let task = tokio::spawn(follow(Kind::Secret.api(client, namespace), only_it, move |found| {
+            sender.send_modify(|seen| match found.map(|secrets| secrets.values().next()) {
+                Ok(Some(secret)) => *seen = Some(Seen { secret: Some(secret.clone()), problem: None }),
+                Ok(None) => {
+                    *seen = Some(Seen {
+                        secret: seen.take().and_then(|seen| seen.secret),
+                        problem: Some("it does not exist".into()),
+                    })
+                }
+                // While the API server is away, what it said last still holds.
+                Err(why) => {
+                    _ = seen.get_or_insert_with(|| Seen { secret: None, problem: Some(why.to_owned()) })
+                }
+            });
+        }));
+        Self { name: name.to_owned(), seen, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `even_if_deleted` is for letting go of a cluster whose Secret was deleted along with it.
+    pub(crate) async fn read(&self, key: &str, even_if_deleted: bool) -> Result<Vec<u8>, String> {
+        let mut seen = self.seen.clone();
+        let seen = seen.wait_for(Option::is_some).await.map_err(|_| "it is no longer watched")?;
+        match seen.as_ref().map(|seen| (&seen.secret, &seen.problem)) {
+            Some((Some(secret), problem)) if problem.is_none() || even_if_deleted => {
+                let value =
+                    secret.data["data"][key].as_str().and_then(|value| BASE64_STANDARD.decode(value).ok());
+                let keys = || {
+                    secret.data["data"]
+                        .as_object()
+                        .into_iter()
+                        .flat_map(|data| data.keys().map(String::as_str))
+                        .collect::<Vec<_>>()
+                };
+                value.ok_or_else(|| format!("it has no such key, only: {}", keys().join(", ")))
+            }
+            other => Err(other.and_then(|(_, problem)| problem.clone()).unwrap_or_default()),
+        }
+    }
+}
+
+impl PartialEq for WatchedSecret {
+    fn eq(&self, other: &Self) -> bool {
+        self.seen.same_channel(&other.seen)
+    }
+}

@@ -1,0 +1,80 @@
+//! The commands that Kubernetes runs.
+
+use std::{io::Write, pin::pin};
+
+use driftlog_engine::Report;
+use driftlog_handlers::{
+    executor,
+    operator::{Operator, OwnCluster, Settings},
+};
+use serde_json::json;
+
+use super::stop_signal;
+use crate::{
+    args,
+    exit::{Answer, Error, Outcome},
+    output::{Format, note, printable},
+    progress::Progress,
+};
+
+/// What the kubelet copies into the pod's status.
+const TERMINATION_MESSAGE: &str = "/dev/termination-log";
+
+pub async fn operate(args: args::Operator, format: Format) -> Outcome {
+    let (mut stopped, progress) = (pin!(stop_signal()?), Progress::start(format));
+    let own =
+        |(key, secret)| OwnCluster { key, secret, talosconfig: "/var/run/secrets/talos.dev/config".into() };
+    let settings = Settings {
+        namespaces: args.namespaces,
+        own_cluster: args.own_cluster.zip(args.own_secret).map(own),
+        job_image: args.job_image,
+        job_image_pull_policy: args.job_image_pull_policy,
+        job_image_pull_secrets: args.job_image_pull_secret,
+        job_service_account: args.job_service_account,
+    };
+    let mut operator = tokio::select! {
+        started = Operator::start(settings, &args.log, (args.address, args.port).into()) => {
+            started.map_err(|error| Error::CouldNot(error.to_string()))?
+        }
+        () = &mut stopped => return Ok(Answer::Yes),
+    };
+    loop {
+        tokio::select! {
+            turn = operator.turn() => progress.records(&turn?),
+            () = &mut stopped => break,
+        }
+    }
+    progress.records(&operator.stop()?);
+    Ok(Answer::Yes)
+}
+
+pub async fn step(args: args::Step, format: Format) -> Outcome {
+    let waiting = |report| {
+        if let Report::Waiting(why) = report {
+            note(&printable(&why));
+        }
+    };
+    let report = tokio::select! {
+        report = executor::run_alone(&args.talosconfig, &args.spare_endpoint, &args.order, &waiting) => report,
+        () = stop_signal()? => Report::Interrupted("its pod was stopped".into()),
+    };
+    // Outside a pod there is no such file, and none is made.
+    if let Ok(mut message) = std::fs::File::options().write(true).open(TERMINATION_MESSAGE) {
+        message.write_all(json!(report).to_string().as_bytes())?;
+    }
+    format.print(&report, || vec![format!("{}: {}: {report:?}", args.order.name, args.order.id.step)])?;
+    match report {
+        Report::Done(_) => Ok(Answer::Yes),
+        Report::Unsettled(_) => Ok(Answer::No),
+        _ => Err(Error::CouldNot("the step is not done".into())),
+    }
+}
+
+pub fn crds(format: Format) -> Outcome {
+    let crds = driftlog_handlers::operator::crds();
+    let yaml = serde_saphyr::to_string_multiple(&crds).map_err(|error| Error::CouldNot(error.to_string()))?;
+    format.print(&json!({"apiVersion": "v1", "kind": "List", "items": crds}), || {
+        yaml.lines().map(str::to_owned).collect()
+    })?;
+    Ok(Answer::Yes)
+}
