@@ -4,6 +4,7 @@
 //! time into events and [`Task`]s. This crate serves the `driftlog` binary and is no stable API.
 
 mod compatibility;
+pub mod config;
 mod decide;
 mod event;
 mod hold;

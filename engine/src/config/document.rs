@@ -1,0 +1,127 @@
+//! One document of a config or patch, and what identifies it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    ConfigError,
+    meaning::Meaning,
+    node::Node,
+    path::Path,
+    schema::{FREE, Shape},
+};
+
+const V1ALPHA1: &str = "v1alpha1";
+const V1ALPHA1_MARKS: [&str; 5] = ["version", "machine", "cluster", "debug", "persist"];
+
+/// The kinds that describe a network link and can give it addresses.
+pub(super) const LINK_KINDS: &[&str] = &[
+    "BondConfig",
+    "BridgeConfig",
+    "DummyLinkConfig",
+    "LinkConfig",
+    "VLANConfig",
+    "VRFConfig",
+    "VethConfig",
+    "WireguardConfig",
+];
+/// The kinds whose name is a virtual IP.
+pub(super) const VIP_KINDS: &[&str] = &["HCloudVIPConfig", "Layer2VIPConfig"];
+const VOLUME_KINDS: &[&str] = &["ExistingVolumeConfig", "UserVolumeConfig"];
+
+#[derive(Clone)]
+pub(super) struct Document {
+    pub id: DocumentId,
+    pub body: Node,
+}
+
+/// The default, with every part empty, is the v1alpha1 document's.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct DocumentId {
+    pub kind: String,
+    pub name: String,
+    api_version: String,
+}
+
+impl Document {
+    pub fn new(body: Node) -> Result<Self, ConfigError> {
+        if !matches!(body, Node::Map(_)) {
+            return Err(ConfigError::new("a document must be a map of fields"));
+        }
+        let Some(kind) = body.text_at("kind") else {
+            if V1ALPHA1_MARKS.iter().any(|mark| body.get(mark).is_some()) {
+                return Ok(Self { id: DocumentId::default(), body });
+            }
+            return Err(ConfigError::new("the document has no `kind`, `machine` or `cluster`"));
+        };
+        let Some(api_version) = body.text_at("apiVersion") else {
+            return Err(ConfigError::new("the document has a `kind` but no `apiVersion`"));
+        };
+        let mut id =
+            DocumentId { kind: kind.to_owned(), name: String::new(), api_version: api_version.to_owned() };
+        if id.shape().is_free() || id.shape().field("name").is_some() {
+            id.name = body.text_at("name").unwrap_or_default().to_owned();
+        }
+        Ok(Self { id, body })
+    }
+
+    pub fn meaning(&self) -> Meaning {
+        Meaning::of(&self.body, self.id.shape())
+    }
+
+    /// Whether it holds nothing but what identifies it.
+    pub fn is_bare(&self) -> bool {
+        self.body.entries().all(|(key, _)| self.id.is_header(key.text()))
+    }
+}
+
+impl DocumentId {
+    pub fn is_v1alpha1(&self) -> bool {
+        self.kind.is_empty()
+    }
+
+    /// Whether the order among the documents of this kind matters.
+    pub fn is_chained(&self) -> bool {
+        self.kind == "KubeAuthorizerConfig"
+    }
+
+    pub fn is_header(&self, field: &str) -> bool {
+        match field {
+            "version" => self.is_v1alpha1(),
+            "apiVersion" | "kind" => !self.is_v1alpha1(),
+            "name" => !self.name.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub fn shape(&self) -> &'static Shape {
+        let known = match self.api_version.as_str() {
+            "" => Shape::of_kind(V1ALPHA1),
+            V1ALPHA1 => Shape::of_kind(&self.kind),
+            _ => None,
+        };
+        known.unwrap_or(&FREE)
+    }
+}
+
+pub(super) fn check_distinct<'a>(ids: impl IntoIterator<Item = &'a DocumentId>) -> Result<(), ConfigError> {
+    let mut seen = BTreeSet::new();
+    match ids.into_iter().find(|id| !seen.insert(*id)) {
+        Some(id) => {
+            Err(ConfigError::at(&Path::new(id), "this document appears twice in one file; join the two"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses two kinds that describe the same link, virtual IP or volume.
+pub(super) fn check_names(documents: &[Document]) -> Result<(), ConfigError> {
+    for rivals in [LINK_KINDS, VIP_KINDS, VOLUME_KINDS] {
+        let mut owners = BTreeMap::new();
+        for Document { id, .. } in documents.iter().filter(|document| rivals.contains(&&*document.id.kind)) {
+            if let Some(owner) = owners.insert(&id.name, &id.kind) {
+                return Err(ConfigError::at(&Path::new(id), &format!("a {owner} has the same name")));
+            }
+        }
+    }
+    Ok(())
+}

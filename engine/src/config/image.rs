@@ -1,0 +1,176 @@
+//! The images that carry a version, in whichever document they live.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Config,
+    node::{Node, Scalar},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Component {
+    Installer,
+    Kubelet,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+    Proxy,
+}
+
+impl Component {
+    pub const ALL: [Self; 6] = [
+        Self::Installer,
+        Self::Kubelet,
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::Proxy,
+    ];
+
+    /// Its section of the v1alpha1 document.
+    pub(super) fn section(self) -> &'static str {
+        match self {
+            Self::Installer => "machine.install",
+            Self::Kubelet => "machine.kubelet",
+            Self::ApiServer => "cluster.apiServer",
+            Self::ControllerManager => "cluster.controllerManager",
+            Self::Scheduler => "cluster.scheduler",
+            Self::Proxy => "cluster.proxy",
+        }
+    }
+
+    /// The document that can take that section's place from Talos 1.14.
+    pub(super) fn kind(self) -> &'static str {
+        match self {
+            Self::Installer => "UnattendedInstallConfig",
+            Self::Kubelet => "KubeletConfig",
+            Self::ApiServer => "KubeAPIServerConfig",
+            Self::ControllerManager => "KubeControllerManagerConfig",
+            Self::Scheduler => "KubeSchedulerConfig",
+            Self::Proxy => "KubeProxyConfig",
+        }
+    }
+
+    fn image_in_section(self) -> String {
+        format!("{}.image", self.section())
+    }
+
+    fn image_in_document(self) -> &'static str {
+        if self == Self::Installer { "installer.image" } else { "image" }
+    }
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Installer => "installer",
+            Self::Kubelet => "kubelet",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Proxy => "kube-proxy",
+        })
+    }
+}
+
+impl Config {
+    pub fn image(&self, of: Component) -> Option<&str> {
+        let (position, field) = self.image_place(of);
+        position.map_or(&self.v1alpha1, |position| &self.others[position]).body.text_at(&field)
+    }
+
+    /// Sets the image in the document that owns it, and changes nothing else.
+    pub fn with_image(&self, of: Component, image: &str) -> Config {
+        let mut config = self.clone();
+        config.set_image(of, Some(image));
+        config
+    }
+
+    /// This config at the versions that `live` has, so that applying it moves no version.
+    ///
+    /// - Where both set an image, the tag and digest are `live`'s and the rest is this config's. The
+    ///   digest is dropped if this config names another image, such as another schematic or the `-fat`
+    ///   kubelet, because it would go on selecting the old one. A mirror is not another image.
+    /// - Where only `live` sets a Kubernetes image, that image stays.
+    /// - Where `live` sets none, the node runs its Talos's default, which no config reveals. The image
+    ///   stays unset, and its declared name takes effect once an upgrade has pinned a version.
+    /// - An installer that only one side sets is ordinary config: setting it installs nothing.
+    pub fn with_versions_of(&self, live: &Config) -> Config {
+        let mut config = self.clone();
+        for component in Component::ALL {
+            match (self.image(component), live.image(component)) {
+                (Some(own), Some(live)) => {
+                    let image =
+                        Reference::new(own, component).at_version_of(&Reference::new(live, component));
+                    config.set_image(component, Some(&image));
+                }
+                (_, live) if component != Component::Installer => config.set_image(component, live),
+                _ => {}
+            }
+        }
+        config
+    }
+
+    fn set_image(&mut self, of: Component, image: Option<&str>) {
+        if self.image(of) == image {
+            return;
+        }
+        let (position, field) = self.image_place(of);
+        let document = position.map_or(&mut self.v1alpha1, |position| &mut self.others[position]);
+        match image {
+            Some(image) => document.body.set_at(&field, Node::Scalar(Scalar::string(image))),
+            None => drop(document.body.remove_at(&field)),
+        }
+    }
+
+    /// The owner's position among the other documents, or `None` for v1alpha1, and the field in it.
+    fn image_place(&self, of: Component) -> (Option<usize>, String) {
+        let in_v1alpha1 = self.v1alpha1.body.text_at(&of.image_in_section()).is_some();
+        let owner = self.others.iter().position(|document| {
+            document.id.kind == of.kind()
+                && (!in_v1alpha1 || document.body.text_at(of.image_in_document()).is_some())
+        });
+        (owner, owner.map_or_else(|| of.image_in_section(), |_| of.image_in_document().to_owned()))
+    }
+}
+
+/// `NAME[:TAG[FLAVOUR]][@DIGEST]`
+struct Reference<'a> {
+    name: &'a str,
+    tag: Option<&'a str>,
+    flavour: &'a str,
+    digest: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
+    fn new(image: &'a str, of: Component) -> Self {
+        let (tagged, digest) =
+            image.split_once('@').map_or((image, None), |(tagged, digest)| (tagged, Some(digest)));
+        // A colon before the last slash belongs to a registry's port.
+        let Some((name, tag)) = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) else {
+            return Self { name: tagged, tag: None, flavour: "", digest };
+        };
+        let flavours: &[&str] = if of == Component::Kubelet { &["-fat", "-slim"] } else { &[] };
+        let flavour = flavours.iter().copied().find(|flavour| tag.ends_with(flavour)).unwrap_or_default();
+        Self { name, tag: tag.strip_suffix(flavour), flavour, digest }
+    }
+
+    fn at_version_of(&self, live: &Self) -> String {
+        let tag = live.tag.map(|tag| format!(":{tag}{}", self.flavour));
+        let is_same_image = self.flavour == live.flavour && self.artifact() == live.artifact();
+        let digest =
+            live.digest.filter(|_| is_same_image || tag.is_none()).map(|digest| format!("@{digest}"));
+        format!("{}{}{}", self.name, tag.unwrap_or_default(), digest.unwrap_or_default())
+    }
+
+    /// The end of the name, which a mirror keeps: its last part, and the one before a schematic.
+    fn artifact(&self) -> Vec<&'a str> {
+        let is_schematic = |part: &str| part.parse::<crate::installer::Schematic>().is_ok();
+        let parts = self.name.rsplit('/');
+        let count = if parts.clone().next().is_some_and(is_schematic) { 2 } else { 1 };
+        parts.take(count).collect()
+    }
+}

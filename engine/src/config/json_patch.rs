@@ -1,0 +1,129 @@
+//! JSON 6902 patches, with talosctl's allowances: negative indexes, and `replace` of a missing key.
+
+use super::{
+    ConfigError,
+    meaning::Meaning,
+    node::{Key, Node},
+    path::Path,
+    read::Budget,
+    schema::FREE,
+};
+
+type Pointer = Vec<String>;
+
+#[derive(Clone)]
+pub(super) struct Operation {
+    path: Pointer,
+    action: Action,
+}
+
+#[derive(Clone)]
+enum Action {
+    Add(Node),
+    Replace(Node),
+    Test(Node),
+    Remove,
+    Move(Pointer),
+    Copy(Pointer),
+}
+
+const NOT_THERE: &str = "the config has nothing at that path";
+
+pub(super) fn parse(operations: &[Node]) -> Result<Vec<Operation>, ConfigError> {
+    let numbered = |(number, node)| {
+        operation(node).map_err(|cause| ConfigError::new(format!("JSON patch operation {number}: {cause}")))
+    };
+    (1..).zip(operations).map(numbered).collect()
+}
+
+fn operation(node: &Node) -> Result<Operation, &'static str> {
+    let value = || node.get("value").cloned().ok_or("it needs a `value`");
+    let from = || pointer(node, "from").ok_or("it needs a `from` that starts with /");
+    let action = match node.text_at("op") {
+        Some("add") => Action::Add(value()?),
+        Some("replace") => Action::Replace(value()?),
+        Some("test") => Action::Test(value()?),
+        Some("remove") => Action::Remove,
+        Some("move") => Action::Move(from()?),
+        Some("copy") => Action::Copy(from()?),
+        _ => return Err("`op` must be add, remove, replace, move, copy or test"),
+    };
+    Ok(Operation { path: pointer(node, "path").ok_or("it needs a `path` that starts with /")?, action })
+}
+
+fn pointer(operation: &Node, field: &str) -> Option<Pointer> {
+    let tokens = operation.text_at(field)?.strip_prefix('/')?.split('/');
+    Some(tokens.map(|token| token.replace("~1", "/").replace("~0", "~")).collect())
+}
+
+pub(super) fn apply(operations: &[Operation], body: &mut Node) -> Result<(), ConfigError> {
+    let v1alpha1 = Default::default();
+    let mut budget = Budget::default();
+    for (number, operation) in (1..).zip(operations) {
+        operation.apply(body, &mut budget).map_err(|cause| {
+            let path =
+                operation.path.iter().take(16).fold(Path::new(&v1alpha1), |path, token| path.key(token));
+            ConfigError::new(format!("JSON patch operation {number}, on {path}: {cause}"))
+        })?;
+    }
+    Ok(())
+}
+
+impl Operation {
+    fn apply(&self, body: &mut Node, budget: &mut Budget) -> Result<(), ConfigError> {
+        let no_source = || ConfigError::new("the config has nothing at `from`");
+        let value = match &self.action {
+            Action::Remove => {
+                return take(body, &self.path).map(drop).ok_or_else(|| ConfigError::new(NOT_THERE));
+            }
+            Action::Test(expected) => {
+                let found = find(body, &self.path).map_or(Meaning::Null, |node| Meaning::of(node, &FREE));
+                let holds = found == Meaning::of(expected, &FREE);
+                return holds.then_some(()).ok_or_else(|| ConfigError::new("the test failed"));
+            }
+            Action::Add(value) | Action::Replace(value) => value.clone(),
+            Action::Move(from) => take(body, from).ok_or_else(no_source)?,
+            Action::Copy(from) => find(body, from).ok_or_else(no_source)?.clone(),
+        };
+        budget.charge(&value, self.path.len())?;
+        put(body, &self.path, value, matches!(self.action, Action::Replace(_)))
+            .ok_or_else(|| ConfigError::new("the config has no such parent or list position"))
+    }
+}
+
+fn find<'a>(body: &'a mut Node, pointer: &[String]) -> Option<&'a mut Node> {
+    pointer.iter().try_fold(body, |node, token| match node {
+        Node::List(items) => position(token, items.len()).and_then(|position| items.get_mut(position)),
+        _ => node.get_mut(token),
+    })
+}
+
+fn take(body: &mut Node, pointer: &[String]) -> Option<Node> {
+    let (last, parents) = pointer.split_last()?;
+    match find(body, parents)? {
+        Node::Map(map) => map.shift_remove(last.as_str()),
+        Node::List(items) => position(last, items.len()).map(|position| items.remove(position)),
+        Node::Scalar(_) => None,
+    }
+}
+
+fn put(body: &mut Node, pointer: &[String], value: Node, replace: bool) -> Option<()> {
+    let (last, parents) = pointer.split_last()?;
+    match find(body, parents)? {
+        Node::Map(map) => drop(map.insert(Key::new(last), value)),
+        Node::List(items) if replace => {
+            let position = position(last, items.len())?;
+            items[position] = value;
+        }
+        Node::List(items) if last == "-" => items.push(value),
+        Node::List(items) => items.insert(position(last, items.len() + 1)?, value),
+        Node::Scalar(_) => return None,
+    }
+    Some(())
+}
+
+/// A position below `count`. Negative ones count from the end.
+fn position(token: &str, count: usize) -> Option<usize> {
+    let index: isize = token.parse().ok()?;
+    usize::try_from(index).ok().or(count.checked_add_signed(index)).filter(|position| *position < count)
+}

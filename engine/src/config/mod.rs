@@ -1,0 +1,154 @@
+//! Talos machine configs: reading, patching, comparing and writing them.
+//!
+//! A [`Config`] keeps every field as it was spelled, known or not. What a spelling means comes from
+//! the table of types in `data/machine-config-fields.txt`.
+//!
+//! # Canonical form, version 1
+//!
+//! [`Config::hash`] is `v1:` and the SHA-256 of one JSON array without white space:
+//!
+//! - It holds the documents: v1alpha1 first, then by kind, name and `apiVersion`.
+//!   `KubeAuthorizerConfig` documents keep their order, because they form a chain.
+//! - Keys are sorted by their UTF-8 bytes. Lists keep their order and their duplicates.
+//! - A field of known type is read as Talos reads it. Strings are the source text. Numbers and modes
+//!   are decimal, sizes are bytes, durations are seconds as in `"1.5s"`, typed addresses follow
+//!   RFC 5952, and an argument that is a list of one value is that value.
+//! - A known field that holds its type's zero value is left out, unless its presence is the setting
+//!   (`false` in an optional boolean, `tpm: {}`). Keys of maps are never left out.
+//! - Free-form values, unknown fields and kinds, and values that do not fit their type keep their
+//!   YAML type, and nothing in them is left out. `1.0` is `1`.
+//! - What JSON lacks is written `Infinity`, `-Infinity`, `NaN` and, for bytes that are not UTF-8,
+//!   `binary"BASE64"`.
+//!
+//! A change to these rules, or to the type of a field in the table, needs a new version.
+
+mod arguments;
+mod diff;
+mod document;
+mod emit;
+mod error;
+mod harmless;
+mod identity;
+mod image;
+mod impact;
+mod json_patch;
+mod meaning;
+mod merge;
+mod node;
+mod patch;
+mod path;
+mod read;
+mod removal;
+mod schema;
+mod spelling;
+mod split;
+mod unpack;
+
+use std::fmt;
+
+pub use diff::{Change, ChangeKind};
+pub use error::ConfigError;
+pub use identity::Identity;
+pub use image::Component;
+pub use impact::{Impact, impact, refused_without_reboot};
+pub use patch::{Patch, render_node};
+pub use split::{Split, split};
+pub use unpack::unpack;
+
+use document::{Document, DocumentId};
+use meaning::Meaning;
+use node::Node;
+
+/// All documents of one machine config. Two configs are equal if they mean the same.
+#[derive(Clone)]
+pub struct Config {
+    v1alpha1: Document,
+    others: Vec<Document>,
+}
+
+impl Config {
+    /// Reads YAML, plain or gzipped.
+    pub fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
+        let mut documents = Vec::new();
+        for (line, body) in read::documents(bytes)? {
+            let document = Document::new(body).map_err(|error| error.on_line(line))?;
+            if removal::is_marked(&document.body, document.id.shape()) {
+                return Err(ConfigError::new("`$patch: delete` belongs in a patch, not in a whole config")
+                    .on_line(line));
+            }
+            documents.push(document);
+        }
+        Self::of_documents(documents)
+    }
+
+    fn of_documents(mut documents: Vec<Document>) -> Result<Config, ConfigError> {
+        document::check_distinct(documents.iter().map(|document| &document.id))?;
+        document::check_names(&documents)?;
+        let Some(position) = documents.iter().position(|document| document.id.is_v1alpha1()) else {
+            return Err(ConfigError::new(
+                "there is no v1alpha1 document, the one with `machine` and `cluster`",
+            ));
+        };
+        Ok(Config { v1alpha1: documents.remove(position), others: documents })
+    }
+
+    /// YAML that Talos reads with the same meaning. Comments and anchors are gone; spellings stay.
+    pub fn to_yaml(&self) -> String {
+        emit::documents(self.documents().map(|document| &document.body))
+    }
+
+    /// The hash of the [canonical form](self), with that form's version in front.
+    pub fn hash(&self) -> String {
+        format!("v1:{}", crate::sha256_hex(self.meaning().to_string()))
+    }
+
+    /// What `machine.type` says, if it is set to a type that Talos knows.
+    pub fn is_control_plane(&self) -> Option<bool> {
+        match self.v1alpha1.body.text_at("machine.type")? {
+            "controlplane" | "init" => Some(true),
+            "worker" | "join" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn meaning(&self) -> Meaning {
+        let mut documents: Vec<&Document> = self.documents().collect();
+        documents
+            .sort_by_key(|document| (&document.id.kind, (!document.id.is_chained()).then_some(&document.id)));
+        Meaning::List(documents.into_iter().map(Document::meaning).collect())
+    }
+
+    fn documents(&self) -> impl Iterator<Item = &Document> {
+        std::iter::once(&self.v1alpha1).chain(&self.others)
+    }
+
+    fn document(&self, id: &DocumentId) -> Option<&Document> {
+        self.documents().find(|document| document.id == *id)
+    }
+
+    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Node> {
+        self.others.iter().filter(move |document| document.id.kind == kind).map(|document| &document.body)
+    }
+
+    /// The documents whose order matters, in that order.
+    fn chain(&self) -> impl Iterator<Item = &Document> {
+        self.others.iter().filter(|document| document.id.is_chained())
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        self.meaning() == other.meaning()
+    }
+}
+
+impl Eq for Config {}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("documents", &self.documents().count())
+            .field("hash", &self.hash())
+            .finish()
+    }
+}

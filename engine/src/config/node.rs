@@ -1,0 +1,161 @@
+//! A YAML tree that remembers how its scalars were spelled. No type here has `Debug`: they hold secrets.
+
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+
+#[derive(Clone)]
+pub(super) enum Node {
+    Scalar(Scalar),
+    List(Vec<Node>),
+    Map(Map),
+}
+
+pub(super) type Map = IndexMap<Key, Node>;
+
+#[derive(Clone)]
+pub(super) struct Scalar {
+    pub text: Arc<str>,
+    pub style: Style,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Style {
+    Plain,
+    SingleQuoted,
+    DoubleQuoted,
+    Block,
+    /// Bytes that are not UTF-8. The text is their base64.
+    Binary,
+}
+
+/// Keys are the same if their text is, however they are quoted.
+#[derive(Clone)]
+pub(super) struct Key(pub Scalar);
+
+impl Scalar {
+    pub fn new(text: &str, style: Style) -> Self {
+        Self { text: text.into(), style }
+    }
+
+    /// A string, quoted if it would otherwise read as something else.
+    pub fn string(text: &str) -> Self {
+        let plain = Self::new(text, Style::Plain);
+        if super::spelling::untyped(&plain).text().is_some() && text != "<<" {
+            plain
+        } else {
+            Self { style: Style::DoubleQuoted, ..plain }
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.style == Style::Plain && matches!(&*self.text, "" | "~" | "null" | "Null" | "NULL")
+    }
+}
+
+impl Key {
+    pub fn new(text: &str) -> Self {
+        Self(Scalar::string(text))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text().hash(state);
+    }
+}
+
+impl Borrow<str> for Key {
+    fn borrow(&self) -> &str {
+        self.text()
+    }
+}
+
+impl Node {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Node::Scalar(scalar) if scalar.is_null())
+    }
+
+    /// A scalar's text, unless it is null or empty, which Talos takes as not set.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Node::Scalar(scalar) if !scalar.is_null() && !scalar.text.is_empty() => Some(&scalar.text),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        match self {
+            Node::Map(map) => map.get(key),
+            _ => None,
+        }
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        match self {
+            Node::Map(map) => map.get_mut(key),
+            _ => None,
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &Node)> {
+        let map = if let Node::Map(map) = self { Some(map) } else { None };
+        map.into_iter().flatten()
+    }
+
+    pub fn items(&self) -> &[Node] {
+        if let Node::List(items) = self { items } else { &[] }
+    }
+
+    /// Follows field names joined by dots.
+    pub fn at(&self, fields: &str) -> Option<&Node> {
+        fields.split('.').try_fold(self, Node::get)
+    }
+
+    pub fn text_at(&self, fields: &str) -> Option<&str> {
+        self.at(fields)?.text()
+    }
+
+    pub fn items_at(&self, fields: &str) -> &[Node] {
+        self.at(fields).map_or(&[], Node::items)
+    }
+
+    /// Sets a field, making the sections on the way to it.
+    pub fn set_at(&mut self, fields: &str, value: Node) {
+        *fields.split('.').fold(self, Node::field_mut) = value;
+    }
+
+    pub fn remove_at(&mut self, fields: &str) -> Option<Node> {
+        match (fields.split_once('.'), self) {
+            (Some((first, rest)), parent) => parent.get_mut(first)?.remove_at(rest),
+            (None, Node::Map(map)) => map.shift_remove(fields),
+            (None, _) => None,
+        }
+    }
+
+    fn field_mut(&mut self, name: &str) -> &mut Node {
+        match self {
+            Node::Map(map) => map.entry(Key::new(name)).or_insert_with(|| Node::Map(Map::new())),
+            other => {
+                *other = Node::Map(Map::new());
+                other.field_mut(name)
+            }
+        }
+    }
+}

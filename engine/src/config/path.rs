@@ -1,0 +1,117 @@
+//! A place in a config, and how to print it without giving a secret away.
+
+use std::{fmt, net::IpAddr};
+
+use super::document::DocumentId;
+
+const HIDDEN: &str = "<hidden>";
+const MAX_NAME: usize = 100;
+const MAX_PATH: usize = 250;
+
+#[derive(Clone)]
+pub(super) struct Path<'a> {
+    document: &'a DocumentId,
+    steps: Vec<Step<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Key(&'a str),
+    /// A list item, by the value of the field that identifies it.
+    Named(&'a str),
+    Index(usize),
+}
+
+impl<'a> Path<'a> {
+    pub fn new(document: &'a DocumentId) -> Self {
+        Self { document, steps: Vec::new() }
+    }
+
+    pub fn key(&self, key: &'a str) -> Self {
+        self.with(Step::Key(key))
+    }
+
+    pub fn named(&self, name: &'a str) -> Self {
+        self.with(Step::Named(name))
+    }
+
+    pub fn index(&self, index: usize) -> Self {
+        self.with(Step::Index(index))
+    }
+
+    fn with(&self, step: Step<'a>) -> Self {
+        Self { document: self.document, steps: [&self.steps[..], &[step]].concat() }
+    }
+
+    pub fn document(&self) -> &DocumentId {
+        self.document
+    }
+
+    pub fn is_in_v1alpha1(&self) -> bool {
+        self.document.is_v1alpha1()
+    }
+
+    /// Whether this is one of the places or lies inside one.
+    ///
+    /// A place is a kind, if any, and keys, joined by dots. Names of documents and list items are left
+    /// out, and a `*` at the end of a part stands for any text.
+    pub fn is_within(&self, places: &[&str]) -> bool {
+        places.iter().any(|place| self.depth_below(place).is_some())
+    }
+
+    pub fn is_one_of(&self, places: &[&str]) -> bool {
+        places.iter().any(|place| self.depth_below(place) == Some(0))
+    }
+
+    fn depth_below(&self, place: &str) -> Option<usize> {
+        let kind = (!self.is_in_v1alpha1()).then_some(self.document.kind.as_str());
+        let keys =
+            self.steps.iter().filter_map(|step| if let Step::Key(key) = step { Some(*key) } else { None });
+        let mut parts = kind.into_iter().chain(keys);
+        let fits = |wanted: &str, part: &str| match wanted.strip_suffix('*') {
+            Some(start) => part.starts_with(start),
+            None => part == wanted,
+        };
+        let inside = place.split('.').all(|wanted| parts.next().is_some_and(|part| fits(wanted, part)));
+        inside.then(|| parts.count())
+    }
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = match (self.document.kind.as_str(), self.document.name.as_str()) {
+            ("", _) if self.steps.is_empty() => "v1alpha1".to_owned(),
+            ("", _) => String::new(),
+            (kind, "") => shown(kind).to_owned(),
+            (kind, name) => format!("{}/{}", shown(kind), shown(name)),
+        };
+        for step in &self.steps {
+            text += &match step {
+                Step::Key(key) if text.is_empty() => shown(key).to_owned(),
+                Step::Key(key) => format!(".{}", shown(key)),
+                Step::Named(name) => format!("[{}]", shown(name)),
+                Step::Index(index) => format!("[{index}]"),
+            };
+        }
+        match text.get(..MAX_PATH).filter(|_| text.len() > MAX_PATH) {
+            Some(start) => write!(f, "{start}…"),
+            None => f.write_str(&text),
+        }
+    }
+}
+
+/// A key, unless it could be a secret that slipped there: `TOKEN=…`, `user:password@host`, a bare token.
+fn shown(key: &str) -> &str {
+    let without_port = key.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let name = without_port.map_or(key, |(host, _)| host);
+    let is_name = (1..=MAX_NAME).contains(&key.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/*$".contains(c))
+        && !name.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random);
+    if is_name || key.parse::<IpAddr>().is_ok() { key } else { HIDDEN }
+}
+
+/// A link's name has up to 15 characters, and the secret half of a Talos token has 16.
+fn looks_random(word: &str) -> bool {
+    let capitals = word.bytes().filter(u8::is_ascii_uppercase).count();
+    word.len() >= 16 && (word.bytes().any(|byte| byte.is_ascii_digit()) || 5 * capitals > 2 * word.len())
+}

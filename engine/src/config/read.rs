@@ -1,0 +1,277 @@
+//! Reads YAML into [`Node`]s the way Talos's parser does, within limits.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+
+use super::{
+    ConfigError,
+    node::{Key, Map, Node, Scalar, Style},
+    unpack,
+};
+use crate::yaml::{self, MAX_BYTES};
+
+/// Keeps every recursion over a tree far from the end of the stack. A static pod nests about 15 deep.
+const MAX_DEPTH: usize = 64;
+/// Bounds what aliases can expand to. A generated config has about 300 keys and values.
+const MAX_NODES: usize = 200_000;
+
+/// The documents that hold something, each with the line that it starts on.
+pub(super) fn documents(bytes: &[u8]) -> Result<Vec<(usize, Node)>, ConfigError> {
+    let bytes = unpack(bytes)?;
+    let text = yaml::text(&bytes).map_err(|error| ConfigError::new(error.to_string()))?;
+    if let Some(at) = text.find('\0') {
+        let line = 1 + text[..at].matches('\n').count();
+        return Err(ConfigError::new("not YAML: it holds a NUL byte").on_line(line));
+    }
+    let mut options = granit_parser::options! {
+        block_scalar_eof_without_line_feed: true,
+        block_scalar_indent_at_least_one: true,
+        emit_anchor_events: true,
+        emit_unresolved_aliases: true,
+    };
+    options.set_emit_comments(false);
+    let mut reader = Reader {
+        parser: Parser::new_from_str_with_options(&text, options),
+        line: 1,
+        document: 0,
+        anchor_names: BTreeMap::new(),
+        anchored: BTreeMap::new(),
+        budget: Budget::default(),
+    };
+    reader.stream().map_err(|error| error.on_line(reader.line))
+}
+
+/// What has been spent of the limits on size.
+#[derive(Default)]
+pub(super) struct Budget {
+    nodes: usize,
+    bytes: usize,
+}
+
+impl Budget {
+    /// Pays for a copy of `node` that is put at `depth`.
+    pub fn charge(&mut self, node: &Node, depth: usize) -> Result<(), ConfigError> {
+        match node {
+            Node::Scalar(scalar) => self.charge_one(scalar.text.len(), depth),
+            Node::List(items) => {
+                self.charge_one(0, depth)?;
+                items.iter().try_for_each(|item| self.charge(item, depth + 1))
+            }
+            Node::Map(map) => {
+                self.charge_one(0, depth)?;
+                map.iter().try_for_each(|(key, value)| {
+                    self.charge_one(key.text().len(), depth + 1)?;
+                    self.charge(value, depth + 1)
+                })
+            }
+        }
+    }
+
+    fn charge_one(&mut self, bytes: usize, depth: usize) -> Result<(), ConfigError> {
+        self.nodes += 1;
+        self.bytes += bytes;
+        if depth > MAX_DEPTH {
+            Err(too_deep())
+        } else if self.nodes > MAX_NODES {
+            Err(ConfigError::new(format!("expands to more than the limit of {MAX_NODES} keys and values")))
+        } else if self.bytes > MAX_BYTES {
+            Err(ConfigError::new(format!("expands to more than the limit of {} MiB", MAX_BYTES >> 20)))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A document's number and the parser's number for an anchor in it.
+type AnchorId = (usize, usize);
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    document: usize,
+    /// Talos lets an alias reach into earlier documents, which the parser does not.
+    anchor_names: BTreeMap<String, AnchorId>,
+    anchored: BTreeMap<AnchorId, Node>,
+    budget: Budget,
+}
+
+impl<'a> Reader<'a> {
+    fn stream(&mut self) -> Result<Vec<(usize, Node)>, ConfigError> {
+        let mut documents = Vec::new();
+        loop {
+            match self.next()? {
+                Event::StreamEnd { .. } => return Ok(documents),
+                Event::DocumentStart { .. } => {
+                    self.document += 1;
+                    let first = self.next()?;
+                    let line = self.line;
+                    let body = self.node(first, 0)?;
+                    if body.get("sops").is_some() {
+                        return Err(encrypted());
+                    }
+                    if !body.is_null() && !matches!(&body, Node::Map(map) if map.is_empty()) {
+                        documents.push((line, body));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<Event<'a>, ConfigError> {
+        loop {
+            match self.parser.next() {
+                None => return Err(ConfigError::new("not valid YAML: it ends too early")),
+                Some(Err(error)) => {
+                    self.line = error.marker().line();
+                    return Err(invalid(&error));
+                }
+                Some(Ok((Event::Anchor { anchor_id, name, .. }, _))) => {
+                    self.anchor_names.insert(name.into_owned(), (self.document, anchor_id));
+                }
+                Some(Ok((event, span))) => {
+                    self.line = span.start.line();
+                    return Ok(event);
+                }
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<Node, ConfigError> {
+        let (node, anchor) = match event {
+            Event::Alias { anchor_id, .. } => return self.alias(Some((self.document, anchor_id)), depth),
+            Event::UnresolvedAlias { name, .. } => {
+                return self.alias(self.anchor_names.get(&*name).copied(), depth);
+            }
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                self.budget.charge_one(value.len(), depth)?;
+                (Node::Scalar(scalar(&value, style, tag.as_deref())?), anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } => (self.list(depth)?, anchor_id),
+            Event::MappingStart { anchor_id, .. } => (self.map(depth)?, anchor_id),
+            _ => return Err(ConfigError::new("not valid YAML: a value is missing")),
+        };
+        if anchor != 0 {
+            // The copy shares its text with the original, so only its nodes cost anything.
+            let mut copy = Budget { nodes: self.budget.nodes, bytes: 0 };
+            copy.charge(&node, depth)?;
+            self.budget.nodes = copy.nodes;
+            self.anchored.insert((self.document, anchor), node.clone());
+        }
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: Option<AnchorId>, depth: usize) -> Result<Node, ConfigError> {
+        let Some(node) = anchor.and_then(|anchor| self.anchored.get(&anchor)) else {
+            return Err(ConfigError::new(
+                "an alias names no anchor that ends before it; quote a leading `*`",
+            ));
+        };
+        self.budget.charge(node, depth)?;
+        Ok(node.clone())
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Node, ConfigError> {
+        self.budget.charge_one(0, depth)?;
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd { .. } => return Ok(Node::List(items)),
+                event => items.push(self.node(event, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Node, ConfigError> {
+        self.budget.charge_one(0, depth)?;
+        let mut map = Map::new();
+        let mut inherited = Vec::new();
+        loop {
+            let key = match self.next()? {
+                Event::MappingEnd { .. } => break,
+                event => self.node(event, depth + 1)?,
+            };
+            let Node::Scalar(key) = key else {
+                return Err(ConfigError::new("a key is a list or a map; is this an unfilled template?"));
+            };
+            if key.style == Style::Plain && &*key.text == "<<" {
+                inherited.extend(merged_maps(self.value(depth)?)?);
+            } else if map.contains_key(&*key.text) {
+                return Err(ConfigError::new("this key appears twice in its map"));
+            } else {
+                map.insert(Key(key), self.value(depth)?);
+            }
+        }
+        for (key, value) in inherited.into_iter().flatten() {
+            map.entry(key).or_insert(value);
+        }
+        Ok(Node::Map(map))
+    }
+
+    fn value(&mut self, map_depth: usize) -> Result<Node, ConfigError> {
+        let event = self.next()?;
+        self.node(event, map_depth + 1)
+    }
+}
+
+fn merged_maps(value: Node) -> Result<Vec<Map>, ConfigError> {
+    let sources = if let Node::List(items) = value { items } else { vec![value] };
+    let map = |source| match source {
+        Node::Map(map) => Ok(map),
+        _ => Err(ConfigError::new("`<<` takes a map or a list of maps")),
+    };
+    sources.into_iter().map(map).collect()
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, ConfigError> {
+    if text.starts_with("ENC[") && text.ends_with(']') {
+        return Err(encrypted());
+    }
+    let style = match style {
+        ScalarStyle::Plain { .. } => Style::Plain,
+        ScalarStyle::SingleQuoted { .. } => Style::SingleQuoted,
+        ScalarStyle::DoubleQuoted { .. } => Style::DoubleQuoted,
+        _ => Style::Block,
+    };
+    let Some(tag) = tag else { return Ok(Scalar::new(text, style)) };
+    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+        Some("binary") => binary(text),
+        Some("bool" | "int" | "float" | "null" | "timestamp" | "merge") => {
+            Ok(Scalar::new(text, Style::Plain))
+        }
+        // Talos reads a scalar with any other tag as a string.
+        _ if style == Style::Plain => Ok(Scalar::new(text, Style::DoubleQuoted)),
+        _ => Ok(Scalar::new(text, style)),
+    }
+}
+
+fn binary(text: &str) -> Result<Scalar, ConfigError> {
+    let packed: String = text.split_ascii_whitespace().collect();
+    let bytes = BASE64_STANDARD.decode(&packed).map_err(|_| ConfigError::new("`!!binary` needs base64"))?;
+    Ok(match str::from_utf8(&bytes) {
+        Ok(text) => Scalar::new(text, Style::DoubleQuoted),
+        Err(_) => Scalar::new(&packed, Style::Binary),
+    })
+}
+
+fn invalid(error: &ScanError) -> ConfigError {
+    let cause = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return too_deep(),
+        // These are the parser's messages that can quote the input.
+        ErrorKind::UnexpectedCharacter { .. } | ErrorKind::Custom(_) | ErrorKind::InputDecoding { .. } => {
+            "unexpected character".to_owned()
+        }
+        _ => error.info(),
+    };
+    ConfigError::new(format!("not valid YAML at column {}: {cause}", error.marker().col() + 1))
+}
+
+fn too_deep() -> ConfigError {
+    ConfigError::new(format!("nested deeper than the limit of {MAX_DEPTH} levels"))
+}
+
+fn encrypted() -> ConfigError {
+    ConfigError::new("encrypted with SOPS; decrypt it first, as with `sops --decrypt`")
+}

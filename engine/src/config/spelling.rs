@@ -1,0 +1,193 @@
+//! What a scalar's spelling means to Talos.
+
+use std::net::{IpAddr, SocketAddr};
+
+use base64::prelude::*;
+
+use super::{
+    meaning::Meaning,
+    node::{Scalar, Style},
+    schema::ScalarType,
+};
+
+const NANOS_PER_SECOND: u128 = 1_000_000_000;
+
+/// The meaning where no type is known, so that the spelling decides.
+pub(super) fn untyped(scalar: &Scalar) -> Meaning {
+    let text = &*scalar.text;
+    match (scalar.style, text) {
+        _ if scalar.is_null() => Meaning::Null,
+        (Style::Binary, _) => Meaning::Binary(text.to_owned()),
+        (Style::Plain, "true" | "True" | "TRUE") => Meaning::Bool(true),
+        (Style::Plain, "false" | "False" | "FALSE") => Meaning::Bool(false),
+        (Style::Plain, _) => number(text).map_or_else(|| Meaning::Text(text.to_owned()), Meaning::Number),
+        _ => Meaning::Text(text.to_owned()),
+    }
+}
+
+impl ScalarType {
+    /// `None` if Talos would refuse the spelling.
+    pub fn read(self, scalar: &Scalar) -> Option<Meaning> {
+        let text = &*scalar.text;
+        let string = |text: &str| Meaning::Text(text.to_owned());
+        match self {
+            _ if scalar.is_null() => Some(self.zero()),
+            Self::Text | Self::Manifest if scalar.style == Style::Binary => Some(untyped(scalar)),
+            Self::Bool => boolean(scalar).map(Meaning::Bool),
+            Self::Number | Self::Mode => Some(untyped(scalar)).filter(
+                |meaning| matches!(meaning, Meaning::Number(digits) if digits.parse::<i128>().is_ok()),
+            ),
+            Self::Duration => duration(text).map(Meaning::Text),
+            _ if text.is_empty() => Some(self.zero()),
+            Self::Text | Self::Action => Some(string(text)),
+            Self::Manifest => Some(string(text.trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r']))),
+            Self::Base64 => {
+                let packed = text.replace(['\r', '\n'], "");
+                BASE64_STANDARD.decode(&packed).is_ok().then_some(Meaning::Text(packed))
+            }
+            Self::Size => size(text),
+            Self::Address => address(text).map(Meaning::Text),
+            Self::Mac => Some(Meaning::Text(text.to_ascii_lowercase())),
+            Self::Ports => ports(text).map(Meaning::Text),
+        }
+    }
+
+    /// What the field holds when it is left out.
+    pub fn zero(self) -> Meaning {
+        match self {
+            Self::Bool => Meaning::Bool(false),
+            Self::Number | Self::Mode | Self::Size => Meaning::Number("0".to_owned()),
+            Self::Duration => Meaning::Text("0s".to_owned()),
+            Self::Action => Meaning::Text("accept".to_owned()),
+            _ => Meaning::Text(String::new()),
+        }
+    }
+
+    pub fn expectation(self) -> &'static str {
+        match self {
+            Self::Text | Self::Manifest | Self::Action | Self::Mac => "expected a string",
+            Self::Base64 => "expected base64",
+            Self::Bool => "expected true or false, without quotes",
+            Self::Number => "expected a whole number, without quotes",
+            Self::Mode => "expected a file mode such as 0o644, without quotes",
+            Self::Duration => "expected a duration with its unit, such as 90s",
+            Self::Size => "expected a size such as 10GiB",
+            Self::Address => "expected an IP address",
+            Self::Ports => "expected a port or a range such as 9100-9110",
+        }
+    }
+}
+
+fn boolean(scalar: &Scalar) -> Option<bool> {
+    match (untyped(scalar), &*scalar.text) {
+        (Meaning::Bool(value), _) => Some(value),
+        (_, "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON") => Some(true),
+        (_, "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF") => Some(false),
+        _ => None,
+    }
+}
+
+/// The decimal spelling of a YAML number.
+fn number(text: &str) -> Option<String> {
+    match text {
+        ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => return Some("Infinity".to_owned()),
+        "-.inf" | "-.Inf" | "-.INF" => return Some("-Infinity".to_owned()),
+        ".nan" | ".NaN" | ".NAN" => return Some("NaN".to_owned()),
+        _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => return None,
+        _ => {}
+    }
+    let bare = text.replace('_', "").to_ascii_lowercase();
+    let float = || bare.parse::<f64>().ok().filter(|float| float.is_finite());
+    // Adding zero turns -0 into 0.
+    integer(&bare).map(|integer| integer.to_string()).or_else(|| Some((float()? + 0.0).to_string()))
+}
+
+fn integer(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = [(16, "0x"), (8, "0o"), (2, "0b"), (8, "0")]
+        .into_iter()
+        .find_map(|(radix, prefix)| Some((radix, unsigned.strip_prefix(prefix)?)))
+        .filter(|_| unsigned != "0")
+        .unwrap_or((10, unsigned));
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = i128::from(u64::from_str_radix(digits, radix).ok()?);
+    Some(if text.starts_with('-') { -magnitude } else { magnitude })
+}
+
+fn is_decimal(c: char) -> bool {
+    c.is_ascii_digit() || c == '.'
+}
+
+/// A decimal such as `1.5` times a unit, rounded down.
+fn scaled(decimal: &str, unit: u128) -> Option<u128> {
+    let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    Some(digits.checked_mul(unit)? / 10u128.checked_pow(fraction.len().try_into().ok()?)?)
+}
+
+/// A Go duration such as `1h30m`, in seconds.
+fn duration(text: &str) -> Option<String> {
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let mut nanos = 0u128;
+    if rest == "0" {
+        rest = "0s";
+    }
+    loop {
+        let (amount, tail) = rest.split_at(rest.find(|c| !is_decimal(c))?);
+        let (unit, tail) = tail.split_at(tail.find(is_decimal).unwrap_or(tail.len()));
+        let unit = match unit {
+            "ns" => 1,
+            "us" | "\u{b5}s" | "\u{3bc}s" => 1_000,
+            "ms" => 1_000_000,
+            "s" => NANOS_PER_SECOND,
+            "m" => 60 * NANOS_PER_SECOND,
+            "h" => 3600 * NANOS_PER_SECOND,
+            _ => return None,
+        };
+        nanos = nanos.checked_add(scaled(amount, unit)?)?;
+        rest = tail;
+        if rest.is_empty() {
+            break;
+        }
+    }
+    let sign = if text.starts_with('-') && nanos > 0 { "-" } else { "" };
+    let fraction = format!(".{:09}", nanos % NANOS_PER_SECOND);
+    Some(format!("{sign}{}{}s", nanos / NANOS_PER_SECOND, fraction.trim_end_matches(['0', '.'])))
+}
+
+/// Bytes or a percentage. A negative size means all but that much.
+fn size(text: &str) -> Option<Meaning> {
+    let (sign, rest) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
+    let rest = rest.replace(',', "").to_ascii_lowercase();
+    let (amount, unit) = rest.split_at(rest.find(|c| !is_decimal(c)).unwrap_or(rest.len()));
+    let unit = unit.trim();
+    if unit == "%" {
+        return Some(Meaning::Text(format!("{sign}{}%", amount.parse::<f64>().ok()?)));
+    }
+    let prefix = unit.strip_suffix('b').unwrap_or(unit);
+    let (base, letter) = match prefix.strip_suffix('i') {
+        Some(letter) if !letter.is_empty() => (1024u128, letter),
+        _ => (1000, prefix),
+    };
+    let (power, _) = (0..).zip(["", "k", "m", "g", "t", "p", "e"]).find(|(_, known)| *known == letter)?;
+    Some(Meaning::Number(format!("{sign}{}", scaled(amount, base.pow(power))?)))
+}
+
+/// An IP address, alone or with a prefix length, a zone or a port.
+fn address(text: &str) -> Option<String> {
+    if let Ok(socket) = text.parse::<SocketAddr>() {
+        return Some(socket.to_string());
+    }
+    let (ip, suffix) = text.split_at(text.find(['/', '%']).unwrap_or(text.len()));
+    if let Some(length) = suffix.strip_prefix('/') {
+        length.parse::<u8>().ok()?;
+    }
+    Some(format!("{}{suffix}", ip.parse::<IpAddr>().ok()?))
+}
+
+fn ports(text: &str) -> Option<String> {
+    let (low, high) = text.split_once('-').unwrap_or((text, text));
+    Some(format!("{}-{}", low.parse::<u16>().ok()?, high.parse::<u16>().ok()?))
+}
