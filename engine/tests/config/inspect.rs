@@ -1,0 +1,52 @@
+use driftlog_engine::config::{Component, Identity};
+
+use crate::*;
+
+#[test]
+fn the_machine_type_gives_the_role() {
+    for (kind, expected) in
+        [("controlplane", Some(true)), ("init", Some(true)), ("worker", Some(false)), ("x", None)]
+    {
+        assert_eq!(config(&format!("machine: {{type: {kind}}}")).is_control_plane(), expected);
+    }
+}
+
+#[test]
+fn identity_comes_from_both_places_and_leaves_out_what_nodes_share() {
+    assert_eq!(config(WORKER).identity(), Identity::default());
+    let old = worker(
+        "machine: {network: {hostname: old, interfaces: [{addresses: [192.0.2.1/24, 192.0.2.9/32, 169.254.2.53/32], \
+         vip: {ip: 192.0.2.9}, vlans: [{cidr: '2001:DB8:0::1/64'}]}]}}",
+    );
+    assert_eq!(old.identity().hostname.as_deref(), Some("old"));
+    assert_eq!(old.identity().addresses, ["192.0.2.1", "2001:db8::1"]);
+    let new = worker(
+        &(document("HostnameConfig", "hostname: new")
+            + &document("BondConfig", "name: a, addresses: [{address: 192.0.2.2/24}]")
+            + &document("Layer2VIPConfig", "name: 192.0.2.9, link: a")),
+    );
+    assert_eq!(
+        new.identity(),
+        Identity { hostname: Some("new".into()), addresses: vec!["192.0.2.2".into()] }
+    );
+}
+
+#[test]
+fn arguments_gates_and_plugins_come_from_both_places() {
+    let arguments = "extraArgs: {feature-gates: ['B=true, A=false', 'kube:C=true'], enable-admission-plugins: 'X,Y', v: 2}";
+    let old = control_plane(&format!(
+        "cluster: {{apiServer: {{{arguments}}}}}\nmachine: {{kubelet: {{extraConfig: {{featureGates: {{K: true}}}}}}}}"
+    ));
+    let new = worker(
+        &(document("KubeAPIServerConfig", arguments)
+            + &document("KubeletConfig", "config: {featureGates: {K: true}}")
+            + &document("KubeAdmissionControlConfig", "name: PodSecurity")),
+    );
+    for config in [old, new] {
+        assert_eq!(config.arguments(Component::ApiServer)["v"], ["2"]);
+        assert!(config.arguments(Component::Scheduler).is_empty());
+        assert_eq!(config.feature_gates(Component::ApiServer), ["A", "B", "C"]);
+        assert_eq!(config.feature_gates(Component::Kubelet), ["K"]);
+        assert_eq!(config.admission_plugins(), ["PodSecurity", "X", "Y"]);
+    }
+}
