@@ -1,31 +1,144 @@
 //! Which moves between Talos releases are safe.
 
-use std::{fmt, sync::LazyLock};
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Version, version::Minor};
+use crate::{Version, clip, version::Minor};
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Release {
-    talos: String,
-    latest_patch: Option<Version>,
-    kubernetes_min: String,
-    kubernetes_max: String,
+const MAX_ENTRIES: usize = 100;
+
+/// One Talos minor and the Kubernetes minors that it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Release {
+    /// The Talos minor, such as "1.15".
+    #[schemars(length(max = 16), regex(pattern = r"^[0-9]+\.[0-9]+$"))]
+    pub talos: String,
+    /// Its newest patch. An upgrade that passes through this minor stops there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_patch: Option<Version>,
+    /// The oldest Kubernetes minor that it supports, such as "1.33".
+    #[schemars(length(max = 16), regex(pattern = r"^[0-9]+\.[0-9]+$"))]
+    pub kubernetes_min: String,
+    /// The newest Kubernetes minor that it supports, such as "1.38".
+    #[schemars(length(max = 16), regex(pattern = r"^[0-9]+\.[0-9]+$"))]
+    pub kubernetes_max: String,
 }
 
-static RELEASES: LazyLock<Vec<Release>> = LazyLock::new(|| {
+/// Releases to add to the built-in table. An entry for a minor that is already there wins over it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Compatibility {
+    /// Talos minors.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub talos: Vec<Release>,
+    /// The newest patch of Kubernetes minors. An upgrade that passes through a minor stops there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub kubernetes: Vec<Version>,
+}
+
+static BUILT_IN: LazyLock<Compatibility> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../data/compatibility.json")).expect("the built-in table is valid")
 });
 
-fn minor(text: &str) -> Option<Minor> {
+pub(crate) fn minor(text: &str) -> Option<Minor> {
     let (major, minor) = text.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
 fn release(of: Minor) -> Option<&'static Release> {
-    RELEASES.iter().find(|release| minor(&release.talos) == Some(of))
+    BUILT_IN.release(of)
+}
+
+impl Release {
+    pub(crate) fn runs(&self, kubernetes: &Version) -> bool {
+        let range = minor(&self.kubernetes_min).zip(minor(&self.kubernetes_max));
+        range.is_some_and(|(oldest, newest)| (oldest..=newest).contains(&kubernetes.minor()))
+    }
+
+    pub(crate) fn check(&self, talos: &Version, kubernetes: &Version) -> Result<(), Refusal> {
+        if self.runs(kubernetes) {
+            return Ok(());
+        }
+        Err(Refusal::KubernetesUnsupported {
+            talos: talos.clone(),
+            kubernetes: kubernetes.clone(),
+            supported: format!("{} to {}", self.kubernetes_min, self.kubernetes_max),
+        })
+    }
+
+    fn validate(&self) -> Result<Minor, String> {
+        let read = |field: &str, text: &str| {
+            minor(text).filter(|_| text.len() <= 16).ok_or_else(|| {
+                format!(
+                    "{field}: `{}` is not a minor; write two numbers in quotes, as in \"1.15\"",
+                    clip(text)
+                )
+            })
+        };
+        let talos = read("talos", &self.talos)?;
+        if read("kubernetesMin", &self.kubernetes_min)? > read("kubernetesMax", &self.kubernetes_max)? {
+            return Err("kubernetesMin: it is above kubernetesMax".into());
+        }
+        match &self.latest_patch {
+            Some(patch) if patch.minor() != talos => {
+                Err(format!("latestPatch: {patch} is not a patch of Talos {}", self.talos))
+            }
+            _ => Ok(talos),
+        }
+    }
+}
+
+impl Compatibility {
+    /// The table that this driftlog was built with.
+    pub fn built_in() -> &'static Self {
+        &BUILT_IN
+    }
+
+    /// An error starts with the field that it is about.
+    pub fn validate(&self) -> Result<(), String> {
+        for (field, entries) in [("talos", self.talos.len()), ("kubernetes", self.kubernetes.len())] {
+            if entries > MAX_ENTRIES {
+                return Err(format!("{field}: give at most {MAX_ENTRIES} entries"));
+            }
+        }
+        let mut seen = BTreeSet::new();
+        for (index, release) in self.talos.iter().enumerate() {
+            if !seen.insert(release.validate().map_err(|why| format!("talos[{index}].{why}"))?) {
+                return Err(format!("talos[{index}]: {} is listed twice; keep one", release.talos));
+            }
+        }
+        seen.clear();
+        match self.kubernetes.iter().find(|patch| !seen.insert(patch.minor())) {
+            Some(patch) => Err(format!("kubernetes: {patch} is the second patch of its minor; keep one")),
+            None => Ok(()),
+        }
+    }
+
+    /// These entries, then the built-in ones.
+    fn releases(&self) -> impl Iterator<Item = &Release> {
+        self.talos.iter().chain(&BUILT_IN.talos)
+    }
+
+    pub(crate) fn release(&self, of: Minor) -> Option<&Release> {
+        self.releases().find(|release| minor(&release.talos) == Some(of))
+    }
+
+    pub(crate) fn talos_minors(&self) -> BTreeSet<Minor> {
+        self.releases().filter_map(|release| minor(&release.talos)).collect()
+    }
+
+    pub(crate) fn talos_patch(&self, of: Minor) -> Option<&Version> {
+        self.releases().filter_map(|release| release.latest_patch.as_ref()).find(|patch| patch.minor() == of)
+    }
+
+    pub(crate) fn kubernetes_patch(&self, of: Minor) -> Option<&Version> {
+        self.kubernetes.iter().chain(&BUILT_IN.kubernetes).find(|patch| patch.minor() == of)
+    }
 }
 
 /// Why a move is not made.
@@ -36,22 +149,19 @@ pub enum Refusal {
     Downgrade { from: Version, to: Version },
     SkipsMinor { from: Version, to: Version, next: String },
     KubernetesUnsupported { talos: Version, kubernetes: Version, supported: String },
+    UnknownTalos { minor: String },
+    UnknownKubernetes { version: Version },
+    UnknownTalosPatch { minor: String },
+    UnknownKubernetesPatch { minor: String },
+    KubernetesDowngrade { from: Version, to: Version },
+    NeedsTalos { talos: Version, kubernetes: Version, needed: String },
+    NoPath { talos: Version, kubernetes: Version },
 }
 
 /// Checks that `talos` is a release that driftlog knows, and that it can run `kubernetes`.
 pub(crate) fn check_pair(talos: &Version, kubernetes: Option<&Version>) -> Result<(), Refusal> {
     let known = release(talos.minor()).ok_or_else(|| Refusal::UnknownRelease { version: talos.clone() })?;
-    let range = minor(&known.kubernetes_min)..=minor(&known.kubernetes_max);
-    match kubernetes {
-        Some(kubernetes) if !range.contains(&Some(kubernetes.minor())) => {
-            Err(Refusal::KubernetesUnsupported {
-                talos: talos.clone(),
-                kubernetes: kubernetes.clone(),
-                supported: format!("{} to {}", known.kubernetes_min, known.kubernetes_max),
-            })
-        }
-        _ => Ok(()),
-    }
+    kubernetes.map_or(Ok(()), |kubernetes| known.check(talos, kubernetes))
 }
 
 /// Checks one node's move from one Talos release to another while it runs `kubernetes`.
@@ -82,7 +192,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::UnknownRelease { version } => {
                 let known = |release: Option<&'static Release>| release.map_or("", |release| &release.talos);
-                let (oldest, newest) = (known(RELEASES.first()), known(RELEASES.last()));
+                let (oldest, newest) = (known(BUILT_IN.talos.first()), known(BUILT_IN.talos.last()));
                 write!(f, "this driftlog knows Talos {oldest} to {newest}, and {version} is not among them")
             }
             Self::Downgrade { from, to } => write!(
@@ -95,6 +205,38 @@ impl fmt::Display for Refusal {
             Self::KubernetesUnsupported { talos, kubernetes, supported } => {
                 write!(f, "Talos {talos} supports Kubernetes {supported}, not {kubernetes}")
             }
+            Self::UnknownTalos { minor } => write!(
+                f,
+                "this driftlog does not know Talos {minor}. Update driftlog, or add that release to \
+                 `spec.compatibility.talos`"
+            ),
+            Self::UnknownKubernetes { version } => write!(
+                f,
+                "this driftlog knows no Talos that supports Kubernetes {version}. Update driftlog, or add such \
+                 a release to `spec.compatibility.talos`"
+            ),
+            Self::UnknownTalosPatch { minor } => write!(
+                f,
+                "the path leads through Talos {minor}, whose newest patch this driftlog does not know. Give it \
+                 as `latestPatch` in `spec.compatibility.talos`"
+            ),
+            Self::UnknownKubernetesPatch { minor } => write!(
+                f,
+                "the path leads through Kubernetes {minor}, whose newest patch this driftlog does not know. Add \
+                 it to `spec.compatibility.kubernetes`"
+            ),
+            Self::KubernetesDowngrade { from, to } => {
+                write!(f, "Kubernetes {from} is ahead of {to} and is not downgraded. Raise kubernetesVersion")
+            }
+            Self::NeedsTalos { talos, kubernetes, needed } => write!(
+                f,
+                "Talos {talos} cannot run Kubernetes {kubernetes}, which needs Talos {needed}. Raise talosVersion too"
+            ),
+            Self::NoPath { talos, kubernetes } => write!(
+                f,
+                "from Talos {talos} with Kubernetes {kubernetes}, no path to the target keeps to supported \
+                 pairs. If one is supported after all, say so in `spec.compatibility`"
+            ),
         }
     }
 }

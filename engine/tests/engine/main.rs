@@ -1,3 +1,7 @@
 mod cluster_file;
+mod gates;
 mod lifecycle;
+mod path;
+mod removals;
 mod simulation;
+mod windows;

@@ -1,0 +1,84 @@
+//! What an upgrade removes from a config and from the API.
+
+use driftlog_engine::{Version, config::Config, removals};
+
+fn version(text: &str) -> Version {
+    text.parse().unwrap()
+}
+
+const CONFIG: &str = "
+version: v1alpha1
+machine:
+  type: controlplane
+  kubelet:
+    extraArgs: {pod_infra_container_image: pause, rotate-server-certificates: 'true'}
+    extraConfig: {featureGates: {SizeMemoryBackedVolumes: true}}
+cluster:
+  apiServer:
+    extraArgs:
+      cloud-config: /etc/cloud.conf
+      feature-gates: KMSv2=true,UserNamespacesHostNetworkSupport=true
+      enable-admission-plugins: NodeRestriction,SecurityContextDeny
+  controllerManager:
+    extraArgs: {cloud-config: /etc/cloud.conf}
+";
+
+fn in_config(from: &str, to: &str) -> Vec<String> {
+    removals::in_config(&Config::parse(CONFIG.as_bytes()).unwrap(), &version(from), &version(to))
+}
+
+#[test]
+fn every_minor_on_the_way_is_checked_for_the_component_that_it_concerns() {
+    let expected = [
+        ("1.30", "admission plugin SecurityContextDeny", "kube-apiserver"),
+        ("1.32", "feature gate KMSv2", "kube-apiserver"),
+        ("1.33", "flag --cloud-config", "kube-apiserver"),
+        ("1.35", "flag --pod-infra-container-image", "kubelet"),
+        ("1.35", "feature gate SizeMemoryBackedVolumes", "kubelet"),
+    ]
+    .map(|(minor, what, component)| {
+        format!("Kubernetes {minor} removes the {what}, which the machine config sets for {component}")
+    });
+    assert_eq!(in_config("1.26.0", "1.37.0"), expected);
+    assert_eq!(in_config("1.32.9", "1.33.0-rc.1"), expected[2..3]);
+    assert_eq!(in_config("1.33.0", "1.33.5"), [""; 0]);
+    assert_eq!(in_config("1.37.0", "1.26.0"), [""; 0]);
+}
+
+#[test]
+fn removed_apis_are_those_of_the_minors_entered() {
+    let apis = removals::apis(&version("1.29.3"), &version("1.32.0"));
+    let names: Vec<_> = apis
+        .iter()
+        .map(|api| format!("{} {}/{} {}", api.removed_in, api.group, api.version, api.resource))
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "1.32 flowcontrol.apiserver.k8s.io/v1beta3 flowschemas",
+            "1.32 flowcontrol.apiserver.k8s.io/v1beta3 prioritylevelconfigurations",
+            "1.32 resource.k8s.io/v1alpha3 podschedulingcontexts",
+        ]
+    );
+}
+
+#[test]
+fn requested_apis_count_once_each_if_the_target_removes_them() {
+    let metrics = r#"# TYPE apiserver_requested_deprecated_apis gauge
+apiserver_requested_deprecated_apis{group="",removed_release="",resource="endpoints",subresource="",version="v1"} 1
+apiserver_requested_deprecated_apis{group="flowcontrol.apiserver.k8s.io",removed_release="1.32",resource="flowschemas",subresource="",version="v1beta3"} 1
+apiserver_requested_deprecated_apis{group="flowcontrol.apiserver.k8s.io",removed_release="1.32",resource="flowschemas",subresource="status",version="v1beta3"} 1
+apiserver_requested_deprecated_apis{group="a",removed_release="1.100",resource="later",version="v1"} 1
+apiserver_requested_deprecated_apis{group="a",removed_release="1.30",resource="unused",version="v1"} 0
+apiserver_requested_deprecated_apis_total{group="a",removed_release="1.30",resource="other",version="v1"} 1
+apiserver_requested_deprecated_apis{group="a",removed_release="1.3"#;
+    assert_eq!(removals::requested_apis(metrics, &version("1.31.9")), [""; 0]);
+    for target in ["1.32.0", "1.35.0"] {
+        assert_eq!(
+            removals::requested_apis(metrics, &version(target)),
+            [
+                "Kubernetes 1.32 removes the API flowcontrol.apiserver.k8s.io/v1beta3 flowschemas, which a client has requested"
+            ]
+        );
+    }
+}
