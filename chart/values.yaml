@@ -16,6 +16,12 @@ ownCluster:
   # The name of the TalosCluster, in the release's namespace, that stands for the cluster that the operator runs in.
   # Only that one gets the operator's own access: os:admin from Talos, and the right to drain nodes.
   name: ""
+  # More rules for its ClusterRole: `list` on what gates read, and what applyManifests writes.
+  extraRules: []
+
+hooks:
+  # The ServiceAccounts that a hook's Job may run as. Whoever can write a TalosCluster can then use them.
+  serviceAccounts: []
 
 # The volume for the log.
 persistence:

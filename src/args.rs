@@ -1,7 +1,7 @@
 use std::{path::PathBuf, str::FromStr};
 
 use clap::{Parser, Subcommand};
-use driftlog_engine::{Seq, Span, Time};
+use driftlog_engine::{Seq, Span, Time, Version};
 
 use crate::output::Format;
 
@@ -27,6 +27,27 @@ pub enum Command {
         /// Where the cluster's files and the log go [default: a new temporary folder]
         #[arg(long)]
         dir: Option<PathBuf>,
+    },
+    /// Read a live cluster, and write files against which it has no drift
+    Import(Import),
+    /// Work with machine configs, offline
+    #[command(subcommand)]
+    Config(Config),
+    /// Show the hops from one pair of versions to another, offline
+    Path(Move),
+    /// List the next openings of a cluster's windows
+    Windows {
+        #[command(flatten)]
+        file: File,
+        /// Which cluster, if the file has several
+        #[arg(long)]
+        cluster: Option<String>,
+        /// A time such as 2026-01-31T02:15:00Z [default: now]
+        #[arg(long, value_name = "TIME")]
+        from: Option<Time>,
+        /// How many
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+        count: u16,
     },
     /// Validate a cluster file, offline and without credentials
     Check {
@@ -97,6 +118,48 @@ pub enum Lab {
     },
 }
 
+#[derive(Subcommand)]
+pub enum Config {
+    /// Print a base with patches merged in, as talosctl merges them
+    Render { base: PathBuf, patches: Vec<PathBuf> },
+    /// Show the differences in meaning, without secrets
+    Diff { from: PathBuf, to: PathBuf },
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// [default: where talosctl looks]
+    #[arg(long)]
+    pub talosconfig: Option<PathBuf>,
+    /// Where cluster.yaml and machineconfig/ go
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// The TalosCluster's name [default: the cluster's own]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Write secrets.yaml for the operator instead of machineconfig/
+    #[arg(long)]
+    pub secrets: bool,
+    /// Replace files that differ
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Move {
+    #[arg(long, value_name = "VERSION")]
+    pub from_talos: Version,
+    #[arg(long, value_name = "VERSION")]
+    pub from_kubernetes: Version,
+    #[arg(long, value_name = "VERSION")]
+    pub to_talos: Version,
+    #[arg(long, value_name = "VERSION")]
+    pub to_kubernetes: Version,
+    /// A cluster file whose spec.compatibility extends the table of releases
+    #[arg(short, long)]
+    pub file: Option<PathBuf>,
+}
+
 #[derive(clap::Args)]
 pub struct File {
     /// The cluster file
@@ -145,6 +208,9 @@ pub struct Operator {
     /// The Jobs' ServiceAccount, which needs no rights
     #[arg(long, default_value = "default", value_name = "NAME")]
     pub job_service_account: String,
+    /// A ServiceAccount that hooks may run as; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub hook_service_account: Vec<String>,
     /// The one TalosCluster that may use the operator's own access to the cluster that it runs in
     #[arg(long, requires = "own_secret", value_name = "NAMESPACE/NAME")]
     pub own_cluster: Option<String>,

@@ -121,6 +121,7 @@ fn trace(record: &Record, sentence: &str) {
 fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
     let mut lines = vec![format!("{name}: {}", crate::commands::status::headline(status))];
     for operation in status.operations.values().filter(|operation| operation.finished.is_none()) {
+        lines.extend(operation.stages.last().map(|stage| format!("  {stage}")));
         let mut nodes: Vec<&NodeProgress> = operation.nodes.iter().collect();
         if nodes.len() > NODES_SHOWN {
             nodes.sort_by_key(|node| {
@@ -133,12 +134,7 @@ fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
                 "#".repeat(node.steps_done),
                 "-".repeat(node.steps.saturating_sub(node.steps_done))
             );
-            vec![
-                node.name.clone(),
-                format!("{} -> {}", node.from, node.to),
-                bar,
-                crate::commands::status::doing(node),
-            ]
+            vec![node.name.clone(), node.change.clone(), bar, crate::commands::status::doing(node)]
         };
         lines.extend(table(&nodes.iter().take(NODES_SHOWN).map(row).collect::<Vec<_>>()));
     }

@@ -41,11 +41,67 @@ spec:
           spec:
             description: The declared state of one Talos cluster.
             properties:
+              compatibility:
+                default: {}
+                description: Adds to driftlog's table of releases, or overrides it.
+                properties:
+                  kubernetes:
+                    description: >-
+                      The newest patch of Kubernetes minors. An upgrade that passes through a minor
+                      stops there.
+                    items:
+                      maxLength: 63
+                      pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
+                      type: string
+                    maxItems: 100
+                    type: array
+                  talos:
+                    description: Talos minors.
+                    items:
+                      description: One Talos minor and the Kubernetes minors that it runs.
+                      properties:
+                        kubernetesMax:
+                          description: The newest Kubernetes minor that it supports, such as "1.38".
+                          maxLength: 16
+                          pattern: ^[0-9]+\.[0-9]+$
+                          type: string
+                        kubernetesMin:
+                          description: The oldest Kubernetes minor that it supports, such as "1.33".
+                          maxLength: 16
+                          pattern: ^[0-9]+\.[0-9]+$
+                          type: string
+                        latestPatch:
+                          description: Its newest patch. An upgrade that passes through this minor stops there.
+                          maxLength: 63
+                          pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
+                          type: string
+                        talos:
+                          description: The Talos minor, such as "1.15".
+                          maxLength: 16
+                          pattern: ^[0-9]+\.[0-9]+$
+                          type: string
+                      required:
+                      - kubernetesMax
+                      - kubernetesMin
+                      - talos
+                      type: object
+                    maxItems: 100
+                    type: array
+                type: object
               drift:
                 default:
+                  config: report
                   versions: correct
                 description: What to do about drift.
                 properties:
+                  config:
+                    default: report
+                    description: "For the machine config: correct, report or ignore."
+                    enum:
+                    - correct
+                    - report
+                    - ignore
+                    type: string
                   versions:
                     default: correct
                     description: "For the Talos version, the schematic and the Kubernetes version: correct, report or ignore."
@@ -54,6 +110,209 @@ spec:
                     - report
                     - ignore
                     type: string
+                type: object
+              gates:
+                description: >-
+                  Conditions in the cluster that must have held for rollout.settle before each
+                  node.
+                items:
+                  description: A condition that must hold before each node begins.
+                  properties:
+                    argoCD:
+                      description: An Argo CD Application that must be Synced and Healthy.
+                      properties:
+                        name:
+                          description: The Application's name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          default: argocd
+                          description: The Application's namespace.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        revision:
+                          description: |-
+                            The full commit hash or the chart version that it must be synced to. With several sources, one
+                            of them must be.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    cel:
+                      description: An expression that must be true for some Kubernetes objects.
+                      properties:
+                        apiVersion:
+                          description: The objects' API version, such as ceph.rook.io/v1.
+                          maxLength: 507
+                          minLength: 1
+                          type: string
+                        expression:
+                          description: >-
+                            CEL that gives true or false. It sees `object`, and `status` for
+                            `object.status`.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        kind:
+                          description: The objects' kind. Not Secret.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        labelSelector:
+                          description: Only objects with these labels, as in kubectl's -l.
+                          maxLength: 1024
+                          type: string
+                        name:
+                          description: Only the object of this name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: By default, every namespace.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        observedAt:
+                          description: |-
+                            CEL that gives the RFC 3339 time at which the status was last checked. The gate is closed while
+                            that is before the last disruption.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - apiVersion
+                      - expression
+                      - kind
+                      type: object
+                    name:
+                      description: Shown in the status and the plan.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of cel and argoCD
+                    rule: has(self.cel) != has(self.argoCD)
+                type: array
+              hooks:
+                description: Jobs or commands around each operation and each node.
+                properties:
+                  afterNode:
+                    description: After that, however it went.
+                    properties:
+                      command:
+                        description: >-
+                          The program and its arguments. No shell reads them. In a Job, the image's
+                          entrypoint by default.
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The Job's ServiceAccount, which the chart's hooks.serviceAccounts must list. By
+                          default one without rights.
+                        type: string
+                      timeout:
+                        default: 5m
+                        description: The deadline of each attempt.
+                        maxLength: 32
+                        pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                        type: string
+                    required:
+                    - image
+                    type: object
+                  afterOperation:
+                    description: When an operation ends, fails, is cancelled, pauses or runs out of its window.
+                    properties:
+                      command:
+                        description: >-
+                          The program and its arguments. No shell reads them. In a Job, the image's
+                          entrypoint by default.
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The Job's ServiceAccount, which the chart's hooks.serviceAccounts must list. By
+                          default one without rights.
+                        type: string
+                      timeout:
+                        default: 5m
+                        description: The deadline of each attempt.
+                        maxLength: 32
+                        pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                        type: string
+                    required:
+                    - image
+                    type: object
+                  beforeNode:
+                    description: Before a node is rebooted, given a config, or given a new kubelet.
+                    properties:
+                      command:
+                        description: >-
+                          The program and its arguments. No shell reads them. In a Job, the image's
+                          entrypoint by default.
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The Job's ServiceAccount, which the chart's hooks.serviceAccounts must list. By
+                          default one without rights.
+                        type: string
+                      timeout:
+                        default: 5m
+                        description: The deadline of each attempt.
+                        maxLength: 32
+                        pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                        type: string
+                    required:
+                    - image
+                    type: object
+                  beforeOperation:
+                    description: >-
+                      Before an operation's first node, and again when it goes on after a stop, a
+                      pause or a closed window.
+                    properties:
+                      command:
+                        description: >-
+                          The program and its arguments. No shell reads them. In a Job, the image's
+                          entrypoint by default.
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The Job's ServiceAccount, which the chart's hooks.serviceAccounts must list. By
+                          default one without rights.
+                        type: string
+                      timeout:
+                        default: 5m
+                        description: The deadline of each attempt.
+                        maxLength: 32
+                        pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                        type: string
+                    required:
+                    - image
+                    type: object
                 type: object
               installer:
                 description: >-
@@ -85,11 +344,32 @@ spec:
                 type: object
               kubernetesVersion:
                 description: >-
-                  The Kubernetes release that every kubelet should run. Drift from it is
-                  reported, not corrected.
+                  The Kubernetes release that every component should run. Left out, it is only
+                  recorded.
                 maxLength: 63
                 pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
                 type: string
+              machineConfig:
+                default:
+                  coalesce: 30s
+                description: >-
+                  Where the machine configs are declared. The operator finds them in labelled
+                  Secrets.
+                properties:
+                  coalesce:
+                    default: 30s
+                    description: >-
+                      How long the declared configs must have been left alone before a correction
+                      begins.
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                    type: string
+                  import:
+                    description: >-
+                      Has the operator write the Secrets from the live configs, if the cluster has
+                      none.
+                    type: boolean
+                type: object
               operationTTL:
                 default: 6h
                 description: >-
@@ -243,6 +523,40 @@ spec:
                 required:
                 - secretRef
                 type: object
+              windows:
+                description: If there are any, a node begins only while one of them is open.
+                items:
+                  description: A recurring stretch of time in which nodes may begin.
+                  properties:
+                    durationMinutes:
+                      description: How long it stays open, in elapsed time whatever the clocks do.
+                      maximum: 527040
+                      minimum: 1
+                      type: integer
+                    name:
+                      description: Shown in the status and the plan.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    start:
+                      description: >-
+                        When it opens, as five crontab fields such as "0 2 * * sat", or as @weekly and
+                        its kin.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    timezone:
+                      default: UTC
+                      description: The IANA time zone of `start`, such as Europe/Berlin.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                  required:
+                  - durationMinutes
+                  - name
+                  - start
+                  type: object
+                type: array
             type: object
             x-kubernetes-validations:
             - message: schematic is not the one in the installer's name; give only one of the two
@@ -327,6 +641,9 @@ spec:
                 - logId
                 - seq
                 type: object
+              nextWindow:
+                description: The window that is open, or else the next.
+                type: string
               nodes:
                 description: The machines, by name.
                 items:
@@ -370,7 +687,7 @@ spec:
                 description: The generation that this status is about.
                 type: integer
               observedKubernetesVersion:
-                description: The kubelet releases that the nodes run, oldest first.
+                description: The Kubernetes releases that the nodes' components run, oldest first.
                 type: string
               observedTalosVersion:
                 description: The Talos releases that the nodes run, oldest first.
@@ -473,6 +790,7 @@ spec:
                 - talosVersion
                 - schematic
                 - kubernetesVersion
+                - machineConfig
                 type: string
               nodes:
                 description: The nodes that differ or did.
@@ -488,6 +806,11 @@ spec:
                     observed:
                       description: What the node runs.
                       type: string
+                    paths:
+                      description: The paths in the machine config that differ, or the Kubernetes components.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - declared
                   - name
@@ -583,6 +906,270 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: machineconfigsyncs.driftlog.dev
+spec:
+  group: driftlog.dev
+  names:
+    categories:
+    - driftlog
+    kind: MachineConfigSync
+    plural: machineconfigsyncs
+    shortNames:
+    - mcsync
+    singular: machineconfigsync
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterRef.name
+      name: Cluster
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.progress.summary
+      name: Done
+      type: string
+    - jsonPath: .status.progress.currentNode
+      name: Node
+      type: string
+    - jsonPath: .status.progress.phase
+      name: Step
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Brings nodes' machine configs to the declared ones.
+        properties:
+          spec:
+            description: Brings nodes' machine configs to the declared ones.
+            properties:
+              allow:
+                description: Guarded changes that this sync may make, exactly as the refusal names them.
+                items:
+                  type: string
+                type: array
+              clusterRef:
+                description: The cluster whose nodes are synced.
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: clusterRef cannot be changed
+                  rule: self == oldSelf
+              forceApply:
+                default: false
+                description: Apply even where the hashes agree, or someone's try is running.
+                type: boolean
+              maxRetry:
+                description: >-
+                  All attempts at one step, the first included. By default the cluster's
+                  rollout.maxRetry.
+                maximum: 100
+                minimum: 1
+                type: integer
+              nodeClass:
+                description: "Only the nodes of this class: controlplane or worker."
+                enum:
+                - controlplane
+                - worker
+                type: string
+              nodeRef:
+                description: Only this node.
+                properties:
+                  name:
+                    description: The name of its Kubernetes Node.
+                    type: string
+                required:
+                - name
+                type: object
+              reason:
+                description: Why, for the history.
+                type: string
+            required:
+            - clusterRef
+            type: object
+            x-kubernetes-validations:
+            - message: give nodeClass or nodeRef, not both
+              rule: "!has(self.nodeClass) || !has(self.nodeRef)"
+          status:
+            default:
+              observedGeneration: 0
+            description: How far the operation has come.
+            properties:
+              conditions:
+                description: The standard conditions, of which Ready sums up the rest.
+                items:
+                  description: A standard condition.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that it was judged for.
+                      type: integer
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What it is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              finishedAt:
+                description: When it ended. It deletes itself operationTTL later.
+                type: string
+              jobName:
+                description: The Job of the latest Talos step.
+                type: string
+              nodes:
+                description: Each node, in the order of the roll.
+                items:
+                  properties:
+                    attempt:
+                      description: The attempts at that step so far.
+                      minimum: 0
+                      type: integer
+                    name:
+                      description: The node's name.
+                      type: string
+                    phase:
+                      description: Pending, Running, Failed, Succeeded or Skipped.
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Cancelled
+                      - Superseded
+                      - Failed
+                      - Skipped
+                      type: string
+                    step:
+                      description: The step that is running or next.
+                      type: string
+                  required:
+                  - attempt
+                  - name
+                  - phase
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status is about.
+                type: integer
+              observedHash:
+                description: "Of a MachineConfigSync: the hash of the config on the node that was synced last."
+                type: string
+              phase:
+                description: >-
+                  Pending, Running, Failed (waits for a person), Succeeded, Cancelled or
+                  Superseded.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Cancelled
+                - Superseded
+                - Failed
+                - Skipped
+                type: string
+              progress:
+                description: The roll in short.
+                properties:
+                  completedNodes:
+                    description: The nodes that are done.
+                    items:
+                      type: string
+                    type: array
+                  currentNode:
+                    description: The node in flight, or the first of several.
+                    type: string
+                  failedNode:
+                    description: The node that a person must look at.
+                    type: string
+                  phase:
+                    description: The step that the current node is at.
+                    type: string
+                  summary:
+                    description: Nodes done, out of all.
+                    type: string
+                required:
+                - completedNodes
+                - summary
+                type: object
+              repeat:
+                description: >-
+                  An operation of this name and spec has run before, so this one does nothing and
+                  is not deleted.
+                type: boolean
+              retryCount:
+                description: Failed attempts, over all nodes and steps.
+                minimum: 0
+                type: integer
+              stages:
+                description: Its stages so far. progress and nodes are about the last.
+                items:
+                  type: string
+                type: array
+              waitingFor:
+                description: Why it waits.
+                items:
+                  properties:
+                    message:
+                      description: What is awaited, and what ends the wait.
+                      type: string
+                    overdue:
+                      description: Whether it has outlasted rollout.nodeTimeout.
+                      type: boolean
+                    reason:
+                      description: Its name in the runbook.
+                      type: string
+                  required:
+                  - message
+                  - overdue
+                  - reason
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: upgradepolicies.driftlog.dev
 spec:
   group: driftlog.dev
@@ -603,6 +1190,9 @@ spec:
     - jsonPath: .spec.targetTalosVersion
       name: Talos
       type: string
+    - jsonPath: .spec.targetKubernetesVersion
+      name: Kubernetes
+      type: string
     - jsonPath: .status.phase
       name: Phase
       type: string
@@ -621,15 +1211,22 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One rolling upgrade of a cluster.
+        description: One upgrade of a cluster's Talos, its Kubernetes, or both.
         properties:
           spec:
-            description: One rolling upgrade of a cluster.
+            description: One upgrade of a cluster's Talos, its Kubernetes, or both.
             properties:
               allowDowngrade:
                 default: false
-                description: Lets a node that is ahead of the target go back, by one minor at most.
+                description: Lets a node whose Talos is ahead of the target go back, by one minor at most.
                 type: boolean
+              applyManifests:
+                description: >-
+                  Bootstrap manifests to apply whole in a Kubernetes upgrade, by the names that
+                  `driftlog plan` shows.
+                items:
+                  type: string
+                type: array
               clusterRef:
                 description: The cluster to upgrade.
                 properties:
@@ -660,18 +1257,26 @@ spec:
                 - sequential
                 - parallel
                 type: string
+              targetKubernetesVersion:
+                description: The Kubernetes release to move to. By default the one that the cluster declares.
+                maxLength: 63
+                pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
+                type: string
               targetTalosVersion:
                 description: >-
-                  The Talos release to move to. Left out, each node moves to what the cluster
+                  The Talos release to move to. By default each node moves to what the cluster
                   declares for it.
                 maxLength: 63
                 pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
                 type: string
               upgradeType:
-                default: talos
-                description: What is upgraded. By default it follows from which targets are set.
+                description: >-
+                  talos, kubernetes or stack. By default it follows from which targets are set,
+                  and is stack if none is.
                 enum:
                 - talos
+                - kubernetes
+                - stack
                 type: string
             required:
             - clusterRef
@@ -761,6 +1366,9 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 type: integer
+              observedHash:
+                description: "Of a MachineConfigSync: the hash of the config on the node that was synced last."
+                type: string
               phase:
                 description: >-
                   Pending, Running, Failed (waits for a person), Succeeded, Cancelled or
@@ -807,6 +1415,11 @@ spec:
                 description: Failed attempts, over all nodes and steps.
                 minimum: 0
                 type: integer
+              stages:
+                description: Its stages so far. progress and nodes are about the last.
+                items:
+                  type: string
+                type: array
               waitingFor:
                 description: Why it waits.
                 items:

@@ -1,10 +1,11 @@
 {{- define "driftlog.rules.watched" -}}
 - {apiGroups: [driftlog.dev], resources: [talosclusters], verbs: [get, list, watch, patch]}
-- {apiGroups: [driftlog.dev], resources: [driftsignals, upgradepolicies], verbs: [list, watch, create, patch, delete]}
-- {apiGroups: [driftlog.dev], resources: [talosclusters/status, driftsignals/status, upgradepolicies/status], verbs: [patch]}
+- {apiGroups: [driftlog.dev], resources: [driftsignals, upgradepolicies, machineconfigsyncs], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [driftlog.dev], verbs: [patch],
+   resources: [talosclusters/status, driftsignals/status, upgradepolicies/status, machineconfigsyncs/status]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-- {apiGroups: [""], resources: [secrets], verbs: [list, watch, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end -}}
 
@@ -21,11 +22,17 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+- {nonResourceURLs: [/metrics], verbs: [get]}
+{{- with .Values.ownCluster.extraRules }}
+{{ toYaml . }}
+{{- end }}
 {{- end -}}
 
-{{- define "driftlog.rules.lease" -}}
+{{- define "driftlog.rules.system" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [driftlog], verbs: [list, watch, update]}
+- {apiGroups: [""], resources: [pods], verbs: [watch]}
+- {apiGroups: [apps], resources: [daemonsets, deployments], resourceNames: [kube-proxy, coredns], verbs: [get, patch]}
 {{- end -}}
 
 apiVersion: v1
@@ -52,7 +59,7 @@ automountServiceAccountToken: false
 {{- end }}
 {{- if .Values.ownCluster.name }}
 {{ include "driftlog.grant" (dict "root" $ "name" "drain" "rules" "driftlog.rules.drain") }}
-{{ include "driftlog.grant" (dict "root" $ "name" "lease" "namespace" "kube-system" "rules" "driftlog.rules.lease") }}
+{{ include "driftlog.grant" (dict "root" $ "name" "system" "namespace" "kube-system" "rules" "driftlog.rules.system") }}
 ---
 # Talos answers this with a Secret of the same name, and renews its six-hour certificate.
 apiVersion: talos.dev/v1alpha1

@@ -55,6 +55,9 @@ spec:
             {{- range .Values.imagePullSecrets }}
             - --job-image-pull-secret={{ .name }}
             {{- end }}
+            {{- range .Values.hooks.serviceAccounts }}
+            - --hook-service-account={{ . }}
+            {{- end }}
             {{- with .Values.ownCluster.name }}
             - --own-cluster={{ $.Release.Namespace }}/{{ . }}
             - --own-secret={{ include "driftlog.name" $ }}-talos

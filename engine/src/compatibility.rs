@@ -159,7 +159,7 @@ pub enum Refusal {
 }
 
 /// Checks that `talos` is a release that driftlog knows, and that it can run `kubernetes`.
-pub(crate) fn check_pair(talos: &Version, kubernetes: Option<&Version>) -> Result<(), Refusal> {
+fn check_pair(talos: &Version, kubernetes: Option<&Version>) -> Result<(), Refusal> {
     let known = release(talos.minor()).ok_or_else(|| Refusal::UnknownRelease { version: talos.clone() })?;
     kubernetes.map_or(Ok(()), |kubernetes| known.check(talos, kubernetes))
 }

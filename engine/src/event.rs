@@ -59,6 +59,7 @@ impl Event {
             Self::NodeObserved { node, .. }
             | Self::NodeHealthChanged { node, .. }
             | Self::NodeRemoved { node }
+            | Self::ConfigObserved { node, .. }
             | Self::NodeFellBack { node, .. }
             | Self::FallbackCleared { node, .. }
             | Self::InstallConfirmed { node }
@@ -68,6 +69,7 @@ impl Event {
             Self::NodeStarted { operation, node }
             | Self::NodeBackingOut { operation, node, .. }
             | Self::NodeBackedOut { operation, node }
+            | Self::NodeSetAside { operation, node }
             | Self::NodeSkipped { operation, node, .. }
             | Self::NodeFinished { operation, node }
             | Self::StepStarted { operation, node, .. }
@@ -132,6 +134,18 @@ pub enum Event {
         node: NodeId,
         facts: NodeFacts,
     },
+    /// `saved_hash` is empty if it is not known. `reboot_pending` has the paths that await a boot.
+    ConfigObserved {
+        node: NodeId,
+        hash: String,
+        saved_hash: String,
+        trying: bool,
+        reboot_pending: Vec<String>,
+    },
+    /// A hash over all of the cluster's declared configs, or `None` once it has none.
+    ConfigDeclared {
+        hash: Option<String>,
+    },
     NodeHealthChanged {
         node: NodeId,
         health: Health,
@@ -188,8 +202,11 @@ pub enum Event {
         request: OperationSpec,
         by: Option<String>,
     },
+    /// Its next stage. The one before, if any, has ended.
     OperationPlanned {
         operation: String,
+        stage: String,
+        with_hooks: bool,
         nodes: Vec<NodePlan>,
     },
     /// The person who asked for it took the request away or changed it.
@@ -213,6 +230,11 @@ pub enum Event {
         operation: String,
         node: NodeId,
         why: String,
+    },
+    /// It stays in flight and waits for a person, but its after-hook runs now.
+    NodeSetAside {
+        operation: String,
+        node: NodeId,
     },
     NodeBackedOut {
         operation: String,
@@ -279,14 +301,12 @@ pub enum DriftKind {
     TalosVersion,
     Schematic,
     KubernetesVersion,
+    MachineConfig,
 }
 
 impl DriftKind {
-    pub(crate) const ALL: [Self; 3] = [Self::TalosVersion, Self::Schematic, Self::KubernetesVersion];
-
-    pub(crate) fn is_correctable(self) -> bool {
-        self != Self::KubernetesVersion
-    }
+    pub(crate) const ALL: [Self; 4] =
+        [Self::TalosVersion, Self::Schematic, Self::KubernetesVersion, Self::MachineConfig];
 }
 
 impl fmt::Display for DriftKind {
@@ -294,6 +314,7 @@ impl fmt::Display for DriftKind {
         f.pad(match self {
             Self::TalosVersion => "talosVersion",
             Self::Schematic => "schematic",
+            Self::MachineConfig => "machineConfig",
             Self::KubernetesVersion => "kubernetesVersion",
         })
     }
@@ -308,6 +329,9 @@ pub struct Drift {
     pub declared: String,
     /// What the node runs.
     pub observed: String,
+    /// The paths in the machine config that differ, or the Kubernetes components.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
 }
 
 /// One node's part in an operation, recorded so that any later release finishes it unchanged.
@@ -317,13 +341,58 @@ pub struct NodePlan {
     pub node: NodeId,
     pub name: String,
     pub role: Role,
-    pub wanted: Wanted,
+    /// What its corrections are counted by, or empty.
+    pub goal: String,
     pub from: Build,
     pub to: Build,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<InstallPlan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<ConfigPlan>,
+    /// Of the Kubernetes components that it moves. Beside an install, of those that it pins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<crate::config::Component, String>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InstallPlan {
+    /// Where the node is going in the end, which may take further hops.
+    pub wanted: Wanted,
     pub image: String,
     /// It has extensions that no schematic vouches for, and nobody asked for another image.
     pub keeps_extensions: bool,
-    pub steps: Vec<Step>,
+}
+
+/// Configs go by their hashes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigPlan {
+    pub from: String,
+    pub to: String,
+    pub force: bool,
+    pub paths: Vec<String>,
+}
+
+impl NodePlan {
+    /// Empty if it installs none.
+    pub fn installer(&self) -> &str {
+        self.install.as_ref().map_or("", |install| &install.image)
+    }
+
+    /// What it brings to the node, in a few words.
+    pub fn summary(&self) -> String {
+        match (&self.install, &self.config) {
+            (Some(_), _) => format!("{} -> {}", self.from.talos, self.to.talos),
+            (_, Some(config)) => crate::hold::list(&config.paths),
+            _ => self
+                .images
+                .values()
+                .find_map(|image| crate::version_of(image))
+                .map(|version| format!("-> {version}"))
+                .unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

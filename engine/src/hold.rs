@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Anchor, DriftKind, Health, Refusal, Step, Time, Version};
+use crate::{Anchor, DriftKind, Health, Refusal, Step, Time, Version, gate::Closed};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
@@ -14,6 +14,8 @@ pub enum Hold {
     TakingLease,
     Step { node: String, step: Step, detail: String },
     Backoff { node: String, step: Step, until: Time, failure: String },
+    Coalescing { until: Time },
+    GateSettling { gate: String, until: Time },
     // Waits that end by themselves when the cluster gets better.
     Credentials { why: String },
     TalosUnreachable { why: String },
@@ -25,7 +27,16 @@ pub enum Hold {
     UncordonPending { node: String, why: String },
     LeaseNotWritten { why: String },
     Fenced { holder: String, nodes: Vec<String> },
+    OutsideWindow { window: Option<String>, opens: Option<Time> },
+    GateClosed { gate: String, why: Closed },
+    ConfigPending { node: String, trying: bool },
     // Waits that only a person can end.
+    ConfigInvalid { why: String },
+    ConfigUnreadable { node: String, why: String },
+    GuardedChange { node: String, changes: Vec<String> },
+    CannotTry { node: String, changes: Vec<String> },
+    RemovedSettings { node: String, found: Vec<String> },
+    KubernetesAhead { node: String, running: Version, declared: Version },
     Paused { by_spec: bool },
     Cancelled,
     ReportOnly { drift: DriftKind },
@@ -58,7 +69,16 @@ impl Hold {
             Self::NodeDown { node, .. }
             | Self::EtcdUnhealthy { node, .. }
             | Self::DrainBlocked { node, .. } => node.clone(),
-            Self::NoInstaller { node, .. } | Self::UncordonPending { node, .. } => node.clone(),
+            Self::GateClosed { gate, why } => format!("{gate}/{}", crate::scalar::variant_name(why, "kind")),
+            Self::OutsideWindow { opens, .. } => format!("{opens:?}"),
+            Self::ConfigInvalid { .. }
+            | Self::GuardedChange { .. }
+            | Self::CannotTry { .. }
+            | Self::RemovedSettings { .. } => format!("{:.8}", crate::sha256_hex(self.to_string())),
+            Self::ConfigPending { node, .. }
+            | Self::ConfigUnreadable { node, .. }
+            | Self::NoInstaller { node, .. }
+            | Self::UncordonPending { node, .. } => node.clone(),
             Self::UnsafeMove { node, refusal } => {
                 format!("{node}/{:.8}", crate::sha256_hex(refusal.to_string()))
             }
@@ -84,7 +104,15 @@ impl Hold {
     }
 
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Looking | Self::TakingLease | Self::Step { .. } | Self::Backoff { .. })
+        matches!(
+            self,
+            Self::Looking
+                | Self::TakingLease
+                | Self::Step { .. }
+                | Self::Backoff { .. }
+                | Self::Coalescing { .. }
+                | Self::GateSettling { .. }
+        )
     }
 
     pub fn needs_person(&self) -> bool {
@@ -93,6 +121,12 @@ impl Hold {
                 self,
                 Self::Paused { .. }
                     | Self::Cancelled
+                    | Self::ConfigInvalid { .. }
+                    | Self::ConfigUnreadable { .. }
+                    | Self::GuardedChange { .. }
+                    | Self::CannotTry { .. }
+                    | Self::RemovedSettings { .. }
+                    | Self::KubernetesAhead { .. }
                     | Self::ReportOnly { .. }
                     | Self::UnsafeMove { .. }
                     | Self::NoInstaller { .. }
@@ -175,9 +209,49 @@ impl fmt::Display for Hold {
             Self::Cancelled => {
                 f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
             }
-            Self::ReportOnly { drift: DriftKind::KubernetesVersion } => f.write_str(
-                "the Kubernetes version differs; driftlog reports this, `talosctl upgrade-k8s` corrects it",
+            Self::Coalescing { until } => {
+                write!(f, "waiting until {} UTC in case more edits follow", until.format("%H:%M:%S"))
+            }
+            Self::GateSettling { gate, until } => {
+                write!(f, "gate {gate} must stay open until {} UTC", until.format("%H:%M:%S"))
+            }
+            Self::OutsideWindow { window: Some(window), opens: Some(opens) } => {
+                write!(f, "no window is open; {window} opens at {opens}")
+            }
+            Self::OutsideWindow { .. } => f.write_str("no window is open, and none will open again"),
+            Self::GateClosed { gate, why } => write!(f, "gate {gate} is closed: {why}"),
+            Self::ConfigPending { node, trying: true } => write!(
+                f,
+                "{node} runs a config in try mode, which any apply would make stay; it is left until Talos undoes that"
             ),
+            Self::ConfigPending { node, trying: false } => write!(
+                f,
+                "{node} has a staged config, which a patch would throw away; reboot it or apply its config"
+            ),
+            Self::ConfigInvalid { why } => {
+                write!(f, "the declared machine config cannot be used, so no node is changed: {why}")
+            }
+            Self::ConfigUnreadable { node, why } => write!(f, "the config of {node} cannot be read: {why}"),
+            Self::GuardedChange { node, changes } => write!(
+                f,
+                "the sync would change {node}'s identity, disk or secrets, or give it another node's hostname or address. \
+     If that is meant, create a MachineConfigSync with `allow: {changes:?}`"
+            ),
+            Self::CannotTry { node, changes } => write!(
+                f,
+                "the change needs a reboot of {node} and could also cut it off, and Talos cannot try such a config. Declare \
+     the two parts one after the other, or create a MachineConfigSync with `allow: {changes:?}`"
+            ),
+            Self::RemovedSettings { node, found } => {
+                write!(f, "the config of {node} must change first: {}", list(found))
+            }
+            Self::KubernetesAhead { node, running, declared } => write!(
+                f,
+                "{node} runs Kubernetes {running}, which is ahead of {declared}; driftlog never takes Kubernetes back"
+            ),
+            Self::ReportOnly { drift: DriftKind::MachineConfig } => {
+                f.write_str("machineConfig differs, and `drift.config` is `report`")
+            }
             Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
             Self::UnsafeMove { node, refusal } => write!(f, "{node} is left as it is: {refusal}"),
             Self::NoInstaller { node, why } => {

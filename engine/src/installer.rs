@@ -216,6 +216,7 @@ mod tests {
             },
             boot_id: String::new(),
             kubelet: None,
+            components: Default::default(),
             install_image: Some(expand(configured)),
             has_extensions: running.contains("extensions"),
         };

@@ -3,16 +3,18 @@
 //! [`State::apply`] folds the log, and [`decide`] turns that state, the latest [`Readings`] and the
 //! time into events and [`Task`]s. This crate serves the `driftlog` binary and is no stable API.
 
+mod comparison;
 mod compatibility;
+mod component;
 pub mod config;
 mod decide;
 mod event;
 pub mod gate;
 mod hold;
+mod import;
 mod install_log;
 mod installer;
 mod machine;
-mod machine_config;
 mod narrate;
 mod order;
 pub mod path;
@@ -30,13 +32,15 @@ mod version;
 pub mod window;
 pub mod yaml;
 
+pub use comparison::{Comparison, ConfigSource, ConfigSources, DeclaredConfig, LiveConfig, Slot};
 pub use compatibility::Refusal;
+pub use component::version_of;
 pub use decide::{Decision, Preview, Verdict, Watch, decide, preview};
-pub use event::{Drift, DriftKind, Event, NodePlan, Outcome, Proposal, Record};
+pub use event::{ConfigPlan, Drift, DriftKind, Event, InstallPlan, NodePlan, Outcome, Proposal, Record};
 pub use hold::{Blocker, Hold};
+pub use import::{Imported, import};
 pub use install_log::{InstallHistory, LogMark};
 pub use machine::{Build, Health, NodeFacts, NodeId, Role};
-pub use machine_config::install_image;
 pub use narrate::narrate;
 pub use order::{Order, OrderError, declare, give_order};
 pub use problem::{Failure, Problem};
@@ -44,5 +48,8 @@ pub use readings::*;
 pub use scalar::{Seq, Span, Time, bounded_name, clip, sha256_hex};
 pub use state::{DeletionStage, State};
 pub use step::{Step, StepId};
-pub use task::{KubernetesAction, LeaseWrite, Report, TalosAction, TalosStep, Task};
+pub use task::{
+    ApplyMode, HookStep, KubernetesAction, LeaseWrite, Payload, Placement, Report, TalosAction, TalosStep,
+    Task,
+};
 pub use version::Version;

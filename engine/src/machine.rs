@@ -1,11 +1,11 @@
 //! What is known about one machine.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Version, installer::EMPTY_SCHEMATIC};
+use crate::{Version, config::Component, installer::EMPTY_SCHEMATIC};
 
 /// Talos's own id of a machine. It outlives a change of name or address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,9 +69,20 @@ pub struct NodeFacts {
     pub build: Build,
     pub boot_id: String,
     pub kubelet: Option<Version>,
+    /// The other Kubernetes components on it.
+    pub components: BTreeMap<Component, Version>,
     /// The image in the machine config, which an upgrade neither reads nor rewrites.
     pub install_image: Option<String>,
     pub has_extensions: bool,
+}
+
+impl NodeFacts {
+    pub(crate) fn kubernetes(&self) -> impl Iterator<Item = (Component, &Version)> {
+        self.components
+            .iter()
+            .map(|(component, version)| (*component, version))
+            .chain(self.kubelet.iter().map(|version| (Component::Kubelet, version)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

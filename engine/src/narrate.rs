@@ -49,6 +49,24 @@ pub fn narrate(before: &State, record: &Record) -> String {
         }
         Event::NodeHealthChanged { node, health: Health::Ready, .. } => format!("{} is ready", name(node)),
         Event::NodeHealthChanged { node, health, why } => format!("{} is {health}: {why}", name(node)),
+        Event::ConfigObserved { node, hash, saved_hash, trying, reboot_pending } => {
+            let pending = match (hash == saved_hash, trying) {
+                (true, _) => "",
+                (false, true) => " in try mode",
+                (false, false) => ", and has another staged",
+            };
+            let awaits = if reboot_pending.is_empty() {
+                String::new()
+            } else {
+                format!("; awaiting a reboot: {}", list(reboot_pending))
+            };
+            format!("{} runs config {hash:.15}{pending}{awaits}", name(node))
+        }
+        Event::ConfigDeclared { hash: Some(hash) } => format!("machine configs {hash:.12} declared"),
+        Event::ConfigDeclared { hash: None } => "no machine config is declared any more".into(),
+        Event::NodeSetAside { node, .. } => {
+            format!("{} waits for a person, and its after-hook runs", name(node))
+        }
         Event::NodeRemoved { node } => format!("{} has left the cluster", name(node)),
         Event::UnidentifiedNodesChanged { names } if names.is_empty() => "every Node has answered".into(),
         Event::UnidentifiedNodesChanged { names } => {
@@ -61,6 +79,16 @@ pub fn narrate(before: &State, record: &Record) -> String {
             format!("{} has a cordon of driftlog's that nothing is using", name(node))
         }
         Event::StrayCordonLifted { node } => format!("{} is uncordoned", name(node)),
+        Event::DriftDetected { signal, kind: crate::DriftKind::MachineConfig, nodes, .. } => {
+            let (names, paths): (BTreeSet<_>, Vec<_>) =
+                nodes.values().map(|drift| (&drift.name, &drift.paths)).unzip();
+            let paths: BTreeSet<_> = paths.into_iter().flatten().collect();
+            format!(
+                "DriftSignal {signal}: machineConfig differs on {}: {}",
+                list(&Vec::from_iter(names)),
+                list(&Vec::from_iter(paths))
+            )
+        }
         Event::DriftDetected { signal, kind, nodes, .. } => {
             format!("DriftSignal {signal}: {kind} is {}", differences(nodes))
         }
@@ -78,12 +106,12 @@ pub fn narrate(before: &State, record: &Record) -> String {
         Event::OperationCreated { operation, request, by: Some(by) } => {
             format!("{} {operation} requested by {by}", request.kind())
         }
-        Event::OperationPlanned { operation, nodes } if nodes.is_empty() => {
+        Event::OperationPlanned { operation, nodes, .. } if nodes.is_empty() => {
             format!("{operation} has nothing to do")
         }
-        Event::OperationPlanned { operation, nodes } => {
+        Event::OperationPlanned { operation, stage, nodes, .. } => {
             format!(
-                "{operation} will roll {}",
+                "{operation}: {stage}, on {}",
                 list(&nodes.iter().map(|node| &node.name).collect::<Vec<_>>())
             )
         }
@@ -144,6 +172,19 @@ fn observed(before: Option<&NodeFacts>, now: &NodeFacts) -> String {
                 "{name} runs kubelet {}",
                 now.kubelet.as_ref().map_or_else(String::new, ToString::to_string)
             )
+        }
+        Some(before) if before.components != now.components => {
+            let moved = now
+                .components
+                .iter()
+                .filter(|(component, version)| before.components.get(component) != Some(version));
+            let moved: Vec<String> =
+                moved.map(|(component, version)| format!("{component} {version}")).collect();
+            if moved.is_empty() {
+                format!("{name} no longer runs kube-proxy")
+            } else {
+                format!("{name} runs {}", list(&moved))
+            }
         }
         Some(_) => {
             format!("{name} has the install image {}", now.install_image.as_deref().unwrap_or("unset"))

@@ -120,6 +120,7 @@ fn cleared_fallbacks(cluster: &Cluster) -> impl Iterator<Item = Proposal> {
         let Problem::FellBack { from } = &intervention.problem else { return None };
         let requested =
             cluster.operations.values().filter(|operation| operation.is_open() && operation.by.is_some());
+        // A hop on the way to a later release is asked for too.
         let unchanged = cluster.nodes.get(id).map(|node| &node.facts.build.talos);
         let mut asked = cluster
             .spec
@@ -127,6 +128,8 @@ fn cleared_fallbacks(cluster: &Cluster) -> impl Iterator<Item = Proposal> {
             .chain(requested.filter_map(|open| open.request.target_talos()))
             .chain(unchanged);
         let cleared = Event::FallbackCleared { node: id.clone(), from: from.clone() };
-        asked.any(|version| version == from).then(|| cleared.because(intervention.seq))
+        asked
+            .any(|version| version == from || version.minor() > from.minor())
+            .then(|| cleared.because(intervention.seq))
     })
 }

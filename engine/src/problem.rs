@@ -39,6 +39,10 @@ pub enum Problem {
     NeverReady { why: String },
     WrongBuild { expected: Box<Build>, found: Box<Build> },
     LostExtensions,
+    ConfigRefused { why: String },
+    ConfigUndone,
+    MassDrift { nodes: usize },
+    RemovedApis { found: String },
     Renamed { from: String, to: String },
     KeepsDrifting { corrections: u32 },
 }
@@ -61,7 +65,7 @@ impl Problem {
                  reboots it and checks what comes up"
             }
             Self::NodeLost { .. } | Self::NeverReady { .. } => {
-                "It stays cordoned and no other node begins. Look at its console, then run `driftlog retry`"
+                "It is left as it is and no other node begins. Look at its console, then run `driftlog retry`"
             }
             Self::WrongBuild { .. } | Self::LostExtensions => {
                 "It stays cordoned. Put it right and run `driftlog retry`, or accept it with `driftlog cancel`"
@@ -69,7 +73,18 @@ impl Problem {
             Self::Renamed { .. } => {
                 "The other nodes may do the same. Pin their hostnames, delete the old Node, then run `driftlog retry`"
             }
-            Self::KeepsDrifting { .. } => "Find what keeps changing it, then run `driftlog retry`",
+            Self::ConfigRefused { .. } => {
+                "It has its old config. Declare another, or fix the cause and run `driftlog retry`"
+            }
+            Self::MassDrift { .. } => {
+                "If that was meant, bring the declared config up to date. `driftlog retry` changes them all back"
+            }
+            Self::RemovedApis { .. } => {
+                "No node is changed. Move those clients on, then `driftlog retry` goes ahead without asking again"
+            }
+            Self::KeepsDrifting { .. } | Self::ConfigUndone => {
+                "Find what keeps changing it, then run `driftlog retry`"
+            }
         };
         format!("{node}: {self}. {advice}")
     }
@@ -85,8 +100,14 @@ impl fmt::Display for Problem {
             Self::FellBack { from } => write!(f, "fell back: it was given {from} and booted its old image"),
             Self::InstallUnknown { why } => write!(f, "the outcome of its install is unknown ({why})"),
             Self::NodeLost { why } => write!(f, "did not come back in time ({why})"),
-            Self::NeverReady { why } => write!(f, "came back but did not get ready ({why})"),
+            Self::NeverReady { why } => write!(f, "did not get ready ({why})"),
             Self::WrongBuild { expected, found } => write!(f, "runs {found}, not {expected}"),
+            Self::ConfigRefused { why } => write!(f, "did not take the config: {why}"),
+            Self::ConfigUndone => f.write_str("took the config, and something changed it again at once"),
+            Self::MassDrift { nodes } => {
+                write!(f, "is one of {nodes} nodes whose config changed while the declared one did not")
+            }
+            Self::RemovedApis { found } => write!(f, "APIs are in use that the target removes: {found}"),
             Self::LostExtensions => f.write_str("came back without its extensions"),
             Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
             Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),

@@ -1,11 +1,14 @@
 //! The latest look at a cluster. Readings are not stored: a restarted daemon looks again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Build, DeletionStage, KubernetesAction, LogMark, NodeId, Report, Role, Seq, StepId, Time, Version,
+    Build, Comparison, DeclaredConfig, DeletionStage, KubernetesAction, LiveConfig, LogMark, NodeId, Report,
+    Role, Seq, StepId, Time, Version,
+    config::Component,
+    gate::{Closed, Gate},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,11 @@ pub struct Readings {
     /// By the address that was asked.
     pub machines: BTreeMap<String, Sample<Machine>>,
     pub kubernetes: Option<Sample<KubernetesReading>>,
+    /// `None` if the cluster declares none.
+    pub declared_config: Option<Result<Arc<DeclaredConfig>, String>>,
+    /// By address. [`Readings::compare_configs`] keeps them current.
+    pub comparisons: BTreeMap<String, Comparison>,
+    pub gates: Option<GateReading>,
     /// `None` where the cluster has no status to be anchored in.
     pub status_anchor: Option<StatusAnchor>,
     /// What running tasks last said, and when.
@@ -64,7 +72,7 @@ pub struct Member {
     pub address: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Machine {
     pub id: NodeId,
     pub cluster_id: String,
@@ -74,6 +82,7 @@ pub struct Machine {
     pub boot_id: String,
     pub install_image: Option<String>,
     pub has_extensions: bool,
+    pub config: Result<Arc<LiveConfig>, String>,
     pub stage: Stage,
     /// Talos's own verdict. It means something only in the stage `Running`.
     pub ready: bool,
@@ -112,6 +121,8 @@ pub struct KubernetesReading {
     /// The uid of the namespace kube-system.
     pub cluster_id: String,
     pub nodes: BTreeMap<String, KubernetesNode>,
+    /// The pods of the control plane and of kube-proxy, by node.
+    pub components: BTreeMap<String, BTreeMap<Component, ComponentPod>>,
     pub lease: Option<Lease>,
 }
 
@@ -159,4 +170,26 @@ pub struct Anchor {
 pub struct StatusAnchor {
     pub anchor: Option<Anchor>,
     pub log_is_behind: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ComponentPod {
+    pub version: Version,
+    pub ready: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GateWatch {
+    pub gates: Vec<Gate>,
+    /// Evidence from before this does not count.
+    pub last_disruption: Option<Time>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GateReading {
+    pub of: GateWatch,
+    pub after: Seq,
+    pub at: Time,
+    /// For each gate, since when it has been seen open without a break.
+    pub verdicts: Vec<Result<Time, Closed>>,
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Anchor, Decision, DeletionStage, Drift, DriftKind, Health, Hold, Role, Seq, State, StepId, Time, Version,
-    bounded_name, sha256_hex,
+    Anchor, Decision, DeletionStage, Drift, DriftKind, Health, Hold, Role, Seq, Slot, State, StepId, Time,
+    Version, bounded_name, sha256_hex,
     spec::{ClusterRef, OperationSpec},
     state::{Cluster, Served},
     status::{
@@ -25,6 +25,8 @@ pub struct Projection {
     pub last_seq: Seq,
     pub signals: BTreeMap<String, (DriftSignalSpec, DriftSignalStatus)>,
     pub operations: BTreeMap<String, ProjectedOperation>,
+    /// The `sync-status` of the config in each slot that has nodes.
+    pub config_states: BTreeMap<Slot, &'static str>,
     served: Vec<Served>,
 }
 
@@ -44,12 +46,15 @@ pub struct TalosClusterStatus {
     pub cluster_id: Option<String>,
     /// The Talos releases that the nodes run, oldest first.
     pub observed_talos_version: String,
-    /// The kubelet releases that the nodes run, oldest first.
+    /// The Kubernetes releases that the nodes' components run, oldest first.
     pub observed_kubernetes_version: String,
     /// The machines, by name.
     pub nodes: Vec<NodeEntry>,
     /// Why something waits.
     pub waiting_for: Vec<Wait>,
+    /// The window that is open, or else the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<String>,
     /// The log's head, so that a log that has gone back is noticed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<Anchor>,
@@ -141,6 +146,11 @@ pub struct OperationResourceStatus {
     pub job_name: Option<String>,
     /// The roll in short.
     pub progress: Progress,
+    /// Its stages so far. progress and nodes are about the last.
+    pub stages: Vec<String>,
+    /// Of a MachineConfigSync: the hash of the config on the node that was synced last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_hash: Option<String>,
     /// Each node, in the order of the roll.
     pub nodes: Vec<NodeStep>,
     /// Why it waits.
@@ -235,7 +245,7 @@ pub fn refusal(reason: &str, message: &str) -> Vec<Condition> {
 }
 
 impl State {
-    pub fn project(&self, name: &str, holds: &[Hold]) -> Option<Projection> {
+    pub fn project(&self, name: &str, holds: &[Hold], now: Time) -> Option<Projection> {
         let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(holds))?);
         let waits = status.holds.iter().map(|held| Wait {
             reason: held.hold.reason(),
@@ -272,7 +282,13 @@ impl State {
         Some(Projection {
             signals: signals.collect(),
             operations: operations.collect(),
-            status: cluster_status(&status, waiting_for.clone()),
+            status: TalosClusterStatus {
+                next_window: cluster
+                    .next_window(now)
+                    .map(|next| format!("{}: {} to {}", next.name, next.opens, next.closes)),
+                ..cluster_status(&status, waiting_for.clone())
+            },
+            config_states: config_states(cluster),
             last_seq: cluster.last_seq,
             served: cluster.served.clone(),
         })
@@ -285,7 +301,7 @@ impl State {
     /// The same for one attempt after any restart, and different for any other attempt in any log.
     pub(crate) fn job_name(&self, cluster: &Cluster, id: &StepId) -> String {
         let run = cluster.operations.get(&id.operation).and_then(|operation| operation.run(&id.node));
-        let hash = sha256_hex(format!("{}/{}/{}", self.log_id, id.created, id.node.0));
+        let hash = sha256_hex(format!("{}/{}/{}", self.log_id, id.planned, id.node.0));
         let node = run.map_or("", |run| &run.plan.name);
         bounded_name(
             &format!("{:.22}-{node}", id.operation),
@@ -317,6 +333,30 @@ impl Projection {
     }
 }
 
+fn config_states(cluster: &Cluster) -> BTreeMap<Slot, &'static str> {
+    let signal = cluster
+        .open_signals()
+        .map(|(_, signal)| signal)
+        .find(|signal| signal.kind == DriftKind::MachineConfig);
+    let is_judged = cluster.config.is_some()
+        && cluster.spec.drift.config != crate::spec::DriftMode::Ignore
+        && !cluster.holds.values().any(|held| matches!(held.hold, Hold::ConfigInvalid { .. }));
+    let mut states: BTreeMap<Slot, &str> =
+        cluster.departed.iter().map(|name| (Slot::Node(name.clone()), "decommissioned")).collect();
+    for (id, node) in &cluster.nodes {
+        let state = match signal.filter(|signal| signal.open.contains(id)) {
+            Some(signal) if signal.operation.is_none() => "drift",
+            None if is_judged && matches!(node.health, Health::Ready | Health::NotReady) => "synced",
+            _ => "pending",
+        };
+        // A class shows its worst node, and these words happen to sort from worst to best.
+        for slot in [Slot::Class(node.facts.role), Slot::Node(node.facts.name.clone())] {
+            states.entry(slot).and_modify(|worst| *worst = state.min(worst)).or_insert(state);
+        }
+    }
+    states
+}
+
 fn cluster_status(status: &ClusterStatus, waiting_for: Vec<Wait>) -> TalosClusterStatus {
     let text = |version: &Option<Version>| version.as_ref().map(Version::to_string);
     let distinct = |versions: BTreeSet<&Version>| {
@@ -340,11 +380,16 @@ fn cluster_status(status: &ClusterStatus, waiting_for: Vec<Wait>) -> TalosCluste
             status.nodes.values().filter_map(|node| node.talos.as_ref()).collect(),
         ),
         observed_kubernetes_version: distinct(
-            status.nodes.values().filter_map(|node| node.kubelet.as_ref()).collect(),
+            status
+                .nodes
+                .values()
+                .flat_map(|node| node.kubelet.iter().chain(node.components.values()))
+                .collect(),
         ),
         nodes: nodes.collect(),
         waiting_for,
         log: None,
+        next_window: None,
         deletion_stage: status.deletion_stage,
         left_behind: status.left_behind.clone(),
         conditions: status.conditions.iter().cloned().chain(stalled).collect(),
@@ -389,6 +434,11 @@ fn operation_status(
         phase,
         retry_count: operation.retry_count,
         job_name: None,
+        stages: operation.stages.clone(),
+        observed_hash: named(&[Phase::Succeeded])
+            .next_back()
+            .filter(|_| operation.request.upgrade().is_none())
+            .and_then(|node| cluster.nodes.get(&node.name)?.config_hash.clone()),
         progress,
         nodes: operation.nodes.iter().map(step).collect(),
         waiting_for: if operation.finished.is_none() { waits.to_vec() } else { Vec::new() },

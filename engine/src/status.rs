@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     DeletionStage, Drift, DriftKind, Health, Hold, NodeFacts, NodeId, Outcome, Role, Seq, State, Step, Time,
     Version,
+    config::Component,
     hold::list,
     spec::OperationSpec,
     state::{Cluster, NodeRun, Operation, RunPhase, Signal},
+    window::{self, Opening},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub struct ClusterStatus {
     pub operations: BTreeMap<String, OperationStatus>,
     pub holds: Vec<HoldStatus>,
     pub conditions: Vec<Condition>,
+    /// The one that is open, or else the next.
+    pub next_window: Option<Opening>,
     pub deletion_stage: Option<DeletionStage>,
     pub left_behind: Vec<String>,
 }
@@ -46,6 +50,8 @@ pub struct NodeStatus {
     pub address: Option<String>,
     pub talos: Option<Version>,
     pub kubelet: Option<Version>,
+    pub components: BTreeMap<Component, Version>,
+    pub config_hash: Option<String>,
     pub schematic: Option<String>,
     pub platform: Option<String>,
     pub secure_boot: Option<bool>,
@@ -89,6 +95,8 @@ pub struct OperationStatus {
     pub finished: Option<Time>,
     /// Failed attempts, over all nodes and steps.
     pub retry_count: u32,
+    /// Its stages so far. `nodes` is the last one's.
+    pub stages: Vec<String>,
     pub nodes: Vec<NodeProgress>,
 }
 
@@ -111,9 +119,8 @@ pub enum Phase {
 pub struct NodeProgress {
     pub name: String,
     pub phase: Phase,
-    pub from: Version,
-    pub to: Version,
-    pub image: String,
+    /// What it is given, in a few words.
+    pub change: String,
     /// The step that is running or next.
     pub step: Option<Step>,
     pub attempt: u32,
@@ -152,19 +159,20 @@ pub const HUMAN_INTERVENTION_REQUIRED: &str = "HumanInterventionRequired";
 impl State {
     /// The state by the log alone.
     pub fn overview(&self) -> Overview {
-        let clusters = self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(None)));
+        let clusters =
+            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(None, self.time)));
         Overview { seq: self.seq, time: self.time, clusters: clusters.collect() }
     }
 
     /// The state with the holds of a running daemon's latest decisions.
-    pub fn live_overview<'a>(&self, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
+    pub fn live_overview<'a>(&self, now: Time, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
         let clusters =
-            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(holds(name))));
+            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(holds(name), now)));
         Overview { seq: self.seq, time: self.time, clusters: clusters.collect() }
     }
 
     pub fn cluster_status(&self, name: &str, holds: Option<&[Hold]>) -> Option<ClusterStatus> {
-        self.clusters.get(name).map(|cluster| cluster.status(holds))
+        self.clusters.get(name).map(|cluster| cluster.status(holds, self.time))
     }
 }
 
@@ -175,14 +183,18 @@ impl ClusterStatus {
 }
 
 impl Cluster {
-    fn status(&self, live: Option<&[Hold]>) -> ClusterStatus {
+    fn status(&self, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
         let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
         let holds = live.unwrap_or(&recorded);
         let known = self.nodes.iter().map(|(id, node)| {
             let status = NodeStatus::new(Some((id, &node.facts)), node.facts.role, node.health);
             (
                 node.facts.name.clone(),
-                NodeStatus { fell_back_from: node.barred_versions().cloned().collect(), ..status },
+                NodeStatus {
+                    config_hash: node.config.as_ref().map(|held| held.active.clone()),
+                    fell_back_from: node.barred_versions().cloned().collect(),
+                    ..status
+                },
             )
         });
         let unidentified = self
@@ -204,9 +216,14 @@ impl Cluster {
                 .collect(),
             holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
             conditions: self.conditions(holds),
+            next_window: self.next_window(now),
             deletion_stage: self.deletion.as_ref().map(|deletion| deletion.stage),
             left_behind: self.deletion.iter().flat_map(|deletion| deletion.left_behind.clone()).collect(),
         }
+    }
+
+    pub(crate) fn next_window(&self, now: Time) -> Option<Opening> {
+        window::open_at(&self.spec.windows, now).or_else(|| window::openings(&self.spec.windows, now).next())
     }
 
     fn hold_status(&self, hold: &Hold) -> HoldStatus {
@@ -220,7 +237,7 @@ impl Cluster {
         let phase = match operation.ended {
             Some((outcome, _)) => outcome.into(),
             None if failed => Phase::Failed,
-            None if operation.planned => Phase::Running,
+            None if !operation.stages.is_empty() => Phase::Running,
             None => Phase::Pending,
         };
         let progress = |run: &NodeRun| NodeProgress {
@@ -233,9 +250,7 @@ impl Cluster {
                 RunPhase::Waiting if run.attempt.is_none() => Phase::Pending,
                 RunPhase::Waiting | RunPhase::InFlight | RunPhase::BackingOut => Phase::Running,
             },
-            from: run.plan.from.talos.clone(),
-            to: run.plan.to.talos.clone(),
-            image: run.plan.image.clone(),
+            change: run.plan.summary(),
             step: run.step().filter(|_| !run.is_over() && operation.is_open()),
             attempt: run.step().map_or(0, |step| run.attempts_at(step)),
             steps_done: run.cursor,
@@ -248,6 +263,7 @@ impl Cluster {
             created: operation.created_at,
             finished: operation.ended.map(|(_, time)| time),
             retry_count: operation.retry_count,
+            stages: operation.stages.clone(),
             nodes: operation.runs.iter().map(progress).collect(),
         }
     }
@@ -270,7 +286,12 @@ impl Cluster {
         let rolling: Finding =
             self.running().filter(|_| person.is_none() && self.pause().is_none()).and_then(|operation| {
                 let done = operation.runs.iter().filter(|run| run.is_over()).count();
-                let progress = format!("{}: {done} of {} nodes done", operation.name, operation.runs.len());
+                let progress = format!(
+                    "{}: {}: {done} of {} nodes done",
+                    operation.name,
+                    operation.stages.last()?,
+                    operation.runs.len()
+                );
                 notable.map(of_hold).or(found("Rolling", progress))
             });
         let unseen =
@@ -298,7 +319,13 @@ impl Cluster {
             .deletion
             .as_ref()
             .and_then(|_| found("Deleting", "the cluster is no longer declared".into()));
-        let unready = [&deleting, &person, &rolling, &drift, &sick].into_iter().flatten().next().cloned();
+        let invalid: Finding = holds
+            .iter()
+            .find(|hold| matches!(hold, Hold::ConfigInvalid { .. } | Hold::ConfigUnreadable { .. }))
+            .map(of_hold);
+        let blind = blind.or(invalid.clone());
+        let unready =
+            [&deleting, &person, &invalid, &rolling, &drift, &sick].into_iter().flatten().next().cloned();
         let condition = |kind: &str, status, (reason, message): (String, String)| Condition {
             kind: kind.into(),
             status,
@@ -349,6 +376,8 @@ impl NodeStatus {
             address: facts.map(|facts| facts.address.clone()),
             talos: facts.map(|facts| facts.build.talos.clone()),
             kubelet: facts.and_then(|facts| facts.kubelet.clone()),
+            components: facts.map(|facts| facts.components.clone()).unwrap_or_default(),
+            config_hash: None,
             schematic: facts.and_then(|facts| facts.build.schematic.clone()),
             platform: facts.map(|facts| facts.build.platform.clone()),
             secure_boot: facts.map(|facts| facts.build.secure_boot),

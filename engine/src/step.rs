@@ -9,6 +9,19 @@ use crate::NodeId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Step {
+    BeforeOperation,
+    AfterOperation,
+    BeforeNode,
+    AfterNode,
+    CheckApis,
+    /// Activates a config without saving it, so that Talos undoes it if the node is cut off.
+    Try,
+    Apply,
+    /// Saves a config for the next boot.
+    Stage,
+    /// Sets the images of Kubernetes components in the live config.
+    Patch,
+    Manifests,
     Pull,
     /// Done when etcd is healthy and led by another member, if there is one.
     CheckEtcd,
@@ -32,12 +45,14 @@ impl Step {
 
     /// Runs on every node before the first one begins, and takes nothing from the budget.
     pub(crate) fn prepares(self) -> bool {
-        self == Self::Pull
+        matches!(self, Self::Pull | Self::CheckApis)
     }
 
     /// Its effect waits until the Lease names the node and anchors the record that ordered it.
     pub(crate) fn disrupts(self) -> bool {
-        matches!(self, Self::CheckEtcd | Self::Cordon | Self::Drain) || self.commits()
+        matches!(self, Self::CheckEtcd | Self::Cordon | Self::Drain | Self::Manifests)
+            || self.commits()
+            || self.configures()
     }
 
     /// From its first attempt on, the only way out for the node is forward.
@@ -55,13 +70,33 @@ impl Step {
 
     /// Also runs when a node is backed out.
     pub(crate) fn cleans_up(self) -> bool {
-        self == Self::Uncordon
+        matches!(self, Self::Uncordon | Self::AfterNode | Self::AfterOperation)
+    }
+
+    pub(crate) fn configures(self) -> bool {
+        matches!(self, Self::Try | Self::Apply | Self::Stage | Self::Patch)
+    }
+
+    pub(crate) fn is_of_the_operation(self) -> bool {
+        matches!(self, Self::BeforeOperation | Self::AfterOperation)
+    }
+
+    pub(crate) fn is_hook(self) -> bool {
+        self.is_of_the_operation() || matches!(self, Self::BeforeNode | Self::AfterNode)
     }
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(match self {
+            Self::BeforeOperation | Self::BeforeNode => "before-hook",
+            Self::AfterOperation | Self::AfterNode => "after-hook",
+            Self::CheckApis => "check APIs",
+            Self::Try => "try config",
+            Self::Apply => "apply config",
+            Self::Stage => "stage config",
+            Self::Patch => "set images",
+            Self::Manifests => "update manifests",
             Self::Pull => "pull",
             Self::CheckEtcd => "check etcd",
             Self::Cordon => "cordon",
@@ -81,8 +116,8 @@ impl fmt::Display for Step {
 #[serde(rename_all = "camelCase")]
 pub struct StepId {
     pub operation: String,
-    /// The record that created the operation, since its name can be used again.
-    pub created: crate::Seq,
+    /// The record that planned the stage, since an operation has several and its name can be used again.
+    pub planned: crate::Seq,
     pub node: NodeId,
     pub step: Step,
     pub attempt: u32,

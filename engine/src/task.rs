@@ -3,14 +3,22 @@
 //! A task runs for as long as decisions keep listing it. Any task may be dropped at any moment and
 //! run again later, so each looks before it acts.
 
+use std::{cmp::Ordering, sync::Arc};
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Blocker, DeletionStage, LogMark, StepId, Time, Version};
+use crate::{
+    Blocker, DeletionStage, LogMark, Span, StepId, Time, Version,
+    config::{Component, Config},
+    spec::Hook,
+};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Talos(TalosStep),
     Kubernetes(KubernetesAction),
+    Hook(HookStep),
     /// Removes what the daemon keeps for a deleted cluster outside that cluster.
     CleanUp(DeletionStage),
 }
@@ -25,20 +33,77 @@ pub struct TalosStep {
     pub boot_id: String,
     pub not_after: Time,
     pub action: TalosAction,
-    // The rest is for whoever runs it as a Job.
     #[serde(skip)]
+    pub placement: Placement,
+}
+
+/// For whoever runs a step as a Job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Placement {
     pub job_name: String,
-    #[serde(skip)]
     pub runs_in_its_cluster: bool,
-    #[serde(skip)]
     pub keep_off: Vec<String>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HookStep {
+    pub id: StepId,
+    pub hook: Hook,
+    pub env: Vec<(&'static str, String)>,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ApplyMode {
+    NoReboot,
+    Staged,
+    /// The node must still answer, over a new connection, `dwell` after it took the config.
+    Try {
+        timeout: Span,
+        dwell: Span,
+    },
+}
+
+/// A config on its way to a node. It is no part of a task's identity, and is never printed.
+#[derive(Clone, Debug)]
+pub struct Payload(pub Arc<Config>);
+
+impl Ord for Payload {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl PartialOrd for Payload {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Payload {}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum TalosAction {
     Pull {
         image: String,
+    },
+    PullComponents {
+        images: BTreeMap<Component, String>,
+    },
+    /// It sends nothing unless the live config still has the hash `replaces`. No Job can carry it.
+    #[serde(skip)]
+    Configure {
+        mode: ApplyMode,
+        replaces: String,
+        force: bool,
+        config: Payload,
     },
     ForfeitLeadership,
     Install {
@@ -76,6 +141,19 @@ pub enum KubernetesAction {
         node: String,
         versions: Vec<Version>,
     },
+    /// Read-only. Refused if an API that `version` removes is in use.
+    CheckApis {
+        id: StepId,
+        version: Version,
+    },
+    /// Moves kube-proxy and CoreDNS to the images that the node at `address` renders, and applies the
+    /// manifests named in `whole`. It deletes nothing.
+    SyncManifests {
+        id: StepId,
+        address: String,
+        version: Version,
+        whole: Vec<String>,
+    },
     WriteLease(LeaseWrite),
 }
 
@@ -108,6 +186,8 @@ pub enum Report {
     Interrupted(String),
     /// The node itself cannot tell whether an install took place.
     Unsettled(String),
+    /// It had no lasting effect, and trying again would not help.
+    Refused(String),
 }
 
 impl Report {
@@ -117,6 +197,7 @@ impl Report {
         | Self::Done(text)
         | Self::Failed(text)
         | Self::Interrupted(text)
+        | Self::Refused(text)
         | Self::Unsettled(text) = &mut self
         {
             *text = crate::clip(text);
@@ -134,8 +215,12 @@ impl Task {
     pub fn step(&self) -> Option<&StepId> {
         match self {
             Self::Talos(TalosStep { id, .. })
+            | Self::Hook(HookStep { id, .. })
             | Self::Kubernetes(
-                KubernetesAction::Drain { id, .. } | KubernetesAction::AwaitBudgets { id, .. },
+                KubernetesAction::Drain { id, .. }
+                | KubernetesAction::AwaitBudgets { id, .. }
+                | KubernetesAction::CheckApis { id, .. }
+                | KubernetesAction::SyncManifests { id, .. },
             ) => Some(id),
             Self::Kubernetes(_) | Self::CleanUp(_) => None,
         }

@@ -36,18 +36,6 @@ pub struct Access {
 }
 
 impl Credentials {
-    /// Where talosctl looks.
-    pub fn default_talosconfig() -> Self {
-        let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let home = set("TALOS_HOME")
-            .or_else(|| env::home_dir().map(|home| home.join(".talos")))
-            .map(|home| home.join("config"));
-        let candidates: Vec<PathBuf> =
-            home.into_iter().chain(["/var/run/secrets/talos.dev/config".into()]).collect();
-        let found = candidates.iter().find(|path| path.exists()).unwrap_or(&candidates[0]);
-        Self::File(set("TALOSCONFIG").unwrap_or_else(|| found.clone()))
-    }
-
     pub(crate) async fn read(&self) -> Result<Vec<u8>, Outage> {
         match self {
             Self::File(path) => read_bounded(path).map_err(|error| self.unusable(error)),
@@ -80,4 +68,16 @@ pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Where talosctl looks.
+pub(crate) fn default_talosconfig() -> PathBuf {
+    let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let home = set("TALOS_HOME")
+        .or_else(|| env::home_dir().map(|home| home.join(".talos")))
+        .map(|home| home.join("config"));
+    let candidates: Vec<PathBuf> =
+        home.into_iter().chain(["/var/run/secrets/talos.dev/config".into()]).collect();
+    let found = candidates.iter().find(|path| path.exists()).unwrap_or(&candidates[0]);
+    set("TALOSCONFIG").unwrap_or_else(|| found.clone())
 }

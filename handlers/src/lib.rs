@@ -4,6 +4,7 @@
 
 pub mod api;
 mod backoff;
+pub mod config_folder;
 mod credentials;
 pub mod daemon;
 pub mod executor;

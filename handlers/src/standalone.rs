@@ -9,7 +9,7 @@ use std::{
 };
 
 use driftlog_engine::{
-    DeletionStage, Report, TalosStep,
+    DeclaredConfig, DeletionStage, HookStep, Imported, Report, TalosStep,
     spec::{ClusterSpec, Declaration, FileError, Source, parse_file},
 };
 use driftlog_store::Log;
@@ -19,14 +19,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     api::Server,
+    config_folder,
     credentials::{Access, Credentials, read_bounded},
-    daemon::{Daemon, Declared, Host, Input, OwnPod},
+    daemon::{Daemon, Declared, DeclaredSources, Host, Input, OwnPod, look_once},
     executor, local_user, now,
     talos::{TalosClient, Talosconfig},
 };
 
 /// The file is read, not watched: editors, Git and mounted ConfigMaps all replace it in different ways.
 const REREAD_EVERY: Duration = Duration::from_millis(100);
+
+const NO_JOBS: &str = "a hook with an image is a Job, which only the operator runs; give only a command";
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -35,7 +38,7 @@ pub enum InputError {
     #[error("{path}: {source}")]
     Invalid { path: PathBuf, source: FileError },
     #[error("TalosCluster {cluster}: spec.{field}: {why}")]
-    Credentials { cluster: String, field: &'static str, why: String },
+    Field { cluster: String, field: String, why: String },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +65,10 @@ impl ClusterFile {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let bytes =
             read_bounded(path).map_err(|source| InputError::Read { path: path.to_owned(), source })?;
+        Self::parse(path, bytes)
+    }
+
+    fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, InputError> {
         let clusters =
             parse_file(&bytes).map_err(|source| InputError::Invalid { path: path.to_owned(), source })?;
         Ok(Self { path: path.to_owned(), bytes, clusters })
@@ -71,35 +78,79 @@ impl ClusterFile {
         Arc::new(Local { folder: self.path.with_file_name("") })
     }
 
+    fn config_folder(&self, cluster: &str) -> Option<PathBuf> {
+        Some(resolve(
+            &self.path.with_file_name(""),
+            self.clusters.get(cluster)?.spec.machine_config.path.as_ref()?,
+        ))
+    }
+
+    pub fn config(&self, cluster: &str) -> DeclaredSources {
+        self.config_folder(cluster).map(|folder| config_folder::read(&folder).map(Arc::new))
+    }
+
+    pub fn check_configs(&self) -> Result<(), InputError> {
+        self.clusters.keys().try_for_each(|cluster| {
+            let parsed = self
+                .config(cluster)
+                .map(|sources| sources.and_then(|sources| DeclaredConfig::parse(&sources)));
+            parsed.transpose().map(drop).map_err(|why| InputError::Field {
+                cluster: cluster.clone(),
+                field: "machineConfig".into(),
+                why,
+            })
+        })
+    }
+
     /// Finds at the start what would otherwise only make the daemon wait.
-    pub async fn check_credentials(&self) -> Result<(), InputError> {
-        for (cluster, declaration) in &self.clusters {
-            let Access { talos, kubernetes } = self.host().access(cluster, &declaration.spec);
-            let refuse = |field| {
-                move |outage: driftlog_engine::Outage| InputError::Credentials {
-                    cluster: cluster.clone(),
-                    field,
-                    why: outage.to_string(),
-                }
+    pub async fn check_runnable(&self) -> Result<(), InputError> {
+        for (cluster, Declaration { spec, .. }) in &self.clusters {
+            let refuse = |field: &str, why: &dyn ToString| InputError::Field {
+                cluster: cluster.clone(),
+                field: field.to_owned(),
+                why: why.to_string(),
             };
+            let Access { talos, kubernetes } = self.host().access(cluster, spec);
             let parsed = talos
                 .read()
                 .await
                 .and_then(|bytes| Talosconfig::parse(&bytes).map_err(|why| talos.unusable(why)));
-            parsed.map_err(refuse("talosconfig"))?;
+            parsed.map_err(|why| refuse("talosconfig", &why))?;
             if let Some(kubernetes) = kubernetes {
-                kubernetes.read().await.map_err(refuse("kubeconfig"))?;
+                kubernetes.read().await.map_err(|why| refuse("kubeconfig", &why))?;
+            }
+            if let Some((field, _)) = spec.hooks.all().find(|(_, hook)| hook.image.is_some()) {
+                return Err(refuse(&field, &NO_JOBS));
+            }
+            if spec.machine_config.import {
+                return Err(refuse("machineConfig.import", &"it is for the operator; run `driftlog import`"));
             }
         }
-        Ok(())
+        self.check_configs()
+    }
+
+    fn declared(&self) -> Input {
+        let declared = |(name, declaration): (&String, &Declaration)| {
+            let (declaration, config) = (Some(declaration.clone()), self.config(name));
+            (
+                name.clone(),
+                Declared { declaration, config, by: local_user(), authors: BTreeMap::new(), anchor: None },
+            )
+        };
+        Input::DeclaredOnly(self.clusters.iter().map(declared).collect())
+    }
+
+    /// The file's text as it is now, and the state of the config folders that it named when it was read.
+    fn fingerprint(&self, text: Option<Vec<u8>>) -> impl PartialEq + Clone + Send + use<> {
+        let folders = self.clusters.keys().filter_map(|cluster| self.config_folder(cluster));
+        (text, folders.map(|folder| config_folder::fingerprint(&folder)).collect::<Vec<_>>())
     }
 
     pub fn start(self, log: &Path) -> Result<(Daemon, Attached), StartError> {
         let daemon = Daemon::new(Log::open(log, now())?, self.host());
         let server = Server::listen(log, daemon.sender())
             .map_err(|source| StartError::Listen { log: log.to_owned(), source })?;
-        _ = daemon.sender().send(declared(self.clusters));
-        let rereading = tokio::spawn(reread(self.path, self.bytes, daemon.sender()));
+        let rereading = tokio::spawn(reread(self, daemon.sender()));
         Ok((daemon, Attached { _server: server, _rereading: AbortOnDropHandle::new(rereading) }))
     }
 }
@@ -110,37 +161,45 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     driftlog_engine::yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
 }
 
-fn declared(clusters: BTreeMap<String, Declaration>) -> Input {
-    let declared = |declaration| Declared {
-        declaration: Some(declaration),
-        by: local_user(),
-        authors: BTreeMap::new(),
-        anchor: None,
-    };
-    Input::DeclaredOnly(
-        clusters.into_iter().map(|(name, declaration)| (name, declared(declaration))).collect(),
-    )
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    read_bounded(path)
 }
 
-async fn reread(path: PathBuf, bytes: Vec<u8>, daemon: mpsc::UnboundedSender<Input>) {
-    // A pipe can be read only once.
-    if !path.is_file() {
-        return;
-    }
-    let mut used = Some(bytes);
+/// Reads a live cluster. Gives the talosconfig that it used, and what it found.
+pub async fn import(talosconfig: Option<&Path>) -> Result<(PathBuf, Imported), String> {
+    let path = talosconfig.map_or_else(crate::credentials::default_talosconfig, Path::to_owned);
+    let path = std::path::absolute(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let source = Source { path: Some(path.to_string_lossy().into_owned()), secret_ref: None };
+    let declaration = Declaration {
+        spec: ClusterSpec { talosconfig: Some(source), ..ClusterSpec::default() },
+        operations: BTreeMap::new(),
+    };
+    let (state, link) =
+        look_once(Arc::new(Local { folder: PathBuf::new() }), "", &declaration, &None).await?;
+    let imported = driftlog_engine::import(&state, "", &link.readings);
+    if imported.nodes.is_empty() { Err("no node's config can be read".into()) } else { Ok((path, imported)) }
+}
+
+async fn reread(mut file: ClusterFile, daemon: mpsc::UnboundedSender<Input>) {
+    let mut used = file.fingerprint(Some(file.bytes.clone()));
     let mut last = used.clone();
+    _ = daemon.send(file.declared());
     loop {
         tokio::time::sleep(REREAD_EVERY).await;
-        let current = read_bounded(&path).ok();
+        // A pipe can be read only once.
+        let is_pipe = file.path.exists() && !file.path.is_file();
+        let text = if is_pipe { Some(file.bytes.clone()) } else { read_bounded(&file.path).ok() };
+        let current = file.fingerprint(text.clone());
         // A file that is being written can look valid and lack a cluster, so it must first hold still.
         if current == last && current != used {
-            used.clone_from(&current);
-            _ = daemon.send(match ClusterFile::read(&path) {
-                Ok(file) if Some(&file.bytes) != current.as_ref() => {
-                    used = None;
-                    continue;
+            used = current.clone();
+            let parsed = text
+                .map_or_else(|| ClusterFile::read(&file.path), |bytes| ClusterFile::parse(&file.path, bytes));
+            _ = daemon.send(match parsed {
+                Ok(parsed) => {
+                    file = parsed;
+                    file.declared()
                 }
-                Ok(file) => declared(file.clusters),
                 Err(error) => {
                     tracing::error!("{error}. Going on with the file as it was last read");
                     Input::Unreadable(error.to_string())
@@ -149,6 +208,11 @@ async fn reread(path: PathBuf, bytes: Vec<u8>, daemon: mpsc::UnboundedSender<Inp
         }
         last = current;
     }
+}
+
+fn resolve(folder: &Path, path: &str) -> PathBuf {
+    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| folder.join(path))
 }
 
 struct Local {
@@ -161,11 +225,13 @@ impl Host for Local {
             let Some(path) = &source.path else {
                 return Credentials::Refused("a secretRef works only in the operator; give a path".into());
             };
-            let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-            Credentials::File(in_home.unwrap_or_else(|| self.folder.join(path)))
+            Credentials::File(resolve(&self.folder, path))
         };
         Access {
-            talos: spec.talosconfig.as_ref().map_or_else(Credentials::default_talosconfig, file),
+            talos: spec
+                .talosconfig
+                .as_ref()
+                .map_or_else(|| Credentials::File(crate::credentials::default_talosconfig()), file),
             kubernetes: spec.kubeconfig.as_ref().map(file),
         }
     }
@@ -182,6 +248,32 @@ impl Host for Local {
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
         Box::pin(executor::run(talos, step, progress))
+    }
+
+    /// Its output goes to the daemon's stderr and not into the log, since it may hold anything.
+    fn run_hook<'a>(
+        &'a self,
+        _: &'a str,
+        step: &'a HookStep,
+        _: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report> {
+        Box::pin(async move {
+            let (None, [program, arguments @ ..]) = (&step.hook.image, step.hook.command.as_slice()) else {
+                return Report::Failed(NO_JOBS.into());
+            };
+            let folder = std::path::absolute(self.folder.join(".")).unwrap_or_default();
+            let mut command = tokio::process::Command::new(if program.contains('/') {
+                resolve(&folder, program)
+            } else {
+                program.into()
+            });
+            command.args(arguments).envs(step.env.iter().cloned()).current_dir(folder).kill_on_drop(true);
+            match command.stdin(std::process::Stdio::null()).stdout(io::stderr()).status().await {
+                Ok(status) if status.success() => Report::Done("the hook succeeded".into()),
+                Ok(status) => Report::Failed(format!("the hook ended with {status}")),
+                Err(error) => Report::Failed(driftlog_engine::clip(&format!("{program}: {error}"))),
+            }
+        })
     }
 
     /// This daemon makes no Jobs and no Secrets.

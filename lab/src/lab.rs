@@ -155,6 +155,22 @@ impl Lab {
         self.world.read(|state| Ok(state.machines[index_of(state, node)?].configs.active.text.clone()))
     }
 
+    /// Saves and activates a whole config, as a person's `talosctl apply-config` would.
+    pub fn apply_config(&self, node: &str, text: &str) -> Result<(), Error> {
+        let config = std::sync::Arc::new(
+            crate::machine::config::Config::parse(text.as_bytes()).map_err(Error::invalid)?,
+        );
+        let apply = |machine: &mut Machine| {
+            machine.record.config_applies += 1;
+            machine.record.apply_modes.push("no-reboot".into());
+            machine.happenings.push("apply");
+            machine.save(config.clone());
+            machine.activate(config);
+            Ok(())
+        };
+        self.change_machine(node, apply).map(drop)
+    }
+
     /// The text of the machine config that its next boot starts with.
     pub fn saved_config(&self, node: &str) -> Result<String, Error> {
         self.world.read(|state| Ok(state.machines[index_of(state, node)?].configs.saved.text.clone()))

@@ -15,6 +15,7 @@ struct Checked<'a> {
 
 pub fn check(file: &Path, older: Option<&Path>, format: Format) -> Outcome {
     let (file, older) = (ClusterFile::read(file)?, older.map(ClusterFile::read).transpose()?);
+    file.check_configs()?;
     let refusals = |(name, declaration): (&String, &Declaration)| {
         declaration
             .refusals(older.as_ref().and_then(|older| older.clusters.get(name)).map(|older| &older.spec))

@@ -8,14 +8,17 @@ use std::{
 };
 
 use console::style;
-use driftlog_engine::Seq;
+use driftlog_engine::{
+    Seq,
+    config::{Config, Patch},
+};
 use driftlog_handlers::api::LogFolder;
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
+    io::{AsyncBufReadExt, BufReader, Lines},
+    process::{Child, ChildStderr, Command},
 };
 
 use super::{read::overview_at, status};
@@ -56,6 +59,14 @@ struct Traced {
     message: String,
 }
 
+/// A daemon that is silent for this long is stuck.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Daemon {
+    child: Child,
+    said: Lines<BufReader<ChildStderr>>,
+}
+
 struct Story {
     format: Format,
     dir: PathBuf,
@@ -69,7 +80,7 @@ pub async fn tell(dir: Option<PathBuf>, format: Format) -> Outcome {
     story.say(&machines(&lab.truth()));
 
     story.chapter("2. `driftlog run` sees the drift and rolls the nodes, control planes first");
-    let mut daemon = story.start_daemon()?;
+    let mut daemon = story.start_daemon(&["--once"])?;
     let mut truth = lab.watch_truth();
     let mut last_seq = 0;
     let second_reboot = async {
@@ -77,23 +88,33 @@ pub async fn tell(dir: Option<PathBuf>, format: Format) -> Outcome {
     };
     let rebooting = tokio::select! {
         Ok(node) = second_reboot => node,
-        ended = story.follow(&mut daemon, &mut last_seq) => return Err(ended.err().unwrap_or(Error::CouldNot("the daemon ended early".into()))),
+        ended = story.follow_until(&mut daemon, &mut last_seq, None) => return Err(ended.err().unwrap_or(Error::CouldNot("the daemon ended early".into()))),
     };
-    daemon.kill().await?;
+    daemon.child.kill().await?;
     story.chapter(&format!("3. kill -9, while {rebooting} is rebooting"));
     story.say(&machines(&lab.truth()));
     let killed_at = LogFolder(&log).status()?.overview.seq;
 
     story.chapter("4. Started again, it reads its log, looks at the nodes and goes on");
-    story.follow(&mut story.start_daemon()?, &mut last_seq).await?;
+    story.follow_until(&mut story.start_daemon(&["--once"])?, &mut last_seq, None).await?;
+    story.chapter("5. Its machine configs are imported, and then someone edits one by hand");
+    story.import().await?;
+    let mut daemon = story.start_daemon(&[])?;
+    story.follow_until(&mut daemon, &mut last_seq, Some("ConfigDeclared")).await?;
+    let live = lab.active_config("worker-1")?;
+    let edit = Patch::parse(b"machine: {sysctls: {vm.swappiness: '100'}}");
+    let edited = edit.and_then(|edit| Config::parse(live.as_bytes())?.patched(&edit));
+    lab.apply_config("worker-1", &edited.map_err(|error| Error::CouldNot(error.to_string()))?.to_yaml())?;
+    story.follow_until(&mut daemon, &mut last_seq, Some("OperationFinished")).await?;
+    daemon.child.kill().await?;
     let truth = lab.truth();
     lab.stop().await;
-    story.chapter("5. What the machines themselves saw");
+    story.chapter("6. What the machines themselves saw");
     story.say(&machines(&truth));
     story.say(&[format!("  Control planes down at once, at most: {}", truth.max_control_planes_down)]);
 
     story.chapter(&format!(
-        "6. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
+        "7. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
     ));
     story.say(&status::lines(&overview_at(LogFolder(&log).records()?, Some(Moment::Seq(killed_at)))?));
     story.chapter(&format!(
@@ -111,7 +132,9 @@ fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
         None => tempfile::TempDir::with_prefix("driftlog-demo-")?.keep(),
     };
     let is_foreign = |name: &&str| dir.join(name).exists() && !dir.join(MARKER).exists();
-    if let Some(name) = ["log", "cluster.yaml", "talosconfig", "kubeconfig"].into_iter().find(is_foreign) {
+    if let Some(name) =
+        ["log", "cluster.yaml", "talosconfig", "kubeconfig", "imported"].into_iter().find(is_foreign)
+    {
         return Err(Error::Invalid(format!(
             "{} is in the way and is not the demo's; choose another --dir",
             dir.join(name).display()
@@ -164,25 +187,45 @@ impl Story {
         }
     }
 
-    fn start_daemon(&self) -> std::io::Result<Child> {
-        let mut daemon = Command::new(std::env::current_exe()?);
-        daemon
-            .args(["run", "--once", "--timeout", "2m", "-o", "json", "-f", "cluster.yaml", "--log", "log"])
-            .current_dir(&self.dir);
-        daemon
-            .env_remove("DRIFTLOG_LEVEL")
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
+    fn command(&self, args: &[&str]) -> std::io::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(args).current_dir(&self.dir).env_remove("DRIFTLOG_LEVEL").kill_on_drop(true);
+        command.stdout(Stdio::null()).stderr(Stdio::piped());
+        Ok(command)
     }
 
-    /// Retells the daemon's output until it has ended well.
-    async fn follow(&self, daemon: &mut Child, last_seq: &mut Seq) -> Result<(), Error> {
-        let mut lines = daemon.stderr.take().map(|stderr| BufReader::new(stderr).lines());
+    fn start_daemon(&self, more: &[&str]) -> std::io::Result<Daemon> {
+        let mut child =
+            self.command(&["run", "-o", "json", "-f", "cluster.yaml", "--log", "log"])?.args(more).spawn()?;
+        let said = BufReader::new(child.stderr.take().ok_or(std::io::ErrorKind::BrokenPipe)?).lines();
+        Ok(Daemon { child, said })
+    }
+
+    /// Declares the configs as they are, to be corrected.
+    async fn import(&self) -> Result<(), Error> {
+        let imported = self
+            .command(&["import", "--talosconfig", "talosconfig", "--dir", "imported", "--force"])?
+            .output()
+            .await?;
+        if !imported.status.success() {
+            return Err(Error::CouldNot(String::from_utf8_lossy(&imported.stderr).into_owned()));
+        }
+        let file = self.dir.join("cluster.yaml");
+        let more =
+            "  machineConfig: {path: imported/machineconfig, coalesce: 500ms}\n  drift: {config: correct}\n";
+        Ok(fs::write(&file, fs::read_to_string(&file)? + more)?)
+    }
+
+    /// Retells the daemon's output up to the event `last`, or until it has ended well.
+    async fn follow_until(
+        &self,
+        daemon: &mut Daemon,
+        last_seq: &mut Seq,
+        last: Option<&str>,
+    ) -> Result<(), Error> {
         let mut last_words = String::new();
-        while let Some(lines) = &mut lines
-            && let Some(line) = lines.next_line().await?
+        while let Ok(Some(line)) =
+            tokio::time::timeout(PATIENCE, daemon.said.next_line()).await.unwrap_or(Ok(None))
         {
             let Ok(Traced { seq, event, message }) = serde_json::from_str(&line) else {
                 last_words = line;
@@ -192,9 +235,12 @@ impl Story {
                 self.say(&[format!("  {seq:>4}  {message}")]);
             }
             (*last_seq, last_words) = (seq, message);
+            if last == Some(&event) {
+                return Ok(());
+            }
         }
-        match tokio::time::timeout(Duration::from_secs(10), daemon.wait()).await {
-            Ok(Ok(ended)) if ended.success() => Ok(()),
+        match tokio::time::timeout(PATIENCE, daemon.child.wait()).await {
+            Ok(Ok(ended)) if ended.success() && last.is_none() => Ok(()),
             _ => Err(Error::CouldNot(format!("the demo's daemon did not finish: {last_words}"))),
         }
     }

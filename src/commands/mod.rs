@@ -1,6 +1,8 @@
 mod check;
+mod config;
 #[cfg(feature = "lab")]
 mod demo;
+mod import;
 #[cfg(feature = "lab")]
 mod lab;
 mod operator;
@@ -22,6 +24,15 @@ pub fn dispatch(command: Command, format: Format) -> Outcome {
         #[cfg(feature = "lab")]
         Command::Lab(crate::args::Lab::Up { scenario, dir }) => block_on(lab::up(&scenario, &dir)),
         Command::Check { file, from } => check::check(&file.file, from.as_deref(), format),
+        Command::Import(args) => block_on(import::import(args, format)),
+        Command::Config(crate::args::Config::Render { base, patches }) => {
+            config::render(&base, &patches, format)
+        }
+        Command::Config(crate::args::Config::Diff { from, to }) => config::diff(&from, &to, format),
+        Command::Path(args) => config::path(args, format),
+        Command::Windows { file, cluster, from, count } => {
+            config::windows(&file.file, cluster.as_deref(), from, count.into(), format)
+        }
         Command::Plan(file) => block_on(plan::plan(&file.file, format)),
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),

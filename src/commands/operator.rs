@@ -31,6 +31,7 @@ pub async fn operate(args: args::Operator, format: Format) -> Outcome {
         job_image_pull_policy: args.job_image_pull_policy,
         job_image_pull_secrets: args.job_image_pull_secret,
         job_service_account: args.job_service_account,
+        hook_service_accounts: args.hook_service_account,
     };
     let mut operator = tokio::select! {
         started = Operator::start(settings, &args.log, (args.address, args.port).into()) => {

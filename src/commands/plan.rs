@@ -12,10 +12,10 @@ use crate::{
 
 pub async fn plan(file: &Path, format: Format) -> Outcome {
     let file = ClusterFile::read(file)?;
-    file.check_credentials().await?;
+    file.check_runnable().await?;
     let (mut clusters, mut unseen) = (BTreeMap::new(), Vec::new());
     for (name, declaration) in &file.clusters {
-        match survey(file.host(), name, declaration).await {
+        match survey(file.host(), name, declaration, &file.config(name)).await {
             Ok(found) => _ = clusters.insert(name, found),
             Err(why) => unseen.push(format!("{name}: {why}")),
         }
@@ -29,35 +29,64 @@ pub async fn plan(file: &Path, format: Format) -> Outcome {
 }
 
 fn is_in_sync(Survey { preview, .. }: &Survey) -> bool {
-    preview.drift.is_empty() && preview.nodes.is_empty() && preview.holds.is_empty()
+    preview.drift.is_empty() && preview.stages.is_empty() && preview.holds.is_empty()
 }
 
 fn lines(name: &str, survey: &Survey) -> Vec<String> {
     if is_in_sync(survey) {
         return vec![format!("{name}: in sync, nothing to do")];
     }
-    let Survey { preview, drain_blockers } = survey;
+    let Survey { preview, drain_blockers, manifests } = survey;
     let mut lines = Vec::new();
     let mut section = |title: String, body: Vec<String>| {
         lines.extend(Some(title).filter(|_| !body.is_empty()).into_iter().chain(body))
     };
     let drift = preview.drift.iter().flat_map(|(kind, nodes)| {
         nodes.iter().map(move |drift| {
-            vec![drift.name.clone(), kind.to_string(), format!("{} -> {}", drift.observed, drift.declared)]
+            vec![
+                drift.name.clone(),
+                kind.to_string(),
+                format!("{:.16} -> {:.16}", drift.observed, drift.declared),
+                drift.paths.iter().take(5).cloned().collect::<Vec<_>>().join(", "),
+            ]
         })
     });
     section(format!("{name}: drift"), table(&drift.collect::<Vec<_>>()));
-    let reboots = preview.nodes.iter().filter(|node| node.steps.iter().any(|step| step.reboots())).count();
-    let roll = preview.nodes.iter().zip(1..).flat_map(|(node, number)| {
-        let steps: Vec<String> = node.steps.iter().map(ToString::to_string).collect();
-        [
-            format!("  {number}. {} ({}): {}", node.name, node.role, node.image),
-            format!("     {}", steps.join(" > ")),
-        ]
+    let changes = preview
+        .config_changes
+        .iter()
+        .flat_map(|(node, changes)| changes.iter().map(move |change| format!("  {node}: {change}")));
+    section(format!("{name}: config changes"), changes.collect());
+    section(format!("{name}: hops"), super::config::hop_lines(&preview.hops));
+    let reboots = preview.nodes().filter(|node| node.steps.iter().any(|step| step.reboots())).count();
+    let roll = preview.stages.iter().flat_map(|stage| {
+        let nodes = stage.nodes.iter().zip(1..).flat_map(|(node, number)| {
+            let steps: Vec<String> = node.steps.iter().map(ToString::to_string).collect();
+            let images = node.install.iter().map(|install| &install.image).chain(node.images.values());
+            let images: String = images.map(|image| format!(" {image}")).collect();
+            [
+                format!("    {number}. {} ({}){images}", node.name, node.role),
+                format!("       {}", steps.join(" > ")),
+            ]
+        });
+        std::iter::once(format!("  {}", stage.name)).chain(nodes)
     });
     section(
-        format!("{name}: steps in order, with {reboots} reboots; every pull comes before the first cordon"),
+        format!("{name}: steps in order, with {reboots} reboots; a stage pulls before its first cordon"),
         roll.collect(),
+    );
+    let left = manifests.iter().map(|(manifest, objects)| format!("  {manifest}: {}", objects.join(", ")));
+    section(
+        format!("{name}: manifests that are applied only if an UpgradePolicy names them in applyManifests"),
+        left.collect(),
+    );
+    section(
+        format!("{name}: next window"),
+        preview
+            .next_window
+            .iter()
+            .map(|next| format!("  {}: {} to {}", next.name, next.opens, next.closes))
+            .collect(),
     );
     let blockers = drain_blockers.iter().flat_map(|(node, blockers)| {
         blockers.iter().map(move |blocker| format!("  the drain of {node}: {blocker}"))

@@ -18,10 +18,10 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 pub async fn run(args: Run, format: Format) -> Outcome {
     let mut stopped = pin!(stop_signal()?);
     let file = ClusterFile::read(&args.file.file)?;
-    file.check_credentials().await?;
+    file.check_runnable().await?;
     let (mut daemon, attached) = file.start(&args.log)?;
     let progress = Progress::start(format);
-    let started = Instant::now();
+    let (started, began) = (Instant::now(), driftlog_handlers::now());
     let deadline = args.timeout.map(|timeout| started + timeout.duration());
     let mut reached = BTreeSet::new();
     let in_sync = loop {
@@ -41,7 +41,21 @@ pub async fn run(args: Run, format: Format) -> Outcome {
                 && !reached.contains(name)
                 && !daemon.state().has_node_in_flight(name)
         };
-        let verdicts = || daemon.decisions().iter().map(|(name, decision)| (name, decision.verdict));
+        // A window that opens within the time given is worth waiting for.
+        let ends = args.timeout.map(|timeout| began + timeout);
+        let opens_in_time = |hold: &Hold| matches!(hold, Hold::OutsideWindow { opens: Some(opens), .. } if ends.is_some_and(|ends| *opens < ends));
+        let verdicts = || {
+            daemon.decisions().iter().map(|(name, decision)| {
+                (
+                    name,
+                    if decision.holds.iter().any(opens_in_time) {
+                        Verdict::Working
+                    } else {
+                        decision.verdict
+                    },
+                )
+            })
+        };
         if args.once
             && verdicts().next().is_some()
             && verdicts().all(|(name, verdict)| verdict != Verdict::Working || given_up(name))

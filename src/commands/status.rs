@@ -117,12 +117,19 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             .filter(|node| matches!(node.phase, Phase::Succeeded | Phase::Skipped))
             .count();
         lines.push(format!(
-            "  {} {name}: {:?}, {done} of {} nodes done",
+            "  {} {name}: {:?}, {}: {done} of {} nodes done",
             operation.request.kind(),
             operation.phase,
+            or_dash(operation.stages.last()),
             operation.nodes.len()
         ));
     }
+    lines.extend(
+        cluster
+            .next_window
+            .iter()
+            .map(|next| format!("  window {}: {} to {}", next.name, next.opens, next.closes)),
+    );
     let person =
         cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|condition| condition.status == Truth::True);
     for hold in

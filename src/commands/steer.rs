@@ -56,13 +56,20 @@ pub fn order(target: &Target, order: Order, format: Format) -> Outcome {
 
 /// The named cluster, or the only one.
 pub fn choose<'a>(overview: &'a Overview, named: Option<&str>) -> Result<&'a str, Error> {
-    let names: Vec<&str> = overview.clusters.keys().map(String::as_str).collect();
+    choose_among(overview.clusters.keys(), named)
+}
+
+pub fn choose_among<'a>(
+    names: impl Iterator<Item = &'a String>,
+    named: Option<&str>,
+) -> Result<&'a str, Error> {
+    let names: Vec<&str> = names.map(String::as_str).collect();
     match (named, names.as_slice()) {
         (_, []) => Err(Error::Invalid("the log has no clusters".into())),
         (None, [only]) => Ok(only),
         (None, _) => Err(Error::Invalid(format!("say which cluster with --cluster: {}", names.join(", ")))),
         (Some(named), _) => (names.iter().copied().find(|name| *name == named)).ok_or_else(|| {
-            Error::Invalid(format!("the log has no cluster `{named}`, only {}", names.join(", ")))
+            Error::Invalid(format!("there is no cluster `{named}`, only {}", names.join(", ")))
         }),
     }
 }

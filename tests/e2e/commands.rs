@@ -23,17 +23,19 @@ async fn the_demo_needs_nothing_installed_and_leaves_a_log_that_can_be_audited()
     finish(command(BINARY, dir, "demo --dir").arg(dir).env("PATH", "")).await.exits(0).says(&[
         "DriftSignal",
         "kill -9",
+        "machine.sysctls",
         "replay --at",
     ]);
     let truth: driftlog_lab::Truth =
         serde_json::from_str(&fs::read_to_string(dir.join("truth.json")).unwrap()).unwrap();
     assert!(truth.nodes.values().all(|node| node.talos == "v1.13.9" && node.reboots == 1));
+    assert_eq!(truth.nodes["worker-1"].config_applies, 2, "the edit, and its undoing");
 
     let export = driftlog(dir, "export --log log").await.exits(0).stdout;
     let lines: Vec<&str> = export.lines().collect();
     let hash = |line: &str| Sha256::digest(line).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     assert!(lines.windows(2).all(|pair| pair[1].contains(&format!("\"prev\":\"{}\"", hash(pair[0])))));
-    assert_eq!(export.matches("\"type\":\"DaemonStarted\"").count(), 2);
+    assert_eq!(export.matches("\"type\":\"DaemonStarted\"").count(), 3);
     fs::write(dir.join("export"), &export).unwrap();
     for reading in ["history -o json", "replay --at 60 -o json", "replay"] {
         let from_log = driftlog(dir, &format!("{reading} --log log")).await.exits(0).stdout;
@@ -73,11 +75,12 @@ async fn the_demo_overwrites_nothing_of_the_users() {
 async fn check_needs_no_credentials_and_tells_invalid_from_unsafe() {
     let temp = TempDir::new().unwrap();
     let dir = temp.path();
-    for (name, version) in [("old", "1.11.6"), ("near", "1.12.11"), ("far", "1.13.9"), ("bad", "latest")] {
+    for (name, version) in [("old", "1.11.6"), ("near", "1.13.9"), ("far", "1.15.0"), ("bad", "latest")] {
         cluster_file(dir, name, &format!("talosVersion: {version}\n  talosconfig: {{path: missing}}"));
     }
     driftlog(dir, "check -f near --from old").await.exits(0).says(&["home: ok"]);
-    assert_eq!(driftlog(dir, "check -f far --from old -o json").await.exits(3).json()["ok"], false);
+    assert_eq!(driftlog(dir, "check -f old --from near -o json").await.exits(3).json()["ok"], false);
+    driftlog(dir, "check -f far --from old").await.exits(3).says(&["spec.compatibility"]);
     driftlog(dir, "check -f bad").await.exits(2).says(&["bad: `latest` is not a version", "line 6"]);
     driftlog(dir, "check -f nothing").await.exits(2).says(&["nothing: No such file"]);
     driftlog(dir, "run -f near --log log").await.exits(2).says(&["spec.talosconfig: missing: No such file"]);
@@ -142,12 +145,45 @@ fn every_cluster_file_in_the_manual_is_valid() {
         .chain([root.join("README.md")]);
     let manual: String = pages.filter_map(|page| fs::read_to_string(page).ok()).collect();
     let blocks = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let files: Vec<&str> =
-        blocks.filter(|block| block.contains("kind: TalosCluster") && !block.contains("secretRef")).collect();
+    let gates: Vec<String> = fs::read_dir(root.join("examples/gates"))
+        .unwrap()
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+        .collect();
+    let files: Vec<&str> = blocks
+        .chain(gates.iter().map(String::as_str))
+        .filter(|block| block.contains("kind: TalosCluster"))
+        .collect();
     assert!(files.len() >= 3);
     for file in files {
         let clusters = driftlog_engine::spec::parse_file(file.as_bytes())
             .unwrap_or_else(|error| panic!("{error}\n{file}"));
         assert!(clusters.values().all(|cluster| cluster.refusals(None).is_empty()), "{file}");
     }
+}
+
+#[tokio::test]
+async fn path_and_windows_work_offline() {
+    let temp = TempDir::new().unwrap();
+    let dir = temp.path();
+    let path = async |to: &str| {
+        driftlog(dir, &format!("path -o json --from-talos 1.12.6 --from-kubernetes 1.35.2 {to}")).await
+    };
+    let hops = serde_json::json!([{"talos": "v1.13.9", "kubernetes": "v1.35.2"}, {"talos": "v1.13.9", "kubernetes": "v1.36.1"}]);
+    assert_eq!(path("--to-talos 1.13.9 --to-kubernetes 1.36.1").await.exits(0).json()["hops"], hops);
+    path("--to-talos 1.12.6 --to-kubernetes 1.36.1").await.exits(3).says(&["1.13"]);
+
+    // Berlin's clocks skip from 02:00 to 03:00 on that Sunday.
+    cluster_file(
+        dir,
+        "cluster.yaml",
+        "windows: [{name: night, start: '30 2 * * sun', durationMinutes: 60, timezone: Europe/Berlin}]",
+    );
+    let listed = driftlog(dir, "windows -f cluster.yaml --from 2026-03-23T00:00:00Z --count 2 -o json")
+        .await
+        .exits(0)
+        .json();
+    assert_eq!(
+        [&listed[0]["opens"], &listed[0]["closes"], &listed[1]["opens"]],
+        ["2026-03-29T01:00:00Z", "2026-03-29T02:00:00Z", "2026-04-05T00:30:00Z"]
+    );
 }

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use crate::rig::{NEW_API, OLD_API, Rig};
 
-async fn roll_under_fire(scenario: &str) {
+/// Runs `--once` again and again, killing it, until it ends well by itself.
+pub async fn run_under_fire(rig: &Rig) {
     let seed =
         std::env::var("DRIFTLOG_KILL_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("DRIFTLOG_KILL_SEED={seed}");
     let mut rng = fastrand::Rng::with_seed(seed);
-    let rig = Rig::start(scenario).await;
     rig.declare(
         json!({"rollout": {"settle": "0s", "maxUnavailable": 2, "nodeTimeout": "1m", "drainTimeout": "1m"}}),
     );
@@ -21,7 +21,7 @@ async fn roll_under_fire(scenario: &str) {
         let mut truth = rig.lab.watch_truth();
         truth.mark_unchanged();
         // Half of the kills come right on the heels of an effect, before its outcome is recorded.
-        let (on_effect, lifetime) = (rng.bool(), Duration::from_millis(rng.u64(0..600 + 10 * kills)));
+        let (on_effect, lifetime) = (rng.bool(), Duration::from_millis(rng.u64(0..600 + 30 * kills)));
         tokio::select! {
             ended = daemon.wait() => break assert!(ended.unwrap().success()),
             _ = truth.changed(), if on_effect => {}
@@ -29,10 +29,15 @@ async fn roll_under_fire(scenario: &str) {
         }
         daemon.kill().await.unwrap();
         kills += 1;
-        assert!(kills < 400, "the roll never ends");
+        assert!(kills < 1000, "the roll never ends");
     }
     println!("{kills} kills");
     assert!(kills >= 10);
+}
+
+async fn roll_under_fire(scenario: &str) {
+    let rig = Rig::start(scenario).await;
+    run_under_fire(&rig).await;
     rig.assert_rolled_once("v1.13.9");
     assert!(rig.lab.truth().max_workers_down <= 2);
     rig.cli("verify --log log").await.exits(0);

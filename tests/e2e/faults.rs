@@ -74,7 +74,7 @@ async fn a_node_that_stays_down_keeps_its_place_and_its_old_slot_booted_by_hand_
 async fn a_node_that_never_turns_ready_stops_the_roll_until_a_person_says_retry() {
     let rig = workers(NEW_API, "not-ready").await;
     hurry(&rig);
-    rig.once().await.exits(3).says(&["worker-1: came back but did not get ready"]);
+    rig.once().await.exits(3).says(&["worker-1: did not get ready"]);
     rig.lab.clear_fault("worker-1", Fault::NotReady).unwrap();
     rig.once().await.exits(3);
     assert_stopped_at_first_worker(&rig, 1, true);

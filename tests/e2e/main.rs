@@ -1,14 +1,17 @@
 //! The real binary against the lab, on real etcd and Kubernetes. What counts is what the lab saw.
 
 mod commands;
+mod config;
 mod connectivity;
 mod crashes;
 mod drain;
 mod faults;
 mod fence;
+mod gates;
 mod log_folder;
 mod operator;
 mod rig;
 mod rolling;
+mod stack;
 mod steering;
 mod workloads;

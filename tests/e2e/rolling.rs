@@ -135,15 +135,14 @@ async fn another_schematic_or_version_for_some_nodes_is_drift_for_those_alone() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_jump_or_a_downgrade_is_held_until_a_person_asks_for_a_safe_one() {
-    let rig = Rig::start("talos: v1.12.6, controlPlanes: 1, workers: 1, target: {talos: v1.14.0}").await;
-    rig.once().await.exits(3).says(&["more than one minor", "v1.13.9"]);
-    rig.declare(json!({"talosVersion": "v1.11.6"}));
-    rig.once().await.exits(3).says(&["v1.12.6 is ahead of v1.11.6", "allowDowngrade"]);
+async fn a_stale_target_downgrades_nothing_until_a_person_asks_for_that() {
+    let rig = Rig::start("talos: v1.13.9, controlPlanes: 1, workers: 1").await;
+    rig.declare(json!({"talosVersion": "v1.12.6"}));
+    rig.once().await.exits(3).says(&["v1.13.9 is ahead of v1.12.6", "allowDowngrade"]);
     rig.assert_untouched();
-    rig.request("UpgradePolicy", "go-back", json!({"targetTalosVersion": "v1.11.6", "allowDowngrade": true}));
+    rig.request("UpgradePolicy", "go-back", json!({"targetTalosVersion": "v1.12.6", "allowDowngrade": true}));
     rig.once().await.exits(0);
-    rig.assert_rolled_once("v1.11.6");
+    rig.assert_rolled_once("v1.12.6");
 }
 
 #[tokio::test(flavor = "multi_thread")]

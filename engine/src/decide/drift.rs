@@ -13,16 +13,24 @@ pub(super) fn track(view: &View, decision: &mut Decision) {
     if view.cluster.deletion.is_some() {
         return;
     }
-    if view.cluster.spec.drift.versions == DriftMode::Ignore {
-        for (name, _) in view.cluster.open_signals() {
-            decision.record(Event::SignalDeleted { signal: name.clone() }, view.cluster.declared);
-        }
-        return;
-    }
     for kind in DriftKind::ALL {
         let open = view.cluster.open_signals().find(|(_, signal)| signal.kind == kind);
+        if view.cluster.spec.drift.of(kind) == DriftMode::Ignore {
+            decision.events.extend(open.map(|(name, _)| {
+                Event::SignalDeleted { signal: name.clone() }.because(view.cluster.declared)
+            }));
+            continue;
+        }
         let nodes = drifted(view, kind, open.map(|(_, signal)| signal));
-        let observed = |id: &NodeId| view.cluster.nodes.get(id).map(|node| node.observed);
+        let observed = |id: &NodeId| {
+            let node = view.cluster.nodes.get(id)?;
+            let config = node
+                .config
+                .as_ref()
+                .zip(view.cluster.config.as_ref())
+                .map(|(held, declared)| held.observed.max(declared.seq));
+            config.filter(|_| kind == DriftKind::MachineConfig).or(Some(node.observed))
+        };
         match open {
             None if nodes.is_empty() || !view.is_complete() => {}
             None => {
@@ -52,21 +60,30 @@ fn slug(kind: DriftKind) -> &'static str {
     match kind {
         DriftKind::TalosVersion => "talos",
         DriftKind::Schematic => "schematic",
+        DriftKind::MachineConfig => "config",
         DriftKind::KubernetesVersion => "kubernetes",
     }
 }
 
 pub(super) fn drifted(view: &View, kind: DriftKind, signal: Option<&Signal>) -> BTreeMap<NodeId, Drift> {
     let as_before = |id: &NodeId| signal.filter(|signal| signal.open.contains(id))?.nodes.get(id).cloned();
+    let is_usable = kind == DriftKind::MachineConfig && view.config_error().is_none();
     let judge = |id: &NodeId, node: &Node| {
         let build = &node.facts.build;
         // A boot after an install proves nothing until it is confirmed: the node may still fall back.
         let on_trial = node.install.as_ref().is_some_and(|install| install.boot_id != node.facts.boot_id);
         let (declared, observed) = match (kind, view.wanted(node, None)) {
-            (DriftKind::KubernetesVersion, _) => (
-                view.cluster.spec.kubernetes_version.as_ref()?.to_string(),
-                node.facts.kubelet.as_ref()?.to_string(),
-            ),
+            (DriftKind::KubernetesVersion | DriftKind::MachineConfig, _) if view.cluster.is_in_flight(id) => {
+                return as_before(id);
+            }
+            (DriftKind::KubernetesVersion, _) => return of_kubernetes(view, node),
+            (DriftKind::MachineConfig, _) if view.has_no_declared_config(id) => return None,
+            (DriftKind::MachineConfig, _) => {
+                return view
+                    .compared(id)
+                    .filter(|_| is_usable)
+                    .map_or_else(|| as_before(id), |compared| of_config(node, compared));
+            }
             (_, None) => return as_before(id),
             _ if on_trial => return as_before(id),
             (DriftKind::TalosVersion, Some(wanted)) => (wanted.talos?.to_string(), build.talos.to_string()),
@@ -74,7 +91,37 @@ pub(super) fn drifted(view: &View, kind: DriftKind, signal: Option<&Signal>) -> 
                 (wanted.schematic?.to_string(), build.schematic_or_empty().to_owned())
             }
         };
-        (declared != observed).then(|| Drift { name: node.facts.name.clone(), declared, observed })
+        (declared != observed).then(|| Drift {
+            name: node.facts.name.clone(),
+            declared,
+            observed,
+            paths: Vec::new(),
+        })
     };
     view.cluster.nodes.iter().filter_map(|(id, node)| Some((id.clone(), judge(id, node)?))).collect()
+}
+
+fn of_kubernetes(view: &View, node: &Node) -> Option<Drift> {
+    let declared = view.cluster.spec.kubernetes_version.as_ref()?;
+    let differing = || node.facts.kubernetes().filter(|(_, version)| *version != declared);
+    let observed = differing().map(|(_, version)| version).min()?.to_string();
+    let paths = differing().map(|(component, _)| component.to_string()).collect();
+    Some(Drift { name: node.facts.name.clone(), declared: declared.to_string(), observed, paths })
+}
+
+/// A node holds two configs, and the one for its next boot counts as much as the one that it runs.
+fn of_config(node: &Node, compared: &crate::comparison::Compared) -> Option<Drift> {
+    const MAX_PATHS: usize = 50;
+    let held = node.config.as_ref().filter(|held| !held.is_at(&compared.wanted_hash))?;
+    let pending = (held.active != held.saved)
+        .then(|| if held.trying { "(in try mode)" } else { "(another config is staged)" }.to_owned());
+    let changed = compared.changes.iter().map(|change| change.path.clone());
+    let awaiting = held.reboot_pending.iter().map(|path| format!("{path} (awaits a reboot)"));
+    let paths = pending.into_iter().chain(changed).chain(awaiting).take(MAX_PATHS).collect();
+    Some(Drift {
+        name: node.facts.name.clone(),
+        declared: compared.wanted_hash.clone(),
+        observed: held.active.clone(),
+        paths,
+    })
 }

@@ -19,7 +19,12 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
         match view.cluster.holds.get(&key) {
             Some(recorded) if recorded.hold.loss() == hold.loss() => {
                 let due = recorded.since + view.rollout().node_timeout;
-                if !recorded.overdue && !hold.needs_person() && decision.reached(view.now, due) {
+                let has_its_own_end = matches!(hold, Hold::OutsideWindow { .. });
+                if !recorded.overdue
+                    && !hold.needs_person()
+                    && !has_its_own_end
+                    && decision.reached(view.now, due)
+                {
                     decision.record(Event::HoldOverdue { hold }, recorded.seq);
                 }
             }
@@ -42,8 +47,11 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
         return Verdict::Working;
     }
     let stopped = !cluster.interventions.is_empty();
-    let rolling = cluster.running().is_some() && cluster.pause().is_none();
-    let needs_person = decision.holds.iter().any(|hold| hold.is_alarm() || (hold.needs_person() && !rolling));
+    let rolling = cluster.running().is_some_and(|operation| !operation.runs.iter().all(|run| run.is_over()))
+        && cluster.pause().is_none();
+    let needs_person = decision.holds.iter().any(|hold| {
+        hold.is_alarm() || (hold.needs_person() && !rolling) || matches!(hold, Hold::OutsideWindow { .. })
+    });
     // A hold that this daemon inherits gets a moment to end before it counts.
     let overdue = cluster.holds.values().any(|recorded| recorded.overdue)
         && !decision.tasks.iter().any(|task| !acts(task) && !has_reported(view, task));

@@ -13,7 +13,10 @@ use crate::{
 const MAX_BACKOFF: Span = Span::seconds(600);
 
 pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) {
-    let Some(node) = view.cluster.nodes.get(&run.plan.node) else { return };
+    // An operation's own hooks have no node, and ask nothing of the one that stands in.
+    let stand_in =
+        view.cluster.nodes.values().next().filter(|_| run.step().is_some_and(Step::is_of_the_operation));
+    let Some(node) = view.cluster.nodes.get(&run.plan.node).or(stand_in) else { return };
     let (name, id) = (operation.name.clone(), run.plan.node.clone());
     let Some(step) = run.step() else {
         let done = match run.phase {
@@ -25,7 +28,7 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
     let turn = Turn { view, operation, run, node, step };
     let stopped = view.cluster.interventions.contains_key(&id);
     if run.phase == RunPhase::InFlight {
-        if node.fell_back_from(&run.plan.to.talos) {
+        if run.plan.install.is_some() && node.fell_back_from(&run.plan.to.talos) {
             return turn.fail(
                 Failure::Fatal { problem: Problem::FellBack { from: run.plan.to.talos.clone() } },
                 decision,
@@ -41,12 +44,22 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
             return turn.back_out("someone else changed what it runs", decision);
         }
     }
-    if stopped && run.phase != RunPhase::BackingOut {
+    if stopped
+        && run.phase != RunPhase::BackingOut
+        && run.set_aside_at.is_none()
+        && step != Step::AfterOperation
+    {
+        let owes_hook =
+            run.plan.steps.contains(&Step::AfterNode) && !run.has_reached(Step::Settle) && !run.was_set_aside;
+        if run.phase == RunPhase::InFlight && owes_hook {
+            decision.record(Event::NodeSetAside { operation: name, node: id }, run.since);
+        }
         return;
     }
     match &run.attempt {
         Some(attempt) => turn.follow(attempt, decision),
-        None if run.phase != RunPhase::BackingOut && backs_off(view, run, decision) => {}
+        None if run.setback.as_ref().is_some_and(|setback| setback.step == step)
+            && backs_off(view, run, decision) => {}
         None => turn.begin(decision),
     }
 }
@@ -65,9 +78,11 @@ pub(super) fn backs_off(view: &View, run: &NodeRun, decision: &mut Decision) -> 
 }
 
 impl Turn<'_> {
-    /// Whether an install has happened or may have.
+    /// Whether the node has been changed, or may have been, so that the only way out is forward.
     fn is_committed(&self) -> bool {
-        self.run.has_begun(Step::commits) || (self.node.install.is_some() && self.step.commits())
+        self.run.has_begun(Step::commits)
+            || self.run.has_reached(Step::Verify)
+            || (self.node.install.is_some() && self.step.commits())
     }
 
     fn begin(&self, decision: &mut Decision) {
@@ -114,7 +129,7 @@ impl Turn<'_> {
             }
             Progress::Held(holds) => self.wait(holds, decision),
             Progress::BackOut(why) => self.back_out(why, decision),
-            Progress::Working { detail, .. } if expired && !self.step.cleans_up() => {
+            Progress::Working { detail, .. } if expired && self.step != Step::Uncordon => {
                 self.fail(Failure::TimedOut { why: detail }, decision);
             }
             Progress::Working { task, detail } => {
@@ -148,7 +163,7 @@ impl Turn<'_> {
                 .is_none_or(|status| !status.log_is_behind && reaches(status.anchor.as_ref()));
             let anchored = reaches(lease.anchor.as_ref()) && in_status;
             let reachable =
-                matches!(task, Task::Kubernetes(_)) || self.view.machine(&self.run.plan.node).is_some();
+                !matches!(task, Task::Talos(_)) || self.view.machine(&self.run.plan.node).is_some();
             reachable
                 && (!self.step.disrupts()
                     || (anchored && !lease.log_is_behind && lease.nodes.contains(&self.run.plan.name)))
@@ -164,7 +179,7 @@ impl Turn<'_> {
             real.iter().any(|hold| self.view.cluster.holds.get(&hold.key()).is_some_and(|held| held.overdue));
         let cancelled = self.operation.cancelled.is_some() && !real.is_empty();
         if self.run.phase == RunPhase::InFlight
-            && !self.run.has_begun(Step::cleans_up)
+            && !self.run.has_reached(Step::Verify)
             && (cancelled || (overdue && !self.is_committed()))
         {
             return self.back_out("it cannot safely go on just now", decision);
@@ -186,7 +201,11 @@ impl Turn<'_> {
         let retry_at = problem.is_none().then(|| self.view.now + delay);
         // A node goes back into service whenever it is known to be whole and will be left alone for a while.
         let is_whole = match (&problem, &failure) {
-            (Some(Problem::FellBack { .. } | Problem::Renamed { .. }), _) => true,
+            (Some(Problem::FellBack { .. }), _) => true,
+            _ if step.cleans_up() => false,
+            (Some(Problem::Renamed { .. } | Problem::ConfigRefused { .. } | Problem::ConfigUndone), _) => {
+                true
+            }
             (Some(_), Failure::Failed { .. }) if step.commits() => true,
             (_, Failure::Fatal { .. }) => false,
             _ => !self.is_committed() && !step.commits(),
@@ -196,10 +215,24 @@ impl Turn<'_> {
             Event::StepFailed { operation: operation.clone(), node: node.clone(), step, failure, retry_at };
         decision.record(failed, self.run.since);
         if let Some(problem) = problem {
-            decision.record(
-                Event::HumanInterventionRequired { operation: Some(operation), node, problem },
-                self.run.since,
-            );
+            // An after-hook that fails must neither hide the node's own problem nor hold up its release.
+            let gives_way = step.is_hook() && step.cleans_up() && !is_whole;
+            if !gives_way || !self.view.cluster.interventions.contains_key(&node) {
+                decision.record(
+                    Event::HumanInterventionRequired {
+                        operation: Some(operation.clone()),
+                        node: node.clone(),
+                        problem,
+                    },
+                    self.run.since,
+                );
+            }
+            if gives_way {
+                decision.record(
+                    Event::StepSkipped { operation, node, step, why: "its attempts are used up".into() },
+                    self.run.since,
+                );
+            }
         }
         if is_whole && self.run.phase == RunPhase::InFlight {
             self.back_out(&why, decision);

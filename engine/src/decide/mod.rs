@@ -1,5 +1,7 @@
 //! The one decision: from state, readings and the time to events, tasks and reasons to wait.
 
+mod config_steps;
+mod configs;
 mod deletion;
 mod drift;
 mod fence;
@@ -8,6 +10,7 @@ mod identity;
 mod machine;
 mod observe;
 mod operations;
+mod permission;
 mod plan;
 mod preview;
 mod rollout;
@@ -35,6 +38,9 @@ pub struct Decision {
     /// The machines to watch, by address.
     pub machines: BTreeMap<String, Watch>,
     pub kubernetes: Watch,
+    pub gates: Option<crate::GateWatch>,
+    /// The gates are to be read again after this record.
+    pub gates_after: Seq,
     /// Addresses that can serve as Talos endpoints when the configured ones do not answer.
     pub control_planes: Vec<String>,
     /// When to decide again, even if nothing is heard.
@@ -42,6 +48,8 @@ pub struct Decision {
     pub verdict: Verdict,
     /// The status names a record that the log lacks, and must go on doing so until a person has looked.
     pub anchor_in_dispute: bool,
+    /// Both APIs answer, they are this cluster's, and every node has been asked.
+    pub has_seen_all: bool,
     halted: bool,
 }
 
@@ -59,19 +67,20 @@ pub enum Verdict {
     #[default]
     Working,
     InSync,
-    /// Nothing moves, and a person is needed or a wait is overdue.
+    /// Nothing moves, and a person is needed, a wait is overdue or no window is open.
     Stuck,
 }
 
 type Rule = fn(&View, &mut Decision);
 
 /// Each rule may rely on the state being up to date with all the rules before it.
-const RULES: [Rule; 11] = [
+const RULES: [Rule; 12] = [
     deletion::advance,
     fence::check_status_anchor,
     identity::check_talos,
     observe::record_nodes,
     identity::check_kubernetes,
+    configs::record,
     observe::explain_silence,
     fence::check_lease_anchor,
     drift::track,
@@ -93,6 +102,7 @@ pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> D
             break;
         }
     }
+    decision.has_seen_all = !decision.halted && view.can_plan();
     holds::record(&view, &mut decision);
     decision
 }

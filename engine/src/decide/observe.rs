@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, View, Watch, view::Seen};
-use crate::{Event, Health, Hold, NodeFacts, NodeId, Outage, Role, Stage, Step, state::Node};
+use crate::{
+    Event, Health, Hold, NodeFacts, NodeId, Outage, Role, Stage, Step, config::Component, state::Node,
+};
 
 pub(super) fn choose_watches(view: &View, decision: &mut Decision) {
     decision.machines =
@@ -11,11 +13,12 @@ pub(super) fn choose_watches(view: &View, decision: &mut Decision) {
     decision.control_planes =
         view.nodes_of(Role::ControlPlane).map(|(_, node)| node.facts.address.clone()).collect();
     let Some(operation) = view.cluster.running() else { return };
-    let stopped = view.cluster.pause().is_some() || !view.cluster.interventions.is_empty();
+    let stopped = super::permission::rest(view).is_some() || !view.cluster.interventions.is_empty();
     if stopped && operation.in_flight().all(|run| view.cluster.interventions.contains_key(&run.plan.node)) {
         return;
     }
     decision.kubernetes.closely = true;
+    decision.gates = Some(super::permission::watch_gates(view)).filter(|watch| !watch.gates.is_empty());
     for address in &decision.control_planes {
         decision.machines.entry(address.clone()).or_default().closely = true;
     }
@@ -65,6 +68,24 @@ fn facts(view: &View, Seen { address, machine, .. }: Seen, known: Option<&Node>)
     let kubelet = registered
         .and_then(|node| node.kubelet.as_ref())
         .or(known.and_then(|node| node.facts.kubelet.as_ref()));
+    // A pod that is being replaced is missing for a moment, and one that has yet to start proves nothing.
+    let mut components = known.map(|node| node.facts.components.clone()).unwrap_or_default();
+    let pods = view
+        .kubernetes
+        .filter(|_| registered.is_some())
+        .and_then(|kubernetes| kubernetes.components.get(name));
+    for (component, pod) in pods.into_iter().flatten() {
+        if pod.ready || !components.contains_key(component) {
+            components.insert(*component, pod.version.clone());
+        }
+    }
+    // kube-proxy can be taken out of a cluster for good.
+    if view.kubernetes.is_some_and(|kubernetes| {
+        !kubernetes.components.values().any(|pods| pods.contains_key(&Component::Proxy))
+    }) && view.cluster.running().is_none()
+    {
+        components.remove(&Component::Proxy);
+    }
     NodeFacts {
         name: name.clone(),
         address: address.to_owned(),
@@ -72,6 +93,7 @@ fn facts(view: &View, Seen { address, machine, .. }: Seen, known: Option<&Node>)
         build: machine.build.clone(),
         boot_id: machine.boot_id.clone(),
         kubelet: kubelet.cloned(),
+        components,
         install_image: machine.install_image.clone(),
         has_extensions: machine.has_extensions,
     }

@@ -5,14 +5,25 @@ use super::{
     plan::{self, Plan},
     rollout,
 };
-use crate::{DriftKind, Event, Hold, Outcome, spec::DriftMode, state::Operation};
+use crate::{
+    DriftKind, Event, Hold, Outcome, Span,
+    spec::{DriftMode, OperationSpec},
+    state::Operation,
+};
+
+/// A person who edits several nodes does so one after another. Correcting the first at once would
+/// hide that most of them are changing.
+const STRAY_EDITS_QUIET: Span = Span::seconds(5);
+
+/// What is declared this soon after a start was there before it, and is no burst of edits.
+const STARTUP: Span = Span::seconds(2);
 
 pub(super) fn advance(view: &View, decision: &mut Decision) {
     let mut pending: Vec<&Operation> = view
         .cluster
         .operations
         .values()
-        .filter(|operation| operation.is_open() && !operation.planned)
+        .filter(|operation| operation.is_open() && operation.stages.is_empty())
         .collect();
     pending.sort_by_key(|operation| operation.created);
     for operation in pending.iter().filter(|operation| operation.cancelled.is_some()) {
@@ -24,55 +35,101 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
     if !decision.events.is_empty() {
         return;
     }
-    let correcting = view.cluster.spec.drift.versions == DriftMode::Correct;
-    for (_, signal) in view.cluster.open_signals().filter(|(_, signal)| signal.operation.is_none()) {
-        if signal.kind == DriftKind::KubernetesVersion || !correcting {
-            decision.hold(Hold::ReportOnly { drift: signal.kind });
-        }
+    let is_corrected = |kind: DriftKind| view.cluster.spec.drift.of(kind) == DriftMode::Correct;
+    for (_, signal) in view
+        .cluster
+        .open_signals()
+        .filter(|(_, signal)| signal.operation.is_none() && !is_corrected(signal.kind))
+    {
+        decision.hold(Hold::ReportOnly { drift: signal.kind });
     }
     if let Some(operation) = view.cluster.running() {
         return rollout::advance(view, operation, decision);
     }
-    let signal = view.cluster.open_signals().find(|(_, signal)| correcting && signal.kind.is_correctable());
-    let nothing_to_do = pending.is_empty() && signal.is_none();
+    let drift: Vec<DriftKind> = view
+        .cluster
+        .open_signals()
+        .map(|(_, signal)| signal.kind)
+        .filter(|kind| is_corrected(*kind))
+        .collect();
+    let nothing_to_do = pending.is_empty() && drift.is_empty();
     if nothing_to_do || view.cluster.deletion.is_some() || !view.cluster.interventions.is_empty() {
         return;
     }
     if let Some(pause) = view.cluster.pause() {
         return decision.hold(pause);
     }
-    if !view.blackouts().is_empty() || !view.is_complete() {
+    if !view.can_plan() {
         return;
     }
     for operation in pending {
-        let plan = plan::plan(view, &operation.request, Some(&operation.name));
+        let plan = plan::plan(view, &operation.request, Some(&operation.name), &[]);
         if is_sound(&plan, Some(operation), decision) && (plan.holds.is_empty() || !plan.nodes.is_empty()) {
-            decision.record(
-                Event::OperationPlanned { operation: operation.name.clone(), nodes: plan.nodes },
-                operation.created,
-            );
+            decision.record(planned(view, &operation.name, plan), operation.created);
         }
         if !decision.events.is_empty() {
             return;
         }
     }
-    let Some((_, signal)) = signal else { return };
-    if view.cluster.declined {
+    if view.cluster.declined && !drift.is_empty() {
         return decision.hold(Hold::Cancelled);
     }
-    let request = plan::correction(view);
-    let plan = plan::plan(view, &request, None);
-    if is_sound(&plan, None, decision) && !plan.nodes.is_empty() {
-        let (operation, _) = view.new_name("upgrade");
-        decision.record(
-            Event::OperationCreated { operation: operation.clone(), request, by: None },
-            signal.detected,
-        );
-        decision.record(Event::OperationPlanned { operation, nodes: plan.nodes }, signal.detected);
+    for request in plan::corrections(view, &drift) {
+        if decision.events.is_empty() && (request.upgrade().is_some() || edits_have_stopped(view, decision)) {
+            correct(view, request, decision);
+        }
     }
 }
 
-fn is_sound(plan: &Plan, operation: Option<&Operation>, decision: &mut Decision) -> bool {
+fn correct(view: &View, request: OperationSpec, decision: &mut Decision) {
+    let plan = plan::plan(view, &request, None, &[]);
+    if is_sound(&plan, None, decision) && !plan.nodes.is_empty() {
+        let cause = view
+            .cluster
+            .open_signals()
+            .find(|(_, signal)| request.corrects(signal.kind))
+            .map(|(_, signal)| signal.detected);
+        let (operation, _) = view.new_name(if request.upgrade().is_some() { "upgrade" } else { "sync" });
+        decision.record(Event::OperationCreated { operation: operation.clone(), request, by: None }, cause);
+        decision.record(planned(view, &operation, plan), cause);
+    }
+}
+
+fn edits_have_stopped(view: &View, decision: &mut Decision) -> bool {
+    let coalesce = view.cluster.spec.machine_config.coalesce;
+    let declared = view
+        .cluster
+        .config
+        .as_ref()
+        .map(|config| config.changed)
+        .filter(|changed| *changed > view.state.watching_since + STARTUP);
+    let strays = view
+        .cluster
+        .nodes
+        .values()
+        .filter(|node| view.cluster.has_stray_edit(node))
+        .filter_map(|node| node.config.as_ref()?.stray_edit);
+    let quiet = strays
+        .map(|(_, edited)| edited + coalesce.min(STRAY_EDITS_QUIET))
+        .chain(declared.map(|changed| changed + coalesce))
+        .max();
+    let until = quiet.filter(|until| !decision.reached(view.now, *until));
+    decision.hold_all(until.map(|until| Hold::Coalescing { until }));
+    until.is_none()
+}
+
+pub(super) fn planned(view: &View, operation: &str, plan: Plan) -> Event {
+    let hooks = &view.cluster.spec.hooks;
+    let with_hooks = hooks.before_operation.is_some() || hooks.after_operation.is_some();
+    Event::OperationPlanned {
+        operation: operation.to_owned(),
+        stage: plan.stage,
+        with_hooks,
+        nodes: plan.nodes,
+    }
+}
+
+pub(super) fn is_sound(plan: &Plan, operation: Option<&Operation>, decision: &mut Decision) -> bool {
     decision.hold_all(plan.holds.iter().cloned());
     for (node, problem) in plan.problems.iter().filter(|_| !plan.blocked).cloned() {
         let name = operation.map(|operation| operation.name.clone());
@@ -83,23 +140,26 @@ fn is_sound(plan: &Plan, operation: Option<&Operation>, decision: &mut Decision)
 }
 
 /// A stop is final, with two exceptions in which going on touches nothing that a person should see
-/// first: the targets changed before any node was begun, or what is declared now needs no work.
+/// first: the targets changed while the node was still untouched, or what is declared now needs no work.
 fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
-    if view.cluster.interventions.is_empty() || view.in_flight().next().is_some() {
+    if view.cluster.interventions.is_empty() || view.in_flight().next().is_some() || !view.can_plan() {
         return;
     }
-    let in_sync = view
-        .cluster
-        .nodes
-        .values()
-        .all(|node| view.wanted(node, None).is_some_and(|wanted| wanted.is_met_by(&node.facts.build)));
+    let is_gone = |corrects: &dyn Fn(DriftKind) -> bool| {
+        DriftKind::ALL
+            .into_iter()
+            .filter(|kind| corrects(*kind))
+            .all(|kind| super::drift::drifted(view, kind, None).is_empty())
+    };
     for (id, intervention) in &view.cluster.interventions {
         let obsolete =
             match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
-                None => in_sync,
+                None => is_gone(&|kind| view.cluster.spec.drift.of(kind) == DriftMode::Correct),
                 Some(operation) => {
-                    let untouched = operation.run(id).is_some_and(|run| run.is_preparing());
-                    (in_sync || untouched) && rollout::targets_changed(view, operation)
+                    let refused = matches!(intervention.problem, crate::Problem::ConfigRefused { .. });
+                    let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
+                    rollout::targets_changed(view, operation)
+                        && (untouched || is_gone(&|kind| operation.request.corrects(kind)))
                 }
             };
         if obsolete {

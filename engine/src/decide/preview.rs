@@ -4,56 +4,169 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{View, drift, observe, plan, safety};
-use crate::{Drift, DriftKind, Hold, NodePlan, Readings, Role, State, Time, spec::DriftMode};
+use super::{View, drift, observe, permission, plan, safety};
+use crate::{
+    Drift, DriftKind, Health, Hold, NodePlan, Readings, Role, State, Step, Time, component,
+    config::{Change, Component},
+    path::Stack,
+    spec::{DriftMode, OperationSpec},
+    window::{self, Opening},
+};
 
 #[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Preview {
     pub drift: BTreeMap<DriftKind, Vec<Drift>>,
-    /// In the order of the roll.
-    pub nodes: Vec<NodePlan>,
+    /// By node.
+    pub config_changes: BTreeMap<String, Vec<Change>>,
+    /// The way of the node that has the furthest to go.
+    pub hops: Vec<Stack>,
+    pub stages: Vec<PreviewedStage>,
+    pub next_window: Option<Opening>,
     pub holds: Vec<Hold>,
     pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PreviewedStage {
+    pub name: String,
+    /// In the order of the roll.
+    pub nodes: Vec<NodePlan>,
+}
+
+impl Preview {
+    pub fn nodes(&self) -> impl Iterator<Item = &NodePlan> {
+        self.stages.iter().flat_map(|stage| &stage.nodes)
+    }
 }
 
 /// `state` must already hold what `decide` makes of these readings.
 pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> Preview {
     let mut preview = Preview::default();
     let Some(view) = View::new(state, cluster, readings, now) else { return preview };
-    let mode = view.cluster.spec.drift.versions;
-    for kind in DriftKind::ALL.into_iter().filter(|_| mode != DriftMode::Ignore) {
-        let mut nodes: Vec<Drift> = drift::drifted(&view, kind, None).into_values().collect();
+    for kind in
+        DriftKind::ALL.into_iter().filter(|kind| view.cluster.spec.drift.of(*kind) != DriftMode::Ignore)
+    {
+        let found = drift::drifted(&view, kind, None);
+        let changes = found
+            .iter()
+            .filter(|_| kind == DriftKind::MachineConfig)
+            .filter_map(|(id, drift)| Some((drift.name.clone(), view.compared(id)?.changes.clone())));
+        preview.config_changes.extend(changes);
+        let mut nodes: Vec<Drift> = found.into_values().collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         preview.drift.extend(Some((kind, nodes)).filter(|(_, nodes)| !nodes.is_empty()));
     }
+    preview.holds = view.cluster.holds.values().map(|recorded| recorded.hold.clone()).collect();
     let requested =
-        view.cluster.operations.values().find(|operation| operation.is_open() && operation.by.is_some());
-    let plan = match requested {
-        Some(operation) => plan::plan(&view, &operation.request, Some(&operation.name)),
-        None if mode == DriftMode::Ignore => plan::Plan::default(),
-        None => plan::plan(&view, &plan::correction(&view), None),
-    };
-    let mut holds: Vec<Hold> =
-        view.cluster.holds.values().map(|recorded| recorded.hold.clone()).chain(plan.holds).collect();
-    if !plan.nodes.is_empty() {
-        holds.extend(safety::control_plane_holds(&view));
-        let planned = plan.nodes.iter().filter_map(|node| view.cluster.nodes.get(&node.node));
-        holds.extend(planned.filter(|node| node.health != crate::Health::Ready).map(observe::down));
+        view.cluster.operations.values().filter(|operation| operation.is_open() && operation.by.is_some());
+    let requested = requested.map(|operation| (operation.request.clone(), Some(operation.name.as_str())));
+    let corrections = plan::corrections(&view, &preview.drift.keys().copied().collect::<Vec<_>>());
+    let mut future = state.clone();
+    for (request, name) in requested.chain(corrections.into_iter().map(|request| (request, None))) {
+        let route =
+            request.upgrade().and_then(|upgrade| plan::route(&view, upgrade, &mut plan::Plan::default()));
+        let longest =
+            route.and_then(|route| route.nodes.into_values().map(|(_, hops)| hops).max_by_key(Vec::len));
+        preview.hops = longest.filter(|_| preview.hops.is_empty()).unwrap_or(preview.hops);
+        rehearse(&mut future, &view, &request, name, &mut preview);
     }
-    if plan.nodes.iter().any(|node| node.role == Role::Worker) {
-        holds.extend(safety::budget_hold(&view, None, |_| false));
+    add_obstacles(&view, &mut preview);
+    preview
+}
+
+/// Plans stage after stage, taking each to have gone well.
+fn rehearse(
+    future: &mut State,
+    present: &View,
+    request: &OperationSpec,
+    name: Option<&str>,
+    preview: &mut Preview,
+) {
+    let mut done = Vec::new();
+    while let Some(view) = View::new(future, present.name, present.readings, present.now) {
+        let mut plan = plan::plan(&view, request, name, &done);
+        preview.holds.extend(plan.holds);
+        preview
+            .notes
+            .extend(plan.problems.iter().map(|(id, problem)| problem.explain(view.cluster.name_of(id))));
+        if plan.blocked || plan.nodes.is_empty() {
+            return;
+        }
+        for planned in &mut plan.nodes {
+            // The readings stay those of today, so they go on showing images that an earlier stage pins.
+            if planned.install.is_some()
+                && preview.nodes().any(|earlier| earlier.node == planned.node && earlier.install.is_some())
+            {
+                planned.steps.retain(|step| *step != Step::Patch);
+                planned.images.clear();
+            }
+            future
+                .clusters
+                .entry(present.name.to_owned())
+                .and_modify(|cluster| assume_done(cluster, planned));
+        }
+        done.push(plan.stage.clone());
+        preview.stages.push(PreviewedStage { name: plan.stage, nodes: plan.nodes });
+    }
+}
+
+fn assume_done(cluster: &mut crate::state::Cluster, planned: &NodePlan) {
+    let moves = planned.install.is_none()
+        && (planned.steps.contains(&Step::Verify) || planned.steps.contains(&Step::Manifests));
+    let versions = || {
+        planned
+            .images
+            .iter()
+            .filter(|_| moves)
+            .filter_map(|(of, image)| Some((*of, component::version_of(image)?)))
+    };
+    for (id, node) in &mut cluster.nodes {
+        for (component, version) in
+            versions().filter(|(of, _)| *id == planned.node || *of == Component::Proxy)
+        {
+            match component {
+                Component::Kubelet => node.facts.kubelet = Some(version),
+                _ => _ = node.facts.components.entry(component).and_modify(|running| *running = version),
+            }
+        }
+        if *id == planned.node {
+            node.facts.build = planned.to.clone();
+            if let (Some(held), Some(config)) = (&mut node.config, &planned.config) {
+                (held.active, held.saved, held.reboot_pending) =
+                    (config.to.clone(), config.to.clone(), Vec::new());
+            }
+        }
+    }
+}
+
+fn add_obstacles(view: &View, preview: &mut Preview) {
+    let mut holds = std::mem::take(&mut preview.holds);
+    if !preview.stages.is_empty() {
+        holds.extend(safety::control_plane_holds(view).into_iter().chain(permission::closed_window(view)));
+        let planned = preview.nodes().filter_map(|node| view.cluster.nodes.get(&node.node));
+        holds.extend(planned.filter(|node| node.health != Health::Ready).map(observe::down));
+        let gates =
+            view.readings.gates.iter().flat_map(|reading| reading.of.gates.iter().zip(&reading.verdicts));
+        holds.extend(gates.filter_map(|(gate, verdict)| {
+            Some(Hold::GateClosed { gate: gate.name.clone(), why: verdict.clone().err()? })
+        }));
+        preview.next_window = window::openings(&view.cluster.spec.windows, view.now).next();
+    }
+    if preview.nodes().any(|node| node.role == Role::Worker) {
+        holds.extend(safety::budget_hold(view, None, |_| false));
     }
     preview.holds =
         holds.into_iter().map(|hold| (hold.key(), hold)).collect::<BTreeMap<_, _>>().into_values().collect();
-    preview.notes =
-        plan.problems.iter().map(|(id, problem)| problem.explain(view.cluster.name_of(id))).collect();
     let control_planes = view.nodes_of(Role::ControlPlane).count();
-    if control_planes < 3 && plan.nodes.iter().any(|node| node.role == Role::ControlPlane) {
+    if control_planes < 3
+        && preview
+            .nodes()
+            .any(|node| node.role == Role::ControlPlane && node.steps.iter().any(|step| step.reboots()))
+    {
         preview.notes.push(format!(
             "etcd has {control_planes} of the 3 members that it takes to lose one, so the Kubernetes API pauses while a \
              control plane reboots"
         ));
     }
-    preview.nodes = if plan.blocked { Vec::new() } else { plan.nodes };
-    preview
 }

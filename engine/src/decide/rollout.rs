@@ -1,8 +1,8 @@
 //! The running operation: which node begins next, and when it is over.
 
-use super::{Decision, View, machine, observe, safety};
+use super::{Decision, View, machine, observe, operations, permission, plan, safety};
 use crate::{
-    Blocker, Event, Failure, Health, Hold, KubernetesAction, Outcome, Report, Role, Stage, Task,
+    Blocker, Event, Failure, Health, Hold, KubernetesAction, Outcome, Report, Role, Seq, Stage, Step, Task,
     spec::DriftMode,
     state::{NodeRun, Operation, RunPhase},
 };
@@ -13,7 +13,11 @@ const MAX_PREPARING: usize = 16;
 pub(super) fn advance(view: &View, operation: &Operation, decision: &mut Decision) {
     skip_needless(view, operation, decision);
     // One node's events at a time, since each changes what the others may do.
-    for run in operation.runs.iter().filter(|run| run.is_in_flight() || run.attempt.is_some()) {
+    for run in operation
+        .runs
+        .iter()
+        .filter(|run| run.is_in_flight() || run.attempt.is_some() || (run.step().is_none() && !run.is_over()))
+    {
         if !decision.events.is_empty() {
             return;
         }
@@ -23,25 +27,78 @@ pub(super) fn advance(view: &View, operation: &Operation, decision: &mut Decisio
         return;
     }
     let stopped = !view.cluster.interventions.is_empty();
-    let outcome = match operation.cancelled {
-        Some(order) => Some((Outcome::Cancelled, order)),
-        None if stopped => return,
-        None if operation.runs.iter().all(NodeRun::is_over) => Some((Outcome::Succeeded, operation.since)),
-        None if targets_changed(view, operation) => Some((Outcome::Superseded, view.cluster.declared)),
-        None => changed_behind_our_back(view, operation).map(|observed| (Outcome::Superseded, observed)),
+    let (outcome, held) = match operation.cancelled {
+        Some(order) => (Some((Outcome::Cancelled, order)), false),
+        None if stopped => (None, true),
+        None if operation.runs.iter().all(NodeRun::is_over) => (next_stage(view, operation, decision), true),
+        None if targets_changed(view, operation) => {
+            (Some((Outcome::Superseded, view.cluster.declared)), false)
+        }
+        None => {
+            (changed_behind_our_back(view, operation).map(|observed| (Outcome::Superseded, observed)), false)
+        }
     };
-    match (outcome, view.cluster.pause()) {
-        (Some(_), _) if operation.in_flight().next().is_some() => {}
-        (Some((outcome, cause)), _) => {
-            decision.record(Event::OperationFinished { operation: operation.name.clone(), outcome }, cause);
+    let rest = permission::rest(view).filter(|_| outcome.is_none() && !stopped);
+    decision.hold_all(rest.clone());
+    if !decision.events.is_empty() {
+        return;
+    }
+    if outcome.is_some() || held || rest.is_some() {
+        return wind_down(view, operation, outcome, decision);
+    }
+    if view.own_lease().is_none() || !prepare(view, operation, decision) {
+        return;
+    }
+    // An after-hook that has begun is finished, and then the before-hook runs again.
+    match operation.hooks.as_ref().filter(|hooks| hooks.cursor == 0 || hooks.attempt.is_some()) {
+        Some(hooks) => machine::advance(view, operation, hooks, decision),
+        None => begin_next(view, operation, decision),
+    }
+}
+
+/// Plans it, or gives the outcome if there is none. While it cannot be planned, the holds say why.
+fn next_stage(view: &View, operation: &Operation, decision: &mut Decision) -> Option<(Outcome, Seq)> {
+    let requested_as = operation.by.as_ref().map(|_| operation.name.as_str());
+    let plan =
+        view.can_plan().then(|| plan::plan(view, &operation.request, requested_as, &operation.stages))?;
+    if plan.nodes.is_empty() && !plan.blocked {
+        return Some((Outcome::Succeeded, operation.since));
+    }
+    if targets_changed(view, operation) {
+        return Some((Outcome::Superseded, view.cluster.declared));
+    }
+    if operations::is_sound(&plan, Some(operation), decision) {
+        decision.record(operations::planned(view, &operation.name, plan), operation.since);
+    }
+    None
+}
+
+/// No further node begins. Those in flight finish, then the after-hook runs, then the operation may end.
+fn wind_down(view: &View, operation: &Operation, outcome: Option<(Outcome, Seq)>, decision: &mut Decision) {
+    let waits_for_person = |run: &NodeRun| {
+        view.cluster.interventions.contains_key(&run.plan.node)
+            && run.phase == RunPhase::InFlight
+            && run.attempt.is_none()
+    };
+    let is_between_stages =
+        outcome.is_none() && !view.can_plan() && operation.runs.iter().all(NodeRun::is_over);
+    if is_between_stages || !operation.in_flight().all(|run| outcome.is_none() && waits_for_person(run)) {
+        return;
+    }
+    match (operation.armed_hooks(), outcome) {
+        (Some(hooks), _) if hooks.cursor == 0 && hooks.attempt.is_none() => {
+            let (operation, node, why) =
+                (operation.name.clone(), hooks.plan.node.clone(), "the after-hook is due".into());
+            decision.record(
+                Event::StepSkipped { operation, node, step: Step::BeforeOperation, why },
+                hooks.since,
+            );
         }
-        (None, Some(pause)) => decision.hold(pause),
-        (None, None) if view.own_lease().is_none() => {}
-        (None, None) => {
-            if prepare(view, operation, decision) {
-                begin_next(view, operation, decision);
-            }
+        (Some(hooks), _) => machine::advance(view, operation, hooks, decision),
+        (None, Some((outcome, cause))) => {
+            decision.record(Event::OperationFinished { operation: operation.name.clone(), outcome }, cause)
         }
+        (None, None) => {}
     }
 }
 
@@ -53,9 +110,7 @@ fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision) {
     for run in operation.runs.iter().filter(|run| !run.is_over()) {
         let why = match view.cluster.nodes.get(&run.plan.node) {
             None => "it has left the cluster",
-            Some(node) if !run.is_in_flight() && run.plan.wanted.is_met_by(&node.facts.build) => {
-                "it is already there"
-            }
+            Some(node) if !run.is_in_flight() && is_already_there(&run.plan, node) => "it is already there",
             Some(_) => continue,
         };
         let (name, node) = (operation.name.clone(), run.plan.node.clone());
@@ -63,27 +118,55 @@ fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision) {
     }
 }
 
+fn is_already_there(plan: &crate::NodePlan, node: &crate::state::Node) -> bool {
+    let build = &node.facts.build;
+    let installed = plan.install.as_ref().is_some_and(|install| {
+        install.wanted.is_met_by(build) || (!plan.from.same_image(build) && plan.to.same_image(build))
+    });
+    installed
+        || plan
+            .config
+            .as_ref()
+            .zip(node.config.as_ref())
+            .is_some_and(|(config, held)| !config.force && held.is_at(&config.to))
+}
+
 pub(super) fn targets_changed(view: &View, operation: &Operation) -> bool {
-    let (target, allowed) = match operation.by {
-        Some(_) => (
-            operation.request.target_talos(),
-            operation.request.tug_of_war(&operation.name, &view.cluster.spec).is_none(),
-        ),
-        None => (None, view.cluster.spec.drift.versions == DriftMode::Correct),
+    let (spec, request) = (&view.cluster.spec, &operation.request);
+    let allowed = match (&operation.by, request.upgrade()) {
+        (Some(_), _) => request.tug_of_war(&operation.name, spec).is_none(),
+        (None, None) => spec.drift.config == DriftMode::Correct,
+        (None, Some(upgrade)) => {
+            spec.drift.versions == DriftMode::Correct
+                && (!upgrade.moves_talos() || upgrade.target_talos_version == spec.talos_version)
+                && (!upgrade.moves_kubernetes()
+                    || upgrade.target_kubernetes_version == spec.kubernetes_version)
+        }
     };
-    !allowed
-        || operation.runs.iter().any(|run| {
-            let wanted = view.cluster.nodes.get(&run.plan.node).and_then(|node| view.wanted(node, target));
-            wanted.is_some_and(|wanted| wanted != run.plan.wanted)
-        })
+    let is_outdated = |run: &NodeRun| {
+        let wanted =
+            view.cluster.nodes.get(&run.plan.node).and_then(|node| view.wanted(node, request.target_talos()));
+        let config = run.plan.config.as_ref().zip(view.compared(&run.plan.node)).filter(|_| !run.is_over());
+        run.plan.install.as_ref().zip(wanted).is_some_and(|(install, wanted)| wanted != install.wanted)
+            || config.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
+    };
+    let is_redeclared = view.cluster.config.as_ref().is_none_or(|config| config.seq > operation.planned)
+        || view.config_error().is_some();
+    !allowed || (request.upgrade().is_none() && is_redeclared) || operation.runs.iter().any(is_outdated)
 }
 
 /// The record that shows a waiting node to be other than it was planned for.
-fn changed_behind_our_back(view: &View, operation: &Operation) -> Option<crate::Seq> {
+fn changed_behind_our_back(view: &View, operation: &Operation) -> Option<Seq> {
     waiting(operation).find_map(|run| {
-        let node = view.cluster.nodes.get(&run.plan.node)?;
-        let changed = node.facts.build != run.plan.from || node.facts.name != run.plan.name;
-        (changed || node.fell_back_from(&run.plan.to.talos)).then_some(node.observed)
+        let (plan, node) = (&run.plan, view.cluster.nodes.get(&run.plan.node)?);
+        let changed = node.facts.build != plan.from || node.facts.name != plan.name;
+        let reconfigured = plan
+            .config
+            .as_ref()
+            .zip(node.config.as_ref())
+            .is_some_and(|(planned, held)| held.active != planned.from && held.active != planned.to);
+        (changed || reconfigured || (plan.install.is_some() && node.fell_back_from(&plan.to.talos)))
+            .then_some(node.observed)
     })
 }
 
@@ -106,14 +189,23 @@ fn prepare(view: &View, operation: &Operation, decision: &mut Decision) -> bool 
 }
 
 fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
-    let Some(role) = operation.runs.iter().find(|run| !run.is_over()).map(|run| run.plan.role) else {
-        return;
-    };
-    let busy = operation.in_flight().next().is_some();
-    let one_at_a_time = role == Role::ControlPlane || operation.request.is_sequential();
+    let Some(first) = operation.runs.iter().find(|run| !run.is_over()) else { return };
+    let (role, busy) = (first.plan.role, operation.in_flight().next().is_some());
+    // A config is proved on one node before any other gets it.
+    let is_proved =
+        first.plan.config.is_some() && operation.runs.iter().any(|run| run.phase == RunPhase::Done);
+    let one_at_a_time = role == Role::ControlPlane
+        || operation.request.is_sequential()
+        || !(is_proved || first.plan.install.is_some());
     // A node that was backed out goes again before any other, or the roll would just move past it.
     if (busy && one_at_a_time) || waiting(operation).any(|run| is_set_back(view, operation, run, decision)) {
         return;
+    }
+    if !busy && plan::is_cure(view, &first.plan) && view.machine(&first.plan.node).is_some() {
+        return decision.record(
+            Event::NodeStarted { operation: operation.name.clone(), node: first.plan.node.clone() },
+            operation.since,
+        );
     }
     let group = || waiting(operation).filter(|run| run.plan.role == role);
     if group().next().is_none() {
@@ -138,7 +230,8 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     decision.hold_all(holds.iter().cloned());
     // The daemon dies with its own node, so no other may be in flight then.
     let Some(run) = next.filter(|run| holds.is_empty() && !(busy && is_own(run))) else { return };
-    if safety::is_fresh_for_start(view, &run.plan.node, operation.since, decision) {
+    let gates_are_open = permission::gates_are_open(view, operation, decision);
+    if gates_are_open && safety::is_fresh_for_start(view, &run.plan.node, operation.since, decision) {
         decision.record(
             Event::NodeStarted { operation: operation.name.clone(), node: run.plan.node.clone() },
             operation.since,

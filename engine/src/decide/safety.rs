@@ -6,7 +6,7 @@ use super::{Decision, View, observe};
 use crate::{Health, Hold, NodeId, Role, Sample, Seq, Span, state::NodeRun};
 
 /// A reading older than this may be from before the daemon was frozen or its network went away.
-const MAX_AGE: Span = Span::seconds(30);
+pub(super) const MAX_AGE: Span = Span::seconds(30);
 
 /// Up to this size every node is asked again before each one begins. In a larger cluster that would
 /// grow with the square of its size, so there the other workers are left to their watches.
@@ -87,7 +87,7 @@ pub(super) fn takedown_holds(view: &View, run: &NodeRun, after: Seq, decision: &
     let mut holds = control_plane_holds(view);
     if run.plan.role == Role::Worker {
         holds.extend(budget_hold(view, Some(id), |other| {
-            other.has_begun(crate::Step::commits) && !other.has_begun(crate::Step::cleans_up)
+            other.has_begun(crate::Step::commits) && !other.has_reached(crate::Step::Settle)
         }));
         let silent = view.machine(id).is_none_or(|machine| machine.stage != crate::Stage::Running);
         holds.extend(

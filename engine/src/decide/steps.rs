@@ -33,6 +33,7 @@ pub(super) enum Entry {
     BackOut(&'static str),
 }
 
+#[expect(clippy::large_enum_variant, reason = "it lives for one call")]
 pub(super) enum Progress {
     Done(String),
     Working {
@@ -46,16 +47,40 @@ pub(super) enum Progress {
     BackOut(&'static str),
 }
 
-fn watching(detail: impl Into<String>) -> Progress {
+pub(super) fn watching(detail: impl Into<String>) -> Progress {
     Progress::Working { task: None, detail: detail.into() }
 }
 
-fn fatal(problem: Problem) -> Progress {
+/// What a task's last word means for its step.
+pub(super) fn ended(report: &Report) -> Option<Progress> {
+    Some(match report.clone() {
+        Report::Done(evidence) => Progress::Done(evidence),
+        Report::Failed(why) => Progress::Fail(Failure::Failed { why }),
+        Report::Interrupted(why) => Progress::Fail(Failure::Interrupted { why }),
+        Report::Unsettled(why) => fatal(Problem::InstallUnknown { why }),
+        Report::Refused(why) => fatal(Problem::ConfigRefused { why }),
+        Report::Waiting(_) | Report::Blocked(_) => return None,
+    })
+}
+
+pub(super) fn fatal(problem: Problem) -> Progress {
     Progress::Fail(Failure::Fatal { problem })
 }
 
 impl Turn<'_> {
     pub fn entry(&self, decision: &mut Decision) -> Entry {
+        if self.step.is_hook() && self.view.cluster.spec.hooks.at(self.step).is_none() {
+            return Entry::Skip("there is no such hook");
+        }
+        if self.step.configures() {
+            return self.config_to_send().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
+        }
+        let staged = self.run.plan.config.as_ref().zip(self.view.compared(&self.run.plan.node));
+        if self.step == Step::Reboot
+            && staged.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
+        {
+            return Entry::BackOut("the declared config has changed");
+        }
         if !self.step.commits() {
             let needs_etcd =
                 matches!(self.step, Step::CheckEtcd | Step::Settle) && self.node.health == Health::Ready;
@@ -67,7 +92,7 @@ impl Turn<'_> {
             Some(install) if install.boot_id != self.node.facts.boot_id => {
                 return Entry::Skip("it has rebooted since the install");
             }
-            Some(install) if self.step == Step::Install && install.image != self.run.plan.image => {
+            Some(install) if self.step == Step::Install && install.image != self.run.plan.installer() => {
                 let why = format!("{} was already given to it in this boot", install.image);
                 return Entry::Fail(Failure::Fatal { problem: Problem::InstallUnknown { why } });
             }
@@ -97,7 +122,8 @@ impl Turn<'_> {
     /// When the attempt's call must have been made.
     fn not_after(&self, attempt: &Attempt) -> Option<Time> {
         let rollout = self.view.rollout();
-        let timeout = if self.step == Step::Drain { rollout.drain_timeout } else { rollout.node_timeout };
+        let usual = if self.step == Step::Drain { rollout.drain_timeout } else { rollout.node_timeout };
+        let timeout = self.view.cluster.spec.hooks.at(self.step).map_or(usual, |hook| hook.timeout);
         self.view.deadline(
             attempt.started,
             timeout,
@@ -122,8 +148,9 @@ impl Turn<'_> {
             .as_ref()
             .map(|sample| sample.at)
             .filter(|_| self.step == Step::Verify);
-        let has_looked =
-            self.step == Step::Drain || machine.into_iter().chain(kubernetes).all(|at| at >= deadline);
+        let has_looked = self.step == Step::Drain
+            || self.step.is_hook()
+            || machine.into_iter().chain(kubernetes).all(|at| at >= deadline);
         decision.reached(self.view.now, deadline) && has_looked
     }
 
@@ -134,8 +161,18 @@ impl Turn<'_> {
     }
 
     pub fn progress(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
-        let image = || self.run.plan.image.clone();
+        let image = || self.run.plan.installer().to_owned();
         match self.step {
+            Step::BeforeOperation | Step::AfterOperation | Step::BeforeNode | Step::AfterNode => {
+                self.hook(attempt)
+            }
+            Step::CheckApis | Step::Manifests => self.through_kubernetes(attempt),
+            Step::Try | Step::Apply | Step::Stage | Step::Patch => self.configure(attempt),
+            Step::Pull if self.run.plan.install.is_none() => self.call(
+                attempt,
+                TalosAction::PullComponents { images: self.run.plan.images.clone() },
+                "pulling".into(),
+            ),
             Step::Pull => {
                 self.call(attempt, TalosAction::Pull { image: image() }, format!("pulling {}", image()))
             }
@@ -148,7 +185,7 @@ impl Turn<'_> {
                 let force = self.etcd().is_some_and(|etcd| etcd.members.len() == 2);
                 self.reboot(attempt, TalosAction::Upgrade { image: image(), force }, expired, decision)
             }
-            Step::Verify => self.verify(expired),
+            Step::Verify => self.verify(attempt, expired, decision),
             Step::Uncordon => self.uncordon(),
             Step::Settle => self.settle(attempt, decision),
         }
@@ -213,7 +250,7 @@ impl Turn<'_> {
         let Some(log_mark) = log_mark.filter(|_| self.node.facts.boot_id == attempt.boot_id) else {
             return Progress::Done("it rebooted meanwhile".into());
         };
-        let image = self.run.plan.image.clone();
+        let image = self.run.plan.installer().to_owned();
         match self.call(
             attempt,
             TalosAction::Install { image: image.clone(), log_mark },
@@ -258,7 +295,7 @@ impl Turn<'_> {
         }
     }
 
-    fn verify(&self, expired: bool) -> Progress {
+    fn verify(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         let (plan, facts) = (&self.run.plan, &self.node.facts);
         let machine = self.view.machine(&plan.node);
         let running = machine.is_some_and(|machine| machine.stage == Stage::Running);
@@ -272,12 +309,24 @@ impl Turn<'_> {
                 expected: Box::new(plan.to.clone()),
                 found: Box::new(facts.build.clone()),
             })
-        } else if running && plan.keeps_extensions && !facts.has_extensions {
+        } else if running
+            && plan.install.as_ref().is_some_and(|install| install.keeps_extensions)
+            && !facts.has_extensions
+        {
             fatal(Problem::LostExtensions)
-        } else if facts.name != plan.name {
+        } else if facts.name != plan.name && plan.config.is_none() {
             fatal(Problem::Renamed { from: plan.name.clone(), to: facts.name.clone() })
         } else if health == Health::Ready {
-            Progress::Done(format!("it runs {} and is ready", facts.build))
+            match self.unverified(attempt, decision) {
+                Some(Progress::Working { detail, .. }) if expired => {
+                    fatal(Problem::NeverReady { why: detail })
+                }
+                Some(unverified) => unverified,
+                None if plan.install.is_some() => {
+                    Progress::Done(format!("it runs {} and is ready", facts.build))
+                }
+                None => Progress::Done("it shows the change and is ready".into()),
+            }
         } else if !expired {
             watching(why)
         } else if machine.is_some() {
@@ -335,26 +384,29 @@ impl Turn<'_> {
         self.view.machine(&self.run.plan.node)?.etcd.as_ref()?.as_ref().ok()
     }
 
-    fn report(&self, attempt: &Attempt) -> Option<&(Time, Report)> {
+    pub fn report(&self, attempt: &Attempt) -> Option<&(Time, Report)> {
         self.view.readings.reports.get(&self.operation.step_id(self.run, self.step, attempt.number))
     }
 
+    pub fn placement(&self, id: &crate::StepId) -> crate::Placement {
+        crate::Placement {
+            job_name: self.view.state.job_name(self.view.cluster, id),
+            keep_off: self.view.nodes_to_keep_off(&self.run.plan.name),
+            runs_in_its_cluster: self.view.readings.own_node.is_some(),
+        }
+    }
+
     /// Runs a Talos call until it has reported, and takes the report as the step's progress.
-    fn call(&self, attempt: &Attempt, action: TalosAction, doing: String) -> Progress {
-        let detail = match self.report(attempt).map(|(_, report)| report.clone()) {
-            Some(Report::Done(evidence)) => return Progress::Done(evidence),
-            Some(Report::Failed(why)) => return Progress::Fail(Failure::Failed { why }),
-            Some(Report::Interrupted(why)) => return Progress::Fail(Failure::Interrupted { why }),
-            Some(Report::Unsettled(why)) => return fatal(Problem::InstallUnknown { why }),
-            Some(Report::Waiting(why)) => why,
-            Some(Report::Blocked(_)) | None => doing,
+    pub fn call(&self, attempt: &Attempt, action: TalosAction, doing: String) -> Progress {
+        let detail = match self.report(attempt) {
+            Some((_, report)) if let Some(ended) = ended(report) => return ended,
+            Some((_, Report::Waiting(why))) => why.clone(),
+            _ => doing,
         };
         let id = self.operation.step_id(self.run, self.step, attempt.number);
         let task = self.not_after(attempt).map(|not_after| {
             Task::Talos(TalosStep {
-                job_name: self.view.state.job_name(self.view.cluster, &id),
-                keep_off: self.view.nodes_to_keep_off(&self.run.plan.name),
-                runs_in_its_cluster: self.view.readings.own_node.is_some(),
+                placement: self.placement(&id),
                 name: self.run.plan.name.clone(),
                 address: self.node.facts.address.clone(),
                 boot_id: attempt.boot_id.clone(),

@@ -2,11 +2,18 @@
 
 use super::{Decision, View};
 use crate::{
-    Event, Health, Hold, KubernetesAction, LeaseWrite, NodeId, Task, Version, spec::DriftMode, state::Node,
+    Event, Health, Hold, KubernetesAction, LeaseWrite, NodeId, Span, Task, Version, spec::DriftMode,
+    state::Node, window,
 };
 
 pub(super) fn tidy(view: &View, decision: &mut Decision) {
     expire(view, decision);
+    let windows = &view.cluster.spec.windows;
+    let edges = window::openings(windows, view.now + Span::millis(1))
+        .take(1)
+        .map(|next| next.opens)
+        .chain(window::open_at(windows, view.now).map(|open| open.closes));
+    edges.for_each(|edge| _ = decision.reached(view.now, edge));
     if view.kubernetes.is_none() {
         return;
     }

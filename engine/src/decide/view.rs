@@ -107,6 +107,51 @@ impl<'a> View<'a> {
         if has_another { all } else { down }.into_iter().map(str::to_owned).collect()
     }
 
+    pub fn can_plan(&self) -> bool {
+        self.blackouts().is_empty() && self.is_complete()
+    }
+
+    fn comparison(&self, id: &NodeId) -> Option<&'a crate::Comparison> {
+        self.readings.comparisons.get(self.machines.get(id)?.address)
+    }
+
+    /// `None` if the node has no declared config, or either side cannot be read.
+    pub fn compared(&self, id: &NodeId) -> Option<&'a crate::comparison::Compared> {
+        self.comparison(id)?.result.as_ref().ok()?.as_deref()
+    }
+
+    pub fn has_no_declared_config(&self, id: &NodeId) -> bool {
+        self.readings.declared_config.is_none()
+            || self.comparison(id).is_some_and(|comparison| matches!(comparison.result, Ok(None)))
+    }
+
+    /// Why the declared configs cannot be used. A patch for no node is most likely a misspelt one's.
+    pub fn config_error(&self) -> Option<String> {
+        let declared = match self.readings.declared_config.as_ref()? {
+            Ok(declared) => declared,
+            Err(why) => return Some(why.clone()),
+        };
+        let cluster = self.cluster;
+        let names: BTreeSet<&String> = cluster
+            .nodes
+            .values()
+            .map(|node| &node.facts.name)
+            .chain(cluster.unidentified.keys())
+            .chain(&cluster.departed)
+            .collect();
+        let stray = declared
+            .nodes
+            .iter()
+            .find(|(name, _)| !names.contains(name))
+            .filter(|_| self.kubernetes.is_some() && self.is_complete());
+        let stray = stray.map(|(name, source)| {
+            crate::clip(&format!("{}: the cluster has no node `{name}`", source.origin))
+        });
+        stray.or_else(|| {
+            self.readings.comparisons.values().find_map(|comparison| comparison.result.clone().err())
+        })
+    }
+
     pub fn lease(&self) -> Option<&'a Lease> {
         self.kubernetes?.lease.as_ref()
     }
@@ -125,9 +170,10 @@ impl<'a> View<'a> {
         let refused = refused.filter(|outage| matches!(outage, Outage::Credentials(_))).take(1);
         let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
         let expected = self.in_flight().any(|run| {
-            run.plan.role == Role::ControlPlane
-                && run.has_begun(Step::reboots)
-                && !run.has_begun(Step::cleans_up)
+            let restarts = run.has_begun(Step::reboots) || run.has_begun(Step::configures);
+            let is_back =
+                [Step::Uncordon, Step::AfterNode, Step::Settle].into_iter().any(|step| run.has_reached(step));
+            run.plan.role == Role::ControlPlane && restarts && !is_back
         });
         let explain = |outage: &Outage, unreachable: fn(String) -> Hold| match outage {
             Outage::Credentials(why) => Some(Hold::Credentials { why: why.clone() }),

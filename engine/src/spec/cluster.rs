@@ -3,8 +3,8 @@ use std::{borrow::Cow, collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Installer, Schematic, SpecError, ensure, ensure_max_retry, or_default};
-use crate::{Build, Role, Span, Version};
+use super::{Hooks, Installer, Schematic, SpecError, ensure, ensure_max_retry, or_default};
+use crate::{Build, DriftKind, Role, Span, Version, gate::Gate, path::Compatibility, window::Window};
 
 /// The declared state of one Talos cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -14,7 +14,7 @@ pub struct ClusterSpec {
     /// The Talos release that every node should run. Left out, it is only recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub talos_version: Option<Version>,
-    /// The Kubernetes release that every kubelet should run. Drift from it is reported, not corrected.
+    /// The Kubernetes release that every component should run. Left out, it is only recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<Version>,
     /// The Image Factory schematic that every node should run. By default each keeps its own.
@@ -34,6 +34,9 @@ pub struct ClusterSpec {
     /// Kubernetes credentials. By default they are asked from Talos.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig: Option<Source>,
+    /// Where the machine configs are declared. The operator finds them in labelled Secrets.
+    #[serde(deserialize_with = "or_default")]
+    pub machine_config: MachineConfigSource,
     /// What to do about drift.
     #[serde(deserialize_with = "or_default")]
     pub drift: DriftPolicy,
@@ -42,6 +45,18 @@ pub struct ClusterSpec {
     /// The pace and the limits of a roll.
     #[serde(deserialize_with = "or_default")]
     pub rollout: Rollout,
+    /// If there are any, a node begins only while one of them is open.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+    /// Conditions in the cluster that must have held for rollout.settle before each node.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<Gate>,
+    /// Jobs or commands around each operation and each node.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
+    /// Adds to driftlog's table of releases, or overrides it.
+    #[serde(deserialize_with = "or_default")]
+    pub compatibility: Compatibility,
     /// How long finished operations and confirmed signals stay. The log keeps them for good.
     #[serde(rename = "operationTTL")]
     pub operation_ttl: Span,
@@ -57,6 +72,11 @@ impl Default for ClusterSpec {
             overrides: Vec::new(),
             talosconfig: None,
             kubeconfig: None,
+            machine_config: MachineConfigSource::default(),
+            windows: Vec::new(),
+            gates: Vec::new(),
+            hooks: Hooks::default(),
+            compatibility: Compatibility::default(),
             drift: DriftPolicy::default(),
             paused: false,
             rollout: Rollout::default(),
@@ -90,17 +110,50 @@ pub struct SecretRef {
     pub key: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct MachineConfigSource {
+    /// A folder with controlplane.yaml, worker.yaml and nodes/NAME.yaml, relative to the cluster file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub path: Option<String>,
+    /// Has the operator write the Secrets from the live configs, if the cluster has none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub import: bool,
+    /// How long the declared configs must have been left alone before a correction begins.
+    pub coalesce: Span,
+}
+
+impl Default for MachineConfigSource {
+    fn default() -> Self {
+        Self { path: None, import: false, coalesce: Span::seconds(30) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct DriftPolicy {
     /// For the Talos version, the schematic and the Kubernetes version: correct, report or ignore.
     pub versions: DriftMode,
+    /// For the machine config: correct, report or ignore.
+    pub config: DriftMode,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+impl Default for DriftPolicy {
+    fn default() -> Self {
+        Self { versions: DriftMode::Correct, config: DriftMode::Report }
+    }
+}
+
+impl DriftPolicy {
+    pub(crate) fn of(&self, kind: DriftKind) -> DriftMode {
+        if kind == DriftKind::MachineConfig { self.config } else { self.versions }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DriftMode {
-    #[default]
     Correct,
     Report,
     Ignore,
@@ -320,8 +373,14 @@ impl ClusterSpec {
     }
 
     pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
-        (&self.talos_version, &self.schematic, &self.installer, &self.overrides)
-            == (&other.talos_version, &other.schematic, &other.installer, &other.overrides)
+        (&self.talos_version, &self.kubernetes_version, &self.schematic, &self.installer, &self.overrides)
+            == (
+                &other.talos_version,
+                &other.kubernetes_version,
+                &other.schematic,
+                &other.installer,
+                &other.overrides,
+            )
     }
 
     pub(crate) fn talos_versions(&self) -> impl Iterator<Item = &Version> {
@@ -353,6 +412,15 @@ impl ClusterSpec {
                 field,
                 "needs either a path or a secretRef",
             )?;
+        }
+        self.hooks.validate()?;
+        let within = |field: String| move |why: String| SpecError { field, why };
+        self.compatibility.validate().map_err(within("compatibility".into()))?;
+        for (index, window) in self.windows.iter().enumerate() {
+            window.validate().map_err(within(format!("windows[{index}]")))?;
+        }
+        for (index, gate) in self.gates.iter().enumerate() {
+            gate.validate().map_err(within(format!("gates[{index}]")))?;
         }
         let most = format!("has more than the limit of {} entries", Self::MAX_OVERRIDES);
         ensure(self.overrides.len() <= Self::MAX_OVERRIDES, "overrides", &most)?;

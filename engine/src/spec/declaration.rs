@@ -2,8 +2,9 @@ use std::collections::BTreeMap;
 
 use super::{ClusterSpec, OperationSpec};
 use crate::{
-    Version,
-    compatibility::{check_move, check_pair},
+    Refusal, Version,
+    compatibility::check_move,
+    path::{self, Stack},
 };
 
 /// All that people declare about one cluster.
@@ -16,15 +17,33 @@ pub struct Declaration {
 impl Declaration {
     /// What can be known to be unsafe without looking at the cluster, which is taken to be on `older`.
     pub fn refusals(&self, older: Option<&ClusterSpec>) -> Vec<String> {
-        let (spec, kubernetes) = (&self.spec, self.spec.kubernetes_version.as_ref());
-        let pairs = spec.talos_versions().map(|talos| check_pair(talos, kubernetes));
+        let (spec, table) = (&self.spec, &self.spec.compatibility);
+        let pairs = spec.talos_versions().map(|talos| match &spec.kubernetes_version {
+            Some(kubernetes) => path::supports(talos, kubernetes, table),
+            None => path::knows(talos, table),
+        });
         let may_downgrade = |to: &Version| {
             self.operations.values().any(|request| {
                 request.allows_downgrade() && request.target_talos().is_none_or(|target| target == to)
             })
         };
-        let moves = older.into_iter().flat_map(|older| spec.moves_from(older));
-        let moves = moves.map(|(from, to)| check_move(from, to, kubernetes, may_downgrade(to)));
+        let kubernetes =
+            older.and_then(|older| older.kubernetes_version.as_ref()).zip(spec.kubernetes_version.as_ref());
+        let stack = |talos: &Version, kubernetes: &Version| Stack {
+            talos: talos.clone(),
+            kubernetes: kubernetes.clone(),
+        };
+        let moves =
+            older.into_iter().flat_map(|older| spec.moves_from(older)).map(|(from, to)| match kubernetes {
+                _ if to < from => check_move(from, to, spec.kubernetes_version.as_ref(), may_downgrade(to)),
+                Some((was, is)) => path::hops(&stack(from, was), &stack(to, is), table).map(drop),
+                // The way depends on a Kubernetes version that only the cluster knows.
+                None => path::knows(from, table),
+            });
+        let back = kubernetes.filter(|(from, to)| to < from);
+        let moves = moves.chain(
+            back.map(|(from, to)| Err(Refusal::KubernetesDowngrade { from: from.clone(), to: to.clone() })),
+        );
         let tugs = self.operations.iter().filter_map(|(name, request)| request.tug_of_war(name, spec));
         let mut refusals: Vec<String> =
             pairs.chain(moves).filter_map(Result::err).map(|refusal| refusal.to_string()).collect();

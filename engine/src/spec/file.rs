@@ -87,6 +87,7 @@ impl<'de> Deserialize<'de> for ApiVersion {
 enum Kind {
     TalosCluster,
     UpgradePolicy,
+    MachineConfigSync,
 }
 
 impl<'de> serde::de::DeserializeSeed<'de> for Kind {
@@ -95,6 +96,9 @@ impl<'de> serde::de::DeserializeSeed<'de> for Kind {
     fn deserialize<D: Deserializer<'de>>(self, spec: D) -> Result<Body, D::Error> {
         Ok(match self {
             Self::TalosCluster => Body::Cluster(Deserialize::deserialize(spec)?),
+            Self::MachineConfigSync => {
+                Body::Operation(OperationSpec::MachineConfigSync(Deserialize::deserialize(spec)?))
+            }
             Self::UpgradePolicy => {
                 Body::Operation(OperationSpec::UpgradePolicy(UpgradeSpec::deserialize(spec)?))
             }

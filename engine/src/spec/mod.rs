@@ -3,12 +3,14 @@
 mod cluster;
 mod declaration;
 mod file;
-mod upgrade;
+mod hooks;
+mod operation;
 
 pub use cluster::*;
 pub use declaration::Declaration;
 pub use file::{API_VERSION, FileError, parse_file};
-pub use upgrade::*;
+pub use hooks::*;
+pub use operation::*;
 
 pub use crate::installer::{Installer, Schematic};
 

@@ -3,10 +3,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeRun, Operation, node::Install};
+use super::{HeldConfig, Node, NodeRun, Operation, node::Install};
 use crate::{
-    Build, Drift, DriftKind, Event, Failure, Hold, NodeId, Order, Outcome, Problem, Record, Role, Seq, Step,
-    Time,
+    Drift, DriftKind, Event, Failure, Hold, NodeId, Order, Outcome, Problem, Record, Role, Seq, Step, Time,
     spec::{ClusterSpec, OperationSpec},
 };
 
@@ -18,6 +17,10 @@ pub(crate) struct Cluster {
     pub kubernetes_id: Option<String>,
     pub nodes: BTreeMap<NodeId, Node>,
     pub unidentified: BTreeMap<String, Role>,
+    /// The names of nodes that have left.
+    pub departed: BTreeSet<String>,
+    pub config: Option<ConfigDeclared>,
+    pub last_disruption: Option<Time>,
     pub signals: BTreeMap<String, Signal>,
     pub operations: BTreeMap<String, Operation>,
     /// What people asked for and got. It outlives the TTL, so that asking again does nothing.
@@ -33,6 +36,13 @@ pub(crate) struct Cluster {
     pub accepted_up_to: Seq,
     pub deletion: Option<Deletion>,
     pub last_seq: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ConfigDeclared {
+    pub hash: String,
+    pub seq: Seq,
+    pub changed: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,7 +106,7 @@ pub enum DeletionStage {
 impl Cluster {
     /// The one operation that has a plan and has not ended.
     pub fn running(&self) -> Option<&Operation> {
-        self.operations.values().find(|operation| operation.planned && operation.is_open())
+        self.operations.values().find(|operation| !operation.stages.is_empty() && operation.is_open())
     }
 
     pub fn is_in_flight(&self, node: &NodeId) -> bool {
@@ -105,6 +115,12 @@ impl Cluster {
 
     pub fn open_signals(&self) -> impl Iterator<Item = (&String, &Signal)> {
         self.signals.iter().filter(|(_, signal)| signal.confirmed.is_none())
+    }
+
+    /// Whether someone else changed the node's config after the declared one last changed.
+    pub fn has_stray_edit(&self, node: &Node) -> bool {
+        let edit = node.config.as_ref().and_then(|held| held.stray_edit);
+        edit.zip(self.config.as_ref()).is_some_and(|((edited, _), declared)| edited > declared.seq)
     }
 
     pub fn pause(&self) -> Option<Hold> {
@@ -130,6 +146,13 @@ impl Cluster {
             Event::ClusterDeclared { spec, .. } => {
                 self.declined &= self.spec.has_targets_of(spec);
                 (self.spec, self.declared) = ((**spec).clone(), seq);
+            }
+            Event::ConfigDeclared { hash } => {
+                self.config = hash.clone().map(|hash| ConfigDeclared { hash, seq, changed: since });
+                self.declined = false;
+            }
+            Event::StepSucceeded { step: Step::Verify, .. } | Event::NodeBackedOut { .. } => {
+                self.last_disruption = Some(since)
             }
             Event::ClusterPinned { talos_id, .. } => self.talos_id = Some(talos_id.clone()),
             Event::KubernetesPinned { kubernetes_id } => self.kubernetes_id = Some(kubernetes_id.clone()),
@@ -176,16 +199,23 @@ impl Cluster {
             Order::Retry => {
                 self.declined = false;
                 let interventions = std::mem::take(&mut self.interventions);
-                for (id, intervention) in &interventions {
-                    if let (Some(node), Problem::KeepsDrifting { .. }) =
-                        (self.nodes.get_mut(id), &intervention.problem)
+                let accepts_mass_drift =
+                    interventions.values().any(|open| matches!(open.problem, Problem::MassDrift { .. }));
+                for (id, node) in &mut self.nodes {
+                    if interventions
+                        .get(id)
+                        .is_some_and(|open| matches!(open.problem, Problem::KeepsDrifting { .. }))
                     {
-                        node.corrections = None;
+                        node.corrected.clear();
                     }
+                    node.config
+                        .iter_mut()
+                        .filter(|_| accepts_mass_drift)
+                        .for_each(|held| held.stray_edit = None);
                 }
                 for operation in self.operations.values_mut().filter(|operation| operation.is_open()) {
                     operation.since = seq;
-                    for run in &mut operation.runs {
+                    for run in operation.runs.iter_mut().chain(&mut operation.hooks) {
                         run.retry(interventions.get(&run.plan.node).map(|open| &open.problem), seq);
                     }
                 }
@@ -212,18 +242,46 @@ impl Cluster {
             Event::NodeObserved { node, facts } => {
                 let new = || Node::new(facts.clone(), record.seq, record.time);
                 let node = self.nodes.entry(node.clone()).or_insert_with(new);
+                // A boot runs what was saved.
+                if let Some(held) = node
+                    .config
+                    .as_mut()
+                    .filter(|held| node.facts.boot_id != facts.boot_id && !held.saved.is_empty())
+                {
+                    (held.active, held.trying, held.reboot_pending) = (held.saved.clone(), false, Vec::new());
+                }
                 (node.facts, node.observed) = (facts.clone(), record.seq);
+                self.departed.remove(&facts.name);
             }
-            Event::NodeRemoved { node } => _ = self.nodes.remove(node),
+            Event::NodeRemoved { node } => {
+                self.departed.extend(self.nodes.remove(node).map(|node| node.facts.name))
+            }
             Event::UnidentifiedNodesChanged { names } => self.unidentified = names.clone(),
             _ => {}
         }
         let Some((operation, id)) = record.event.subject() else { return };
         let plan = operation.and_then(|name| Some(&self.operations.get(name)?.run(id)?.plan));
+        let is_in_flight = self.is_in_flight(id);
         let Some(node) = self.nodes.get_mut(id) else { return };
         match (&record.event, plan) {
             (Event::NodeHealthChanged { health, why, .. }, _) => {
                 (node.health, node.health_why, node.health_since) = (*health, why.clone(), record.time);
+            }
+            (Event::ConfigObserved { hash, saved_hash, trying, reboot_pending, .. }, _) => {
+                let is_stray = !is_in_flight
+                    && node
+                        .config
+                        .as_ref()
+                        .is_some_and(|held| (&held.active, &held.saved) != (hash, saved_hash));
+                let earlier = node.config.as_ref().and_then(|held| held.stray_edit).filter(|_| !is_in_flight);
+                node.config = Some(HeldConfig {
+                    active: hash.clone(),
+                    saved: saved_hash.clone(),
+                    trying: *trying,
+                    reboot_pending: reboot_pending.clone(),
+                    observed: record.seq,
+                    stray_edit: is_stray.then_some((record.seq, record.time)).or(earlier),
+                });
             }
             (Event::NodeFellBack { from, .. }, _) => {
                 node.fallbacks.insert(from.clone(), false);
@@ -233,12 +291,12 @@ impl Cluster {
             (Event::InstallConfirmed { .. }, _) => node.install = None,
             (Event::StrayCordonFound { .. }, _) => node.stray_cordon = true,
             (Event::StrayCordonLifted { .. } | Event::NodeStarted { .. }, _) => node.stray_cordon = false,
-            (Event::NodeFinished { .. }, Some(plan)) => node.count_correction(&plan.to, record.time),
+            (Event::NodeFinished { .. }, Some(plan)) => node.count_correction(&plan.goal, record.time),
             (Event::StepStarted { step, boot_id, log_mark, .. }, Some(plan)) if step.installs() => {
                 node.install = Some(Install {
                     ordered: record.seq,
                     boot_id: boot_id.clone(),
-                    image: plan.image.clone(),
+                    image: plan.installer().to_owned(),
                     version: plan.to.talos.clone(),
                     from: node.facts.build.clone(),
                     log_mark: log_mark.clone(),
@@ -284,11 +342,14 @@ impl Cluster {
                 }
             }
             Event::SignalDeleted { signal } => _ = self.signals.remove(signal),
-            Event::OperationPlanned { operation, nodes } => {
-                for signal in self.signals.values_mut().filter(|signal| signal.kind.is_correctable()) {
-                    if nodes.iter().any(|plan| signal.open.contains(&plan.node)) {
-                        signal.operation = Some(operation.clone());
-                    }
+            Event::OperationPlanned { operation, nodes, .. } if !nodes.is_empty() => {
+                let corrects = |signal: &&mut Signal| {
+                    self.operations.get(operation).is_some_and(|open| open.request.corrects(signal.kind))
+                };
+                for signal in
+                    self.signals.values_mut().filter(|signal| signal.confirmed.is_none()).filter(corrects)
+                {
+                    signal.operation = Some(operation.clone());
                 }
             }
             Event::OperationFinished { operation, .. } => {
@@ -309,7 +370,9 @@ impl Cluster {
                     by: by.clone(),
                     created: record.seq,
                     created_at: record.time,
-                    planned: false,
+                    stages: Vec::new(),
+                    planned: 0,
+                    hooks: None,
                     runs: Vec::new(),
                     since: record.seq,
                     cancelled: None,
@@ -320,12 +383,11 @@ impl Cluster {
                 };
                 self.operations.insert(operation.clone(), created);
             }
-            Event::OperationPlanned { operation, nodes } => {
-                if let Some(operation) = self.operations.get_mut(operation) {
-                    operation.runs =
-                        nodes.iter().map(|plan| NodeRun::new(plan.clone(), record.seq)).collect();
-                    (operation.planned, operation.since) = (true, record.seq);
-                }
+            Event::OperationPlanned { operation, stage, with_hooks, nodes } => {
+                self.operations
+                    .get_mut(operation)
+                    .into_iter()
+                    .for_each(|operation| operation.plan(stage, *with_hooks, nodes, record.seq));
             }
             Event::OperationWithdrawn { operation } => {
                 if let Some(operation) = self.operations.get_mut(operation) {
@@ -363,10 +425,8 @@ impl Cluster {
 impl Signal {
     fn add(&mut self, drifted: &BTreeMap<NodeId, Drift>, nodes: &BTreeMap<NodeId, Node>, time: Time) {
         for (id, drift) in drifted {
-            let is_declared = |to: &Build| {
-                to.talos.to_string() == drift.declared || to.schematic_or_empty() == drift.declared
-            };
-            let relapses = nodes.get(id).map_or(0, |node| node.corrections_to(is_declared, time));
+            let is_declared = |goal: &str| goal.split(' ').any(|word| word == drift.declared);
+            let relapses = nodes.get(id).map_or(0, |node| node.corrections(is_declared, time));
             self.escalation = self.escalation.max(relapses);
             self.nodes.insert(id.clone(), drift.clone());
             self.open.insert(id.clone());

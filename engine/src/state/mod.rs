@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use cluster::DeletionStage;
 pub(crate) use cluster::{Cluster, Deletion, Served, Signal};
-pub(crate) use node::Node;
+pub(crate) use node::{HeldConfig, Node};
 pub(crate) use operation::{Attempt, NodeRun, Operation, RunPhase};
 use serde::{Deserialize, Serialize};
 

@@ -16,7 +16,9 @@ pub(crate) struct Node {
     pub install: Option<Install>,
     /// Versions that it fell back from, and whether a person has allowed another try.
     pub fallbacks: BTreeMap<Version, bool>,
-    pub corrections: Option<Corrections>,
+    /// By goal: how often it was brought there, each time within a day of the last, and when last.
+    pub corrected: BTreeMap<String, (u32, Time)>,
+    pub config: Option<HeldConfig>,
     pub stray_cordon: bool,
 }
 
@@ -31,12 +33,23 @@ pub(crate) struct Install {
     pub finished: bool,
 }
 
-/// How often the node was brought to one build, each time within a day of the last.
+/// The node's machine config, by its hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Corrections {
-    to: Build,
-    last: Time,
-    count: u32,
+pub(crate) struct HeldConfig {
+    pub active: String,
+    pub saved: String,
+    pub trying: bool,
+    pub reboot_pending: Vec<String>,
+    pub observed: Seq,
+    /// The last change that driftlog did not make.
+    pub stray_edit: Option<(Seq, Time)>,
+}
+
+impl HeldConfig {
+    /// Whether that config is running, is saved, and has taken effect.
+    pub fn is_at(&self, hash: &str) -> bool {
+        self.active == hash && self.saved == hash && self.reboot_pending.is_empty()
+    }
 }
 
 impl Node {
@@ -51,7 +64,8 @@ impl Node {
             health_since: time,
             install: None,
             fallbacks: BTreeMap::new(),
-            corrections: None,
+            corrected: BTreeMap::new(),
+            config: None,
             stray_cordon: false,
         }
     }
@@ -64,14 +78,20 @@ impl Node {
         self.fallbacks.iter().filter(|(_, cleared)| !**cleared).map(|(version, _)| version)
     }
 
-    /// The recent corrections towards a build that passes `is_target`.
-    pub fn corrections_to(&self, is_target: impl Fn(&Build) -> bool, now: Time) -> u32 {
-        let recent = self.corrections.as_ref().filter(|done| now < done.last + Self::RELAPSE_WITHIN);
-        recent.filter(|done| is_target(&done.to)).map_or(0, |done| done.count)
+    /// The most recent corrections towards any one goal that passes `test`.
+    pub fn corrections(&self, test: impl Fn(&str) -> bool, now: Time) -> u32 {
+        let recent = self
+            .corrected
+            .iter()
+            .filter(|(goal, (_, last))| now < *last + Self::RELAPSE_WITHIN && test(goal));
+        recent.map(|(_, (count, _))| *count).max().unwrap_or_default()
     }
 
-    pub fn count_correction(&mut self, to: &Build, time: Time) {
-        let count = self.corrections_to(|earlier| earlier.same_image(to), time) + 1;
-        self.corrections = Some(Corrections { to: to.clone(), last: time, count });
+    pub fn count_correction(&mut self, goal: &str, time: Time) {
+        self.corrected.retain(|_, (_, last)| time < *last + Self::RELAPSE_WITHIN);
+        if !goal.is_empty() {
+            let (count, last) = self.corrected.entry(goal.to_owned()).or_default();
+            (*count, *last) = (*count + 1, time);
+        }
     }
 }

@@ -14,7 +14,11 @@ pub(crate) struct Operation {
     pub by: Option<String>,
     pub created: Seq,
     pub created_at: Time,
-    pub planned: bool,
+    /// The names of its stages so far. `runs` is the last one's.
+    pub stages: Vec<String>,
+    pub planned: Seq,
+    /// Its own two hooks, which take turns.
+    pub hooks: Option<NodeRun>,
     /// In the order of the roll.
     pub runs: Vec<NodeRun>,
     /// The last record about it. The next node begins only on evidence from after that.
@@ -42,6 +46,9 @@ pub(crate) struct NodeRun {
     /// Counts against `maxRetry`. A person's `retry` resets it.
     pub failures: BTreeMap<Step, u32>,
     pub setback: Option<Setback>,
+    /// Where the cursor returns to once the after-hook of a stopped node has run.
+    pub set_aside_at: Option<usize>,
+    pub was_set_aside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,13 +86,40 @@ impl Operation {
     }
 
     pub fn run(&self, node: &NodeId) -> Option<&NodeRun> {
-        self.runs.iter().find(|run| run.plan.node == *node)
+        self.runs.iter().chain(&self.hooks).find(|run| run.plan.node == *node)
+    }
+
+    /// The hooks, while the before-hook has begun and the after-hook has yet to end.
+    pub fn armed_hooks(&self) -> Option<&NodeRun> {
+        self.hooks
+            .as_ref()
+            .filter(|hooks| hooks.cursor > 0 || hooks.attempt.is_some() || hooks.setback.is_some())
+    }
+
+    pub fn plan(&mut self, stage: &str, with_hooks: bool, nodes: &[NodePlan], seq: Seq) {
+        self.stages.push(stage.to_owned());
+        self.runs = nodes.iter().map(|plan| NodeRun::new(plan.clone(), seq)).collect();
+        (self.planned, self.since) = (seq, seq);
+        if let (None, true, Some(first)) = (&self.hooks, with_hooks, nodes.first()) {
+            let (name, steps) = ("operation".to_owned(), vec![Step::BeforeOperation, Step::AfterOperation]);
+            self.hooks = Some(NodeRun::new(
+                NodePlan {
+                    node: NodeId(name.clone()),
+                    name,
+                    steps,
+                    install: None,
+                    config: None,
+                    ..first.clone()
+                },
+                seq,
+            ));
+        }
     }
 
     pub fn step_id(&self, run: &NodeRun, step: Step, attempt: u32) -> StepId {
         StepId {
             operation: self.name.clone(),
-            created: self.created,
+            planned: self.planned,
             node: run.plan.node.clone(),
             step,
             attempt,
@@ -94,13 +128,13 @@ impl Operation {
 
     pub fn apply_to_run(&mut self, node: &NodeId, record: &Record) {
         if let (Event::StepStarted { step, attempt, .. }, Some(run)) = (&record.event, self.run(node))
-            && (step.prepares() || step.commits())
+            && (*step == Step::Pull || step.commits() || step.is_hook())
         {
             self.latest_call = Some(self.step_id(run, *step, *attempt));
         }
         self.since = record.seq;
         self.retry_count += u32::from(matches!(record.event, Event::StepFailed { .. }));
-        if let Some(run) = self.runs.iter_mut().find(|run| run.plan.node == *node) {
+        if let Some(run) = self.runs.iter_mut().chain(&mut self.hooks).find(|run| run.plan.node == *node) {
             run.apply(record);
         }
     }
@@ -118,6 +152,8 @@ impl NodeRun {
             attempts,
             failures,
             setback: None,
+            set_aside_at: None,
+            was_set_aside: false,
         }
     }
 
@@ -144,6 +180,17 @@ impl NodeRun {
         self.phase == RunPhase::InFlight && self.plan.steps.iter().take(begun).any(|step| test(*step))
     }
 
+    /// Whether `step` is next, running or behind it.
+    pub fn has_reached(&self, step: Step) -> bool {
+        self.phase == RunPhase::InFlight
+            && self
+                .plan
+                .steps
+                .iter()
+                .take(self.set_aside_at.unwrap_or(self.cursor) + 1)
+                .any(|other| *other == step)
+    }
+
     pub fn attempts_at(&self, step: Step) -> u32 {
         self.attempts.get(&step).copied().unwrap_or_default()
     }
@@ -153,10 +200,14 @@ impl NodeRun {
         self.failures.clear();
         self.setback = None;
         self.since = seq;
-        // Only a reboot can settle an unknown install, and the person has just asked for it.
-        if matches!(problem, Some(Problem::InstallUnknown { .. })) && self.step() == Some(Step::Install) {
-            self.cursor += 1;
-        }
+        self.was_set_aside = false;
+        // Only a reboot can settle an unknown install, and only a person can say that an API is out of use.
+        let cursor = self.set_aside_at.as_mut().unwrap_or(&mut self.cursor);
+        *cursor += usize::from(matches!(
+            (problem, self.plan.steps.get(*cursor)),
+            (Some(Problem::InstallUnknown { .. }), Some(Step::Install))
+                | (Some(Problem::RemovedApis { .. }), Some(Step::CheckApis))
+        ));
     }
 
     fn seek(&mut self, from: usize, test: fn(Step) -> bool) {
@@ -170,12 +221,16 @@ impl NodeRun {
         match &record.event {
             Event::NodeStarted { .. } => self.phase = RunPhase::InFlight,
             Event::NodeBackingOut { .. } => {
-                self.phase = RunPhase::BackingOut;
+                (self.phase, self.set_aside_at) = (RunPhase::BackingOut, None);
                 self.seek(0, Step::cleans_up);
             }
             Event::NodeBackedOut { .. } => {
                 self.phase = RunPhase::Waiting;
                 self.seek(0, |step| !step.prepares());
+            }
+            Event::NodeSetAside { .. } => {
+                (self.set_aside_at, self.was_set_aside) = (Some(self.cursor), true);
+                self.seek(0, |step| step == Step::AfterNode);
             }
             Event::NodeSkipped { .. } => self.phase = RunPhase::Skipped,
             Event::NodeFinished { .. } => self.phase = RunPhase::Done,
@@ -189,7 +244,13 @@ impl NodeRun {
             }
             Event::StepSucceeded { step, .. } | Event::StepSkipped { step, .. } => {
                 self.setback.take_if(|setback| setback.step == *step);
-                self.cursor += 1;
+                self.cursor = match step {
+                    Step::AfterOperation => 0,
+                    _ => self.set_aside_at.take().unwrap_or(self.cursor + 1),
+                };
+                if step.is_of_the_operation() {
+                    self.failures.clear();
+                }
             }
             Event::StepFailed { step, failure, retry_at, .. } => {
                 *self.failures.entry(*step).or_default() += 1;

@@ -38,7 +38,8 @@ fn bad_input_is_refused_with_its_place_and_cause() {
     for (text, words) in [
         (with_spec("talosVersion: 1.10"), &["line 5", "`1.10`", "three numbers"][..]),
         (with_spec("paused: false\ntalosVerison: v1.13.9"), &["line 6", "talosVerison", "talosVersion"]),
-        (with_spec("windows: []"), &["line 5", "windows"]),
+        (with_spec("windows: [{name: a, start: '0 0 2 * * 6', durationMinutes: 60}]"), &["line 5", "five"]),
+        (with_spec("hooks: {afterNode: {timeout: 1m}}"), &["spec.hooks.afterNode", "command"]),
         (with_spec("talosVersion: v1.13.9\ntalosVersion: v1.12.6"), &["line 6", "duplicate"]),
         (with_spec("rollout: {settle: 30}"), &["line 5", "`30`", "30s"]),
         (with_spec("rollout: {maxUnavailable: 0}"), &["line 5", "maxUnavailable"]),
@@ -75,11 +76,20 @@ fn a_version_move_is_checked_against_the_older_file() {
         read(with_spec(newer)).refusals(Some(&read(with_spec(older)).spec)).join("; ")
     };
     assert_eq!(refusals("talosVersion: 1.12.6", "talosVersion: 1.13.9"), "");
-    assert!(refusals("talosVersion: 1.11.6", "talosVersion: 1.13.9").contains("Declare v1.12.11 first"));
+    assert_eq!(
+        refusals(
+            "talosVersion: 1.10.2\nkubernetesVersion: 1.32.1",
+            "talosVersion: 1.13.9\nkubernetesVersion: 1.36.1"
+        ),
+        ""
+    );
+    assert!(refusals("kubernetesVersion: 1.34.1", "kubernetesVersion: 1.33.1").contains("v1.33.1"));
+    let extended = "talosVersion: 1.15.0\ncompatibility: {talos: [{talos: '1.15', kubernetesMin: '1.33', kubernetesMax: '1.38'}]}";
+    assert_eq!(refusals("talosVersion: 1.14.0", extended), "");
     assert!(refusals("talosVersion: 1.12.6", "talosVersion: 1.12.5").contains("allowDowngrade"));
     assert!(
         refusals("paused: true", "talosVersion: 1.13.9\nkubernetesVersion: 1.37.0").contains("1.31 to 1.36")
     );
-    let pinned = "talosVersion: 1.13.9\noverrides: [{selector: {names: [a]}, talosVersion: 1.11.6}]";
-    assert!(refusals(pinned, "talosVersion: 1.13.9").contains("more than one minor"));
+    let pinned = "talosVersion: 1.13.9\noverrides: [{selector: {names: [a]}, talosVersion: 1.14.0}]";
+    assert!(refusals(pinned, "talosVersion: 1.13.9").contains("allowDowngrade"));
 }

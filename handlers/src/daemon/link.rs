@@ -10,8 +10,8 @@ use std::{
 };
 
 use driftlog_engine::{
-    Anchor, Decision, DeletionStage, KubernetesReading, Machine, Outage, Readings, Report, Sample, Seq,
-    TalosReading, Task, Watch,
+    Anchor, Decision, DeclaredConfig, DeletionStage, GateReading, GateWatch, KubernetesReading, Machine,
+    Outage, Readings, Report, Sample, Seq, TalosReading, Task, Watch,
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -35,6 +35,7 @@ pub(crate) enum Update {
     Kubernetes(Sample<KubernetesReading>, Option<Connection>),
     /// From the task that was started under this number.
     Report(u64, Report),
+    Gates(GateReading),
     CleanedUp(DeletionStage),
     KubernetesSeemsStale,
 }
@@ -87,12 +88,15 @@ struct Running {
     _handle: AbortOnDropHandle<()>,
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub access: Access,
     pub readings: Readings,
     pub talos: Arc<TalosClient>,
     /// The client that the latest Kubernetes reading came through, so that tasks go where it looked.
-    pub kubernetes: Option<kube::Client>,
+    pub kubernetes: watch::Sender<Option<kube::Client>>,
+    /// What `readings.declared_config` was made from.
+    config: super::DeclaredSources,
+    gate_observer: Option<(GateWatch, Observer)>,
     pub uplink: Uplink,
     host: Arc<dyn Host>,
     cluster_observer: Observer,
@@ -120,13 +124,25 @@ impl Link {
                 )
             }),
             machine_observers: BTreeMap::new(),
-            kubernetes: None,
+            kubernetes: watch::Sender::default(),
+            config: None,
+            gate_observer: None,
             running: BTreeMap::new(),
             started: 0,
             access,
             talos,
             uplink,
             host,
+        }
+    }
+
+    pub fn declare_config(&mut self, sources: &super::DeclaredSources) {
+        if self.config != *sources {
+            self.config.clone_from(sources);
+            self.readings.declared_config = sources
+                .clone()
+                .map(|sources| sources.and_then(|sources| DeclaredConfig::parse(&sources).map(Arc::new)));
+            self.readings.compare_configs();
         }
     }
 
@@ -145,6 +161,7 @@ impl Link {
                     self.cluster_observer.poke();
                 }
                 self.readings.machines.insert(address, *sample);
+                self.readings.compare_configs();
             }
             Update::Machine(..) => {}
             Update::Kubernetes(sample, connection) => {
@@ -154,10 +171,13 @@ impl Link {
                     // They hold the client that failed. Whatever is still wanted starts again with the next.
                     self.running.retain(|_, running| !matches!(running.task, Task::Kubernetes(_)));
                 }
-                self.kubernetes = connection.map(|connection| connection.client);
+                self.kubernetes.send_replace(connection.map(|connection| connection.client));
                 self.readings.kubernetes = Some(sample);
             }
             Update::Report(number, report) => self.hear_report(number, report),
+            Update::Gates(reading) => {
+                self.readings.gates = Some(reading).filter(|_| self.gate_observer.is_some())
+            }
             Update::CleanedUp(stage) => self.readings.cleaned_up = Some(stage),
             Update::KubernetesSeemsStale => self.kubernetes_observer.poke(),
         }
@@ -181,6 +201,23 @@ impl Link {
         self.talos.fall_back_on(&decision.control_planes);
         self.kubernetes_observer.wish(decision.kubernetes);
         self.cluster_observer.wish(Watch { closely: decision.kubernetes.closely, ..Watch::default() });
+        if self.gate_observer.as_ref().map(|(watch, _)| watch) != decision.gates.as_ref() {
+            let observe = |of: &GateWatch| {
+                Observer::spawn(CLOSE_POLL, |pace| {
+                    kubernetes::gates::observe(
+                        self.kubernetes.subscribe(),
+                        of.clone(),
+                        pace,
+                        self.uplink.clone(),
+                    )
+                })
+            };
+            (self.gate_observer, self.readings.gates) =
+                (decision.gates.as_ref().map(|of| (of.clone(), observe(of))), None);
+        }
+        self.gate_observer.iter().for_each(|(_, observer)| {
+            observer.wish(Watch { after: decision.gates_after, closely: true, log_mark: false })
+        });
         self.machine_observers.retain(|address, _| decision.machines.contains_key(address));
         self.readings.machines.retain(|address, _| decision.machines.contains_key(address));
         for (address, watch) in &decision.machines {
@@ -219,16 +256,27 @@ impl Link {
         let (number, uplink, host) = (self.started, self.uplink.clone(), self.host.clone());
         let reports = self.uplink.clone();
         let report = move |report| reports.send(Update::Report(number, report));
-        let handle = match (task.clone(), self.kubernetes.clone()) {
+        let handle = match (task.clone(), self.kubernetes.borrow().clone()) {
             (Task::Talos(step), _) => {
                 let talos = self.talos.clone();
                 tokio::spawn(
                     async move { report(host.run_step(&uplink.cluster, &step, &talos, &report).await) },
                 )
             }
+            (Task::Hook(step), _) => {
+                tokio::spawn(async move { report(host.run_hook(&uplink.cluster, &step, &report).await) })
+            }
             (Task::Kubernetes(action), Some(client)) => {
                 let stale = move || uplink.send(Update::KubernetesSeemsStale);
-                tokio::spawn(kubernetes::run(client, action, anchor.clone(), host.own_pod(), report, stale))
+                tokio::spawn(kubernetes::run(
+                    client,
+                    self.talos.clone(),
+                    action,
+                    anchor.clone(),
+                    host.own_pod(),
+                    report,
+                    stale,
+                ))
             }
             (Task::Kubernetes(_), None) => return,
             (Task::CleanUp(stage), _) => tokio::spawn(async move {

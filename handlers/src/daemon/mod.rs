@@ -13,8 +13,8 @@ use std::{
 };
 
 use driftlog_engine::{
-    Anchor, Decision, DeletionStage, Event, Proposal, Record, Report, State, StatusAnchor, TalosStep, Time,
-    decide, declare, give_order, narrate,
+    Anchor, ConfigSources, Decision, DeletionStage, Event, HookStep, Imported, Proposal, Record, Report,
+    State, StatusAnchor, TalosStep, Time, decide, declare, give_order, narrate,
     spec::{ClusterSpec, Declaration},
 };
 use driftlog_store::{self as store, Log};
@@ -22,6 +22,7 @@ use futures::future::BoxFuture;
 use link::Link;
 pub(crate) use link::{Update, Uplink};
 pub(crate) use pace::Pace;
+pub(crate) use survey::look_once;
 pub use survey::{Survey, survey};
 use tokio::sync::mpsc;
 
@@ -46,14 +47,25 @@ pub trait Host: Send + Sync {
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report>;
 
+    fn run_hook<'a>(
+        &'a self,
+        cluster: &'a str,
+        step: &'a HookStep,
+        progress: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report>;
+
     fn clean_up<'a>(&'a self, cluster: &'a str, stage: DeletionStage) -> BoxFuture<'a, ()>;
 }
+
+/// A cluster's machine configs: `None` if it declares none, or why they cannot be read.
+pub type DeclaredSources = Option<Result<Arc<ConfigSources>, String>>;
 
 /// What people declare about a cluster, and who said so.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
     /// `None` keeps the cluster as it was last declared, because the new text cannot be used.
     pub declaration: Option<Declaration>,
+    pub config: DeclaredSources,
     pub by: String,
     /// Who asked for each operation, where that is someone else.
     pub authors: BTreeMap<String, String>,
@@ -153,6 +165,12 @@ impl Daemon {
             .map(|(name, _)| name.as_str())
     }
 
+    /// `None` until every node has been asked.
+    pub(crate) fn import(&self, cluster: &str) -> Option<Imported> {
+        self.decisions.get(cluster).filter(|decision| decision.has_seen_all)?;
+        Some(driftlog_engine::import(self.log.state(), cluster, &self.links.get(cluster)?.readings))
+    }
+
     pub(crate) fn anchor(&self) -> &Anchor {
         self.log.anchor()
     }
@@ -162,7 +180,8 @@ impl Daemon {
     }
 
     pub fn status(&self) -> Status {
-        let overview = self.log.state().live_overview(|cluster| Some(&self.decisions.get(cluster)?.holds));
+        let overview =
+            self.log.state().live_overview(now(), |cluster| Some(&self.decisions.get(cluster)?.holds));
         let expiry = self
             .links
             .iter()
@@ -300,6 +319,7 @@ impl Daemon {
     /// Decides until nothing more follows. All of it goes to disk in one batch.
     fn decide(&mut self, cluster: &str, now: Time) -> Result<(), store::Error> {
         let Some(declared) = self.declared.get(cluster) else { return Ok(()) };
+        let config = declared.as_ref().and_then(|declared| declared.config.clone());
         let status_anchor = match declared.as_ref().and_then(|declared| declared.anchor.clone()) {
             Some(anchor) => Some(StatusAnchor { log_is_behind: self.is_behind(anchor.as_ref())?, anchor }),
             None => None,
@@ -314,6 +334,7 @@ impl Daemon {
                 return Ok(());
             };
             link.readings.status_anchor.clone_from(&status_anchor);
+            link.declare_config(&config);
             let mut decision = decide(self.log.state(), cluster, &link.readings, now);
             let events = std::mem::take(&mut decision.events);
             if events.iter().any(|proposal| proposal.event == Event::ClusterDeleted) {

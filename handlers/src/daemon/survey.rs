@@ -1,18 +1,22 @@
 //! One read-only look at a cluster: the daemon's observers and decisions, with no log and no tasks.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::AtomicU64},
 };
 
 use driftlog_engine::{
-    Blocker, Hold, Preview, Proposal, Record, State, Task, decide, declare, preview, spec::Declaration,
+    Blocker, GateWatch, Hold, Preview, Proposal, Record, State, Step, decide, declare, preview,
+    spec::Declaration,
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{Host, Input, Link, Uplink};
-use crate::{kubernetes::budget_blockers, now};
+use super::{DeclaredSources, Host, Input, Link, Uplink};
+use crate::{
+    kubernetes::{budget_blockers, gates, manifests},
+    now,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,13 +25,21 @@ pub struct Survey {
     pub preview: Preview,
     /// By node. Some budgets give way once the node is cordoned.
     pub drain_blockers: BTreeMap<String, Vec<Blocker>>,
+    /// The bootstrap manifests that a Kubernetes upgrade leaves alone unless asked, with what differs.
+    pub manifests: BTreeMap<String, Vec<String>>,
 }
 
 /// The error is why the cluster could not be seen.
-pub async fn survey(host: Arc<dyn Host>, cluster: &str, declaration: &Declaration) -> Result<Survey, String> {
+pub(crate) async fn look_once(
+    host: Arc<dyn Host>,
+    cluster: &str,
+    declaration: &Declaration,
+    config: &DeclaredSources,
+) -> Result<(State, Link), String> {
     let (inbox, mut inputs) = mpsc::unbounded_channel();
     let uplink = Uplink { cluster: cluster.to_owned(), link: 0, head: Arc::new(AtomicU64::new(0)), inbox };
     let mut link = Link::new(host.access(cluster, &declaration.spec), String::new(), host.clone(), uplink);
+    link.declare_config(config);
     let mut state = State::default();
     loop {
         let decision = loop {
@@ -51,29 +63,49 @@ pub async fn survey(host: Arc<dyn Host>, cluster: &str, declaration: &Declaratio
         if let Some(blackout) = decision.holds.iter().find(|hold| hold.is_blackout()) {
             return Err(blackout.to_string());
         }
-        let asked = decision.machines.keys().all(|address| link.readings.machines.contains_key(address));
-        let acts = decision.tasks.iter().any(|task| matches!(task, Task::Kubernetes(_)));
-        let alarmed = decision.holds.iter().any(|hold| matches!(hold, Hold::WrongCluster { .. }));
-        if alarmed
-            || (asked
-                && link.readings.kubernetes.is_some()
-                && (acts || !decision.holds.contains(&Hold::Looking)))
+        if decision.has_seen_all
+            || decision.holds.iter().any(|hold| matches!(hold, Hold::WrongCluster { .. }))
         {
-            break;
+            return Ok((state, link));
         }
         link.observe(&decision);
         if let Some(Input::Update { update, .. }) = inputs.recv().await {
             link.hear(update);
         }
     }
-    let preview = preview(&state, cluster, &link.readings, now());
-    let mut drain_blockers = BTreeMap::new();
-    for (node, client) in preview.nodes.iter().zip(link.kubernetes.iter().cycle()) {
-        let blockers = budget_blockers(client, &node.name, host.own_pod().as_ref())
+}
+
+pub async fn survey(
+    host: Arc<dyn Host>,
+    cluster: &str,
+    declaration: &Declaration,
+    config: &DeclaredSources,
+) -> Result<Survey, String> {
+    let (state, mut link) = look_once(host.clone(), cluster, declaration, config).await?;
+    let client = link.kubernetes.borrow().clone();
+    let gates = GateWatch { gates: declaration.spec.gates.clone(), last_disruption: None };
+    link.readings.gates = Some(gates::read(client.as_ref(), &gates, &[]).await);
+    let mut survey = Survey {
+        preview: preview(&state, cluster, &link.readings, now()),
+        drain_blockers: BTreeMap::new(),
+        manifests: BTreeMap::new(),
+    };
+    let Some(client) = client else { return Ok(survey) };
+    let having = |step: Step| {
+        survey.preview.nodes().filter(move |node| node.steps.contains(&step)).map(|node| node.name.clone())
+    };
+    let (drained, renderer): (BTreeSet<String>, _) =
+        (having(Step::Drain).collect(), having(Step::Manifests).next());
+    for node in drained {
+        let blockers = budget_blockers(&client, &node, host.own_pod().as_ref())
             .await
             .map_err(|error| error.to_string())?;
-        drain_blockers
-            .extend(Some((node.name.clone(), blockers)).filter(|(_, blockers)| !blockers.is_empty()));
+        survey.drain_blockers.extend(Some((node, blockers)).filter(|(_, blockers)| !blockers.is_empty()));
     }
-    Ok(Survey { preview, drain_blockers })
+    if let Some(address) =
+        renderer.and_then(|name| state.cluster_status(cluster, None)?.nodes.remove(&name)?.address)
+    {
+        survey.manifests = manifests::differing(&client, &link.talos, &address).await?;
+    }
+    Ok(survey)
 }

@@ -25,6 +25,7 @@ const SHOWS_WITHIN: Duration = Duration::from_secs(1);
 /// `report` hears of progress and of errors. `stale` asks for a new list when a watch seems to lag.
 pub(crate) async fn run(
     client: Client,
+    talos: std::sync::Arc<crate::talos::TalosClient>,
     action: KubernetesAction,
     anchor: Anchor,
     own_pod: Option<OwnPod>,
@@ -42,6 +43,12 @@ pub(crate) async fn run(
                 written(note_fallbacks(&client, node, versions).await)
             }
             KubernetesAction::WriteLease(write) => written(write_lease(&client, write, &anchor).await),
+            KubernetesAction::CheckApis { version, .. } => {
+                super::manifests::check_apis(&client, version).await.map(Some)
+            }
+            KubernetesAction::SyncManifests { address, version, whole, .. } => {
+                super::manifests::sync(&client, &talos, address, version, whole).await.map(Some)
+            }
             KubernetesAction::Drain { node, .. } => drain.round(&client, node).await.map(Some),
             KubernetesAction::AwaitBudgets { node, .. } => {
                 budget_blockers(&client, node, own_pod.as_ref()).await.map(|blockers| {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use driftlog_engine::{self as engine, Anchor, KubernetesNode, LeaseWrite, Role, Time, clip};
+use driftlog_engine::{
+    self as engine, Anchor, ComponentPod, KubernetesNode, LeaseWrite, Role, Time, clip, config::Component,
+};
 use k8s_openapi::{
     api::{
         coordination::v1::{Lease, LeaseSpec},
-        core::v1::Node,
+        core::v1::{Node, Pod},
     },
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
@@ -59,6 +61,25 @@ pub(super) fn node(node: &Node) -> Option<KubernetesNode> {
         cordon_is_ours: node.annotations().contains_key(CORDONED),
         fell_back_from,
     })
+}
+
+/// The pods in kube-system that show which Kubernetes a node runs.
+pub(super) const COMPONENT_PODS: &str =
+    "k8s-app in (kube-apiserver,kube-controller-manager,kube-scheduler,kube-proxy)";
+
+/// The pod's node and component, and what it runs.
+pub(super) fn component(pod: &Pod) -> Option<(String, Component, ComponentPod)> {
+    let component = Component::ALL
+        .into_iter()
+        .find(|component| Some(&component.to_string()) == pod.labels().get("k8s-app"))?;
+    let spec = pod.spec.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    let version = engine::version_of(spec.containers.first()?.image.as_ref()?)?;
+    Some((spec.node_name.clone()?, component, ComponentPod { version, ready: is_ready(pod) }))
+}
+
+pub(super) fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 pub(super) fn is_cordoned(node: &Node) -> bool {

@@ -4,6 +4,8 @@ mod act;
 mod connect;
 mod convert;
 mod drain;
+pub(crate) mod gates;
+pub(crate) mod manifests;
 pub(crate) mod observe;
 
 use std::time::Duration;

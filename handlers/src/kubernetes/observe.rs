@@ -1,12 +1,13 @@
 //! Keeps the reading of Nodes and the Lease current: a list, then watches, and now and then a new list.
 
 use std::{
+    collections::BTreeMap,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{KubernetesReading, Outage, Sample};
+use driftlog_engine::{ComponentPod, KubernetesReading, Outage, Sample, config::Component};
 use futures::StreamExt;
 use k8s_openapi::api::{
     coordination::v1::Lease,
@@ -93,10 +94,19 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
     let leases = Api::<Lease>::namespaced(connection.client.clone(), LEASE_NAMESPACE);
     let ours = format!("metadata.name={LEASE_NAME}");
     let (all, only_ours) = (ListParams::default(), ListParams::default().fields(&ours));
-    let (node_list, lease_list) = try_join!(call(nodes.list(&all)), call(leases.list(&only_ours)))?;
+    let pods = Api::<Pod>::namespaced(connection.client.clone(), LEASE_NAMESPACE);
+    let of_components = ListParams::default().labels(convert::COMPONENT_PODS);
+    let (node_list, lease_list, pod_list) =
+        try_join!(call(nodes.list(&all)), call(leases.list(&only_ours)), call(pods.list(&of_components)))?;
+    let mut running: Running = pod_list
+        .items
+        .into_iter()
+        .filter_map(|pod| Some((pod.name_any(), convert::component(&pod)?)))
+        .collect();
     let mut reading = KubernetesReading {
         cluster_id: connection.cluster_id.clone(),
         nodes: node_list.iter().filter_map(|node| Some((node.name_any(), convert::node(node)?))).collect(),
+        components: by_node(&running),
         lease: lease_list.items.first().map(convert::read_lease),
     };
     let send = |reading: &KubernetesReading| {
@@ -109,13 +119,18 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
     let listed = Instant::now();
 
     let (all, only_ours) = (WatchParams::default(), WatchParams::default().fields(&ours));
-    let versions =
-        [node_list.metadata, lease_list.metadata].map(|list| list.resource_version.unwrap_or_default());
+    let versions = [node_list.metadata, lease_list.metadata, pod_list.metadata]
+        .map(|list| list.resource_version.unwrap_or_default());
     drop(node_list.items);
-    let watches =
-        try_join!(call(nodes.watch(&all, &versions[0])), call(leases.watch(&only_ours, &versions[1])));
-    let Ok((node_events, lease_events)) = watches else { return poll_instead().await };
-    let (mut node_events, mut lease_events) = (pin!(node_events), pin!(lease_events));
+    let of_components = WatchParams::default().labels(convert::COMPONENT_PODS);
+    let watches = try_join!(
+        call(nodes.watch(&all, &versions[0])),
+        call(leases.watch(&only_ours, &versions[1])),
+        call(pods.watch(&of_components, &versions[2]))
+    );
+    let Ok((node_events, lease_events, pod_events)) = watches else { return poll_instead().await };
+    let (mut node_events, mut lease_events, mut pod_events) =
+        (pin!(node_events), pin!(lease_events), pin!(pod_events));
     let mut next_look = pin!(pace.next_look(true, after, false));
     loop {
         let changed = tokio::select! {
@@ -127,6 +142,11 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
                     None => reading.nodes.remove(&name),
                 };
                 old != new
+            })),
+            event = pod_events.next() => change(event).map(|change| change.is_some_and(|(pod, exists)| {
+                running.remove(&pod.name_any());
+                running.extend(convert::component(&pod).filter(|_| exists).map(|found| (pod.name_any(), found)));
+                std::mem::replace(&mut reading.components, by_node(&running)) != reading.components
             })),
             event = lease_events.next() => change(event).map(|change| change.is_some_and(|(lease, exists)| {
                 reading.lease = exists.then(|| convert::read_lease(&lease));
@@ -140,6 +160,17 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
             None => return Ok(()),
         }
     }
+}
+
+/// By the pod's name.
+type Running = BTreeMap<String, (String, Component, ComponentPod)>;
+
+fn by_node(running: &Running) -> BTreeMap<String, BTreeMap<Component, ComponentPod>> {
+    let mut nodes = BTreeMap::<String, BTreeMap<_, _>>::new();
+    for (node, component, pod) in running.values() {
+        nodes.entry(node.clone()).or_default().insert(*component, pod.clone());
+    }
+    nodes
 }
 
 /// Whether Kubernetes answers is for the next list to say: a watch alone may be refused for good.

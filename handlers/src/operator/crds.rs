@@ -4,7 +4,7 @@ use driftlog_engine::{
     resources::{
         DriftSignalSpec, DriftSignalStatus, OperationResourceStatus, StampedCondition, TalosClusterStatus,
     },
-    spec::{ClusterSpec, UpgradeSpec},
+    spec::{ClusterSpec, SyncSpec, UpgradeSpec},
 };
 use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
@@ -37,12 +37,24 @@ pub fn crds() -> Vec<Value> {
                 ("Operation", ".status.operation"),
             ],
         ),
+        crd::<SyncSpec, OperationResourceStatus>(
+            Kind::MachineConfigSync,
+            "mcsync",
+            &[
+                cluster,
+                ("Phase", ".status.phase"),
+                ("Done", ".status.progress.summary"),
+                ("Node", ".status.progress.currentNode"),
+                ("Step", ".status.progress.phase"),
+            ],
+        ),
         crd::<UpgradeSpec, OperationResourceStatus>(
             Kind::UpgradePolicy,
             "upol",
             &[
                 cluster,
                 ("Talos", ".spec.targetTalosVersion"),
+                ("Kubernetes", ".spec.targetKubernetesVersion"),
                 ("Phase", ".status.phase"),
                 ("Done", ".status.progress.summary"),
                 ("Node", ".status.progress.currentNode"),

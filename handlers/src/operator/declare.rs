@@ -22,7 +22,8 @@ pub(super) struct Stated {
     pub spec: Result<ClusterSpec, String>,
     /// People's operations and driftlog's own.
     pub operations: Vec<StatedOperation>,
-    /// Whether every kind of operation has been listed.
+    pub secrets: super::cache::Objects,
+    /// Whether its operations and its Secrets have been listed.
     complete: bool,
 }
 
@@ -44,7 +45,8 @@ impl Stated {
         });
         let mut operations = Vec::<StatedOperation>::new();
         let lists = Kind::OPERATIONS.map(|kind| (kind, cache.of_cluster(namespace, kind, name)));
-        let complete = lists.iter().all(|(_, objects)| objects.is_some());
+        let secrets = cache.of_cluster(namespace, Kind::Secret, name);
+        let complete = secrets.is_some() && lists.iter().all(|(_, objects)| objects.is_some());
         for (kind, objects) in lists {
             for (name, object) in objects.unwrap_or_default() {
                 let request = match operations.iter().find(|other| other.object.name_any() == name) {
@@ -54,14 +56,19 @@ impl Stated {
                 operations.push(StatedOperation { kind, object, request });
             }
         }
-        Self { cluster, spec, operations, complete }
+        Self { cluster, spec, operations, secrets: secrets.unwrap_or_default(), complete }
+    }
+
+    /// A list that is missing must not be taken for an empty one, unless the cluster is going anyway.
+    pub fn is_known(&self) -> bool {
+        self.complete || self.cluster.as_deref().is_none_or(is_deleting)
     }
 
     /// `None` if the cluster is deleted or on its way.
     pub fn declared(&self) -> Option<Declared> {
         let cluster = self.cluster.as_ref().filter(|cluster| !is_deleting(cluster))?;
         // Nothing begins before the finalizer is there to see it ended.
-        let ready = self.complete && cluster.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+        let ready = cluster.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
         let asked = || {
             self.operations
                 .iter()
@@ -77,6 +84,7 @@ impl Stated {
                 .ok()
                 .filter(|_| ready)
                 .map(|spec| Declaration { spec, operations }),
+            config: super::config_secrets::sources(&self.secrets).map(|sources| sources.map(Arc::new)),
             by: author(cluster),
             authors: asked()
                 .map(|operation| (operation.object.name_any(), author(&operation.object)))

@@ -19,7 +19,7 @@ use kube::{
 
 use super::{
     cache::Cache,
-    jobs,
+    job_spec, jobs,
     kinds::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, is_deleting, split_key},
     secret::WatchedSecret,
     writes::Write,
@@ -44,6 +44,8 @@ pub struct Settings {
     pub job_image_pull_policy: String,
     pub job_image_pull_secrets: Vec<String>,
     pub job_service_account: String,
+    /// The ServiceAccounts that hooks may run as.
+    pub hook_service_accounts: Vec<String>,
 }
 
 /// The one TalosCluster that may use the operator's own access to the cluster that it runs in.
@@ -72,6 +74,19 @@ impl Settings {
                 return Err(format!(
                     "spec.{field}: the Secret {} is only for the cluster that the chart's ownCluster.name names",
                     secret.name
+                ));
+            }
+        }
+        // Whoever can write a TalosCluster could otherwise run anything as any account in its namespace.
+        for (field, hook) in spec.hooks.all() {
+            if hook.image.is_none()
+                || hook
+                    .service_account_name
+                    .as_ref()
+                    .is_some_and(|account| !self.hook_service_accounts.contains(account))
+            {
+                return Err(format!(
+                    "spec.{field}: it needs an image, and a serviceAccountName only from the chart's hooks.serviceAccounts"
                 ));
             }
         }
@@ -179,6 +194,9 @@ impl Host for InCluster {
                 .filter(|own| own.key == key)
                 .map(|own| (own.secret.clone(), TALOSCONFIG_KEY.to_owned())),
         };
+        // A config in a Job would be a copy of the cluster's secrets, and can take the Job's own network away.
+        let secret =
+            secret.filter(|_| !matches!(step.action, driftlog_engine::TalosAction::Configure { .. }));
         // Under an owner or in a namespace that is being deleted, a Job would not live to finish the node.
         match self
             .cache
@@ -187,10 +205,36 @@ impl Host for InCluster {
             .zip(secret)
         {
             Some((cluster, secret)) => {
-                let job = jobs::manifest(&self.settings, &cluster, &secret, step, &talos.spare_endpoints());
+                let job =
+                    job_spec::for_step(&self.settings, &cluster, &secret, step, &talos.spare_endpoints());
                 Box::pin(jobs::run(self, namespace, job, progress))
             }
             None => Box::pin(executor::run(talos, step, progress)),
+        }
+    }
+
+    fn run_hook<'a>(
+        &'a self,
+        key: &'a str,
+        step: &'a driftlog_engine::HookStep,
+        progress: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report> {
+        let (namespace, name) = split_key(key);
+        let is_allowed = step
+            .hook
+            .service_account_name
+            .as_ref()
+            .is_none_or(|account| self.settings.hook_service_accounts.contains(account));
+        match self.cache.get(namespace, Kind::TalosCluster, name).filter(|_| is_allowed) {
+            Some(cluster) => Box::pin(jobs::run(
+                self,
+                namespace,
+                job_spec::for_hook(&self.settings, &cluster, step),
+                progress,
+            )),
+            None => Box::pin(std::future::ready(Report::Failed(
+                "its TalosCluster is gone, or its ServiceAccount is not allowed".into(),
+            ))),
         }
     }
 

@@ -2,92 +2,19 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Report, Span, TalosStep, clip};
+use driftlog_engine::{Report, clip};
 use kube::{
     ResourceExt,
     api::{DynamicObject, PostParams},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     cache::Objects,
-    host::{InCluster, Settings},
-    kinds::{CLUSTER_LABEL, Kind, metadata_under},
+    host::InCluster,
+    kinds::{CLUSTER_LABEL, Kind},
 };
-use crate::{backoff::Backoff, kubernetes::call, now};
-
-const MOUNT: &str = "/var/run/secrets/driftlog";
-const TTL_SECONDS: u32 = 600;
-
-/// A reboot was judged safe when its Job was made. If the operator dies, nobody can call it off, so
-/// that judgement must not be acted on much later.
-const REBOOT_WITHIN: Span = Span::seconds(120);
-
-/// `secret` is the name and the key of the talosconfig.
-pub(super) fn manifest(
-    settings: &Settings,
-    cluster: &DynamicObject,
-    secret: &(String, String),
-    step: &TalosStep,
-    spare_endpoints: &[String],
-) -> Value {
-    let mut step = step.clone();
-    if step.id.step.reboots() {
-        step.not_after = step.not_after.min(now() + REBOOT_WITHIN);
-    }
-    let order = serde_json::to_string(&step).expect("a step is plain data");
-    let spare = spare_endpoints.iter().map(|address| format!("--spare-endpoint={address}"));
-    let args = ["step".to_owned(), format!("--talosconfig={MOUNT}/talosconfig"), format!("--order={order}")]
-        .into_iter()
-        .chain(spare);
-    // A field selector takes one name each, and the selectors of one term must all hold.
-    let keep_off: Vec<Value> = step
-        .keep_off
-        .iter()
-        .map(|node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]}))
-        .collect();
-    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": keep_off}]}}});
-    let mut metadata = metadata_under(cluster, &step.job_name);
-    metadata["annotations"] =
-        json!({"driftlog.dev/operation": step.id.operation, "driftlog.dev/node": step.name});
-    json!({
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "spec": {
-            "backoffLimit": 0,
-            "activeDeadlineSeconds": (step.not_after - now()).num_seconds().max(0) + 5,
-            "ttlSecondsAfterFinished": TTL_SECONDS,
-            "template": {
-                "metadata": {"labels": metadata["labels"]},
-                "spec": {
-                    "restartPolicy": "Never",
-                    "serviceAccountName": settings.job_service_account,
-                    "automountServiceAccountToken": false,
-                    "enableServiceLinks": false,
-                    "terminationGracePeriodSeconds": 5,
-                    "imagePullSecrets": settings.job_image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
-                    "nodeSelector": {"kubernetes.io/os": "linux"},
-                    "affinity": if keep_off.is_empty() { Value::Null } else { affinity },
-                    // Where the only nodes left are cordoned or tainted, one of those must do.
-                    "tolerations": if step.runs_in_its_cluster { json!([{"operator": "Exists", "effect": "NoSchedule"}]) } else { Value::Null },
-                    "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
-                    "containers": [{
-                        "name": "step",
-                        "image": settings.job_image,
-                        "imagePullPolicy": settings.job_image_pull_policy,
-                        // The kubelet expands `$(NAME)` in arguments, and `$$` keeps it from that.
-                        "args": args.map(|arg| arg.replace('$', "$$")).collect::<Vec<_>>(),
-                        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-                        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}},
-                        "volumeMounts": [{"name": "talosconfig", "mountPath": MOUNT, "readOnly": true}],
-                    }],
-                    "volumes": [{"name": "talosconfig", "secret": {"secretName": secret.0, "items": [{"key": secret.1, "path": "talosconfig"}]}}],
-                },
-            },
-        },
-        "metadata": metadata,
-    })
-}
+use crate::{backoff::Backoff, kubernetes::call};
 
 /// Creates the Job, or takes up the one that is there from before a restart, and waits for its end.
 pub(super) async fn run(
@@ -204,8 +131,12 @@ fn outcome(uid: Option<&str>, job: Option<&DynamicObject>, pods: &Objects) -> Se
     let ended = job.and_then(|job| condition(&job.data["status"], &["Failed"], "True"));
     match (best, pods_of(uid, pods).find(|pod| !has_ended(pod)), pods_of(uid, pods).next()) {
         (Some(report @ Report::Done(_)), ..) | (Some(report), None, _) => Seen::Reported(report.clipped()),
+        // A hook says nothing but its exit code.
+        (None, None, Some(pod)) if state(pod)["terminated"]["exitCode"] == 0 => {
+            Seen::Reported(Report::Done("its Job succeeded".into()))
+        }
         (None, None, Some(pod)) => Seen::Ended(match state(pod)["terminated"]["exitCode"].as_i64() {
-            Some(code) => format!("exited with {code} and no report"),
+            Some(code) => format!("exited with {code}"),
             None => format!("lost its pod ({})", said(pod)),
         }),
         _ if let Some(failed) = ended => Seen::Ended(format!("failed ({})", said(failed))),

@@ -23,15 +23,23 @@ pub(super) enum Kind {
     TalosCluster,
     DriftSignal,
     UpgradePolicy,
+    MachineConfigSync,
     Job,
     Pod,
     Secret,
 }
 
 impl Kind {
-    pub const WATCHED: [Self; 5] =
-        [Self::TalosCluster, Self::DriftSignal, Self::UpgradePolicy, Self::Job, Self::Pod];
-    pub const OPERATIONS: [Self; 1] = [Self::UpgradePolicy];
+    pub const WATCHED: [Self; 7] = [
+        Self::TalosCluster,
+        Self::DriftSignal,
+        Self::UpgradePolicy,
+        Self::MachineConfigSync,
+        Self::Job,
+        Self::Pod,
+        Self::Secret,
+    ];
+    pub const OPERATIONS: [Self; 2] = [Self::UpgradePolicy, Self::MachineConfigSync];
 
     pub fn name(self) -> String {
         format!("{self:?}")

@@ -1,10 +1,12 @@
 //! The daemon in Kubernetes. It feeds the daemon specs and writes its projections, and decides nothing.
 
 mod cache;
+mod config_secrets;
 mod crds;
 mod declare;
 mod events;
 mod host;
+mod job_spec;
 mod jobs;
 mod kinds;
 mod metrics;
@@ -21,6 +23,7 @@ use std::{
 };
 
 use cache::Cache;
+pub use config_secrets::secret as config_secret;
 pub use crds::crds;
 use declare::Stated;
 use driftlog_store::{self as store, Log};
@@ -136,7 +139,10 @@ impl Operator {
             cache.has_listed(namespace, Kind::TalosCluster)
                 || !settings.namespaces.iter().any(|watched| watched == namespace)
         });
-        self.stated.extend(touched.iter().map(|key| (key.clone(), Stated::read(cache, settings, key))));
+        let read = touched.into_iter().map(|key| (key.clone(), Stated::read(cache, settings, &key)));
+        let known: BTreeMap<String, Stated> = read.filter(|(_, stated)| stated.is_known()).collect();
+        let touched = known.keys().cloned().collect();
+        self.stated.extend(known);
         touched
     }
 
@@ -149,7 +155,9 @@ impl Operator {
             self.daemon.certificate_expiry(key),
         );
         let Some(stated) = self.stated.get(key) else { return };
-        let projection = state.project(key, holds);
+        let projection = state.project(key, holds, now());
+        let asks_for_import = stated.spec.as_ref().is_ok_and(|spec| spec.machine_config.import)
+            && config_secrets::awaits_import(&stated.secrets);
         let writes = Projector {
             cache: &self.host.cache,
             key,
@@ -159,6 +167,7 @@ impl Operator {
                 .filter(|_| !decision.is_some_and(|decision| decision.anchor_in_dispute)),
             allowed_jobs: decision
                 .map_or(Some(BTreeSet::new()), |decision| state.allowed_jobs(key, decision)),
+            imported: asks_for_import.then(|| self.daemon.import(key)).flatten(),
             now: now(),
         }
         .writes();

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     cache::Cache,
+    config_secrets,
     declare::{Stated, StatedOperation},
     jobs,
     kinds::{Kind, ORDER_ANNOTATION, is_deleting, is_ours, metadata_under, split_key},
@@ -29,6 +30,8 @@ pub(super) struct Projector<'a> {
     pub head: Option<&'a Anchor>,
     /// The Jobs that may run, unless the daemon has yet to look.
     pub allowed_jobs: Option<BTreeSet<String>>,
+    /// The live configs, if the cluster asks for its Secrets to be written from them.
+    pub imported: Option<driftlog_engine::Imported>,
     pub now: Time,
 }
 
@@ -37,6 +40,19 @@ impl Projector<'_> {
         let mut writes = self.call_off_jobs();
         if let Some(cluster) = &self.stated.cluster {
             writes.extend(self.cluster(cluster));
+            let secrets = &self.stated.secrets;
+            writes.extend(
+                self.imported
+                    .as_ref()
+                    .filter(|_| !is_deleting(cluster))
+                    .and_then(|imported| config_secrets::import(cluster, secrets, imported)),
+            );
+            writes.extend(
+                self.projection
+                    .filter(|_| !is_deleting(cluster))
+                    .into_iter()
+                    .flat_map(|projection| config_secrets::mark(secrets, projection)),
+            );
             writes.extend(
                 self.projection.into_iter().flat_map(|projection| self.own_objects(cluster, projection)),
             );

@@ -18,7 +18,7 @@ use crate::{
     kubernetes::{ApiError, call},
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Write {
     kind: Kind,
     name: String,
@@ -27,7 +27,7 @@ pub(super) struct Write {
     order: Option<Order>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Change {
     Create(Value),
     Patch(Value),

@@ -47,6 +47,10 @@ impl TalosClient {
         control_planes.clone_into(&mut lock(&self.control_planes));
     }
 
+    pub(crate) fn with_new_connections(&self) -> Self {
+        Self { control_planes: Mutex::new(self.spare_endpoints()), ..Self::new(self.credentials.clone()) }
+    }
+
     pub(crate) fn spare_endpoints(&self) -> Vec<String> {
         lock(&self.control_planes).clone()
     }

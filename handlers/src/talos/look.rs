@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use driftlog_engine::{
-    Build, Etcd, EtcdMember, LogMark, Machine, Member, NodeId, Role, Stage, TalosReading, clip, install_image,
+    Build, Etcd, EtcdMember, LogMark, Machine, Member, NodeId, Role, Stage, TalosReading, clip,
 };
 use driftlog_proto::{
-    resource::config::{MachineConfigSpec, MachineType, MachineTypeSpec},
+    resource::config::{MachineType, MachineTypeSpec},
     talos::resource::definitions::{
         cluster::{IdentitySpec, InfoSpec, MemberSpec},
         enums::RuntimeMachineStage,
@@ -17,7 +17,11 @@ use driftlog_proto::{
 };
 use tokio::{join, try_join};
 
-use super::{CallError, Node, node::Kind};
+use super::{
+    CallError, Node,
+    live_config::{self, RawConfig},
+    node::Kind,
+};
 
 pub(super) const MEMBERS: Kind = Kind("cluster", "Members.cluster.talos.dev");
 pub(super) const MACHINE_STATUS: Kind = Kind("runtime", "MachineStatuses.runtime.talos.dev");
@@ -25,7 +29,7 @@ const IDENTITY: Kind = Kind("cluster", "Identities.cluster.talos.dev");
 const INFO: Kind = Kind("cluster", "Infos.cluster.talos.dev");
 const NODENAME: Kind = Kind("k8s", "Nodenames.kubernetes.talos.dev");
 const MACHINE_TYPE: Kind = Kind("config", "MachineTypes.config.talos.dev");
-const MACHINE_CONFIG: Kind = Kind("config", "MachineConfigs.config.talos.dev");
+const MANIFESTS: Kind = Kind("controlplane", "Manifests.kubernetes.talos.dev");
 const EXTENSIONS: Kind = Kind("runtime", "ExtensionStatuses.runtime.talos.dev");
 const SECURITY: Kind = Kind("runtime", "SecurityStates.talos.dev");
 
@@ -40,19 +44,35 @@ async fn cluster_info(node: &Node) -> Result<InfoSpec, CallError> {
 
 pub(super) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
     let (info, members) = try_join!(cluster_info(node), node.list::<MemberSpec>(MEMBERS))?;
-    let member = |(name, spec): (String, MemberSpec)| {
+    let member = |(metadata, spec): (driftlog_proto::cosi::resource::Metadata, MemberSpec)| {
         let address = spec.addresses.iter().find_map(|address| {
             let v4 = <[u8; 4]>::try_from(address.ip.as_slice()).map(IpAddr::from);
             v4.or_else(|_| <[u8; 16]>::try_from(address.ip.as_slice()).map(IpAddr::from)).ok()
         })?;
         Some(Member {
             id: NodeId(clip(&spec.node_id)),
-            name: clip(&name),
+            name: clip(&metadata.id),
             address: address.to_canonical().to_string(),
         })
     };
     let members = members.into_iter().filter_map(member).collect();
     Ok(TalosReading { cluster_id: clip(&info.cluster_id), cluster_name: clip(&info.cluster_name), members })
+}
+
+/// The objects of each bootstrap manifest, as this control plane renders them.
+pub(crate) async fn manifests(
+    node: &Node,
+) -> Result<std::collections::BTreeMap<String, Vec<serde_json::Value>>, CallError> {
+    let objects = |resource: driftlog_proto::cosi::resource::Resource| {
+        let lists = driftlog_engine::yaml::secret_documents::<Vec<serde_json::Value>>(
+            resource.spec.unwrap_or_default().yaml_spec.as_bytes(),
+        );
+        Ok((
+            clip(&resource.metadata.unwrap_or_default().id),
+            lists.map_err(|error| CallError::BadReply(error.to_string()))?.concat(),
+        ))
+    };
+    node.list_undecoded(MANIFESTS).await?.into_iter().flatten().map(objects).collect()
 }
 
 /// Which machine this is, in which boot, and how far along.
@@ -83,13 +103,17 @@ pub(crate) async fn pulse(node: &Node) -> Result<Pulse, CallError> {
     Ok(Pulse { id: NodeId(clip(&identity.node_id)), boot_id, stage, ready: status.ready, unmet })
 }
 
-/// `earlier` spares asking again for what cannot change within one boot.
+/// `earlier` spares asking again for what cannot change within one boot. The config is left to the caller.
 pub(super) async fn machine(
     node: &Node,
     earlier: Option<&Machine>,
     with_log_mark: bool,
-) -> Result<Machine, CallError> {
-    let (pulse, nodename) = try_join!(pulse(node), required::<NodenameSpec>(node, NODENAME, "nodename"))?;
+) -> Result<(Machine, RawConfig), CallError> {
+    let (pulse, nodename, config) = try_join!(
+        pulse(node),
+        required::<NodenameSpec>(node, NODENAME, "nodename"),
+        live_config::read(node)
+    )?;
     let same_boot =
         earlier.filter(|earlier| earlier.boot_id == pulse.boot_id && earlier.stage != Stage::Booting);
     let known = match same_boot {
@@ -108,17 +132,16 @@ pub(super) async fn machine(
     };
     let Pulse { stage, ready, unmet, .. } = pulse;
     let log_mark = log?.as_deref().map(LogMark::at_end_of);
-    Ok(Machine { name: clip(&nodename.nodename), stage, ready, unmet, etcd, log_mark, ..known })
+    Ok((Machine { name: clip(&nodename.nodename), stage, ready, unmet, etcd, log_mark, ..known }, config))
 }
 
 async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
-    let (version, info, kind, extensions, security, config) = try_join!(
+    let (version, info, kind, extensions, security) = try_join!(
         node.version(),
         cluster_info(node),
         required::<MachineTypeSpec>(node, MACHINE_TYPE, "machine-type"),
         node.list::<Layer>(EXTENSIONS),
         required::<SecurityStateSpec>(node, SECURITY, "securitystate"),
-        required::<MachineConfigSpec>(node, MACHINE_CONFIG, "v1alpha1"),
     )?;
     if node.boot_id().await? != pulse.boot_id {
         return Err(CallError::BadReply("it rebooted while it was being read".into()));
@@ -146,8 +169,8 @@ async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
         role,
         build,
         boot_id: pulse.boot_id.clone(),
-        install_image: install_image(&config.yaml_marshalled)
-            .map_err(|error| CallError::BadReply(format!("its config is {error}")))?,
+        install_image: None,
+        config: Err(String::new()),
         has_extensions: extensions.iter().any(|extension| extension.name != "schematic"),
         stage: pulse.stage,
         ready: false,

@@ -2,11 +2,12 @@
 
 mod client;
 mod config;
-mod look;
+pub(crate) mod live_config;
+pub(crate) mod look;
 mod node;
 pub(crate) mod observe;
 
 pub use client::TalosClient;
 pub(crate) use config::Talosconfig;
 pub(crate) use look::pulse;
-pub(crate) use node::{CallError, Node};
+pub(crate) use node::{CallError, Node, POD_IMAGES, SYSTEM_IMAGES};

@@ -21,8 +21,12 @@ const QUICK: Duration = Duration::from_secs(4);
 /// What apid allows.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-/// Where talosctl keeps installer images.
-const INSTALLER_STORE: ContainerdInstance = ContainerdInstance {
+/// Where Kubernetes finds its pods' images.
+pub(crate) const POD_IMAGES: ContainerdInstance =
+    ContainerdInstance { namespace: ContainerdNamespace::NsCri as i32, ..SYSTEM_IMAGES };
+
+/// Where Talos finds the installer and the kubelet.
+pub(crate) const SYSTEM_IMAGES: ContainerdInstance = ContainerdInstance {
     driver: ContainerDriver::Cri as i32,
     namespace: ContainerdNamespace::NsSystem as i32,
 };
@@ -97,14 +101,15 @@ async fn bytes(
     Ok(bytes)
 }
 
-fn decode<T: prost::Message + Default>(resource: Option<cosi::Resource>) -> Result<(String, T), CallError> {
+fn decode<T: prost::Message + Default>(
+    resource: Option<cosi::Resource>,
+) -> Result<(cosi::Metadata, T), CallError> {
     let cosi::Resource { metadata, spec } = resource.unwrap_or_default();
     let metadata = metadata.unwrap_or_default();
     let decoded = T::decode(spec.unwrap_or_default().proto_spec.as_slice());
-    Ok((
-        metadata.id,
-        decoded.map_err(|_| CallError::BadReply(format!("{} cannot be decoded", clip(&metadata.r#type))))?,
-    ))
+    let decoded =
+        decoded.map_err(|_| CallError::BadReply(format!("{} cannot be decoded", clip(&metadata.r#type))))?;
+    Ok((metadata, decoded))
 }
 
 impl Node {
@@ -154,11 +159,17 @@ impl Node {
         }
     }
 
-    /// With their ids.
     pub async fn list<T: prost::Message + Default>(
         &self,
+        kind: Kind,
+    ) -> Result<Vec<(cosi::Metadata, T)>, CallError> {
+        self.list_undecoded(kind).await?.into_iter().map(decode).collect()
+    }
+
+    pub async fn list_undecoded(
+        &self,
         Kind(namespace, kind): Kind,
-    ) -> Result<Vec<(String, T)>, CallError> {
+    ) -> Result<Vec<Option<cosi::Resource>>, CallError> {
         let request = cosi::ListRequest {
             namespace: namespace.into(),
             r#type: kind.into(),
@@ -168,7 +179,7 @@ impl Node {
             let (mut stream, mut found) =
                 (self.state().list(self.request(request)?).await?.into_inner(), Vec::new());
             while let Some(item) = stream.message().await? {
-                found.push(decode(item.resource)?);
+                found.push(item.resource);
             }
             Ok(found)
         })
@@ -259,18 +270,15 @@ impl Node {
     }
 
     /// Talos up to 1.12.
-    pub async fn pull_unpinned(&self, image: &str) -> Result<(), CallError> {
-        let request =
-            machine::ImagePullRequest { namespace: INSTALLER_STORE.namespace, reference: image.into() };
+    pub async fn pull_unpinned(&self, image: &str, store: ContainerdInstance) -> Result<(), CallError> {
+        let request = machine::ImagePullRequest { namespace: store.namespace, reference: image.into() };
         only(self.machine().image_pull(self.request(request)?).await?.into_inner().messages).map(drop)
     }
 
     /// Gives the name, pinned by digest, that the node keeps the image under.
-    pub async fn pull(&self, image: &str) -> Result<String, CallError> {
-        let request = self.request(machine::ImageServicePullRequest {
-            containerd: Some(INSTALLER_STORE),
-            image_ref: image.into(),
-        })?;
+    pub async fn pull(&self, image: &str, store: ContainerdInstance) -> Result<String, CallError> {
+        let request = self
+            .request(machine::ImageServicePullRequest { containerd: Some(store), image_ref: image.into() })?;
         let mut stream = ImageServiceClient::new((*self.channel).clone()).pull(request).await?.into_inner();
         while let Some(item) = stream.message().await? {
             if let Some(image_service_pull_response::Response::Name(name)) = item.response {
@@ -287,7 +295,7 @@ impl Node {
     ) -> Result<Streaming<machine::LifecycleServiceUpgradeResponse>, CallError> {
         let source = Some(machine::InstallArtifactsSource { image_name: pulled.into() });
         let request = self
-            .request(machine::LifecycleServiceUpgradeRequest { containerd: Some(INSTALLER_STORE), source })?;
+            .request(machine::LifecycleServiceUpgradeRequest { containerd: Some(SYSTEM_IMAGES), source })?;
         Ok(LifecycleServiceClient::new((*self.channel).clone()).upgrade(request).await?.into_inner())
     }
 
@@ -307,6 +315,23 @@ impl Node {
         let request =
             self.request(machine::UpgradeRequest { image: image.into(), force, ..Default::default() })?;
         only(self.machine().upgrade(request).await?.into_inner().messages).map(drop)
+    }
+
+    /// The mode is always given, because its zero value reboots.
+    pub async fn apply(
+        &self,
+        config: String,
+        mode: machine::apply_configuration_request::Mode,
+        try_for: Option<Duration>,
+    ) -> Result<(), CallError> {
+        let try_mode_timeout = try_for.and_then(|timeout| timeout.try_into().ok());
+        let request = machine::ApplyConfigurationRequest {
+            data: config.into_bytes(),
+            mode: mode as i32,
+            dry_run: false,
+            try_mode_timeout,
+        };
+        reply(self.machine().apply_configuration(self.request(request)?)).await.map(drop)
     }
 
     pub async fn reboot(&self) -> Result<(), CallError> {

@@ -2,12 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use driftlog_engine::{Machine, Sample, Stage};
+use driftlog_engine::{Machine, Sample, Stage, clip, config::Component};
 use driftlog_proto::cosi::resource::WatchResponse;
-use tokio::time::Instant;
 use tonic::Streaming;
 
-use super::{Node, TalosClient, look, node::Kind};
+use super::{
+    Node, TalosClient,
+    live_config::{MACHINE_CONFIG, Parsed},
+    look,
+    node::Kind,
+};
 use crate::{
     daemon::{Pace, Update, Uplink},
     now,
@@ -59,15 +63,24 @@ pub(crate) async fn cluster(client: Arc<TalosClient>, mut pace: Pace, uplink: Up
 
 /// Produces the readings of the machine at `address`.
 pub(crate) async fn machine(client: Arc<TalosClient>, address: String, mut pace: Pace, uplink: Uplink) {
-    let mut status = Subscription::default();
-    // The config can change within a boot, so what is known of the boot is read again now and then.
-    let mut known: Option<(Machine, Instant)> = None;
+    let (mut status, mut configs) = (Subscription::default(), Subscription::default());
+    let (mut known, mut parsed) = (None::<Machine>, Parsed::default());
     loop {
         let (watch, after, at) = (pace.begin(), uplink.head(), now());
-        known.take_if(|(_, since)| since.elapsed() >= Pace::SLOW / 2);
-        let earlier = known.as_ref().map(|(machine, _)| machine);
-        let look = |node| async { Ok((look::machine(&node, earlier, watch.log_mark).await?, node)) };
-        let found = client.read(Some(&address), look).await;
+        let look = |node| async { Ok((look::machine(&node, known.as_ref(), watch.log_mark).await?, node)) };
+        let found = client.read(Some(&address), look).await.map(|((mut machine, raw), node)| {
+            if known.as_ref().is_none_or(|known| known.boot_id != machine.boot_id) {
+                parsed = Parsed::default();
+            }
+            machine.config = parsed.update(&raw, &machine.build.talos);
+            machine.install_image = machine
+                .config
+                .as_ref()
+                .ok()
+                .and_then(|live| live.active.image(Component::Installer))
+                .map(clip);
+            (machine, node)
+        });
         let result = found.as_ref().map(|(machine, _)| machine.clone()).map_err(Clone::clone);
         uplink.send(Update::Machine(address.clone(), Box::new(Sample { after, at, result })));
         // No watch tells when etcd recovers, so an unwell machine is polled like one that is down.
@@ -75,13 +88,17 @@ pub(crate) async fn machine(client: Arc<TalosClient>, address: String, mut pace:
         match found {
             Ok((machine, node)) => {
                 well = machine.stage == Stage::Running && !matches!(machine.etcd, Some(Err(_)));
-                status.renew(node, &machine.boot_id, look::MACHINE_STATUS, Some("machine")).await;
-                known = Some((machine, known.map_or_else(Instant::now, |(_, since)| since)));
+                tokio::join!(
+                    status.renew(node.clone(), &machine.boot_id, look::MACHINE_STATUS, Some("machine")),
+                    configs.renew(node, &machine.boot_id, MACHINE_CONFIG, None),
+                );
+                known = Some(machine);
             }
-            Err(_) => status = Subscription::default(),
+            Err(_) => (status, configs) = Default::default(),
         }
         tokio::select! {
             () = status.changed() => {}
+            () = configs.changed() => {}
             () = pace.next_look(well, after, watch.log_mark) => {}
         }
     }

@@ -120,6 +120,8 @@ fn api_server_flags(home: &Path, logs: &Path, etcd_url: &str, port: u16) -> Vec<
         // The reconciler refuses a loopback address.
         "--endpoint-reconciler-type=none",
         "--service-cluster-ip-range=127.96.0.0/16",
+        // One API that a later release removes, for upgrades to find in use.
+        "--runtime-config=networking.k8s.io/v1beta1=true",
         "--authorization-mode=Node,RBAC",
         "--allow-privileged",
         "--enable-priority-and-fairness=false",

@@ -43,7 +43,7 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
         rig.get_once("tcl lab", |cluster| cluster["status"]["deletionStage"] == stage).await;
         rig.kill_operator().await;
     };
-    let (lease, watch) = ("-n kube-system driftlog.driftlog.lease", "driftlog.driftlog.watch");
+    let (lease, watch) = ("-n kube-system driftlog.driftlog.system", "driftlog.driftlog.watch");
 
     rig.deploy(json!({})).await;
     rig.truth_once("an install", |truth| !truth.nodes["worker-1"].installs.is_empty()).await;

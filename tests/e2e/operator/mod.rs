@@ -1,6 +1,7 @@
 //! The operator, installed with Helm and running as a pod under the chart's own ServiceAccount.
 
 mod chart;
+mod config;
 mod credentials;
 mod deletion;
 mod jobs;

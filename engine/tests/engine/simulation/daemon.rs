@@ -237,7 +237,11 @@ impl Daemon {
         let (node, plan) =
             (&model.nodes[index], planned.iter().find(|plan| plan.name == model.nodes[index].name).unwrap());
         if matches!(event, Event::NodeFinished { .. }) {
-            return assert_eq!(node.build.talos, plan.to, "{} is called done without evidence", node.name);
+            return assert!(
+                plan.change.ends_with(&node.build.talos.to_string()),
+                "{} is called done without evidence",
+                node.name
+            );
         }
         assert!(!status.paused, "{} begins during a pause", node.name);
         let left = planned.iter().filter(|other| {

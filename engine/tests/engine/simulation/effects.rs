@@ -9,6 +9,7 @@ pub fn advance(model: &mut Model, task: &Task, memory: &mut u32, head: &Anchor) 
     match task {
         Task::Talos(step) => talos(model, step, memory),
         Task::Kubernetes(action) if model.api_is_up() => kubernetes(model, action, memory, head),
+        Task::Hook(_) => Some(Report::Done("ran".into())),
         Task::Kubernetes(_) | Task::CleanUp(_) => None,
     }
 }
@@ -54,6 +55,9 @@ fn talos(model: &mut Model, step: &TalosStep, sent: &mut u32) -> Option<Report> 
                 }
             };
         }
+        TalosAction::PullComponents { .. } | TalosAction::Configure { .. } => {
+            panic!("the model has no {step:?}")
+        }
         TalosAction::Reboot => model.take_down(index),
         TalosAction::Upgrade { image, force } => {
             assert!(node.pulled.contains(image), "{} is upgraded without a pull", node.name);
@@ -88,6 +92,9 @@ fn kubernetes(
                 });
             }
             return None;
+        }
+        KubernetesAction::CheckApis { .. } | KubernetesAction::SyncManifests { .. } => {
+            panic!("the model has no {action:?}")
         }
         KubernetesAction::Cordon { node }
         | KubernetesAction::Uncordon { node }

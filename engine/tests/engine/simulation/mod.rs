@@ -147,6 +147,20 @@ impl Simulation {
             node.cordoned_by_person = rng.u8(..8) == 0;
             node.registered.cordoned = node.cordoned_by_person;
         }
+        if rng.u8(..4) == 0 {
+            let hook = Some(spec::Hook {
+                image: None,
+                command: vec!["true".into()],
+                service_account_name: None,
+                timeout: Span::seconds(15),
+            });
+            sim.spec().hooks = spec::Hooks {
+                before_operation: hook.clone(),
+                after_operation: hook.clone(),
+                before_node: hook.clone(),
+                after_node: hook,
+            };
+        }
         if rng.u8(..8) == 0 {
             sim.daemons.push(Daemon::new("second", sim.daemons[0].declaration.clone().unwrap()));
         } else if rng.u8(..4) == 0 {

@@ -1,8 +1,26 @@
 //! A model cluster: machines with two boot slots, etcd, Nodes and a Lease. It judges what is done to it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use driftlog_engine::*;
+
+static CONFIG: LazyLock<Arc<LiveConfig>> = LazyLock::new(|| {
+    let active =
+        config::Config::parse(b"version: v1alpha1\nmachine: {kubelet: {image: 'k.example/kubelet:v1.33.1'}}")
+            .unwrap();
+    let active_hash = active.hash();
+    Arc::new(LiveConfig {
+        active,
+        active_hash,
+        saved_hash: None,
+        saved_is_newer: false,
+        replacements: 0,
+        boot_changes: Vec::new(),
+    })
+});
 
 const INSTALL_TICKS: u64 = 3;
 
@@ -275,7 +293,12 @@ impl Model {
 
     pub fn read_kubernetes(&self) -> Result<KubernetesReading, Outage> {
         let nodes = self.nodes.iter().map(|node| (node.name.clone(), node.registered.clone())).collect();
-        let reading = KubernetesReading { cluster_id: self.cluster_id(), nodes, lease: self.lease.clone() };
+        let reading = KubernetesReading {
+            cluster_id: self.cluster_id(),
+            nodes,
+            components: BTreeMap::new(),
+            lease: self.lease.clone(),
+        };
         if self.api_is_up() { Ok(reading) } else { Err(Outage::Endpoint("refused".into())) }
     }
 
@@ -310,6 +333,7 @@ impl Model {
             role: node.role,
             build: node.build.clone(),
             boot_id: node.boot_id(),
+            config: Ok(CONFIG.clone()),
             install_image: Some("ghcr.io/siderolabs/installer:v1.11.0".into()),
             has_extensions: false,
             stage: match node.power {

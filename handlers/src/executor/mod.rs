@@ -1,14 +1,18 @@
 //! Runs one Talos step. It looks at the node before every change, so it can run any number of times.
 
+mod configure;
+
 use std::time::{Duration, Instant};
 
-use driftlog_engine::{InstallHistory, LogMark, Report, Stage, TalosAction, TalosStep, Version, clip};
+use driftlog_engine::{
+    InstallHistory, LogMark, Report, Stage, TalosAction, TalosStep, Version, clip, config::Component,
+};
 use driftlog_proto::machine::lifecycle_service_install_progress::Response;
 
 use crate::{
     backoff::Backoff,
     now,
-    talos::{CallError, Node, TalosClient, pulse},
+    talos::{CallError, Node, POD_IMAGES, SYSTEM_IMAGES, TalosClient, pulse},
 };
 
 /// If this much time passed between the look and the call, the process was frozen and must look again.
@@ -82,7 +86,21 @@ impl Executor<'_> {
             let target = self.look().await?;
             self.still(&target)?;
             match &self.step.action {
-                TalosAction::Pull { image } => pull(&target.node, image).await,
+                TalosAction::Pull { image } => pull(&target.node, image, SYSTEM_IMAGES).await,
+                TalosAction::PullComponents { images } => {
+                    for (component, image) in images {
+                        pull(
+                            &target.node,
+                            image,
+                            if *component == Component::Kubelet { SYSTEM_IMAGES } else { POD_IMAGES },
+                        )
+                        .await?;
+                    }
+                    Ok(format!("pulled {} images", images.len()))
+                }
+                TalosAction::Configure { mode, replaces, force, config } => {
+                    self.configure(target, *mode, replaces, *force, &config.0).await
+                }
                 TalosAction::ForfeitLeadership => {
                     let leader = self
                         .still(&target)?
@@ -145,7 +163,7 @@ impl Executor<'_> {
 
     async fn install(&self, target: Target, image: &str, mark: &LogMark) -> Result<String, Report> {
         // The image is there unless it was collected. This also gives the name that the node knows it by.
-        let pulled = target.node.pull(image).await.map_err(look_again)?;
+        let pulled = target.node.pull(image, SYSTEM_IMAGES).await.map_err(look_again)?;
         if let Some(settled) = settle(&target.node, &pulled, mark).await? {
             return Ok(settled);
         }
@@ -186,11 +204,15 @@ impl Executor<'_> {
     }
 }
 
-async fn pull(node: &Node, image: &str) -> Result<String, Report> {
+async fn pull(
+    node: &Node,
+    image: &str,
+    store: driftlog_proto::common::ContainerdInstance,
+) -> Result<String, Report> {
     let tag = node.version().await.map_err(look_again)?.version.unwrap_or_default().tag;
     let pulled = match tag.parse::<Version>().map_err(Report::Failed)?.has_lifecycle_api() {
-        true => node.pull(image).await,
-        false => node.pull_unpinned(image).await.map(|()| image.to_owned()),
+        true => node.pull(image, store).await,
+        false => node.pull_unpinned(image, store).await.map(|()| image.to_owned()),
     };
     pulled.map(|name| format!("pulled {}", clip(&name))).map_err(|error| failed_or_cut(&error))
 }

@@ -1,0 +1,50 @@
+//! The images of Kubernetes components.
+
+use crate::{Version, config::Component};
+
+/// The kubelet comes in these variants, named at the end of its tag.
+const VARIANTS: [&str; 2] = ["-fat", "-slim"];
+
+/// The repository, the version's text and the variant.
+fn parts(image: &str) -> (&str, &str, &str) {
+    let named = image.split('@').next().unwrap_or(image);
+    let (repository, tag) =
+        named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""));
+    let variant = VARIANTS.into_iter().find(|variant| tag.ends_with(variant)).unwrap_or_default();
+    (repository, &tag[..tag.len() - variant.len()], variant)
+}
+
+pub fn version_of(image: &str) -> Option<Version> {
+    parts(image).1.parse().ok()
+}
+
+/// `configured` at another version. Its repository and variant stay; a digest would keep the old version.
+pub(crate) fn image_at(component: Component, configured: Option<&str>, version: &Version) -> String {
+    match configured.map(parts) {
+        Some((repository, _, variant)) => format!("{repository}:{version}{variant}"),
+        None if component == Component::Kubelet => format!("ghcr.io/siderolabs/kubelet:{version}"),
+        None => format!("registry.k8s.io/{component}:{version}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_version_in_an_image_changes() {
+        let version = "1.35.2".parse().unwrap();
+        for (configured, moved) in [
+            (
+                Some("mirror.example:5000/k8s/kubelet:v1.34.3-slim@sha256:00"),
+                "mirror.example:5000/k8s/kubelet:v1.35.2-slim",
+            ),
+            (Some("mirror.example:5000/kubelet"), "mirror.example:5000/kubelet:v1.35.2"),
+            (None, "ghcr.io/siderolabs/kubelet:v1.35.2"),
+        ] {
+            assert_eq!(image_at(Component::Kubelet, configured, &version), moved);
+            assert_eq!(version_of(moved).as_ref(), Some(&version));
+        }
+        assert_eq!(image_at(Component::Proxy, None, &version), "registry.k8s.io/kube-proxy:v1.35.2");
+    }
+}

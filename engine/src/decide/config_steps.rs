@@ -1,0 +1,198 @@
+//! The steps that change a machine config, those of a Kubernetes upgrade, and hooks.
+
+use std::sync::Arc;
+
+use super::{
+    Decision, observe, safety,
+    steps::{Entry, Progress, Turn, ended, fatal, watching},
+};
+use crate::{
+    ApplyMode, Health, Hold, HookStep, KubernetesAction, Payload, Problem, Report, Span, Step, TalosAction,
+    Task, Version, component,
+    config::{Component, Config},
+    state::Attempt,
+};
+
+/// Talos's own default, and long enough to confirm in.
+const LONGEST_TRY: Span = Span::seconds(60);
+
+/// A network change takes effect a little after the call has returned.
+const SHORTEST_DWELL: Span = Span::seconds(1);
+
+impl Turn<'_> {
+    /// The config to send, if the node and the declaration are still what the plan was made for.
+    pub fn config_to_send(&self) -> Result<Arc<Config>, Entry> {
+        let (plan, name) = (&self.run.plan, self.run.plan.name.clone());
+        let live = self
+            .view
+            .machine(&plan.node)
+            .filter(|machine| machine.stage == crate::Stage::Running)
+            .and_then(|machine| machine.config.as_ref().ok());
+        let (Some(live), Some(held)) = (live, &self.node.config) else {
+            let blackouts = self.view.blackouts();
+            return Err(Entry::Held(if blackouts.is_empty() {
+                vec![observe::down(self.node)]
+            } else {
+                blackouts
+            }));
+        };
+        let Some(planned) = &plan.config else {
+            // Beside an install, the images only pin what the config leaves unset.
+            let is_due = |of: Component, image: &str| {
+                live.active.image(of).is_none_or(|set| plan.install.is_none() && set != image)
+            };
+            let due: Vec<_> = plan.images.iter().filter(|(of, image)| is_due(**of, image)).collect();
+            return match (due.is_empty(), held.active == held.saved) {
+                (true, _) => Err(Entry::Skip("its config has these images")),
+                // A patch would make a try stay, and throw a staged config away.
+                (false, false) => {
+                    Err(Entry::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
+                }
+                (false, true) => Ok(Arc::new(
+                    due.into_iter()
+                        .fold(live.active.clone(), |config, (of, image)| config.with_image(*of, image)),
+                )),
+            };
+        };
+        let was_tried = self.step == Step::Apply && plan.steps.contains(&Step::Try);
+        let is_as_planned = held.active == planned.to || (held.active == planned.from && !was_tried);
+        match self.view.compared(&plan.node).filter(|compared| compared.wanted_hash == planned.to) {
+            None => Err(Entry::BackOut("the declared config has changed")),
+            Some(_) if !is_as_planned => Err(Entry::BackOut("its config has changed since the plan")),
+            Some(compared) => Ok(compared.wanted.clone()),
+        }
+    }
+
+    pub fn configure(&self, attempt: &Attempt) -> Progress {
+        let plan = &self.run.plan;
+        let is_tried = |held: &crate::state::HeldConfig| {
+            plan.config.as_ref().is_some_and(|planned| held.active == planned.to)
+        };
+        match self.report(attempt) {
+            // A node that answers but is not well must not have the config saved either.
+            Some((at, Report::Done(_))) if self.step == Step::Try => {
+                let has_looked = self.view.machines.get(&plan.node).is_some_and(|seen| seen.sample.at >= *at);
+                return match (has_looked, self.node.config.as_ref().is_some_and(is_tried), self.node.health) {
+                    (true, true, Health::Ready) => Progress::Done("it still answers, and is ready".into()),
+                    (true, false, _) => fatal(Problem::ConfigRefused {
+                        why: "it did not stay ready on it, and Talos has undone it".into(),
+                    }),
+                    _ => watching("waiting for it to be ready on the tried config"),
+                };
+            }
+            Some((_, report)) if let Some(ended) = ended(report) => return ended,
+            _ => {}
+        }
+        let config = match self.config_to_send() {
+            Ok(config) => config,
+            Err(Entry::Skip(evidence)) => return Progress::Done(evidence.into()),
+            Err(Entry::BackOut(why)) => return Progress::BackOut(why),
+            // The task goes on, if it runs: a try may have cut the node off for the moment.
+            Err(_) => return watching(observe::health(self.view, &plan.node, self.node).1),
+        };
+        let rollout = self.view.rollout();
+        let timeout = rollout.node_timeout.half().min(LONGEST_TRY);
+        let mode = match self.step {
+            Step::Try => ApplyMode::Try {
+                timeout,
+                dwell: rollout.settle.min(timeout.half().half()).max(SHORTEST_DWELL),
+            },
+            Step::Stage => ApplyMode::Staged,
+            _ => ApplyMode::NoReboot,
+        };
+        let replaces = self.node.config.as_ref().map(|held| held.active.clone()).unwrap_or_default();
+        let force = plan.config.as_ref().is_some_and(|planned| planned.force);
+        self.call(
+            attempt,
+            TalosAction::Configure { mode, replaces, force, config: Payload(config) },
+            "sending its config".into(),
+        )
+    }
+
+    /// What keeps a node that is ready from being done, if its plan is about configs or components.
+    pub fn unverified(&self, attempt: &Attempt, decision: &mut Decision) -> Option<Progress> {
+        let plan = &self.run.plan;
+        if plan.install.is_none() && !safety::is_fresh_around(self.view, self.run, attempt.seq, decision) {
+            return Some(watching("reading it back"));
+        }
+        if plan
+            .config
+            .as_ref()
+            .zip(self.node.config.as_ref())
+            .is_some_and(|(planned, held)| held.active != planned.to)
+        {
+            return Some(fatal(Problem::ConfigUndone));
+        }
+        let running = self.view.kubernetes.and_then(|kubernetes| kubernetes.components.get(&plan.name));
+        let lags = |(component, image): &(&Component, &String)| {
+            let found = match component {
+                Component::Kubelet => self.node.facts.kubelet.as_ref(),
+                _ => running
+                    .and_then(|running| running.get(component))
+                    .filter(|pod| pod.ready)
+                    .map(|pod| &pod.version),
+            };
+            found != component::version_of(image).as_ref()
+        };
+        let lagging = plan.images.iter().filter(|_| plan.install.is_none()).find(lags);
+        lagging.map(|(component, image)| watching(format!("{component} is not ready on {image}")))
+    }
+
+    /// A step that the daemon does through Kubernetes, and that only its report can show to be done.
+    pub fn through_kubernetes(&self, attempt: &Attempt) -> Progress {
+        let detail = match self.report(attempt) {
+            Some((_, Report::Waiting(why))) => why.clone(),
+            Some((_, Report::Refused(found))) => return fatal(Problem::RemovedApis { found: found.clone() }),
+            Some((_, report)) if let Some(ended) = ended(report) => return ended,
+            _ => "asking Kubernetes".into(),
+        };
+        let id = self.operation.step_id(self.run, self.step, attempt.number);
+        let version: Option<Version> =
+            self.run.plan.images.values().find_map(|image| component::version_of(image));
+        let action = version.map(|version| match self.step {
+            Step::CheckApis => KubernetesAction::CheckApis { id, version },
+            _ => {
+                let whole = self
+                    .operation
+                    .request
+                    .upgrade()
+                    .map(|upgrade| upgrade.apply_manifests.clone())
+                    .unwrap_or_default();
+                KubernetesAction::SyncManifests {
+                    id,
+                    address: self.node.facts.address.clone(),
+                    version,
+                    whole,
+                }
+            }
+        });
+        Progress::Working { task: action.map(Task::Kubernetes), detail }
+    }
+
+    pub fn hook(&self, attempt: &Attempt) -> Progress {
+        let Some(hook) = self.view.cluster.spec.hooks.at(self.step) else {
+            return Progress::Done("the hook is no longer declared".into());
+        };
+        let detail = match self.report(attempt) {
+            Some((_, Report::Waiting(why))) => why.clone(),
+            Some((_, report)) if let Some(ended) = ended(report) => return ended,
+            _ => "the hook is running".into(),
+        };
+        let id = self.operation.step_id(self.run, self.step, attempt.number);
+        let mut env = vec![
+            ("DRIFTLOG_CLUSTER", self.view.short_name().to_owned()),
+            ("DRIFTLOG_OPERATION", self.operation.name.clone()),
+        ];
+        if !self.step.is_of_the_operation() {
+            env.extend([
+                ("DRIFTLOG_NODE", self.run.plan.name.clone()),
+                ("DRIFTLOG_NODE_ADDRESS", self.node.facts.address.clone()),
+            ]);
+        }
+        let placement = self.placement(&id);
+        Progress::Working {
+            task: Some(Task::Hook(HookStep { id, hook: hook.clone(), env, placement })),
+            detail,
+        }
+    }
+}

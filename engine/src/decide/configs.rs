@@ -1,0 +1,64 @@
+//! Records machine configs, the nodes' and the declared ones, by their hashes.
+
+use super::{Decision, View};
+use crate::{Event, Hold, LiveConfig, Machine, NodeId, Stage, spec::DriftMode, state::HeldConfig};
+
+pub(super) fn record(view: &View, decision: &mut Decision) {
+    for (id, node) in &view.cluster.nodes {
+        if let Some(machine @ Machine { config: Ok(live), stage: Stage::Running, .. }) = view.machine(id) {
+            decision
+                .events
+                .extend(observed(id, machine, live, node.config.as_ref()).map(|event| event.because(None)));
+        }
+    }
+    // After the nodes', so that edits made while the daemon was off count as older than a new declaration.
+    let declared = match &view.readings.declared_config {
+        Some(Ok(declared)) => Some(Some(&declared.hash)),
+        Some(Err(_)) => None,
+        None => Some(None),
+    };
+    if let Some(hash) = declared.filter(|hash| {
+        *hash != view.cluster.config.as_ref().map(|config| &config.hash) && view.cluster.deletion.is_none()
+    }) {
+        decision.record(Event::ConfigDeclared { hash: hash.cloned() }, None);
+    }
+    if view.cluster.spec.drift.config != DriftMode::Ignore && view.readings.declared_config.is_some() {
+        decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why }));
+        let unreadable = view
+            .machines
+            .values()
+            .filter_map(|seen| Some((seen.machine.name.clone(), seen.machine.config.clone().err()?)));
+        decision.hold_all(unreadable.map(|(node, why)| Hold::ConfigUnreadable { node, why }));
+    }
+}
+
+fn observed(id: &NodeId, machine: &Machine, live: &LiveConfig, held: Option<&HeldConfig>) -> Option<Event> {
+    let hash = &live.active_hash;
+    // From 1.10 every saving apply shows as a saved config, so a change without one is a try.
+    let unsaved = live.replacements > 0 && machine.build.talos.minor() >= (1, 10);
+    let saved_hash = match (&live.saved_hash, held.map(|held| &held.saved).filter(|saved| !saved.is_empty()))
+    {
+        (Some(saved), _) => saved.as_str(),
+        (None, Some(booted)) if unsaved => booted,
+        // With nothing to compare, only the count tells a try from one that has been undone.
+        (None, None) if unsaved && live.replacements % 2 == 1 => "",
+        (None, _) => hash,
+    };
+    let trying = saved_hash != hash && !live.saved_is_newer;
+    // A restarted daemon has not seen the boot's first config, so it keeps what the log knows.
+    let kept = held
+        .filter(|held| held.active == *hash && live.boot_changes.is_empty())
+        .map(|held| &held.reboot_pending);
+    let reboot_pending = kept.unwrap_or(&live.boot_changes);
+    let is_known = held.is_some_and(|held| {
+        (&held.active, held.saved.as_str(), held.trying, &held.reboot_pending)
+            == (hash, saved_hash, trying, reboot_pending)
+    });
+    (!is_known).then(|| Event::ConfigObserved {
+        node: id.clone(),
+        hash: hash.clone(),
+        saved_hash: saved_hash.to_owned(),
+        trying,
+        reboot_pending: reboot_pending.clone(),
+    })
+}

@@ -1,0 +1,150 @@
+//! A config sync: how each node can take its declared config, and what it must not take unasked.
+
+use std::collections::BTreeMap;
+
+use super::{Plan, View, drained, node_plan, verified};
+use crate::{
+    ConfigPlan, Health, Hold, NodeId, NodePlan, Problem, Step, comparison::Compared, decide::observe,
+    spec::SyncSpec, state::Node,
+};
+
+/// Enough to tell what a sync was about.
+const MAX_PATHS: usize = 50;
+
+pub(super) fn sync(view: &View, sync: &SyncSpec, is_correction: bool, plan: &mut Plan) {
+    plan.stage = "machine config".into();
+    let named = sync.node_ref.as_ref().map(|node| node.name.as_str());
+    let is_selected = |node: &Node| {
+        sync.node_class.is_none_or(|role| role == node.facts.role)
+            && named.is_none_or(|name| name == node.facts.name)
+    };
+    let unusable = match (view.config_error(), named) {
+        (Some(why), _) => Some(why),
+        _ if view.readings.declared_config.is_none() => {
+            Some("the cluster declares no machine config".to_owned())
+        }
+        (_, Some(name)) if !view.cluster.nodes.values().any(is_selected) => {
+            Some(format!("nodeRef: there is no node `{}`", crate::clip(name)))
+        }
+        _ => None,
+    };
+    if let Some(why) = unusable {
+        return plan.block(Hold::ConfigInvalid { why });
+    }
+    let claims = claims(view);
+    for (id, node) in view.cluster.nodes.iter().filter(|(_, node)| is_selected(node)) {
+        let name = node.facts.name.clone();
+        let (Some(compared), Some(held)) = (view.compared(id), &node.config) else {
+            plan.holds.extend(view.machine(id).is_none().then(|| observe::down(node)));
+            continue;
+        };
+        if held.is_at(&compared.wanted_hash) && !sync.force_apply {
+            continue;
+        }
+        // Any apply would make the tried config stay.
+        if held.trying && !sync.force_apply {
+            plan.holds.push(Hold::ConfigPending { node: name, trying: true });
+            continue;
+        }
+        let mut guarded = guarded(view, id, node, compared, &claims);
+        guarded.retain(|change| !sync.allow.contains(change));
+        let impact = &compared.impact;
+        if !guarded.is_empty() {
+            plan.block(Hold::GuardedChange { node: name, changes: guarded });
+        } else if compared.must_stage
+            && !impact.network.is_empty()
+            && !impact.network.iter().all(|path| sync.allow.contains(path))
+        {
+            plan.block(Hold::CannotTry { node: name, changes: impact.network.clone() });
+        } else {
+            let paths = compared.changes.iter().map(|change| change.path.clone()).take(MAX_PATHS).collect();
+            let config = Some(ConfigPlan {
+                from: held.active.clone(),
+                to: compared.wanted_hash.clone(),
+                force: sync.force_apply,
+                paths,
+            });
+            let goal = format!("config {}", compared.wanted_hash);
+            plan.nodes.push(NodePlan { config, ..node_plan(id, node, goal, steps(view, node, compared)) });
+        }
+    }
+    let changed = |planned: &&NodePlan| {
+        view.cluster.nodes.get(&planned.node).is_some_and(|node| view.cluster.has_stray_edit(node))
+    };
+    let changed: Vec<&NodePlan> = plan.nodes.iter().filter(changed).collect();
+    // Most likely a person's work, such as a CA rotation, which the declared config has yet to follow.
+    if is_correction && changed.len() > 1 && 2 * changed.len() > view.cluster.nodes.len() {
+        plan.problems.push((changed[0].node.clone(), Problem::MassDrift { nodes: changed.len() }));
+    }
+}
+
+/// driftlog does every reboot itself, so Talos is never asked for one, and never left to decide.
+fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
+    let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
+    let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
+    match (reboots, !compared.impact.network.is_empty() && !compared.must_stage) {
+        (true, true) => drained(view, node, &[], &[Step::Try, Step::Apply, Step::Reboot]),
+        (true, false) => drained(view, node, &[], &[Step::Stage, Step::Reboot]),
+        // One sick node cannot wait for calm while the next is waiting for its own cure.
+        (false, tried) => {
+            let mut steps =
+                verified(view, if tried { &[Step::Try, Step::Apply] } else { &[Step::Apply] }, &[]);
+            steps.retain(|step| *step != Step::Settle || node.health != Health::NotReady);
+            steps
+        }
+    }
+}
+
+/// How many nodes have, or are to have, each hostname and address.
+fn claims(view: &View) -> BTreeMap<String, usize> {
+    let mut claims = BTreeMap::new();
+    for (id, node) in &view.cluster.nodes {
+        let mut own = view.compared(id).map(identity).unwrap_or_default();
+        own.extend([format!("hostname={}", node.facts.name), format!("address={}", node.facts.address)]);
+        own.sort();
+        own.dedup();
+        own.into_iter().for_each(|claim| *claims.entry(claim).or_default() += 1);
+    }
+    claims
+}
+
+fn identity(compared: &Compared) -> Vec<String> {
+    let identity = compared.wanted.identity();
+    let addresses = identity.addresses.iter().map(|address| format!("address={}", crate::clip(address)));
+    identity.hostname.iter().map(|name| format!("hostname={}", crate::clip(name))).chain(addresses).collect()
+}
+
+/// The changes that need a person's word, by the names that `allow` takes.
+fn guarded(
+    view: &View,
+    id: &NodeId,
+    node: &Node,
+    compared: &Compared,
+    claims: &BTreeMap<String, usize>,
+) -> Vec<String> {
+    let live = view
+        .machine(id)
+        .and_then(|machine| machine.config.as_ref().ok())
+        .map(|live| live.active.identity())
+        .unwrap_or_default();
+    let wanted = compared.wanted.identity();
+    let is_new = |claim: &String| {
+        !live.addresses.iter().any(|address| claim.strip_prefix("address=") == Some(address))
+            && claim.strip_prefix("hostname=") != live.hostname.as_deref().or(Some(""))
+    };
+    let shared = identity(compared).into_iter().filter(|claim| claims.get(claim) > Some(&1) && is_new(claim));
+    // A new hostname is a new Kubernetes Node.
+    let keeps_name = wanted.hostname == live.hostname
+        || wanted
+            .hostname
+            .as_deref()
+            .is_some_and(|name| name.split('.').next() == node.facts.name.split('.').next());
+    compared
+        .impact
+        .guarded
+        .iter()
+        .cloned()
+        .chain(shared)
+        .chain((!keeps_name).then(|| "hostname".to_owned()))
+        .collect()
+}

@@ -1,0 +1,148 @@
+//! One Kubernetes hop, in the order that keeps the skew rules: pull, the control plane's components,
+//! kube-proxy with CoreDNS, and the kubelets.
+
+use std::collections::BTreeMap;
+
+use super::{Plan, View, node_plan, verified};
+use crate::{
+    Hold, NodeId, NodePlan, Role, Step, Version, component,
+    config::{Component, Config},
+    path, removals,
+    state::Node,
+};
+
+const ON_CONTROL_PLANES: [Component; 3] =
+    [Component::ApiServer, Component::ControllerManager, Component::Scheduler];
+
+fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
+    match view.machine(id).map(|machine| &machine.config) {
+        Some(Ok(live)) => Ok(&live.active),
+        Some(Err(why)) => Err(Hold::ConfigUnreadable { node: node.facts.name.clone(), why: why.clone() }),
+        None => Err(crate::decide::observe::down(node)),
+    }
+}
+
+/// Looks for what `goal` removes, once, before the first stage of any kind.
+pub(super) fn check(view: &View, running: &Version, goal: &Version, done: &[String], plan: &mut Plan) {
+    if goal.minor() <= running.minor() {
+        return;
+    }
+    for (id, node) in &view.cluster.nodes {
+        let found = live_config(view, id, node)
+            .map(|config| removals::in_config(config, running, goal))
+            .unwrap_or_default();
+        if !found.is_empty() {
+            plan.block(Hold::RemovedSettings { node: node.facts.name.clone(), found });
+        }
+    }
+    let stage = format!("Kubernetes {goal}: removed APIs");
+    if let Some((id, node)) =
+        view.nodes_of(Role::ControlPlane).next().filter(|_| !plan.blocked && !done.contains(&stage))
+    {
+        let images =
+            BTreeMap::from([(Component::ApiServer, component::image_at(Component::ApiServer, None, goal))]);
+        plan.nodes.push(NodePlan { images, ..node_plan(id, node, String::new(), vec![Step::CheckApis]) });
+        plan.stage = stage;
+    }
+}
+
+/// Leaves the plan empty if nothing is behind `version`.
+pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Plan) {
+    let lags = |node: &Node, component| {
+        node.facts.kubernetes().any(|(other, running)| other == component && running < version)
+    };
+    let mut behind = Vec::new();
+    for (id, node) in &view.cluster.nodes {
+        if !node.facts.kubernetes().any(|(_, running)| running < version) {
+            continue;
+        }
+        match (
+            path::supports(&node.facts.build.talos, version, &view.cluster.spec.compatibility),
+            live_config(view, id, node),
+        ) {
+            (Ok(()), Ok(config)) => behind.push((id, node, config)),
+            (Err(refusal), _) => plan.block(Hold::UnsafeMove { node: node.facts.name.clone(), refusal }),
+            (_, Err(hold)) => plan.block(hold),
+        }
+    }
+    if behind.is_empty() || plan.blocked {
+        return;
+    }
+    let planned = |(id, node, config): (&NodeId, &Node, &Config),
+                   components: &[Component],
+                   goal: &str,
+                   steps: Vec<Step>| {
+        let images =
+            components.iter().map(|of| (*of, component::image_at(*of, config.image(*of), version))).collect();
+        NodePlan {
+            images,
+            ..node_plan(
+                id,
+                node,
+                if goal.is_empty() { String::new() } else { format!("{goal} {version}") },
+                steps,
+            )
+        }
+    };
+    let lagging = |component: Component, steps: Vec<Step>| {
+        let nodes = behind.iter().filter(|(_, node, _)| lags(node, component));
+        nodes
+            .map(|found| planned(*found, &[component], &component.to_string(), steps.clone()))
+            .collect::<Vec<_>>()
+    };
+    let pulls = behind.iter().map(|found| {
+        let components: Vec<Component> = Component::ALL.into_iter().filter(|of| lags(found.1, *of)).collect();
+        planned(*found, &components, "", vec![Step::Pull])
+    });
+    let control_planes: Vec<_> = view
+        .nodes_of(Role::ControlPlane)
+        .filter_map(|(id, node)| Some((id, node, live_config(view, id, node).ok()?)))
+        .collect();
+    let proxy_runs =
+        view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
+    let proxies = control_planes.iter().filter(|(.., config)| match config.image(Component::Proxy) {
+        Some(image) => component::version_of(image).is_none_or(|set| set < *version),
+        None => proxy_runs,
+    });
+    let proxies = proxies.map(|found| planned(*found, &[Component::Proxy], "", vec![Step::Patch]));
+    let manifests = control_planes
+        .first()
+        .map(|found| planned(*found, &[Component::Proxy], "manifests", vec![Step::Manifests]));
+
+    // The nodes do not show whether these have been done, so the operation's own record does.
+    let once = |name: &str, nodes: Vec<NodePlan>| (name.to_owned(), nodes, true);
+    let each =
+        |component: Component, steps: Vec<Step>| (component.to_string(), lagging(component, steps), false);
+    let stages = [once("pull", pulls.collect())]
+        .into_iter()
+        .chain(
+            ON_CONTROL_PLANES.map(|component| each(component, vec![Step::Patch, Step::Verify, Step::Settle])),
+        )
+        .chain([
+            once("kube-proxy's config", proxies.collect()),
+            once("kube-proxy and CoreDNS", Vec::from_iter(manifests)),
+        ])
+        .chain([each(Component::Kubelet, verified(view, &[Step::Patch], &[]))]);
+    let mut stages = stages.map(|(name, nodes, once)| (format!("Kubernetes {version}: {name}"), nodes, once));
+    if let Some((stage, nodes, _)) =
+        stages.find(|(stage, nodes, once)| !nodes.is_empty() && !(*once && done.contains(stage)))
+    {
+        (plan.stage, plan.nodes) = (stage, nodes);
+    }
+}
+
+/// An image that a config leaves unset follows Talos's default, so an OS upgrade would move it.
+/// These set each such image to what is running.
+pub(super) fn pins(view: &View, id: &NodeId, node: &Node) -> Result<BTreeMap<Component, String>, Hold> {
+    let config = match live_config(view, id, node) {
+        Err(Hold::NodeDown { .. }) => None,
+        other => Some(other?),
+    };
+    let is_rendered_here =
+        |component: &Component| *component != Component::Proxy || node.facts.role == Role::ControlPlane;
+    // A node that is down now gets every pin in its plan. The step sets only those that it turns out to lack.
+    let unset = node.facts.kubernetes().filter(|(component, _)| {
+        is_rendered_here(component) && config.is_none_or(|config| config.image(*component).is_none())
+    });
+    Ok(unset.map(|(component, version)| (component, component::image_at(component, None, version))).collect())
+}

@@ -1,0 +1,159 @@
+//! Plans an operation's next stage: which nodes, in what order, with which steps.
+//!
+//! Each stage is planned from what the nodes run when the one before it has ended, and is then recorded.
+
+mod config;
+mod kubernetes;
+mod talos;
+mod upgrade;
+
+use std::collections::BTreeMap;
+
+pub(super) use upgrade::route;
+
+use super::View;
+use crate::{
+    DriftKind, Health, Hold, NodeId, NodePlan, Problem, Step,
+    spec::{ClusterRef, OperationSpec, RollingStrategy, SyncSpec, UpgradeSpec, UpgradeType},
+    state::Node,
+};
+
+/// After this many corrections of one node to one target, something else is changing it.
+const ESCALATE_AT: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub stage: String,
+    pub nodes: Vec<NodePlan>,
+    /// Why some node is left out, or why nothing may begin.
+    pub holds: Vec<Hold>,
+    pub blocked: bool,
+    pub problems: Vec<(NodeId, Problem)>,
+}
+
+/// The operations that would correct these kinds of drift, in the order in which they are tried.
+pub(super) fn corrections(view: &View, drift: &[DriftKind]) -> Vec<OperationSpec> {
+    let (spec, cluster_ref) = (&view.cluster.spec, ClusterRef { name: view.short_name().to_owned() });
+    let talos = drift.contains(&DriftKind::TalosVersion) || drift.contains(&DriftKind::Schematic);
+    let kubernetes = drift.contains(&DriftKind::KubernetesVersion);
+    let upgrade = (talos || kubernetes).then(|| UpgradeSpec {
+        cluster_ref: cluster_ref.clone(),
+        upgrade_type: Some(match (talos, kubernetes) {
+            (true, true) => UpgradeType::Stack,
+            (true, false) => UpgradeType::Talos,
+            (false, _) => UpgradeType::Kubernetes,
+        }),
+        target_talos_version: spec.talos_version.clone().filter(|_| talos),
+        target_kubernetes_version: spec.kubernetes_version.clone().filter(|_| kubernetes),
+        rolling_strategy: RollingStrategy::Parallel,
+        allow_downgrade: false,
+        apply_manifests: Vec::new(),
+        max_retry: None,
+    });
+    let sync = SyncSpec {
+        cluster_ref,
+        node_class: None,
+        node_ref: None,
+        force_apply: false,
+        allow: Vec::new(),
+        reason: None,
+        max_retry: None,
+    };
+    let sync = drift.contains(&DriftKind::MachineConfig).then_some(sync);
+    upgrade
+        .map(OperationSpec::UpgradePolicy)
+        .into_iter()
+        .chain(sync.map(OperationSpec::MachineConfigSync))
+        .collect()
+}
+
+/// `requested_as` is the name of a person's operation, and `done` has the stages that it is past.
+pub(super) fn plan(
+    view: &View,
+    request: &OperationSpec,
+    requested_as: Option<&str>,
+    done: &[String],
+) -> Plan {
+    let mut plan = Plan::default();
+    match request {
+        _ if let Some(hold) = requested_as.and_then(|name| request.tug_of_war(name, &view.cluster.spec)) => {
+            plan.block(hold)
+        }
+        OperationSpec::UpgradePolicy(upgrade) => upgrade::next_stage(view, upgrade, done, &mut plan),
+        OperationSpec::MachineConfigSync(sync) if done.is_empty() => {
+            config::sync(view, sync, requested_as.is_none(), &mut plan)
+        }
+        OperationSpec::MachineConfigSync(_) => {}
+    }
+    // What is undone behind an operation is a new drift, with its own correction and its own count.
+    if done.contains(&plan.stage) {
+        return Plan::default();
+    }
+    for planned in plan.nodes.iter().filter(|_| requested_as.is_none()) {
+        let corrections = view
+            .cluster
+            .nodes
+            .get(&planned.node)
+            .map_or(0, |node| node.corrections(|goal| goal == planned.goal, view.now));
+        if corrections >= ESCALATE_AT {
+            plan.problems.push((planned.node.clone(), Problem::KeepsDrifting { corrections }));
+        }
+    }
+    // The etcd leader goes late, so that leadership moves only once.
+    plan.nodes.sort_by_cached_key(|node| {
+        let etcd = view.machine(&node.node).and_then(|machine| machine.etcd.as_ref()?.as_ref().ok());
+        let leads = etcd.is_some_and(|etcd| etcd.leader == etcd.member);
+        let is_own = view.readings.own_node.as_ref() == Some(&node.name);
+        (!is_cure(view, node), node.role, is_own, leads, node.name.len(), node.name.clone())
+    });
+    plan
+}
+
+/// A config for a node that is already out of service takes nothing more away, and may be what it needs.
+pub(super) fn is_cure(view: &View, plan: &NodePlan) -> bool {
+    let is_unwell = view.cluster.nodes.get(&plan.node).is_some_and(|node| node.health == Health::NotReady);
+    is_unwell && plan.config.is_some() && !plan.steps.iter().any(|step| step.reboots())
+}
+
+impl Plan {
+    fn block(&mut self, hold: Hold) {
+        self.holds.push(hold);
+        self.blocked = true;
+    }
+}
+
+/// A node's plan that leaves its build as it is. `goal` is what its corrections are counted by.
+fn node_plan(id: &NodeId, node: &Node, goal: String, steps: Vec<Step>) -> NodePlan {
+    let (facts, images) = (&node.facts, BTreeMap::new());
+    let (name, from, to) = (facts.name.clone(), facts.build.clone(), facts.build.clone());
+    NodePlan {
+        node: id.clone(),
+        name,
+        role: facts.role,
+        goal,
+        from,
+        to,
+        install: None,
+        config: None,
+        images,
+        steps,
+    }
+}
+
+/// `work`, then the evidence and the wait for calm, between the node's hooks.
+fn verified(view: &View, work: &[Step], after_verify: &[Step]) -> Vec<Step> {
+    let hook = |step: Step| view.cluster.spec.hooks.at(step).map(|_| step);
+    let middle = work.iter().chain(&[Step::Verify]).chain(after_verify).copied();
+    hook(Step::BeforeNode)
+        .into_iter()
+        .chain(middle)
+        .chain(hook(Step::AfterNode))
+        .chain([Step::Settle])
+        .collect()
+}
+
+/// The same around a reboot, with the node drained. `first` comes before the cordon.
+fn drained(view: &View, node: &Node, first: &[Step], work: &[Step]) -> Vec<Step> {
+    let etcd: &[Step] = if node.facts.role == crate::Role::ControlPlane { &[Step::CheckEtcd] } else { &[] };
+    verified(view, &[first, etcd, &[Step::Cordon, Step::Drain], work].concat(), &[Step::Uncordon])
+}

@@ -1,0 +1,58 @@
+//! One Talos hop: the nodes whose next release is of the lowest minor.
+
+use super::{Plan, View, drained, kubernetes, node_plan, upgrade::Route};
+use crate::{Hold, InstallPlan, Problem, Step, installer, path, spec::Wanted};
+
+pub(super) fn hop(view: &View, route: &Route, plan: &mut Plan) {
+    let moves = route.nodes.iter().filter_map(|(id, (wanted, hops))| {
+        let node = view.cluster.nodes.get(*id)?;
+        let running = &node.facts.build;
+        let next = hops.first().map_or(&running.talos, |hop| &hop.talos);
+        // A new schematic comes with the next release, unless there is none to come.
+        let is_last = hops.iter().all(|hop| hop.talos == running.talos);
+        (*next != running.talos || (is_last && !wanted.is_met_by(running)))
+            .then_some((*id, node, wanted, next))
+    });
+    let moves: Vec<_> = moves.collect();
+    let lowest = moves.iter().map(|(.., next)| next.minor()).min();
+    let moves = || moves.iter().filter(|(.., next)| Some(next.minor()) == lowest);
+    plan.stage =
+        moves().map(|(.., next)| next).max().map(|version| format!("Talos {version}")).unwrap_or_default();
+    for (id, node, wanted, next) in moves().copied() {
+        let (facts, name) = (&node.facts, node.facts.name.clone());
+        // The route goes by the API server, and this node's own components may be older.
+        let mut own = facts.kubernetes().filter(|(_, version)| version.minor() != route.kubernetes.minor());
+        if let Some(refusal) =
+            own.find_map(|(_, version)| path::supports(next, version, &view.cluster.spec.compatibility).err())
+        {
+            plan.block(Hold::UnsafeMove { node: name, refusal });
+            continue;
+        }
+        let chosen = installer::choose(facts, &Wanted { talos: Some(next.clone()), ..wanted.clone() });
+        let ((image, to), images) = match (chosen, kubernetes::pins(view, id, node)) {
+            (Ok(chosen), Ok(pins)) => (chosen, pins),
+            (Err(why), _) => {
+                plan.block(Hold::NoInstaller { node: name, why });
+                continue;
+            }
+            (_, Err(hold)) => {
+                plan.block(hold);
+                continue;
+            }
+        };
+        if node.fell_back_from(&to.talos) {
+            plan.problems.push((id.clone(), Problem::FellBack { from: to.talos.clone() }));
+        }
+        let pin: &[Step] = if images.is_empty() { &[] } else { &[Step::Patch] };
+        let install: &[Step] = if facts.build.talos.has_lifecycle_api() {
+            &[Step::Install, Step::Reboot]
+        } else {
+            &[Step::Upgrade]
+        };
+        let steps = [vec![Step::Pull], drained(view, node, pin, install)].concat();
+        let keeps_extensions = facts.has_extensions && to.schematic.is_none() && wanted.installer.is_none();
+        let goal = format!("Talos {} {}", to.talos, to.schematic_or_empty());
+        let install = Some(InstallPlan { wanted: wanted.clone(), image, keeps_extensions });
+        plan.nodes.push(crate::NodePlan { to, install, images, ..node_plan(id, node, goal, steps) });
+    }
+}

@@ -1,0 +1,116 @@
+//! Which of Talos and Kubernetes moves next, so that every state on the way is supported.
+
+use std::collections::BTreeMap;
+
+use super::{Plan, View, kubernetes, talos};
+use crate::{
+    Hold, NodeId, Refusal, Version,
+    compatibility::check_move,
+    config::Component,
+    decide::observe,
+    path::{self, Stack},
+    spec::{UpgradeSpec, Wanted},
+};
+
+/// Every node's whole way. It is worked out before anything is touched.
+pub(in crate::decide) struct Route<'a> {
+    /// The newest API server, which is what the cluster's version means.
+    pub kubernetes: Version,
+    pub kubernetes_goal: Option<Version>,
+    pub nodes: BTreeMap<&'a NodeId, (Wanted, Vec<Stack>)>,
+}
+
+pub(in crate::decide) fn route<'a>(
+    view: &View<'a>,
+    upgrade: &UpgradeSpec,
+    plan: &mut Plan,
+) -> Option<Route<'a>> {
+    let running = || {
+        view.cluster.nodes.values().flat_map(|node| node.facts.kubernetes().map(move |found| (node, found)))
+    };
+    let newest = |only: Option<Component>| {
+        running()
+            .filter(|(_, (component, _))| only.is_none_or(|only| only == *component))
+            .map(|(_, (_, version))| version)
+            .max()
+    };
+    let Some(kubernetes) = newest(Some(Component::ApiServer)).or(newest(None)).cloned() else {
+        plan.holds.extend(view.cluster.nodes.values().map(observe::down));
+        return None;
+    };
+    let target = upgrade.target_kubernetes_version.as_ref().or(view.cluster.spec.kubernetes_version.as_ref());
+    let target = target.filter(|_| upgrade.moves_kubernetes());
+    if let Some((node, (_, from), to)) = target
+        .and_then(|to| running().find(|(_, (_, from))| *from > to).map(|(node, found)| (node, found, to)))
+    {
+        plan.holds.push(Hold::KubernetesAhead {
+            node: node.facts.name.clone(),
+            running: from.clone(),
+            declared: to.clone(),
+        });
+    }
+    let kubernetes_goal = target.filter(|target| target.minor() >= kubernetes.minor()).cloned();
+    let end = kubernetes_goal.clone().filter(|goal| *goal > kubernetes).unwrap_or(kubernetes.clone());
+    let (mut nodes, mut paths) = (BTreeMap::new(), BTreeMap::new());
+    for (id, node) in &view.cluster.nodes {
+        let (name, from) = (node.facts.name.clone(), &node.facts.build.talos);
+        let Some(mut wanted) = (if upgrade.moves_talos() {
+            view.wanted(node, upgrade.target_talos_version.as_ref())
+        } else {
+            Some(Wanted::default())
+        }) else {
+            plan.holds.push(observe::down(node));
+            continue;
+        };
+        // A node that is ahead is in nobody's way.
+        if let Some(to) = wanted.talos.clone().filter(|to| to < from && !upgrade.allow_downgrade) {
+            plan.holds.push(Hold::UnsafeMove {
+                node: name.clone(),
+                refusal: Refusal::Downgrade { from: from.clone(), to },
+            });
+            wanted = Wanted::default();
+        }
+        let to = wanted.talos.clone().unwrap_or(from.clone());
+        let hops = paths.entry((from, to.clone())).or_insert_with(|| match to.cmp(from) {
+            std::cmp::Ordering::Less => check_move(from, &to, Some(&kubernetes), true)
+                .map(|()| vec![Stack { talos: to, kubernetes: kubernetes.clone() }]),
+            std::cmp::Ordering::Equal if end == kubernetes => Ok(Vec::new()),
+            _ => {
+                let (start, goal) = (
+                    Stack { talos: from.clone(), kubernetes: kubernetes.clone() },
+                    Stack { talos: to, kubernetes: end.clone() },
+                );
+                path::hops(&start, &goal, &view.cluster.spec.compatibility)
+            }
+        });
+        match hops {
+            Ok(hops) => _ = nodes.insert(id, (wanted, hops.clone())),
+            // One node stands for all that are refused for the same reason.
+            Err(refusal)
+                if plan.holds.iter().any(
+                    |hold| matches!(hold, Hold::UnsafeMove { refusal: given, .. } if given == refusal),
+                ) => {}
+            Err(refusal) => plan.block(Hold::UnsafeMove { node: name, refusal: refusal.clone() }),
+        }
+    }
+    (!plan.blocked).then_some(Route { kubernetes, kubernetes_goal, nodes })
+}
+
+pub(super) fn next_stage(view: &View, upgrade: &UpgradeSpec, done: &[String], plan: &mut Plan) {
+    let Some(route) = route(view, upgrade, plan) else { return };
+    let is_settled = |plan: &Plan| plan.blocked || !plan.nodes.is_empty();
+    if let Some(goal) = &route.kubernetes_goal {
+        kubernetes::check(view, &route.kubernetes, goal, done, plan);
+        // A hop that was begun is finished before any other.
+        if !is_settled(plan) {
+            kubernetes::hop(view, goal.min(&route.kubernetes), done, plan);
+        }
+    }
+    if !is_settled(plan) {
+        talos::hop(view, &route, plan);
+    }
+    let next = route.nodes.values().filter_map(|(_, hops)| hops.first()).map(|hop| &hop.kubernetes).min();
+    if let Some(version) = next.filter(|version| !is_settled(plan) && **version > route.kubernetes) {
+        kubernetes::hop(view, version, done, plan);
+    }
+}

@@ -1,0 +1,79 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{SpecError, ensure, or_default};
+use crate::{Span, Step};
+
+/// Each may run more than once, so it must be safe to repeat.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Hooks {
+    /// Before an operation's first node, and again when it goes on after a stop, a pause or a closed window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_operation: Option<Hook>,
+    /// When an operation ends, fails, is cancelled, pauses or runs out of its window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_operation: Option<Hook>,
+    /// Before a node is rebooted, given a config, or given a new kubelet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_node: Option<Hook>,
+    /// After that, however it went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_node: Option<Hook>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("required" = ["image"]))]
+pub struct Hook {
+    /// The operator runs the hook as a Job with this image. Not for `driftlog run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The program and its arguments. No shell reads them. In a Job, the image's entrypoint by default.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The Job's ServiceAccount, which the chart's hooks.serviceAccounts must list. By default one without rights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+    /// The deadline of each attempt.
+    #[serde(default = "five_minutes")]
+    pub timeout: Span,
+}
+
+fn five_minutes() -> Span {
+    Span::seconds(300)
+}
+
+impl Hooks {
+    pub(crate) fn at(&self, step: Step) -> Option<&Hook> {
+        match step {
+            Step::BeforeOperation => self.before_operation.as_ref(),
+            Step::AfterOperation => self.after_operation.as_ref(),
+            Step::BeforeNode => self.before_node.as_ref(),
+            Step::AfterNode => self.after_node.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Each with its field's name.
+    pub fn all(&self) -> impl Iterator<Item = (String, &Hook)> {
+        let steps = [Step::BeforeOperation, Step::AfterOperation, Step::BeforeNode, Step::AfterNode];
+        steps.into_iter().filter_map(|step| Some((format!("hooks.{}", step.name()), self.at(step)?)))
+    }
+
+    pub(super) fn validate(&self) -> Result<(), SpecError> {
+        self.all().try_for_each(|(field, hook)| {
+            ensure(hook.image.is_some() || !hook.command.is_empty(), &field, "needs a command or an image")?;
+            ensure(
+                hook.image.is_some() || hook.service_account_name.is_none(),
+                &field,
+                "has a serviceAccountName but no image",
+            )?;
+            ensure(hook.timeout > Span::default(), &field, "needs a timeout of more than 0s")
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
