@@ -35,7 +35,7 @@ pub async fn run() {
     }
 }
 
-async fn roll(scenario: &Scenario) -> f64 {
+pub async fn roll(scenario: &Scenario) -> f64 {
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let lab = Lab::start(scenario, dir.path(), Kubernetes::Real).await.unwrap();
     let file = dir.path().join("cluster.yaml");
@@ -53,7 +53,7 @@ async fn roll(scenario: &Scenario) -> f64 {
     let started = Instant::now();
     assert!(daemon.status().await.unwrap().success());
     let took = started.elapsed().as_secs_f64();
-    assert_eq!(lab.truth().reboot_order.len(), NODES as usize);
+    assert!(lab.truth().nodes.values().all(|node| node.reboots == 1));
     lab.stop().await;
     took
 }

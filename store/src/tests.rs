@@ -171,7 +171,8 @@ fn a_changed_or_missing_record_is_named() {
         }
     };
     let remove = |db: &sled::Db| drop(db.remove(6u64.to_be_bytes()));
-    let cases: [(Seq, &dyn Fn(&sled::Db)); 5] = [
+    type Change<'a> = &'a dyn Fn(&sled::Db);
+    let cases: [(Seq, Change); 5] = [
         (4, &edit(4, "user", "root")),
         (5, &edit(5, "\"prev\":\"", "\"prev\":\"f")),
         (6, &remove),

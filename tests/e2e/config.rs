@@ -388,3 +388,16 @@ async fn a_sync_that_is_killed_at_random_moments_reboots_each_node_once() {
     assert_eq!(["cp-1", "worker-1", "worker-2"].map(|name| nodes[name].reboots), [0, 1, 1]);
     assert!(rig.runs("worker-2", "hunter2") && rig.lab.saved_config("cp-1").unwrap().contains("65535"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_that_is_withdrawn_during_its_reboot_is_taken_off_the_node_again() {
+    let rig = Rig::imported("controlPlanes: 1, workers: 1, timing: {boot: 2s}").await;
+    let good = rig.read("imported/machineconfig/worker.yaml");
+    rig.edit_base("worker", FILE).await;
+    let _daemon = rig.daemon();
+    rig.truth_once("the reboot", |truth| truth.nodes["worker-1"].reboots == 1).await;
+    rig.write("imported/machineconfig/worker.yaml", &good);
+    rig.truth_once("the revert", |truth| truth.nodes["worker-1"].reboots == 2).await;
+    rig.in_sync_on("v1.12.6").await;
+    assert!(!rig.runs("worker-1", "hunter2"));
+}

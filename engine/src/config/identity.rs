@@ -11,7 +11,7 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     pub hostname: Option<String>,
-    /// The static addresses, sorted and without prefix length. Virtual IPs, loopback and link-local
+    /// The static addresses, sorted and without prefix length. Virtual IPs, localhost and link-local
     /// addresses are left out, because nodes share those on purpose.
     pub addresses: Vec<String>,
 }
@@ -49,7 +49,7 @@ fn addresses(nodes: &[&Node]) -> BTreeSet<IpAddr> {
 
 fn is_local(address: &IpAddr) -> bool {
     match address {
-        IpAddr::V4(address) => address.is_loopback() || address.is_link_local(),
+        IpAddr::V4(address) => *address == std::net::Ipv4Addr::LOCALHOST || address.is_link_local(),
         IpAddr::V6(address) => address.is_loopback() || address.is_unicast_link_local(),
     }
 }

@@ -63,6 +63,11 @@ impl Turn<'_> {
         }
     }
 
+    pub fn config_is_withdrawn(&self) -> bool {
+        let configs = self.run.plan.config.as_ref().zip(self.view.compared(&self.run.plan.node));
+        configs.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
+    }
+
     pub fn configure(&self, attempt: &Attempt) -> Progress {
         let plan = &self.run.plan;
         let is_tried = |held: &crate::state::HeldConfig| {

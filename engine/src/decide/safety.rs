@@ -113,8 +113,8 @@ pub(super) fn is_fresh_for_start(view: &View, id: &NodeId, after: Seq, decision:
         let counted_as_up = node.health == Health::Ready && !view.cluster.is_in_flight(other);
         *other == id || node.facts.role == Role::ControlPlane || (small && counted_as_up)
     });
-    decision.kubernetes.after = after;
-    let kubernetes = view.readings.kubernetes.as_ref().is_some_and(|sample| is_fresh(view, sample, after));
+    // Talos's own verdict covers the Node, and the cordon must come back through the watch anyway.
+    let kubernetes = view.readings.kubernetes.as_ref().is_some_and(|sample| is_fresh(view, sample, 0));
     let fresh = are_fresh(view, asked.map(|(id, _)| id), after, decision) && kubernetes && view.is_complete();
     if !fresh {
         decision.hold(Hold::Looking);

@@ -75,10 +75,7 @@ impl Turn<'_> {
         if self.step.configures() {
             return self.config_to_send().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
         }
-        let staged = self.run.plan.config.as_ref().zip(self.view.compared(&self.run.plan.node));
-        if self.step == Step::Reboot
-            && staged.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
-        {
+        if self.step == Step::Reboot && self.config_is_withdrawn() {
             return Entry::BackOut("the declared config has changed");
         }
         if !self.step.commits() {
@@ -162,6 +159,13 @@ impl Turn<'_> {
 
     pub fn progress(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         let image = || self.run.plan.installer().to_owned();
+        // Waiting for a node to get well on a config that has been withdrawn would keep its cure from it.
+        if matches!(self.step, Step::Verify | Step::Settle)
+            && self.node.health == Health::NotReady
+            && self.config_is_withdrawn()
+        {
+            return Progress::BackOut("the declared config has changed");
+        }
         match self.step {
             Step::BeforeOperation | Step::AfterOperation | Step::BeforeNode | Step::AfterNode => {
                 self.hook(attempt)

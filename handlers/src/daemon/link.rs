@@ -32,7 +32,7 @@ const CLOSE_RELIST: Duration = Duration::from_secs(5);
 pub(crate) enum Update {
     Talos(Result<TalosReading, Outage>),
     Machine(String, Box<Sample<Machine>>),
-    Kubernetes(Sample<KubernetesReading>, Option<Connection>),
+    Kubernetes(Box<Sample<KubernetesReading>>, Option<Connection>),
     /// From the task that was started under this number.
     Report(u64, Report),
     Gates(GateReading),
@@ -172,7 +172,7 @@ impl Link {
                     self.running.retain(|_, running| !matches!(running.task, Task::Kubernetes(_)));
                 }
                 self.kubernetes.send_replace(connection.map(|connection| connection.client));
-                self.readings.kubernetes = Some(sample);
+                self.readings.kubernetes = Some(*sample);
             }
             Update::Report(number, report) => self.hear_report(number, report),
             Update::Gates(reading) => {

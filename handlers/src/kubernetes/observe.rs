@@ -56,7 +56,7 @@ pub(crate) async fn cluster(
             continue;
         };
         connector.failed(&outage);
-        uplink.send(Update::Kubernetes(Sample { after, at, result: Err(outage) }, None));
+        uplink.send(Update::Kubernetes(Box::new(Sample { after, at, result: Err(outage) }), None));
         pace.next_look(false, uplink.head(), false).await;
     }
 }
@@ -111,7 +111,7 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
     };
     let send = |reading: &KubernetesReading| {
         uplink.send(Update::Kubernetes(
-            Sample { after, at, result: Ok(reading.clone()) },
+            Box::new(Sample { after, at, result: Ok(reading.clone()) }),
             Some(connection.clone()),
         ));
     };

@@ -125,7 +125,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
         .chain([each(Component::Kubelet, verified(view, &[Step::Patch], &[]))]);
     let mut stages = stages.map(|(name, nodes, once)| (format!("Kubernetes {version}: {name}"), nodes, once));
     if let Some((stage, nodes, _)) =
-        stages.find(|(stage, nodes, once)| !nodes.is_empty() && !(*once && done.contains(stage)))
+        stages.find(|(stage, nodes, once)| !(nodes.is_empty() || (*once && done.contains(stage))))
     {
         (plan.stage, plan.nodes) = (stage, nodes);
     }
