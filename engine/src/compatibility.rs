@@ -156,6 +156,7 @@ pub enum Refusal {
     KubernetesDowngrade { from: Version, to: Version },
     NeedsTalos { talos: Version, kubernetes: Version, needed: String },
     NoPath { talos: Version, kubernetes: Version },
+    ProxyTooOld { proxy: Version, kubernetes: Version },
 }
 
 /// Checks that `talos` is a release that driftlog knows, and that it can run `kubernetes`.
@@ -231,6 +232,10 @@ impl fmt::Display for Refusal {
             Self::NeedsTalos { talos, kubernetes, needed } => write!(
                 f,
                 "Talos {talos} cannot run Kubernetes {kubernetes}, which needs Talos {needed}. Raise talosVersion too"
+            ),
+            Self::ProxyTooOld { proxy, kubernetes } => write!(
+                f,
+                "its kube-proxy {proxy} would be too old for Kubernetes {kubernetes}; upgrade kube-proxy first"
             ),
             Self::NoPath { talos, kubernetes } => write!(
                 f,

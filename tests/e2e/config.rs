@@ -401,3 +401,14 @@ async fn a_change_that_is_withdrawn_during_its_reboot_is_taken_off_the_node_agai
     rig.in_sync_on("v1.12.6").await;
     assert!(!rig.runs("worker-1", "hunter2"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_staged_config_holds_every_upgrade_before_it_begins() {
+    for target in ["talos: v1.13.9", "kubernetes: v1.35.2"] {
+        let rig = Rig::start(&format!("controlPlanes: 1, workers: 1, target: {{{target}}}")).await;
+        rig.edit_by_hand("worker-1", "staged", FILE).await;
+        let _daemon = rig.daemon();
+        assert_eq!(rig.held("ConfigPending").await["node"], "worker-1");
+        assert!(rig.applies("cp-1").is_empty() && rig.records("OperationCreated").await.is_empty());
+    }
+}

@@ -105,6 +105,16 @@ async fn components_move_in_order_keep_their_image_names_and_leave_other_manifes
     );
     rig.once().await.exits(0);
     assert_eq!(cni_version().await, "old");
+
+    // With no version left to move.
+    rig.kubectl(r#"patch configmap -n kube-system cni -p {"data":{"version":"helm"}}"#).await.exits(0);
+    rig.request(
+        "UpgradePolicy",
+        "only-cni",
+        json!({"targetKubernetesVersion": "v1.35.3", "applyManifests": ["99-cni"]}),
+    );
+    rig.once().await.exits(0);
+    assert_eq!(cni_version().await, "old");
 }
 
 #[tokio::test(flavor = "multi_thread")]

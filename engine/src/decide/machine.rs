@@ -81,7 +81,8 @@ impl Turn<'_> {
     /// Whether the node has been changed, or may have been, so that the only way out is forward.
     fn is_committed(&self) -> bool {
         self.run.has_begun(Step::commits)
-            || self.run.has_reached(Step::Verify)
+ // Backing out would leave the staged config for the next boot.
+ || self.run.has_begun(|step| step == Step::Stage) || self.run.has_reached(Step::Verify)
             || (self.node.install.is_some() && self.step.commits())
     }
 

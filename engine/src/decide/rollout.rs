@@ -191,9 +191,9 @@ fn prepare(view: &View, operation: &Operation, decision: &mut Decision) -> bool 
 fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     let Some(first) = operation.runs.iter().find(|run| !run.is_over()) else { return };
     let (role, busy) = (first.plan.role, operation.in_flight().next().is_some());
-    // A config is proved on one node before any other gets it.
-    let is_proved =
-        first.plan.config.is_some() && operation.runs.iter().any(|run| run.phase == RunPhase::Done);
+    // A config is proved on one node of its role before any other gets it.
+    let is_proved = first.plan.config.is_some()
+        && operation.runs.iter().any(|run| run.plan.role == role && run.phase == RunPhase::Done);
     let one_at_a_time = role == Role::ControlPlane
         || operation.request.is_sequential()
         || !(is_proved || first.plan.install.is_some());

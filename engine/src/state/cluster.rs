@@ -262,6 +262,12 @@ impl Cluster {
         let Some((operation, id)) = record.event.subject() else { return };
         let plan = operation.and_then(|name| Some(&self.operations.get(name)?.run(id)?.plan));
         let is_in_flight = self.is_in_flight(id);
+        // An upgrade patches a config too, but leaves a person's edit in it.
+        let is_synced = self
+            .operations
+            .values()
+            .filter_map(|operation| operation.run(id))
+            .any(|run| run.is_in_flight() && run.plan.config.is_some());
         let Some(node) = self.nodes.get_mut(id) else { return };
         match (&record.event, plan) {
             (Event::NodeHealthChanged { health, why, .. }, _) => {
@@ -273,7 +279,7 @@ impl Cluster {
                         .config
                         .as_ref()
                         .is_some_and(|held| (&held.active, &held.saved) != (hash, saved_hash));
-                let earlier = node.config.as_ref().and_then(|held| held.stray_edit).filter(|_| !is_in_flight);
+                let earlier = node.config.as_ref().and_then(|held| held.stray_edit).filter(|_| !is_synced);
                 node.config = Some(HeldConfig {
                     active: hash.clone(),
                     saved: saved_hash.clone(),

@@ -165,10 +165,11 @@ impl Daemon {
             .map(|(name, _)| name.as_str())
     }
 
-    /// `None` until every node has been asked.
+    /// `None` until every node has answered: one that is left out would be corrected to the bare base.
     pub(crate) fn import(&self, cluster: &str) -> Option<Imported> {
         self.decisions.get(cluster).filter(|decision| decision.has_seen_all)?;
-        Some(driftlog_engine::import(self.log.state(), cluster, &self.links.get(cluster)?.readings))
+        let imported = driftlog_engine::import(self.log.state(), cluster, &self.links.get(cluster)?.readings);
+        imported.missing.is_empty().then_some(imported)
     }
 
     pub(crate) fn anchor(&self) -> &Anchor {

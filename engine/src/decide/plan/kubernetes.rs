@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{Plan, View, node_plan, verified};
 use crate::{
-    Hold, NodeId, NodePlan, Role, Step, Version, component,
+    Hold, NodeId, NodePlan, Refusal, Role, Step, Version, component,
     config::{Component, Config},
     path, removals,
     state::Node,
@@ -14,11 +14,24 @@ use crate::{
 const ON_CONTROL_PLANES: [Component; 3] =
     [Component::ApiServer, Component::ControllerManager, Component::Scheduler];
 
+/// In minors behind the API server, by Kubernetes's version skew policy.
+const MAX_PROXY_SKEW: u64 = 3;
+const MANIFESTS_STAGE: &str = "kube-proxy and CoreDNS";
+
 fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
     match view.machine(id).map(|machine| &machine.config) {
         Some(Ok(live)) => Ok(&live.active),
         Some(Err(why)) => Err(Hold::ConfigUnreadable { node: node.facts.name.clone(), why: why.clone() }),
         None => Err(crate::decide::observe::down(node)),
+    }
+}
+
+/// A patch would throw a staged config away or make a try stay, and a reboot would boot what nobody planned.
+fn settled_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
+    let config = live_config(view, id, node)?;
+    match node.config.as_ref().filter(|held| held.active != held.saved) {
+        Some(held) => Err(Hold::ConfigPending { node: node.facts.name.clone(), trying: held.trying }),
+        None => Ok(config),
     }
 }
 
@@ -51,6 +64,17 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
     let lags = |node: &Node, component| {
         node.facts.kubernetes().any(|(other, running)| other == component && running < version)
     };
+    // A kube-proxy that Helm owns does not follow.
+    let outrun = view.cluster.nodes.values().find_map(|node| {
+        let proxy = node.facts.components.get(&Component::Proxy)?;
+        (proxy.minor().1.saturating_add(MAX_PROXY_SKEW) < version.minor().1).then_some((node, proxy))
+    });
+    if let Some((node, proxy)) =
+        outrun.filter(|_| view.cluster.nodes.values().any(|node| lags(node, Component::ApiServer)))
+    {
+        let refusal = Refusal::ProxyTooOld { proxy: proxy.clone(), kubernetes: version.clone() };
+        return plan.block(Hold::UnsafeMove { node: node.facts.name.clone(), refusal });
+    }
     let mut behind = Vec::new();
     for (id, node) in &view.cluster.nodes {
         if !node.facts.kubernetes().any(|(_, running)| running < version) {
@@ -58,7 +82,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
         }
         match (
             path::supports(&node.facts.build.talos, version, &view.cluster.spec.compatibility),
-            live_config(view, id, node),
+            settled_config(view, id, node),
         ) {
             (Ok(()), Ok(config)) => behind.push((id, node, config)),
             (Err(refusal), _) => plan.block(Hold::UnsafeMove { node: node.facts.name.clone(), refusal }),
@@ -68,12 +92,16 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
     if behind.is_empty() || plan.blocked {
         return;
     }
+    // A worker's config does not name kube-proxy's image.
+    let proxy_image = view
+        .nodes_of(Role::ControlPlane)
+        .find_map(|(id, node)| live_config(view, id, node).ok()?.image(Component::Proxy));
     let planned = |(id, node, config): (&NodeId, &Node, &Config),
                    components: &[Component],
                    goal: &str,
                    steps: Vec<Step>| {
-        let images =
-            components.iter().map(|of| (*of, component::image_at(*of, config.image(*of), version))).collect();
+        let set = |of: Component| config.image(of).or(proxy_image.filter(|_| of == Component::Proxy));
+        let images = components.iter().map(|of| (*of, component::image_at(*of, set(*of), version))).collect();
         NodePlan {
             images,
             ..node_plan(
@@ -120,7 +148,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
         )
         .chain([
             once("kube-proxy's config", proxies.collect()),
-            once("kube-proxy and CoreDNS", Vec::from_iter(manifests)),
+            once(MANIFESTS_STAGE, Vec::from_iter(manifests)),
         ])
         .chain([each(Component::Kubelet, verified(view, &[Step::Patch], &[]))]);
     let mut stages = stages.map(|(name, nodes, once)| (format!("Kubernetes {version}: {name}"), nodes, once));
@@ -131,10 +159,23 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
     }
 }
 
+/// The manifests that a person asked for, when no hop has applied them.
+pub(super) fn manifests_alone(view: &View, running: &Version, done: &[String], plan: &mut Plan) {
+    let first = view.nodes_of(Role::ControlPlane).next();
+    let Some((id, node)) = first.filter(|_| !done.iter().any(|stage| stage.ends_with(MANIFESTS_STAGE)))
+    else {
+        return;
+    };
+    let proxy = node.facts.components.get(&Component::Proxy).unwrap_or(running);
+    let images = BTreeMap::from([(Component::Proxy, component::image_at(Component::Proxy, None, proxy))]);
+    plan.nodes.push(NodePlan { images, ..node_plan(id, node, String::new(), vec![Step::Manifests]) });
+    plan.stage = format!("Kubernetes {running}: {MANIFESTS_STAGE}");
+}
+
 /// An image that a config leaves unset follows Talos's default, so an OS upgrade would move it.
 /// These set each such image to what is running.
 pub(super) fn pins(view: &View, id: &NodeId, node: &Node) -> Result<BTreeMap<Component, String>, Hold> {
-    let config = match live_config(view, id, node) {
+    let config = match settled_config(view, id, node) {
         Err(Hold::NodeDown { .. }) => None,
         other => Some(other?),
     };

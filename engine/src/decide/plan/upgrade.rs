@@ -113,4 +113,7 @@ pub(super) fn next_stage(view: &View, upgrade: &UpgradeSpec, done: &[String], pl
     if let Some(version) = next.filter(|version| !is_settled(plan) && **version > route.kubernetes) {
         kubernetes::hop(view, version, done, plan);
     }
+    if !is_settled(plan) && !upgrade.apply_manifests.is_empty() {
+        kubernetes::manifests_alone(view, &route.kubernetes, done, plan);
+    }
 }
