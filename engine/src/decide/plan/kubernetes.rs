@@ -41,9 +41,12 @@ pub(super) fn check(view: &View, running: &Version, goal: &Version, done: &[Stri
         return;
     }
     for (id, node) in &view.cluster.nodes {
-        let found = live_config(view, id, node)
-            .map(|config| removals::in_config(config, running, goal))
-            .unwrap_or_default();
+        let found = match settled_config(view, id, node) {
+            Ok(config) => removals::in_config(config, running, goal),
+            // An operation that has begun would keep out the sync that clears it.
+            Err(hold @ Hold::ConfigPending { .. }) => return plan.block(hold),
+            Err(_) => continue,
+        };
         if !found.is_empty() {
             plan.block(Hold::RemovedSettings { node: node.facts.name.clone(), found });
         }
