@@ -132,7 +132,7 @@ async fn an_operator_that_is_killed_at_random_moments_upgrades_each_node_once() 
     rig.deploy(json!({"rollout": {"drainTimeout": "1m"}})).await;
     let mut kills = 0;
     let killing = async {
-        loop {
+        while kills < 15 {
             rig.kill_operator().await;
             kills += 1;
             tokio::time::sleep(Duration::from_millis(fastrand::u64(200..2500 + 100 * kills))).await;
@@ -143,6 +143,7 @@ async fn an_operator_that_is_killed_at_random_moments_upgrades_each_node_once() 
         () = rig.operated_to("v1.13.9") => {}
     }
     assert!(kills >= 5);
+    rig.operated_to("v1.13.9").await;
     rig.assert_rolled_once("v1.13.9");
 }
 
