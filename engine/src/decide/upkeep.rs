@@ -20,7 +20,12 @@ pub(super) fn tidy(view: &View, decision: &mut Decision) {
     for (id, node) in &view.cluster.nodes {
         let name = &node.facts.name;
         let found = view.kubernetes_node(name);
-        let versions: Vec<Version> = node.barred_versions().cloned().collect();
+        // Putting back a note that another log wrote and then cleared would start a tug of war.
+        let belongs = |version: &&Version| {
+            node.witnessed_fallbacks.contains(*version)
+                || found.is_some_and(|found| found.fell_back_from.contains(version))
+        };
+        let versions: Vec<Version> = node.barred_versions().filter(belongs).cloned().collect();
         // A version that only the Node knows of is not this log's to remove.
         let known = |version: &Version| node.fallbacks.contains_key(version);
         if found

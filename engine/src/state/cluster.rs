@@ -291,7 +291,7 @@ impl Cluster {
             }
             (Event::NodeFellBack { from, .. }, _) => {
                 node.fallbacks.insert(from.clone(), false);
-                node.install = None;
+                node.witnessed_fallbacks.extend(node.install.take().map(|_| from.clone()));
             }
             (Event::FallbackCleared { from, .. }, _) => _ = node.fallbacks.insert(from.clone(), true),
             (Event::InstallConfirmed { .. }, _) => node.install = None,

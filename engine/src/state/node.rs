@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,9 @@ pub(crate) struct Node {
     pub install: Option<Install>,
     /// Versions that it fell back from, and whether a person has allowed another try.
     pub fallbacks: BTreeMap<Version, bool>,
+    /// Those of them that this log saw happen, rather than read off the Node.
+    #[serde(default)]
+    pub witnessed_fallbacks: BTreeSet<Version>,
     /// By goal: how often it was brought there, each time within a day of the last, and when last.
     pub corrected: BTreeMap<String, (u32, Time)>,
     pub config: Option<HeldConfig>,
@@ -64,6 +67,7 @@ impl Node {
             health_since: time,
             install: None,
             fallbacks: BTreeMap::new(),
+            witnessed_fallbacks: BTreeSet::new(),
             corrected: BTreeMap::new(),
             config: None,
             stray_cordon: false,
