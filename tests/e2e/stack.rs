@@ -183,3 +183,15 @@ async fn an_api_that_is_in_use_and_will_be_removed_stops_the_upgrade_until_a_per
     rig.once().await.exits(0);
     rig.assert_kubernetes("v1.37.0");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_kube_proxy_that_helm_owns_is_never_left_four_minors_behind() {
+    let versions = "talos: v1.13.9, kubernetes: v1.32.4, target: {kubernetes: v1.36.1}";
+    let rig = Rig::start(&format!("{versions}, controlPlanes: 1, workers: 0")).await;
+    let hand_over = "label daemonset -n kube-system kube-proxy app.kubernetes.io/managed-by=Helm";
+    rig.kubectl(hand_over).await.exits(0);
+    let _daemon = rig.daemon();
+    assert_eq!(rig.held("UnsafeMove").await["refusal"]["kind"], "ProxyTooOld");
+    let truth = rig.lab.truth();
+    assert!(truth.nodes["cp-1"].kubelet.starts_with("v1.35.") && truth.violations.is_empty(), "{truth:#?}");
+}
