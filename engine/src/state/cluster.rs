@@ -110,7 +110,11 @@ impl Cluster {
     }
 
     pub fn is_in_flight(&self, node: &NodeId) -> bool {
-        self.running().and_then(|operation| operation.run(node)).is_some_and(NodeRun::is_in_flight)
+        self.run_in_flight(node).is_some()
+    }
+
+    fn run_in_flight(&self, node: &NodeId) -> Option<&NodeRun> {
+        self.running()?.run(node).filter(|run| run.is_in_flight())
     }
 
     pub fn open_signals(&self) -> impl Iterator<Item = (&String, &Signal)> {
@@ -263,11 +267,7 @@ impl Cluster {
         let plan = operation.and_then(|name| Some(&self.operations.get(name)?.run(id)?.plan));
         let is_in_flight = self.is_in_flight(id);
         // An upgrade patches a config too, but leaves a person's edit in it.
-        let is_synced = self
-            .operations
-            .values()
-            .filter_map(|operation| operation.run(id))
-            .any(|run| run.is_in_flight() && run.plan.config.is_some());
+        let is_synced = self.run_in_flight(id).is_some_and(|run| run.plan.config.is_some());
         let Some(node) = self.nodes.get_mut(id) else { return };
         match (&record.event, plan) {
             (Event::NodeHealthChanged { health, why, .. }, _) => {

@@ -95,10 +95,12 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
     if behind.is_empty() || plan.blocked {
         return;
     }
-    // A worker's config does not name kube-proxy's image.
-    let proxy_image = view
+    let control_planes: Vec<_> = view
         .nodes_of(Role::ControlPlane)
-        .find_map(|(id, node)| live_config(view, id, node).ok()?.image(Component::Proxy));
+        .filter_map(|(id, node)| Some((id, node, live_config(view, id, node).ok()?)))
+        .collect();
+    // A worker's config does not name kube-proxy's image.
+    let proxy_image = control_planes.iter().find_map(|(.., config)| config.image(Component::Proxy));
     let planned = |(id, node, config): (&NodeId, &Node, &Config),
                    components: &[Component],
                    goal: &str,
@@ -125,10 +127,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
         let components: Vec<Component> = Component::ALL.into_iter().filter(|of| lags(found.1, *of)).collect();
         planned(*found, &components, "", vec![Step::Pull])
     });
-    let control_planes: Vec<_> = view
-        .nodes_of(Role::ControlPlane)
-        .filter_map(|(id, node)| Some((id, node, live_config(view, id, node).ok()?)))
-        .collect();
+
     let proxy_runs =
         view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
     let proxies = control_planes.iter().filter(|(.., config)| match config.image(Component::Proxy) {
