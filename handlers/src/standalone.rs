@@ -21,7 +21,7 @@ use crate::{
     api::Server,
     config_folder,
     credentials::{Access, Credentials, read_bounded},
-    daemon::{Daemon, Declared, DeclaredSources, Host, Input, OwnPod, look_once},
+    daemon::{Daemon, Declared, DeclaredSources, Host, Input, look_once},
     executor, local_user, now,
     talos::{TalosClient, Talosconfig},
 };
@@ -234,10 +234,6 @@ impl Host for Local {
                 .map_or_else(|| Credentials::File(crate::credentials::default_talosconfig()), file),
             kubernetes: spec.kubeconfig.as_ref().map(file),
         }
-    }
-
-    fn own_pod(&self) -> Option<OwnPod> {
-        OwnPod::from_env()
     }
 
     fn run_step<'a>(

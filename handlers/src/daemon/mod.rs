@@ -36,7 +36,9 @@ pub use crate::{credentials::Access, kubernetes::OwnPod, talos::TalosClient};
 pub trait Host: Send + Sync {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access;
 
-    fn own_pod(&self) -> Option<OwnPod>;
+    fn own_pod(&self) -> Option<OwnPod> {
+        OwnPod::from_env()
+    }
 
     /// Dropping the future calls the step off, as far as that can be done.
     fn run_step<'a>(

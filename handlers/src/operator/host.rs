@@ -27,7 +27,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     credentials::{Access, Credentials},
-    daemon::{Host, OwnPod},
+    daemon::Host,
     executor,
     kubernetes::{ApiError, call},
     talos::TalosClient,
@@ -171,10 +171,6 @@ impl Host for InCluster {
                 Access { talos: Credentials::Refused("no talosconfig is given".into()), kubernetes }
             }
         }
-    }
-
-    fn own_pod(&self) -> Option<OwnPod> {
-        OwnPod::from_env()
     }
 
     fn run_step<'a>(
