@@ -15,7 +15,7 @@ use kube::{
 };
 use tokio::sync::watch;
 
-use super::kinds::Kind;
+use super::{jobs, kinds::Kind};
 use crate::backoff::Backoff;
 
 pub(super) type Objects = BTreeMap<String, Arc<DynamicObject>>;
@@ -144,14 +144,11 @@ pub(super) async fn follow(
 
 /// Keeps, of the bulky parts, only who has set a spec or a Secret's data.
 fn slim(mut object: DynamicObject) -> Arc<DynamicObject> {
-    let is_workload =
-        !object.data["spec"]["containers"].is_null() || !object.data["spec"]["template"].is_null();
-    if let Some(fields) = object.data.as_object_mut().filter(|_| is_workload) {
-        fields.remove("spec");
+    if !object.data["spec"]["containers"].is_null() || !object.data["spec"]["template"].is_null() {
+        return Arc::new(jobs::essentials(object));
     }
     object.managed_fields_mut().retain_mut(|entry| {
-        let fields = entry.fields_v1.take().filter(|_| !is_workload);
-        fields.is_some_and(|fields| {
+        entry.fields_v1.take().is_some_and(|fields| {
             ["f:spec", "f:data", "f:stringData"].iter().any(|part| fields.0.get(part).is_some())
         })
     });

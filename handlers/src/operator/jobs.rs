@@ -5,14 +5,14 @@ use std::time::Duration;
 use driftlog_engine::{Report, clip};
 use kube::{
     ResourceExt,
-    api::{DynamicObject, PostParams},
+    api::{DynamicObject, ObjectMeta, PostParams},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     cache::Objects,
     host::InCluster,
-    kinds::{CLUSTER_LABEL, Kind},
+    kinds::{CLUSTER_LABEL, Kind, MADE_BY_LABEL},
 };
 use crate::{backoff::Backoff, kubernetes::call};
 
@@ -89,6 +89,38 @@ impl Seen {
             Self::Going(why) => Self::Going(map(why)),
             reported => reported,
         }
+    }
+}
+
+/// All that may be read of a cached Job or pod. A roll leaves several for each node, for minutes.
+pub(super) fn essentials(object: DynamicObject) -> DynamicObject {
+    let ObjectMeta { name, uid, mut labels, owner_references, deletion_timestamp, .. } = object.metadata;
+    if let Some(labels) = &mut labels {
+        labels.retain(|label, _| [CLUSTER_LABEL, MADE_BY_LABEL].contains(&label.as_str()));
+    }
+    let status = &object.data["status"];
+    let conditions = [("Complete", "True"), ("Failed", "True"), ("PodScheduled", "False")]
+        .into_iter()
+        .filter_map(|(kind, wanted)| condition(status, &[kind], wanted));
+    let state = status.pointer("/containerStatuses/0/state");
+    let status = json!({
+        "phase": status["phase"],
+        "reason": status["reason"],
+        "message": status["message"],
+        "conditions": Vec::from_iter(conditions),
+        "containerStatuses": Vec::from_iter(state.map(|state| json!({"state": state}))),
+    });
+    DynamicObject {
+        types: None,
+        metadata: ObjectMeta {
+            name,
+            uid,
+            labels,
+            owner_references,
+            deletion_timestamp,
+            ..Default::default()
+        },
+        data: json!({"status": status}),
     }
 }
 
