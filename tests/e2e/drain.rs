@@ -56,6 +56,22 @@ async fn a_refused_eviction_is_tried_again_within_the_one_deadline() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn pods_that_have_ended_are_left_where_they_are() {
+    let rig = one_worker_to_go(NEW_API).await;
+    let spec = pod_spec(json!({"nodeName": "worker-1", "restartPolicy": "Never"}));
+    let pod = |name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+    rig.apply(&["failed", "running", "succeeded"].map(pod)).await;
+    rig.kubectl("wait pods --all --for condition=Ready --timeout 100s").await.exits(0);
+    for (name, phase) in [("failed", "Failed"), ("succeeded", "Succeeded")] {
+        let patch = json!({"status": {"phase": phase}});
+        rig.kubectl(&format!("patch pod {name} --subresource status --type merge -p {patch}")).await.exits(0);
+    }
+    rig.once().await.exits(0);
+    let left = rig.kubectl("get pods -o name").await.exits(0).stdout;
+    assert_eq!((rig.installs(), left.as_str()), (1, "pod/failed\npod/succeeded\n"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn only_an_explicit_policy_reboots_past_a_budget() {
     let rig = one_worker_to_go(NEW_API).await;
     rig.protect_a_pod_on("worker-1").await;

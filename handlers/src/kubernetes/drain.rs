@@ -42,12 +42,7 @@ impl Drain {
         let (leaving, staying): (Vec<Pod>, Vec<Pod>) =
             pods.into_iter().partition(|pod| must_leave(pod, &own) && !is_back(pod));
         let mut blockers: Vec<Blocker> = if leaving.is_empty() {
-            volumes::blockers(
-                client,
-                node,
-                staying.iter().filter(|pod| !matches!(phase(pod), "Succeeded" | "Failed")),
-            )
-            .await?
+            volumes::blockers(client, node, staying.iter()).await?
         } else {
             stream::iter(leaving)
                 .map(|pod| evict(client, pod))
@@ -65,8 +60,10 @@ impl Drain {
     }
 }
 
+/// Without those that have ended: they stand in no drain's way, and a node can have thousands.
 async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, ApiError> {
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let on_node = ListParams::default()
+        .fields(&format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"));
     let pods = call(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
     Ok(pods.items)
 }
@@ -109,7 +106,7 @@ fn must_leave(pod: &Pod, own_pods: &[String]) -> bool {
             .iter()
             .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true));
     let is_own = pod.uid().is_some_and(|uid| own_pods.contains(&uid));
-    !of_the_node && !is_own && !matches!(phase(pod), "Succeeded" | "Failed")
+    !of_the_node && !is_own
 }
 
 fn tolerates_cordon(pod: &Pod) -> bool {

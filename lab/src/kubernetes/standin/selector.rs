@@ -4,8 +4,14 @@ use serde_json::Value;
 
 use super::store::{Address, Refusal};
 
-/// JSON pointers, each with the strings that it may lead to. None means any.
-pub(super) struct Selector(Vec<(String, Option<Vec<String>>)>);
+/// JSON pointers, each with what it may lead to.
+pub(super) struct Selector(Vec<(String, Wanted)>);
+
+enum Wanted {
+    Any,
+    OneOf(Vec<String>),
+    Not(String),
+}
 
 fn unsupported(term: &str) -> Refusal {
     Refusal::new(400, "BadRequest", format!("the built-in Kubernetes does not know the selector {term}"))
@@ -15,18 +21,20 @@ impl Selector {
     pub fn new(at: &Address, fields: &str, labels: &str) -> Result<Self, Refusal> {
         let mut terms = Vec::new();
         if !at.namespace.is_empty() {
-            terms.push(("/metadata/namespace".into(), Some(vec![at.namespace.clone()])));
+            terms.push(("/metadata/namespace".into(), Wanted::OneOf(vec![at.namespace.clone()])));
         }
         for term in fields.split(',').filter(|term| !term.is_empty()) {
-            let Some((field @ ("metadata.name" | "metadata.namespace" | "spec.nodeName"), value)) =
-                term.split_once('=')
-            else {
-                return Err(unsupported(term));
+            let (field, wanted) = match (term.split_once("!="), term.split_once('=')) {
+                (Some((field, value)), _) => (field, Wanted::Not(value.into())),
+                (_, Some((field, value))) => {
+                    (field, Wanted::OneOf(vec![value.trim_start_matches('=').into()]))
+                }
+                _ => return Err(unsupported(term)),
             };
-            terms.push((
-                format!("/{}", field.replace('.', "/")),
-                Some(vec![value.trim_start_matches('=').into()]),
-            ));
+            if !matches!(field, "metadata.name" | "metadata.namespace" | "spec.nodeName" | "status.phase") {
+                return Err(unsupported(term));
+            }
+            terms.push((format!("/{}", field.replace('.', "/")), wanted));
         }
         let mut in_set = false;
         let ends_term = |c: char| {
@@ -42,19 +50,23 @@ impl Selector {
             if key.trim().contains(['!', ' ', '<', '>']) {
                 return Err(unsupported(term));
             }
-            let values = values.map(|values| values.split(',').map(|value| value.trim().into()).collect());
-            terms.push((format!("/metadata/labels/{}", key.trim().replace('/', "~1")), values));
+            let wanted = values.map_or(Wanted::Any, |values| {
+                Wanted::OneOf(values.split(',').map(|value| value.trim().into()).collect())
+            });
+            terms.push((format!("/metadata/labels/{}", key.trim().replace('/', "~1")), wanted));
         }
         Ok(Self(terms))
     }
 
     pub fn matches(&self, object: &Value) -> bool {
-        self.0.iter().all(|(pointer, values)| {
+        self.0.iter().all(|(pointer, wanted)| {
             // An unset field is empty; an unset label is not.
             let unset = (!pointer.starts_with("/metadata/labels/")).then_some("");
             let found = object.pointer(pointer).and_then(Value::as_str).or(unset);
-            found.is_some_and(|found| {
-                values.as_ref().is_none_or(|values| values.iter().any(|value| value == found))
+            found.is_some_and(|found| match wanted {
+                Wanted::Any => true,
+                Wanted::OneOf(values) => values.iter().any(|value| value == found),
+                Wanted::Not(value) => value != found,
             })
         })
     }
