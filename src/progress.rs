@@ -12,7 +12,8 @@ use driftlog_engine::{
 };
 use driftlog_handlers::daemon::{Daemon, Turn};
 use indicatif::{ProgressBar, ProgressStyle};
-use tracing_subscriber::EnvFilter;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::output::{Format, printable, table};
 
@@ -52,18 +53,18 @@ impl Progress {
             panel
         });
         // Only driftlog's own lines, whatever the level: libraries can trace credentials.
-        let level = std::env::var("DRIFTLOG_LEVEL").unwrap_or_else(|_| "info".into());
-        let filter = EnvFilter::builder().parse_lossy(format!("driftlog={}", level.replace(',', "")));
+        let level = std::env::var("DRIFTLOG_LEVEL").ok().and_then(|level| level.parse().ok());
+        let filter = Targets::new().with_target("driftlog", level.unwrap_or(LevelFilter::INFO));
         let above = panel.clone();
         let tracing = tracing_subscriber::fmt()
-            .with_env_filter(filter)
+            .with_max_level(LevelFilter::TRACE)
             .with_target(false)
             .with_ansi(interactive)
             .log_internal_errors(false);
         let tracing = tracing.with_writer(move || AbovePanel(above.clone()));
         match format {
-            Format::Text => tracing.init(),
-            Format::Json => tracing.json().flatten_event(true).init(),
+            Format::Text => tracing.finish().with(filter).init(),
+            Format::Json => tracing.json().flatten_event(true).finish().with(filter).init(),
         }
         Self { panel }
     }
