@@ -108,47 +108,6 @@ async fn lab_up_serves_a_roll_that_shows_its_progress_on_a_terminal() {
     assert_eq!(terminate(&mut lab).await, Some(0));
 }
 
-/// Every released format has a folder here: a log as that release left it, and what it replayed to.
-/// Keys and conditions may have been added since, but none may have changed.
-fn assert_still_says(then: &serde_json::Value, now: &serde_json::Value, at: &str) {
-    use serde_json::Value::{Array, Object};
-    match (then, now) {
-        (Object(then), Object(now)) => {
-            then.iter().for_each(|(key, value)| assert_still_says(value, &now[key], &format!("{at}/{key}")))
-        }
-        (Array(then), Array(now))
-            if then.len() == now.len() || (at.ends_with("/conditions") && then.len() < now.len()) =>
-        {
-            then.iter().zip(now).for_each(|(then, now)| assert_still_says(then, now, at))
-        }
-        _ => assert_eq!(then, now, "{at}"),
-    }
-}
-
-#[tokio::test]
-async fn logs_of_every_format_still_open_whole() {
-    let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/logs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let mut opened = 0;
-    for fixture in fixtures {
-        let temp = TempDir::new().unwrap();
-        let dir = temp.path();
-        finish(command("tar", dir, "-xzf").arg(fixture.join("log.tar.gz"))).await.exits(0);
-        let then: serde_json::Value =
-            serde_json::from_str(&fs::read_to_string(fixture.join("replay.json")).unwrap()).unwrap();
-        let now = driftlog(dir, "replay --log log -o json").await.exits(0).json();
-        assert_still_says(&then, &now, &fixture.display().to_string());
-        driftlog(dir, "pause --log log --cluster lab").await.exits(0);
-        assert_eq!(
-            driftlog(dir, "verify --log log -o json").await.exits(0).json()["records"],
-            then["seq"].as_u64().unwrap() + 1
-        );
-        opened += 1;
-    }
-    assert!(opened > 0);
-}
-
 #[tokio::test]
 async fn path_and_windows_work_offline() {
     let temp = TempDir::new().unwrap();

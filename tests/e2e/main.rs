@@ -23,6 +23,7 @@ mod operator_rig;
 mod outlets;
 mod pki;
 mod reference;
+mod release;
 mod repairs;
 mod rig;
 mod rolling;

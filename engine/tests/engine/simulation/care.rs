@@ -42,7 +42,7 @@ pub struct Care {
     pub backups: BTreeSet<Time>,
     pub renewals: u32,
     pub defrag_order: Vec<usize>,
-    is_checked: bool,
+    pub is_checked: bool,
     pub restores: u32,
     pub restored_at: Option<u64>,
     /// What every gate says, once it can be read.

@@ -93,6 +93,14 @@ impl Daemon {
         daemon
     }
 
+    /// Takes over a record that an earlier release wrote.
+    pub fn inherit(&mut self, record: Record) {
+        self.judge.note(&record.event, record.seq);
+        self.state.apply(&record);
+        self.replayed.apply(&record);
+        self.log.push(record);
+    }
+
     pub fn order(&mut self, order: Order, model: &Model) {
         let proposals = give_order(&self.state, CLUSTER, order, "ann").unwrap_or_default();
         self.record(Some(CLUSTER), proposals, model.now());

@@ -10,6 +10,7 @@ mod effects;
 mod judge;
 mod model;
 mod node;
+mod released;
 mod together;
 mod upgrades;
 
