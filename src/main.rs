@@ -5,27 +5,34 @@ mod commands;
 mod exit;
 mod output;
 mod progress;
+mod stderr;
 
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
 
 fn main() -> ExitCode {
-    quiet_sled_panics();
+    report_panics();
     let args =
         args::Args::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
-    match commands::dispatch(args.command, args.output) {
+    let code = match commands::dispatch(args.command, args.output) {
         Ok(answer) => answer.into(),
         Err(error) => error.report(),
-    }
+    };
+    stderr::flush();
+    code
 }
 
-/// sled panics on some damaged files. The store catches that and says what it means.
-fn quiet_sled_panics() {
-    let usual = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|location| location.file().contains("/sled-")) {
-            usual(panic);
+/// The usual hook writes to stderr itself, and would hang with it.
+fn report_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        // sled panics on some damaged files. The store catches that and says what it means.
+        if place.contains("/sled-") {
+            return;
         }
+        driftlog_handlers::health::report(format!("driftlog hit a bug, and panicked at {place}"));
+        output::note(&format!("{panic}\n{}", std::backtrace::Backtrace::capture()));
+        stderr::flush();
     }));
 }

@@ -23,9 +23,9 @@ impl Format {
     }
 }
 
-/// A line on stderr. A closed stderr is no reason to stop.
+/// A line on stderr.
 pub fn note(line: &str) {
-    _ = writeln!(io::stderr(), "{line}");
+    crate::stderr::write(format!("{line}\n").into_bytes());
 }
 
 fn steers(c: char) -> bool {

@@ -1,9 +1,6 @@
 //! What a running daemon shows: a live panel on a terminal, structured tracing anywhere else.
 
-use std::{
-    io::{IsTerminal, stderr},
-    time::Duration,
-};
+use std::io::IsTerminal;
 
 use console::style;
 use driftlog_engine::{
@@ -11,91 +8,77 @@ use driftlog_engine::{
     status::{ClusterStatus, NodeProgress, Phase},
 };
 use driftlog_handlers::daemon::{Daemon, Turn};
-use indicatif::{ProgressBar, ProgressStyle};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::output::{Format, printable, table};
+use crate::{
+    output::{Format, note, printable, table},
+    stderr,
+};
 
 /// More would not fit a screen. The nodes in flight come first.
 const NODES_SHOWN: usize = 12;
 
 pub struct Progress {
-    panel: Option<ProgressBar>,
+    has_panel: bool,
 }
 
-/// Writes tracing's lines above the panel.
-struct AbovePanel(Option<ProgressBar>);
-
-impl std::io::Write for AbovePanel {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        match &self.0 {
-            Some(panel) => panel.suspend(|| stderr().write(bytes)),
-            None => stderr().write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        stderr().flush()
+pub fn start_tracing(format: Format, in_color: bool) {
+    stderr::detach();
+    // Only driftlog's own lines, whatever the level: libraries can trace credentials.
+    let level = std::env::var("DRIFTLOG_LEVEL").ok().and_then(|level| level.parse().ok());
+    let filter = Targets::new().with_target("driftlog", level.unwrap_or(LevelFilter::INFO));
+    let tracing = tracing_subscriber::fmt()
+        .with_max_level(LevelFilter::TRACE)
+        .with_target(false)
+        .with_ansi(in_color)
+        .log_internal_errors(false)
+        .with_writer(|| stderr::Writer);
+    match format {
+        Format::Text => tracing.finish().with(filter).init(),
+        Format::Json => tracing.json().flatten_event(true).finish().with(filter).init(),
     }
 }
 
 impl Progress {
     pub fn start(format: Format) -> Self {
-        let interactive = format == Format::Text
-            && stderr().is_terminal()
+        let has_panel = format == Format::Text
+            && std::io::stderr().is_terminal()
             && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        let panel = interactive.then(|| {
-            let panel = ProgressBar::new_spinner();
-            panel
-                .set_style(ProgressStyle::with_template("\n{spinner} {msg}").expect("the template is valid"));
-            panel.enable_steady_tick(Duration::from_millis(150));
-            panel
-        });
-        // Only driftlog's own lines, whatever the level: libraries can trace credentials.
-        let level = std::env::var("DRIFTLOG_LEVEL").ok().and_then(|level| level.parse().ok());
-        let filter = Targets::new().with_target("driftlog", level.unwrap_or(LevelFilter::INFO));
-        let above = panel.clone();
-        let tracing = tracing_subscriber::fmt()
-            .with_max_level(LevelFilter::TRACE)
-            .with_target(false)
-            .with_ansi(interactive)
-            .log_internal_errors(false);
-        let tracing = tracing.with_writer(move || AbovePanel(above.clone()));
-        match format {
-            Format::Text => tracing.finish().with(filter).init(),
-            Format::Json => tracing.json().flatten_event(true).finish().with(filter).init(),
-        }
-        Self { panel }
+        start_tracing(format, has_panel);
+        Self { has_panel }
     }
 
     pub fn records(&self, turn: &Turn) {
         for (record, sentence) in &turn.records {
-            match &self.panel {
-                Some(_) if is_in_the_panel(&record.event) => {}
-                Some(panel) => {
-                    let line = style(printable(sentence)).for_stderr();
-                    let line = if record.event.is_bad_news() { line.yellow() } else { line };
-                    let time = record.time.with_timezone(&chrono::Local).format("%H:%M:%S").to_string();
-                    panel.println(format!("{} {line}", style(time).for_stderr().dim()));
-                }
-                None => trace(record, &printable(sentence)),
+            if !self.has_panel {
+                trace(record, &printable(sentence));
+            } else if !is_in_the_panel(&record.event) {
+                let line = style(printable(sentence)).for_stderr();
+                let line = if record.event.is_bad_news() { line.yellow() } else { line };
+                let time = record.time.with_timezone(&chrono::Local).format("%H:%M:%S").to_string();
+                note(&format!("{} {line}", style(time).for_stderr().dim()));
             }
         }
     }
 
     pub fn panel(&self, daemon: &Daemon) {
-        let Some(panel) = &self.panel else { return };
+        if !self.has_panel {
+            return;
+        }
         let clusters = daemon.decisions().iter().filter_map(|(name, decision)| {
             Some(cluster_lines(name, &daemon.state().cluster_status(name, Some(&decision.holds))?))
         });
-        panel.set_message(clusters.flatten().map(|line| printable(&line)).collect::<Vec<_>>().join("\n"));
+        stderr::show_panel(Some(
+            clusters.flatten().map(|line| printable(&line)).collect::<Vec<_>>().join("\n"),
+        ));
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.panel.iter().for_each(ProgressBar::finish_and_clear);
+        stderr::show_panel(None);
+        stderr::flush();
     }
 }
 

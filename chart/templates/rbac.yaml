@@ -24,6 +24,8 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
+- {apiGroups: [longhorn.io], resources: [replicas], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 - {nonResourceURLs: [/metrics], verbs: [get]}

@@ -78,7 +78,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /livez, port: metrics}
             periodSeconds: 20
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

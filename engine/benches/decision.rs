@@ -38,6 +38,7 @@ fn readings(nodes: usize) -> Readings {
             cordon_is_ours: false,
             recordoned: false,
             fell_back_from: Vec::new(),
+            installed: None,
         };
         registered.insert(name.clone(), node);
         members.push(Member {
@@ -76,6 +77,7 @@ fn readings(nodes: usize) -> Readings {
         nodes: registered,
         components: BTreeMap::new(),
         proxy_stays: false,
+        foreign_nodes: Default::default(),
         lease: None,
     };
     let bases = [Role::ControlPlane, Role::Worker]
@@ -105,6 +107,7 @@ fn measure(nodes: usize, talos: &str) -> f64 {
         renewed: NOW,
         nodes: Vec::new(),
         anchor: None,
+        past: Vec::new(),
         log_is_behind: false,
     };
     readings.kubernetes.as_mut().unwrap().result.as_mut().unwrap().lease =

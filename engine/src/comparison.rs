@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
-    Machine, Readings, Role, Version,
-    config::{self, Change, Config, Impact, Patch},
+    Machine, Readings, Role, Version, Warning,
+    config::{self, Change, Config, Impact, KeyUse, Outline, Patch},
     sha256_hex,
 };
 
@@ -13,6 +13,18 @@ use crate::{
 pub enum Slot {
     Class(Role),
     Node(String),
+}
+
+/// Stands for a patch that is laid over every node's config.
+const ANY_NODE: Slot = Slot::Node(String::new());
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Class(role) => role.fmt(f),
+            Self::Node(name) => f.write_str(name),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -37,15 +49,23 @@ pub struct DeclaredConfig {
     pub(crate) nodes: BTreeMap<String, ConfigSource>,
     /// Laid over each node's live config, in place of the above.
     patch: Option<ConfigSource>,
+    /// Sorted, such as `worker-1: UserVolumeConfig/data`.
+    pub(crate) documents: Vec<String>,
+    /// With the origin of each source.
+    keys: BTreeMap<Slot, (String, Vec<KeyUse>)>,
 }
 
 impl DeclaredConfig {
     /// Finds everything that is wrong whichever node it is for. Errors name the source.
     pub fn parse(sources: &ConfigSources) -> Result<Self, String> {
         let (mut bases, mut nodes, mut hashes) = (BTreeMap::new(), BTreeMap::new(), String::new());
+        let (mut documents, mut keys) = (Vec::new(), BTreeMap::new());
         // Classes sort first, so the bases are known when their patches come.
         for (slot, source) in sources {
             let refuse = |why: &dyn fmt::Display| crate::clip(&format!("{}: {why}", source.origin));
+            let outline = Outline::read(&source.bytes).map_err(|error| refuse(&error))?;
+            documents.extend(outline.documents.iter().map(|document| format!("{slot}: {document}")));
+            keys.insert(slot.clone(), (source.origin.clone(), outline.keys));
             match slot {
                 Slot::Class(role) => {
                     let base = Config::parse(&source.bytes).map_err(|error| refuse(&error))?;
@@ -64,15 +84,67 @@ impl DeclaredConfig {
                 }
             }
         }
-        Ok(Self { hash: sha256_hex(hashes), bases, nodes, patch: None })
+        documents.sort();
+        Ok(Self { hash: sha256_hex(hashes), bases, nodes, patch: None, documents, keys })
+    }
+
+    pub(crate) fn covers(&self, name: &str, role: Role) -> bool {
+        self.bases.contains_key(&role) || self.nodes.contains_key(name)
+    }
+
+    /// The keys in a node's sources that not every Talos has, each with its file.
+    fn keys_for(&self, name: &str, role: Role) -> impl Iterator<Item = (&String, &KeyUse)> {
+        let sources =
+            [Slot::Class(role), Slot::Node(name.to_owned()), ANY_NODE].map(|slot| self.keys.get(&slot));
+        sources.into_iter().flatten().flat_map(|(origin, keys)| keys.iter().map(move |key| (origin, key)))
+    }
+
+    pub(crate) fn warnings_for(&self, name: &str, role: Role, talos: &Version) -> Vec<Warning> {
+        let unknown = self.keys_for(name, role).filter(|(_, key)| key.may_be_new_in(talos));
+        let warn = |(origin, key)| Warning::UnknownConfigKey {
+            place: format!("{origin}: {key}"),
+            talos: talos.clone(),
+        };
+        unknown.map(warn).collect()
+    }
+
+    /// Why Talos would refuse `rendered`, which is this node's. A key that the node's own file takes away is no fault.
+    fn refusal(&self, rendered: &Config, name: &str, role: Role, talos: &Version) -> Option<String> {
+        let used = rendered.keys();
+        let without_places = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
+        let is_used =
+            |key: &KeyUse| used.iter().any(|other| without_places(&other.path) == without_places(&key.path));
+        let mut keys = self.keys_for(name, role).filter(|(_, key)| is_used(key));
+        keys.find_map(|(origin, key)| Some(crate::clip(&format!("{origin}: {}", key.refusal(Some(talos))?))))
+    }
+
+    /// The refusals and the warnings that need no cluster: against the versions that `spec` declares.
+    pub fn check_keys(&self, spec: &crate::spec::ClusterSpec) -> (Vec<String>, Vec<Warning>) {
+        let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
+        for (slot, (origin, keys)) in &self.keys {
+            let talos = spec.talos_for(slot);
+            for key in keys {
+                refusals.extend(key.refusal(talos).map(|why| format!("{origin}: {why}")));
+                if let Some(talos) = talos.filter(|talos| key.may_be_new_in(talos)) {
+                    warnings.push(Warning::UnknownConfigKey {
+                        place: format!("{origin}: {key}"),
+                        talos: talos.clone(),
+                    });
+                }
+            }
+        }
+        (refusals, warnings)
     }
 
     pub fn of_patch(source: ConfigSource) -> Result<Self, String> {
-        Patch::parse(&source.bytes).map_err(|error| crate::clip(&format!("{}: {error}", source.origin)))?;
+        let outline = Patch::parse(&source.bytes).and_then(|_| Outline::read(&source.bytes));
+        let outline = outline.map_err(|error| crate::clip(&format!("{}: {error}", source.origin)))?;
         Ok(Self {
             hash: sha256_hex(&source.bytes),
             bases: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            documents: Vec::new(),
+            keys: [(ANY_NODE, (source.origin.clone(), outline.keys))].into(),
             patch: Some(source),
         })
     }
@@ -143,7 +215,14 @@ impl Comparison {
         };
         let result = declared
             .render_over(&live.active, &machine.name, machine.role)
-            .map(|rendered| rendered.map(compare));
+            .map(|rendered| rendered.map(compare))
+            .and_then(|compared| {
+                // What a node already runs, it has accepted.
+                let differing = compared.as_ref().filter(|compared| compared.wanted_hash != live.active_hash);
+                let refusal = differing
+                    .and_then(|new| declared.refusal(&new.wanted, &machine.name, machine.role, talos));
+                refusal.map_or(Ok(compared), Err)
+            });
         Self { inputs: (declared.clone(), live.clone(), machine.name.clone(), talos.clone()), result }
     }
 

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AccessFacts, Anchor, Concern, DeletionStage, Drift, DriftKind, Failure, Health, Hold, LogMark, NodeFacts,
-    NodeId, NodePlan, Order, Problem, Role, Seq, Step, Time, Version,
+    AccessFacts, Anchor, Build, Checkpoint, Concern, DeletionStage, Drift, DriftKind, Failure, Health, Hold,
+    LogMark, NodeFacts, NodeId, NodePlan, Order, PastOperation, Problem, Role, Seq, Step, Time, Version,
+    Warning,
     config::Change,
     spec::{ClusterSpec, OperationSpec},
 };
@@ -54,6 +55,8 @@ impl Event {
             Self::OperationCreated { operation, .. }
             | Self::OperationPlanned { operation, .. }
             | Self::OperationWithdrawn { operation }
+            | Self::OperationResumed { operation, .. }
+            | Self::OperationAlreadyRan { operation, .. }
             | Self::OperationFinished { operation, .. }
             | Self::OperationDeleted { operation } => Some(operation),
             _ => self.subject()?.0,
@@ -85,7 +88,10 @@ impl Event {
                 | Self::StepFailed { .. }
                 | Self::HoldStarted { .. }
                 | Self::HoldOverdue { .. }
-        ) || matches!(self, Self::NodeConcernsChanged { concerns, .. } if !concerns.is_empty())
+                | Self::NodeRolledBack { .. }
+        ) || matches!(self, Self::WarningsChanged { warnings } if !warnings.is_empty())
+            || matches!(self, Self::ConfigDeclared { lost, .. } if !lost.is_empty())
+            || matches!(self, Self::NodeConcernsChanged { concerns, .. } if !concerns.is_empty())
             || matches!(self, Self::AccessObserved { access } if access.warnings().next().is_some())
     }
 
@@ -99,6 +105,7 @@ impl Event {
             | Self::ConfigObserved { node, .. }
             | Self::NodeFellBack { node, .. }
             | Self::FallbackCleared { node, .. }
+            | Self::NodeRolledBack { node, .. }
             | Self::InstallConfirmed { node }
             | Self::StrayCordonFound { node }
             | Self::StrayCordonLifted { node }
@@ -141,6 +148,10 @@ pub enum Event {
         since: Time,
         why: Absence,
     },
+    /// The clock now reads earlier than it did at the record before. Every timer starts again.
+    ClockSetBack {
+        from: Time,
+    },
 
     ClusterDeclared {
         spec: Box<ClusterSpec>,
@@ -152,6 +163,19 @@ pub enum Event {
     },
     KubernetesPinned {
         kubernetes_id: String,
+    },
+    /// It is the cluster that was deleted under the name `former` by the record `deleted`, and keeps all
+    /// that was known about it.
+    ClusterRecognized {
+        former: String,
+        deleted: Seq,
+    },
+    /// Operations that the cluster's Lease tells of, and this log did not know.
+    OperationsRecalled {
+        operations: Vec<PastOperation>,
+    },
+    WarningsChanged {
+        warnings: Vec<Warning>,
     },
     ClusterDeleting {
         stage: DeletionStage,
@@ -214,6 +238,12 @@ pub enum Event {
         hash: Option<String>,
         #[serde(default)]
         by: String,
+        /// Each file's documents, such as `worker-1: UserVolumeConfig/data`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        documents: Vec<String>,
+        /// The documents that the declaration before had, and this one lacks.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        lost: Vec<String>,
     },
     NodeHealthChanged {
         node: NodeId,
@@ -242,6 +272,12 @@ pub enum Event {
     FallbackCleared {
         node: NodeId,
         from: Version,
+    },
+    /// Someone else took the node back from this Talos build, or from this Kubernetes version.
+    NodeRolledBack {
+        node: NodeId,
+        talos: Option<Build>,
+        kubernetes: Option<Version>,
     },
     InstallConfirmed {
         node: NodeId,
@@ -293,6 +329,18 @@ pub enum Event {
         #[serde(default)]
         part: usize,
         nodes: Vec<NodePlan>,
+    },
+    /// It goes on from where the operation `former`, which had the same spec, was taken away.
+    OperationResumed {
+        operation: String,
+        former: String,
+        checkpoint: Checkpoint,
+    },
+    /// It ends without doing anything, because it ran before under another log or cluster name.
+    OperationAlreadyRan {
+        operation: String,
+        outcome: Outcome,
+        ended: Time,
     },
     /// The person who asked for it took the request away or changed it.
     OperationWithdrawn {
@@ -380,7 +428,7 @@ pub enum Event {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Outcome {
     Succeeded,
     Cancelled,

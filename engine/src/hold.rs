@@ -17,6 +17,8 @@ pub enum Hold {
     Coalescing { until: Time },
     GateSettling { gate: String, until: Time },
     // Waits that end by themselves when the cluster gets better.
+    Renaming { former: String },
+    StillAlive { node: String, why: String },
     Credentials { why: String },
     TalosUnreachable { why: String },
     KubernetesUnreachable { why: String },
@@ -42,6 +44,11 @@ pub enum Hold {
     KubernetesAhead { node: String, running: Version, declared: Version },
     Refused { operation: String, why: String },
     Drained { node: String },
+    UnownedPods { node: String, pods: Vec<String> },
+    OverrideNamesNoNode { names: Vec<String> },
+    OtherOperation { operation: String },
+    DeclaredTwice { other: String },
+    DecisionLoop,
     RolledBack { node: String, from: Version },
     Paused { by_spec: bool },
     Cancelled,
@@ -61,6 +68,7 @@ pub enum Blocker {
     Budget { pod: String, budget: String },
     Pod { pod: String, why: String },
     Volume { volume: String },
+    Unowned { pod: String },
 }
 
 impl Hold {
@@ -89,6 +97,8 @@ impl Hold {
             | Self::NodeDegraded { node, .. }
             | Self::NodeGone { node, .. }
             | Self::Drained { node }
+            | Self::UnownedPods { node, .. }
+            | Self::StillAlive { node, .. }
             | Self::RolledBack { node, .. }
             | Self::UncordonPending { node, .. } => node.clone(),
             Self::UnsafeMove { node, refusal } => {
@@ -123,6 +133,8 @@ impl Hold {
             | Self::NodeDegraded { node, .. }
             | Self::NodeGone { node, .. }
             | Self::Drained { node }
+            | Self::UnownedPods { node, .. }
+            | Self::StillAlive { node, .. }
             | Self::RolledBack { node, .. }
             | Self::NoInstaller { node, .. } => Some(node),
             _ => None,
@@ -182,6 +194,9 @@ impl Hold {
                     | Self::NoInstaller { .. }
                     | Self::TargetNotDeclared { .. }
                     | Self::Refused { .. }
+                    | Self::UnownedPods { .. }
+                    | Self::OverrideNamesNoNode { .. }
+                    | Self::OtherOperation { .. }
                     | Self::Drained { .. }
                     | Self::RolledBack { .. }
             )
@@ -195,6 +210,8 @@ impl Hold {
                 | Self::LogBehind { .. }
                 | Self::HolderGone { .. }
                 | Self::NodeGone { .. }
+                | Self::DeclaredTwice { .. }
+                | Self::DecisionLoop
         )
     }
 
@@ -219,6 +236,7 @@ impl fmt::Display for Blocker {
         match self {
             Self::Budget { pod, budget } => write!(f, "pod {pod} is protected by disruption budget {budget}"),
             Self::Pod { pod, why } => write!(f, "pod {pod} {why}"),
+            Self::Unowned { pod } => write!(f, "pod {pod} has no owner to bring it back"),
             Self::Volume { volume } => write!(f, "volume {volume} is still attached"),
         }
     }
@@ -280,6 +298,34 @@ impl fmt::Display for Hold {
             Self::RolledBack { node, from } => write!(
                 f,
                 "{node} was rolled back from {from}, and stays off it until another version is declared or an UpgradePolicy asks for it"
+            ),
+            Self::UnownedPods { node, pods } => write!(
+                f,
+                "draining {node} would delete pods for good, because they have no owner to bring them back: {}. \
+                 Delete them yourself, or set `rollout.evictUnownedPods: true`",
+                list(pods)
+            ),
+            Self::OverrideNamesNoNode { names } => write!(
+                f,
+                "an override names a node that the cluster does not have: {}. The node that was meant could get \
+                 the wrong version, so no node is upgraded until the name is corrected or removed",
+                list(names)
+            ),
+            Self::OtherOperation { operation } => write!(
+                f,
+                "{operation} is open, and this command does not carry it on. Finish it with `driftlog run --once`, \
+                 or end it with `driftlog cancel`"
+            ),
+            Self::DeclaredTwice { other } => {
+                write!(f, "this is the same cluster as {other}. Nothing is done under this name; keep one of the two")
+            }
+            Self::Renaming { former } => write!(f, "this cluster is still being released under its old name, {former}"),
+            Self::StillAlive { node, why } => {
+                write!(f, "{node} does not answer the Talos API, but {why}, so it is not taken for dead")
+            }
+            Self::DecisionLoop => f.write_str(
+                "driftlog's decisions about this cluster did not come to an end, which is a bug. It does nothing \
+                 more here. Report it with the output of `driftlog history`, then run `driftlog retry`",
             ),
             Self::Paused { by_spec: true } => f.write_str("paused by `paused: true` in the spec"),
             Self::Paused { by_spec: false } => f.write_str("paused; `driftlog resume` goes on"),

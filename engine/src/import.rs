@@ -12,6 +12,7 @@ pub struct Imported {
     /// YAML texts, which hold the cluster's secrets.
     pub configs: BTreeMap<Slot, String>,
     pub cluster_name: String,
+    pub identity: Option<crate::spec::Identity>,
     pub nodes: Vec<String>,
     pub talos: BTreeSet<Version>,
     pub kubernetes: BTreeSet<Version>,
@@ -21,7 +22,7 @@ pub struct Imported {
 
 /// Every text is proved: parsed again and rendered, it gives the node's live config.
 pub fn import(state: &State, cluster: &str, readings: &Readings) -> Imported {
-    let mut imported = Imported::default();
+    let mut imported = Imported { identity: state.identity(cluster), ..Imported::default() };
     let Some(cluster) = state.clusters.get(cluster) else { return imported };
     imported.cluster_name =
         readings.talos.iter().flatten().map(|talos| talos.cluster_name.as_str()).collect();

@@ -4,6 +4,7 @@
 //! time into events and [`Task`]s. This crate serves the `driftlog` binary and is no stable API.
 
 pub mod audit;
+mod backup_name;
 mod comparison;
 mod compatibility;
 mod component;
@@ -19,10 +20,12 @@ mod image;
 mod import;
 mod install_log;
 mod installer;
+pub mod intake;
 mod machine;
 mod narrate;
 mod node_plan;
 mod order;
+mod past;
 pub mod path;
 mod patience;
 mod problem;
@@ -30,6 +33,7 @@ mod projection;
 mod readings;
 pub mod removals;
 pub mod resources;
+pub mod runtime;
 mod scalar;
 pub mod spec;
 mod state;
@@ -37,9 +41,11 @@ pub mod status;
 mod step;
 mod task;
 mod version;
+mod warning;
 pub mod window;
 pub mod yaml;
 
+pub use backup_name::BackupName;
 pub use comparison::{Comparison, ConfigSource, ConfigSources, DeclaredConfig, LiveConfig, Offer, Slot};
 pub use compatibility::Refusal;
 pub use component::version_of;
@@ -55,10 +61,11 @@ pub use machine::{Build, Health, NodeFacts, NodeId, Role};
 pub use narrate::narrate;
 pub use node_plan::{BackupPlan, ConfigPlan, InstallPlan, JoinPlan, NodePlan};
 pub use order::{Order, OrderError, declare, give_order, submit, withdraw};
+pub use past::{Checkpoint, PastOperation};
 pub use patience::Obstacle;
 pub use problem::{Failure, Problem};
 pub use readings::*;
-pub use scalar::{Seq, Span, Time, bounded_name, clip, sha256_hex};
+pub use scalar::{Seq, Span, Time, bounded_name, clip, sha256_hex, shell_word};
 pub use state::{DeletionStage, State};
 pub use step::{Step, StepId};
 pub use task::{
@@ -66,3 +73,4 @@ pub use task::{
     Placement, Report, TalosAction, TalosStep, Task,
 };
 pub use version::Version;
+pub use warning::Warning;

@@ -28,6 +28,38 @@ pub(crate) fn tell<'a>(event: &Event, known: impl Fn(&NodeId) -> Option<&'a Node
         Event::NotWatched { since, why } => {
             format!("GAP: nothing was seen since {}, because {why}", since.format("%Y-%m-%dT%H:%M:%SZ"))
         }
+        Event::ClockSetBack { from } => {
+            format!(
+                "the clock was set back from {}, so every timer starts again",
+                from.format("%Y-%m-%dT%H:%M:%SZ")
+            )
+        }
+        Event::ClusterRecognized { former, .. } => {
+            format!(
+                "this cluster was declared before, as {former}; its pauses, stops and past operations still count"
+            )
+        }
+        Event::OperationsRecalled { operations } => format!(
+            "the cluster's Lease tells of earlier operations: {}",
+            list(&Vec::from_iter(operations.iter().map(|past| &past.name)))
+        ),
+        Event::WarningsChanged { warnings } if warnings.is_empty() => "there are no warnings any more".into(),
+        Event::WarningsChanged { warnings } => format!("warning: {}", list(warnings)),
+        Event::NodeRolledBack { node, talos, kubernetes } => {
+            let talos = talos.iter().map(|build| format!("Talos {}", build.talos));
+            let left =
+                Vec::from_iter(talos.chain(kubernetes.iter().map(|version| format!("Kubernetes {version}"))));
+            format!("someone took {} back from {}, and driftlog leaves it there", name(node), list(&left))
+        }
+        Event::OperationResumed { operation, former, .. } => {
+            format!("{operation} goes on from where {former} was taken away")
+        }
+        Event::OperationAlreadyRan { operation, ended, .. } => {
+            format!(
+                "{operation} ran before, until {}, and does not run again",
+                ended.format("%Y-%m-%dT%H:%M:%SZ")
+            )
+        }
         Event::ClusterDeclared { spec, by } => {
             let version =
                 |version: &Option<crate::Version>| version.as_ref().map_or("any".into(), ToString::to_string);
@@ -97,7 +129,13 @@ pub(crate) fn tell<'a>(event: &Event, known: impl Fn(&NodeId) -> Option<&'a Node
             let changed = if changes.is_empty() { String::new() } else { format!(" ({})", list(changes)) };
             format!("{} runs config {hash:.15}{changed}{pending}{awaits}", name(node))
         }
-        Event::ConfigDeclared { hash: Some(hash), by } => {
+        Event::ConfigDeclared { hash: Some(hash), by, lost, .. } if !lost.is_empty() => {
+            format!(
+                "{by} declared the machine configs {hash:.12}, which have lost whole documents: {}",
+                list(lost)
+            )
+        }
+        Event::ConfigDeclared { hash: Some(hash), by, .. } => {
             format!("{by} declared the machine configs {hash:.12}")
         }
         Event::ConfigDeclared { hash: None, .. } => "no machine config is declared any more".into(),
@@ -169,8 +207,13 @@ pub(crate) fn tell<'a>(event: &Event, known: impl Fn(&NodeId) -> Option<&'a Node
             format!("{operation}: {stage}")
         }
         Event::OperationPlanned { operation, stage, nodes, .. } => {
+            let wipes: String = nodes
+                .iter()
+                .filter_map(crate::NodePlan::wipe_notice)
+                .map(|notice| format!(". {notice}"))
+                .collect();
             format!(
-                "{operation}: {stage}, on {}",
+                "{operation}: {stage}, on {}{wipes}",
                 list(&nodes.iter().map(|node| &node.name).collect::<Vec<_>>())
             )
         }

@@ -35,6 +35,9 @@ pub struct NodePlan {
     pub backup: Option<Box<BackupPlan>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join: Option<Box<JoinPlan>>,
+    /// Of a plan that wipes: the volumes in the node's config that the wipe leaves alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_volumes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +76,25 @@ impl NodePlan {
     /// Empty if it installs none.
     pub(crate) fn installer(&self) -> &str {
         self.install.as_ref().map_or("", |install| &install.image)
+    }
+
+    /// What its wipe erases and what it leaves, if it has one.
+    pub fn wipe_notice(&self) -> Option<String> {
+        let (goes, stays) = if self.steps.contains(&Step::Reset) {
+            ("its machine config (STATE) and all of /var (EPHEMERAL)", "the Talos installation")
+        } else if self.steps.contains(&Step::Wipe) {
+            ("all of /var (EPHEMERAL), which holds etcd, images and local volumes", "its machine config")
+        } else {
+            return None;
+        };
+        let named = match self.kept_volumes.as_slice() {
+            [] => String::new(),
+            volumes => format!(" ({})", volumes.join(", ")),
+        };
+        Some(format!(
+            "Wiped on {}: {goes}. Not wiped: {stays}, other disks, and user volumes on partitions of their own{named}",
+            self.name
+        ))
     }
 
     /// What it brings to the node, in a few words.

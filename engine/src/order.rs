@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeletionStage, Event, Origin, Problem, Proposal, State,
+    DeletionStage, Event, Hold, Origin, Problem, Proposal, State,
     spec::{Declaration, OperationSpec},
     state::Cluster,
 };
@@ -88,7 +88,7 @@ fn requests(cluster: &Cluster, declaration: &Declaration, by: &str) -> Vec<Propo
             .operations
             .get(*name)
             .is_some_and(|operation| operation.is_open() || !operation.is_declared());
-        !open && !cluster.served.iter().any(|served| served.name == **name && served.request == **request)
+        !open && cluster.ended_before(name, &request.fingerprint()).is_none()
     });
     withdrawn
         .map(|operation| Event::OperationWithdrawn { operation: operation.name.clone() })
@@ -135,10 +135,13 @@ pub fn submit(
     Ok((operation, vec![created.because(None)]))
 }
 
-/// Takes back what a command asked for.
+/// Takes back what a command asked for. A restore that has wiped a node can only go forward, and stays.
 pub fn withdraw(state: &State, name: &str, operation: &str) -> Vec<Proposal> {
     let found = state.clusters.get(name).and_then(|cluster| cluster.operations.get(operation));
-    let open = found.filter(|found| found.is_open() && found.origin == Origin::Command && !found.withdrawn);
+    let open = found.filter(|found| {
+        let has_wiped = found.runs.iter().any(|run| run.has_reached(crate::Step::AwaitEmpty));
+        found.is_open() && found.origin == Origin::Command && !found.withdrawn && !has_wiped
+    });
     Vec::from_iter(open.map(|open| Event::OperationWithdrawn { operation: open.name.clone() }.because(None)))
 }
 
@@ -152,11 +155,12 @@ pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<V
         Order::Resume if cluster.spec.paused && !cluster.paused_by_order => {
             return Err(OrderError::PausedBySpec);
         }
-        Order::Resume => cluster.paused_by_order || cluster.declined,
+        Order::Resume => cluster.paused_by_order || cluster.is_declined(),
         Order::Cancel => open.any(|operation| operation.cancelled.is_none()),
         Order::Retry => {
             let set_back = open.flat_map(|operation| &operation.runs).any(|run| run.setback.is_some());
-            set_back || cluster.declined || !cluster.interventions.is_empty()
+            let has_looped = cluster.holds.contains_key(&Hold::DecisionLoop.key());
+            set_back || has_looped || cluster.is_declined() || !cluster.interventions.is_empty()
         }
         Order::AcceptLoss => cluster.holds.values().any(|recorded| recorded.hold.loss().is_some()),
     };

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Decision, Hold, State, Time, Verdict,
+    Decision, Hold, State, Step, Time, Verdict,
     fleet::{RolloutPhase, Standing},
-    status::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, Truth},
+    status::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, OperationStatus, Phase, Truth},
 };
 
 /// Why an operation that has not begun is better taken back than left to begin at some later time.
@@ -50,17 +50,34 @@ impl State {
 
 impl ClusterStatus {
     pub fn obstacle_to(&self, name: &str) -> Option<Obstacle<'_>> {
-        let held = |is_it: &dyn Fn(&Hold) -> bool| {
+        let held = |is_it: fn(&Hold) -> bool| {
             self.holds.iter().find(|held| is_it(&held.hold)).map(|held| held.message.as_str())
         };
-        let refusal = held(&|hold| matches!(hold, Hold::Refused { operation, .. } if operation == name));
-        let call_for_person = self
-            .condition(HUMAN_INTERVENTION_REQUIRED)
-            .filter(|stop| stop.status == Truth::True && stop.reason != "NodeGone");
-        let stop = held(&|hold| matches!(hold, Hold::Paused { .. }))
-            .or(call_for_person.map(|stop| stop.message.as_str()))
-            .filter(|_| held(&|hold| *hold == Hold::Looking).is_none());
-        let blackout = held(&Hold::is_blackout);
-        refusal.map(Obstacle::Refused).or(stop.map(Obstacle::Stopped)).or(blackout.map(Obstacle::Unreachable))
+        if let Some(why) = self.refusal_of(name) {
+            return Some(Obstacle::Refused(why));
+        }
+        let stop = held(|hold| matches!(hold, Hold::Paused { .. } | Hold::OtherOperation { .. }))
+            .or_else(|| self.blocking_stop())
+            .filter(|_| held(|hold| *hold == Hold::Looking).is_none());
+        stop.map(Obstacle::Stopped).or(held(Hold::is_blackout).map(Obstacle::Unreachable))
+    }
+
+    /// The call for a person, unless it is only about a backup, or about a dead node that a command may remove.
+    fn blocking_stop(&self) -> Option<&str> {
+        let call = self.condition(HUMAN_INTERVENTION_REQUIRED).filter(|call| call.status == Truth::True)?;
+        let mut failed =
+            self.operations.values().filter(|operation| operation.phase == Phase::Failed).peekable();
+        let only_backups = failed.peek().is_some() && failed.all(|operation| operation.request.is_harmless());
+        (!only_backups && call.reason != "NodeGone").then_some(&call.message)
+    }
+}
+
+impl OperationStatus {
+    /// Whether it has stopped at a check, before it changed anything. A command then takes it back, so that
+    /// it keeps no other operation waiting.
+    pub fn has_failed_a_check(&self) -> bool {
+        let mut failed = self.nodes.iter().filter(|node| node.phase == Phase::Failed);
+        let is_check = |step| matches!(step, Step::CheckSnapshot | Step::CheckVolumes | Step::Join);
+        failed.any(|node| node.step.is_some_and(is_check))
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     },
     sha256_hex,
     spec::{ClusterRef, OperationSpec},
-    state::{Cluster, Served},
+    state::Cluster,
     status::{
         ClusterStatus, Condition, HUMAN_INTERVENTION_REQUIRED, OperationStatus, Phase, SignalState, Truth,
     },
@@ -28,7 +28,7 @@ pub struct Projection {
     pub operations: BTreeMap<String, ProjectedOperation>,
     /// The `sync-status` of the config in each slot that has nodes.
     pub config_states: BTreeMap<Slot, &'static str>,
-    served: Vec<Served>,
+    past: Vec<crate::PastOperation>,
 }
 
 pub struct ProjectedOperation {
@@ -103,7 +103,7 @@ impl State {
             )
         });
         let operations = status.operations.iter().map(|(name, operation)| {
-            let mut projected = operation_status(operation, &status, &waiting_for);
+            let mut projected = operation_status(name, operation, &status, &waiting_for);
             projected.job_name = self.latest_job(cluster, name);
             let (request, is_correction) = (
                 operation.request.clone(),
@@ -122,7 +122,7 @@ impl State {
             },
             config_states: config_states(cluster),
             last_seq: cluster.last_seq,
-            served: cluster.served.clone(),
+            past: cluster.past.clone(),
         })
     }
 
@@ -149,15 +149,16 @@ impl State {
 }
 
 impl Projection {
-    /// The status for a request that has been served before and has since left the state.
+    /// The status for a request that has ended before and has since left the state.
     pub fn repeat_of(&self, name: &str, request: &OperationSpec) -> Option<OperationResourceStatus> {
-        let served = self.served.iter().find(|served| served.name == name && served.request == *request)?;
-        let phase = Phase::from(served.outcome);
+        let fingerprint = request.fingerprint();
+        let past = self.past.iter().find(|past| past.is(name, &fingerprint))?;
+        let phase = Phase::from(past.outcome?);
         let message = "an operation of this name and spec has run before; rename it to run it again";
         let conditions = vec![condition("Ready", phase == Phase::Succeeded, "AlreadyRan", message)];
         Some(OperationResourceStatus {
             phase,
-            finished_at: Some(served.ended),
+            finished_at: Some(past.time),
             repeat: true,
             conditions,
             ..Default::default()
@@ -232,6 +233,7 @@ fn cluster_status(status: &ClusterStatus, waiting_for: Vec<Wait>) -> TalosCluste
 }
 
 fn operation_status(
+    name: &str,
     operation: &OperationStatus,
     cluster: &ClusterStatus,
     waits: &[Wait],
@@ -249,15 +251,18 @@ fn operation_status(
         completed_nodes,
     };
     let (phase, failed) = (operation.phase, operation.phase == Phase::Failed);
-    let (reason, message) = match cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|_| failed) {
-        Some(person) => (person.reason.clone(), person.message.clone()),
-        None => (format!("{phase:?}"), format!("{} nodes done", progress.summary)),
+    let refusal = cluster.refusal_of(name).filter(|_| phase == Phase::Scheduled);
+    let (reason, message) = match (cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|_| failed), refusal)
+    {
+        (Some(person), _) => (person.reason.clone(), person.message.clone()),
+        (None, Some(why)) => ("Refused".into(), why.to_owned()),
+        (None, None) => (format!("{phase:?}"), format!("{} nodes done", progress.summary)),
     };
     let conditions = [
-        ("Ready", matches!(phase, Phase::Succeeded | Phase::Scheduled)),
+        ("Ready", matches!(phase, Phase::Succeeded | Phase::Scheduled) && refusal.is_none()),
         ("Progressing", phase == Phase::Running),
         (HUMAN_INTERVENTION_REQUIRED, failed),
-        (STALLED, failed),
+        (STALLED, failed || refusal.is_some()),
     ];
     let step = |node: &crate::status::NodeProgress| NodeStep {
         name: node.name.clone(),

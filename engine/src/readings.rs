@@ -1,6 +1,9 @@
 //! The latest look at a cluster. Readings are not stored: a restarted daemon looks again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +37,10 @@ pub struct Readings {
     pub unbroken_since: Seq,
     /// This daemon runs for the sake of one command, and begins nothing of its own accord.
     pub commands_only: bool,
+    /// The operations whose command is still running and following them.
+    pub attended: BTreeSet<String>,
+    /// What the host found in its own input.
+    pub warnings: Vec<crate::Warning>,
     pub gates: Option<GateReading>,
     /// `None` where the cluster has no status to be anchored in.
     pub status_anchor: Option<StatusAnchor>,
@@ -43,6 +50,26 @@ pub struct Readings {
     pub errors: BTreeMap<KubernetesAction, String>,
     /// The stage of a deletion whose clean-up task has finished.
     pub cleaned_up: Option<DeletionStage>,
+}
+
+impl Readings {
+    /// Takes a look at Kubernetes. The Lease counts as renewed no later than when this version of it was first
+    /// seen, so that a holder whose clock is ahead cannot keep it for longer than any other.
+    pub fn set_kubernetes(&mut self, mut sample: Sample<KubernetesReading>, now: Time) {
+        let known = self.kubernetes.as_ref().and_then(|known| known.result.as_ref().ok()?.lease.as_ref());
+        if let Some(lease) = sample.result.as_mut().ok().and_then(|reading| reading.lease.as_mut()) {
+            let same = known.filter(|known| known.resource_version == lease.resource_version);
+            lease.renewed = same.map_or(lease.renewed, |same| same.renewed).min(now);
+        }
+        self.kubernetes = Some(sample);
+    }
+
+    /// Call when the clock has been set back to `now`, so that nothing seems to be from the future.
+    pub fn set_clock_back(&mut self, now: Time) {
+        let samples = self.machines.values_mut().map(|sample| &mut sample.at);
+        let times = samples.chain(self.kubernetes.as_mut().map(|sample| &mut sample.at));
+        times.chain(self.reports.values_mut().map(|(at, _)| at)).for_each(|time| *time = now.min(*time));
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +176,8 @@ pub struct KubernetesReading {
     /// The uid of the namespace kube-system.
     pub cluster_id: String,
     pub nodes: BTreeMap<String, KubernetesNode>,
+    /// The Nodes that run another operating system.
+    pub foreign_nodes: BTreeSet<String>,
     /// The pods of the control plane and of kube-proxy, by node.
     pub components: BTreeMap<String, BTreeMap<Component, ComponentPod>>,
     /// The DaemonSet kube-proxy is gone or is Helm's, so no upgrade moves what runs under that name.
@@ -173,6 +202,8 @@ pub struct KubernetesNode {
     /// The note is out of date: someone lifted that cordon, and has set another.
     pub recordoned: bool,
     pub fell_back_from: Vec<Version>,
+    /// The Talos version that a driftlog last installed, and on which machine.
+    pub installed: Option<(NodeId, Version)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -183,6 +214,7 @@ pub struct Lease {
     /// In flight under the holder.
     pub nodes: Vec<String>,
     pub anchor: Option<Anchor>,
+    pub past: Vec<crate::PastOperation>,
     /// The anchor is of this log, but this log does not have that record.
     pub log_is_behind: bool,
 }

@@ -135,6 +135,16 @@ pub(crate) fn variant_name(variant: &impl serde::Serialize, tag: &str) -> String
     serde_json::to_value(variant).unwrap_or_default()[tag].as_str().unwrap_or_default().to_owned()
 }
 
+/// For a command that a message suggests, so that it can be pasted into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     let mut text = vec![0; 64];
     _ = hex::encode_to_slice(Sha256::digest(bytes), &mut text);

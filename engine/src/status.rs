@@ -14,7 +14,7 @@ use crate::{
     window::{self, Opening},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overview {
     pub seq: Seq,
     pub time: Time,
@@ -36,6 +36,9 @@ pub struct ClusterStatus {
     pub operations: BTreeMap<String, OperationStatus>,
     pub holds: Vec<HoldStatus>,
     pub conditions: Vec<Condition>,
+    /// Input that is not used, and what is not being checked.
+    #[serde(default)]
+    pub warnings: Vec<WarningStatus>,
     /// The one that is open, or else the next.
     pub next_window: Option<Opening>,
     pub deletion_stage: Option<DeletionStage>,
@@ -163,6 +166,13 @@ pub struct HoldStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarningStatus {
+    #[serde(flatten)]
+    pub warning: crate::Warning,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
@@ -204,6 +214,12 @@ impl ClusterStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
+
+    pub fn refusal_of(&self, name: &str) -> Option<&str> {
+        let is_it =
+            |held: &&HoldStatus| matches!(&held.hold, Hold::Refused { operation, .. } if operation == name);
+        self.holds.iter().find(is_it).map(|held| held.message.as_str())
+    }
 }
 
 impl Cluster {
@@ -242,6 +258,11 @@ impl Cluster {
                 .collect(),
             holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
             conditions: self.conditions(holds),
+            warnings: Vec::from_iter(
+                self.warnings
+                    .iter()
+                    .map(|warning| WarningStatus { warning: warning.clone(), message: warning.to_string() }),
+            ),
             next_window: self.next_window(now),
             decommissioned: self.departed.iter().cloned().collect(),
             pki_expiry_date: self.access.expiry(),
@@ -252,6 +273,11 @@ impl Cluster {
 
     pub(crate) fn next_window(&self, now: Time) -> Option<Opening> {
         window::open_at(&self.spec.windows, now).or_else(|| window::openings(&self.spec.windows, now).next())
+    }
+
+    fn is_refused_schedule(&self, hold: &Hold) -> bool {
+        let Hold::Refused { operation, .. } = hold else { return false };
+        self.operations.get(operation).is_some_and(|refused| refused.request.is_standing())
     }
 
     fn hold_status(&self, hold: &Hold) -> HoldStatus {
@@ -321,7 +347,9 @@ impl Cluster {
         let rolling: Finding = self
             .active()
             .find(|operation| !operation.request.is_harmless())
-            .filter(|_| person.is_none() && self.pause().is_none())
+            .filter(|_| {
+                self.blocking_stop().is_none() && !holds.iter().any(Hold::is_alarm) && self.pause().is_none()
+            })
             .and_then(|operation| {
                 let done = operation.runs.iter().filter(|run| run.is_over()).count();
                 let progress = format!(
@@ -394,6 +422,16 @@ impl Cluster {
         ]
         .into_iter()
         .chain(of_health)
+        .chain([
+            match self.warnings.first() {
+                Some(first) => condition("InputIgnored", Truth::True, (first.reason(), list(&self.warnings))),
+                None => condition("InputIgnored", Truth::False, calm("AllUsed")),
+            },
+            match holds.iter().find(|hold| self.is_refused_schedule(hold)) {
+                Some(hold) => condition("ScheduleRefused", Truth::True, of_hold(hold)),
+                None => condition("ScheduleRefused", Truth::False, calm("NoProblem")),
+            },
+        ])
         .collect()
     }
 }

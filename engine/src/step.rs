@@ -15,6 +15,8 @@ pub enum Step {
     AfterNode,
     CheckApis,
     CheckManifests,
+    /// Asks Talos whether it would take the config, before the node is drained for it.
+    DryRun,
     /// Activates a config without saving it, so that Talos undoes it if the node is cut off.
     Try,
     Apply,
@@ -56,6 +58,12 @@ pub enum Step {
     BackUpEtcd,
     BackUpConfigs,
     CheckSnapshot,
+    /// Refused if workloads keep data on a control plane that is about to be wiped.
+    CheckVolumes,
+    /// Keeps a snapshot of etcd beside the log, before a step that could lose it.
+    SaveEtcd,
+    /// Keeps a node's config beside the log, before it is wiped.
+    SaveConfig,
     /// Erases a control plane's data and reboots it. Its config stays.
     Wipe,
     AwaitEmpty,
@@ -79,6 +87,10 @@ impl Step {
                 | Self::BackUpEtcd
                 | Self::BackUpConfigs
                 | Self::CheckSnapshot
+                | Self::CheckVolumes
+                | Self::SaveEtcd
+                | Self::SaveConfig
+                | Self::DryRun
                 | Self::Renew
         )
     }
@@ -113,6 +125,10 @@ impl Step {
         matches!(self, Self::Reboot | Self::Upgrade | Self::Rollback | Self::Wipe)
     }
 
+    pub fn wipes(self) -> bool {
+        matches!(self, Self::Reset | Self::Wipe)
+    }
+
     /// A second call would undo the first.
     pub fn is_unrepeatable(self) -> bool {
         self == Self::Rollback
@@ -134,8 +150,10 @@ impl Step {
 
     /// Spares a node that is in service. One that is down has nothing to be spared.
     pub(crate) fn is_courtesy(self) -> bool {
-        matches!(self, Self::CheckEtcd | Self::Cordon | Self::Drain | Self::Uncordon | Self::Settle)
-            || self.is_hook()
+        matches!(
+            self,
+            Self::DryRun | Self::CheckEtcd | Self::Cordon | Self::Drain | Self::Uncordon | Self::Settle
+        ) || self.is_hook()
     }
 
     /// Changes nothing, and waits for the node to be well.
@@ -192,6 +210,10 @@ impl fmt::Display for Step {
             Self::BackUpEtcd => "back up etcd",
             Self::BackUpConfigs => "back up configs",
             Self::CheckSnapshot => "check the snapshot",
+            Self::CheckVolumes => "check for workloads' data",
+            Self::SaveEtcd => "save etcd",
+            Self::SaveConfig => "save its config",
+            Self::DryRun => "dry run",
             Self::Wipe => "wipe EPHEMERAL",
             Self::AwaitEmpty => "await an empty etcd",
             Self::Recover => "restore etcd",

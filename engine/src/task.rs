@@ -8,7 +8,7 @@ use std::{cmp::Ordering, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blocker, DeletionStage, LogMark, Span, StepId, Time, Version,
+    BackupName, Blocker, DeletionStage, LogMark, Span, StepId, Time, Version,
     config::{Component, Config},
     spec::{Credential, Hook, Source, Store},
 };
@@ -46,7 +46,7 @@ pub struct TalosStep {
 impl TalosStep {
     /// A config in a Job would be a copy of the cluster's secrets, and can take the Job's own network away.
     pub fn may_run_as_a_job(&self) -> bool {
-        !matches!(self.action, TalosAction::Configure { .. })
+        !matches!(self.action, TalosAction::Configure { .. } | TalosAction::DryRun { .. })
     }
 
     /// A reboot was judged safe just now. If the operator dies, nobody can call its Job off, so that
@@ -77,6 +77,22 @@ pub enum ChoreAction {
         to: BackupPlace,
         nodes: BTreeMap<String, String>,
     },
+    /// Beside the log. Unless it is `required`, a cluster whose members give no snapshot passes without one.
+    SaveEtcd {
+        to: BackupName,
+        members: Vec<String>,
+        required: bool,
+    },
+    /// Beside the log.
+    SaveConfig {
+        to: BackupName,
+        node: String,
+        address: String,
+    },
+    /// Refused if workloads keep data on any of these nodes, given by name with their addresses.
+    CheckVolumes {
+        nodes: BTreeMap<String, String>,
+    },
     CheckSnapshot {
         store: Store,
         name: String,
@@ -94,6 +110,8 @@ pub enum ChoreAction {
     Join {
         address: std::net::IpAddr,
         fingerprint: Option<String>,
+        /// Any machine will do.
+        insecure: bool,
         config: Payload,
     },
     Renew {
@@ -105,10 +123,7 @@ pub enum ChoreAction {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BackupPlace {
     pub store: Store,
-    /// What the names of all such backups of this cluster begin with.
-    pub stem: String,
-    pub time: Time,
-    pub keep: Option<u32>,
+    pub name: BackupName,
 }
 
 /// Configs that an operation brings along.
@@ -187,6 +202,11 @@ pub enum TalosAction {
         force: bool,
         config: Payload,
     },
+    /// It changes nothing, and leaves a pending try alone.
+    #[serde(skip)]
+    DryRun {
+        config: Payload,
+    },
     ForfeitLeadership,
     Install {
         image: String,
@@ -221,6 +241,17 @@ pub enum KubernetesAction {
     Drain {
         id: StepId,
         node: String,
+        evict_unowned: bool,
+    },
+    /// Read-only. Done once the node has no pod that a drain would delete for good.
+    AwaitOwnedPods {
+        id: StepId,
+        node: String,
+    },
+    NoteInstall {
+        node: String,
+        machine: crate::NodeId,
+        version: Version,
     },
     /// Read-only. Done once no disruption budget would refuse to evict a pod of the node.
     AwaitBudgets {
@@ -269,6 +300,7 @@ pub struct LeaseWrite {
     /// `None` releases it.
     pub holder: Option<String>,
     pub nodes: Vec<String>,
+    pub past: Vec<crate::PastOperation>,
 }
 
 impl LeaseWrite {
@@ -292,6 +324,8 @@ pub enum Report {
     Unsettled(String),
     /// It had no lasting effect, and trying again would not help.
     Refused(String),
+    /// It did nothing, because the clock is past the time that its task allowed.
+    Expired,
 }
 
 impl Report {
@@ -324,6 +358,7 @@ impl Task {
             | Self::Kubernetes(
                 KubernetesAction::Drain { id, .. }
                 | KubernetesAction::AwaitBudgets { id, .. }
+                | KubernetesAction::AwaitOwnedPods { id, .. }
                 | KubernetesAction::CheckApis { id, .. }
                 | KubernetesAction::CheckManifests { id, .. }
                 | KubernetesAction::AwaitHeartbeat { id, .. }

@@ -3,14 +3,17 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use driftlog_engine::{ConfigSource, ConfigSources, Role, Slot};
 
-use crate::credentials::read_bounded;
+use crate::files::read_regular;
 
 const ENDINGS: [&str; 4] = [".yaml", ".yml", ".yaml.gz", ".yml.gz"];
+const LAYOUT: &str = "only controlplane.yaml, worker.yaml and nodes/NAME.yaml are read";
+
+/// A link can lead in a circle.
+const DEEPEST_SEARCH: usize = 8;
 
 pub fn file_name(slot: &Slot) -> PathBuf {
     match slot {
@@ -19,58 +22,133 @@ pub fn file_name(slot: &Slot) -> PathBuf {
     }
 }
 
-/// Hidden files, and files with other endings, are an editor's or Git's.
-fn files(folder: &Path) -> io::Result<Vec<(Option<Slot>, PathBuf)>> {
-    let mut files = Vec::new();
-    let nodes = Some(folder.join("nodes")).filter(|nodes| nodes.exists());
-    for (is_node, directory) in
-        [(false, folder.to_owned())].into_iter().chain(nodes.map(|nodes| (true, nodes)))
-    {
-        for entry in fs::read_dir(directory)? {
-            let path = entry?.path();
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let slot = match ENDINGS
-                .iter()
-                .find_map(|ending| name.strip_suffix(ending))
-                .filter(|_| !name.starts_with('.'))
-            {
-                None => continue,
-                Some(node) if is_node => Some(Slot::Node(node.to_owned())),
-                Some(class) => [Role::ControlPlane, Role::Worker]
-                    .into_iter()
-                    .find(|role| role.to_string() == class)
-                    .map(Slot::Class),
-            };
-            files.push((slot, path));
-        }
-    }
-    files.sort();
-    Ok(files)
+/// Every name under which it would be read.
+pub fn file_names(slot: &Slot) -> [PathBuf; 4] {
+    ENDINGS.map(|ending| file_name(slot).with_extension(&ending[1..]))
 }
 
+/// A file that is skipped would lose its settings at the next sync, so anything that looks like one is refused.
 pub(crate) fn read(folder: &Path) -> Result<ConfigSources, String> {
-    let mut sources = ConfigSources::new();
-    for (slot, path) in files(folder).map_err(|error| format!("{}: {error}", folder.display()))? {
-        let origin = path.display().to_string();
-        // A misspelt base would otherwise leave its whole class unwatched.
-        let slot = slot.ok_or_else(|| {
-            format!("{origin}: only controlplane.yaml, worker.yaml and nodes/NAME.yaml belong here")
-        })?;
-        let bytes = read_bounded(&path).map_err(|error| format!("{origin}: {error}"))?;
+    let (mut sources, nodes) = (ConfigSources::new(), folder.join("nodes"));
+    let class =
+        |name: &str| [Role::ControlPlane, Role::Worker].into_iter().find(|role| role.to_string() == name);
+    read_into(&mut sources, folder, &nodes, |name| class(name).map(Slot::Class))?;
+    if nodes.symlink_metadata().is_ok() {
+        read_into(&mut sources, &nodes, &nodes, |name| Some(Slot::Node(name.to_owned())))?;
+    }
+    if sources.is_empty() {
+        return Err(format!("{}: it holds no machine config", folder.display()));
+    }
+    Ok(sources)
+}
+
+fn read_into(
+    sources: &mut ConfigSources,
+    folder: &Path,
+    nodes: &Path,
+    slot_of: impl Fn(&str) -> Option<Slot>,
+) -> Result<(), String> {
+    let refuse =
+        |path: &Path| format!("{} would not be used: {LAYOUT}. Rename, move or delete it", path.display());
+    let mut others = Vec::new();
+    for (name, path) in entries(folder).map_err(|error| format!("{}: {error}", folder.display()))? {
+        let Some(stem) = ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)) else {
+            others.push((name, path));
+            continue;
+        };
+        let (slot, origin) = (slot_of(stem).ok_or_else(|| refuse(&path))?, path.display().to_string());
+        let bytes = read_regular(&path).map_err(|error| format!("{origin}: {error}"))?;
         if let Some(other) = sources.insert(slot, ConfigSource { origin: origin.clone(), bytes }) {
             return Err(format!("{origin} and {} are for the same nodes; keep one", other.origin));
         }
     }
-    if sources.is_empty() {
-        Err(format!("{}: it holds no machine config", folder.display()))
-    } else {
-        Ok(sources)
+    for (name, path) in others.into_iter().filter(|(_, path)| path != nodes) {
+        if path.is_dir() {
+            find_config(&path, DEEPEST_SEARCH).map_or(Ok(()), |found| Err(refuse(&found)))?;
+            continue;
+        }
+        // A copy beside the real file, such as worker.yaml.bak or worker.yaml.age, is fine.
+        let is_unused = match stem_of_config(&name) {
+            Some(stem) => slot_of(stem).is_none_or(|slot| !sources.contains_key(&slot)),
+            None => is_bare_name(&name) && slot_of(&name).is_some_and(|slot| !sources.contains_key(&slot)),
+        };
+        if is_unused {
+            return Err(refuse(&path));
+        }
     }
+    Ok(())
 }
 
-/// Changes whenever a file in the folder does, and costs no reading.
-pub(crate) fn fingerprint(folder: &Path) -> Vec<(PathBuf, Option<(u64, SystemTime)>)> {
-    let stamp =
-        |path: &Path| fs::metadata(path).ok().and_then(|file| Some((file.len(), file.modified().ok()?)));
-    files(folder).unwrap_or_default().into_iter().map(|(_, path)| (path.clone(), stamp(&path))).collect()
+/// Hidden files are an editor's, Git's or the kubelet's.
+fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        entries.push((entry.file_name().to_string_lossy().into_owned(), entry.path()));
+    }
+    entries.retain(|(name, _)| !name.starts_with(['.', '#']));
+    entries.sort();
+    Ok(entries)
+}
+
+fn stem_of_config(name: &str) -> Option<&str> {
+    let lower = name.to_ascii_lowercase();
+    [".yaml", ".yml", ".json"].iter().find_map(|ending| lower.find(ending)).map(|end| &name[..end])
+}
+
+/// Such as `worker-1`, and not `README`.
+fn is_bare_name(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+fn find_config(folder: &Path, depth: usize) -> Option<PathBuf> {
+    entries(folder).ok()?.into_iter().find_map(|(name, path)| match path.is_dir() {
+        true => find_config(&path, depth.checked_sub(1)?),
+        false => stem_of_config(&name).map(|_| path),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_with(extra: &str) -> Result<usize, String> {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["worker.yaml", "nodes/worker-1.yaml", extra] {
+            crate::files::write_private(&folder.path().join(name), b"machine: {}").unwrap();
+        }
+        read(folder.path()).map(|sources| sources.len())
+    }
+
+    #[test]
+    fn a_config_that_would_not_be_read_is_refused_by_name() {
+        for name in [
+            "nodes/workers/worker-2.yaml",
+            "node/worker-2.yaml",
+            "patches/a/b.yml",
+            "nodes/worker-2.yaml.bak",
+            "nodes/worker-2.YAML",
+            "nodes/worker-2.json",
+            "nodes/worker-2",
+            "controlplane.yaml.tmp",
+            "controlplane",
+            "workers.yaml",
+        ] {
+            assert!(read_with(name).is_err_and(|why| why.contains(name)), "{name}");
+        }
+    }
+
+    #[test]
+    fn notes_and_copies_beside_the_real_files_are_left_alone() {
+        for name in [
+            "README.md",
+            "nodes/README",
+            "worker.yaml.age",
+            "nodes/worker-1.yaml~",
+            "..data/worker.yaml",
+            "docs/a.png",
+        ] {
+            assert_eq!(read_with(name), Ok(2), "{name}");
+        }
+    }
 }

@@ -1,17 +1,21 @@
 //! Where credentials come from. They are read again before use, so a renewal needs no restart.
 
 use std::{
+    collections::BTreeMap,
     env, fmt,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
-use driftlog_engine::{Outage, yaml};
+use driftlog_engine::Outage;
 
-use crate::operator::secret::WatchedSecret;
+use crate::{
+    files::{lock, read_bounded, read_regular, without_stalling},
+    operator::secret::WatchedSecret,
+};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Credentials {
@@ -44,7 +48,7 @@ pub(crate) struct Access {
 impl Credentials {
     pub(crate) async fn read(&self) -> Result<Vec<u8>, Outage> {
         match self {
-            Self::File(path) => read_bounded(path).map_err(|error| self.unusable(error)),
+            Self::File(path) => read_file(path).await.map_err(|error| self.unusable(error)),
             Self::Secret { secret, key, outlives_it } => {
                 secret.read(key, *outlives_it).await.map_err(|why| self.unusable(why))
             }
@@ -65,7 +69,11 @@ impl Credentials {
     /// All or nothing, and only if they still are `old`.
     pub(crate) async fn replace(&self, old: &[u8], new: &[u8]) -> Result<(), String> {
         let replaced = match self {
-            Self::File(path) => replace_file(path, old, new).map_err(|error| error.to_string()),
+            Self::File(path) => {
+                let (old, new) = (old.to_vec(), new.to_vec());
+                let replace = move |path: &Path| replace_file(path, &old, &new);
+                without_stalling(path, replace).await.map_err(|error| error.to_string())
+            }
             Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
             _ => Err("it is no file and no Secret".into()),
         };
@@ -89,6 +97,21 @@ impl fmt::Display for Credentials {
     }
 }
 
+/// While its mount hangs, a file keeps its last contents, so that a roll and the Lease go on.
+async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    static LAST_READ: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    match without_stalling(path, read_regular).await {
+        Ok(bytes) => {
+            lock(&LAST_READ).insert(path.to_owned(), bytes.clone());
+            Ok(bytes)
+        }
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            lock(&LAST_READ).get(path).cloned().ok_or(error)
+        }
+        Err(error) => Err(error),
+    }
+}
+
 fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     // A link stays a link.
     let path = path.canonicalize()?;
@@ -103,13 +126,6 @@ fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     }
     draft.persist(&path)?;
     File::open(folder)?.sync_all()
-}
-
-/// Reads one byte more than YAML may have, so that the parser refuses a larger file by its size.
-pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// Where talosctl looks.

@@ -11,6 +11,8 @@ pub mod config_folder;
 mod credentials;
 pub mod daemon;
 pub mod executor;
+pub mod files;
+pub mod health;
 mod http;
 mod kubernetes;
 pub mod operator;
@@ -22,7 +24,6 @@ pub mod web;
 pub mod webhook;
 
 use chrono::SubsecRound;
-pub use credentials::read_bounded;
 use driftlog_engine::{Time, clip};
 
 /// Milliseconds are what the log keeps, so they are all that a decision may depend on.

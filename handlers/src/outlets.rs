@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use crate::{
     api::{Live, Server, Source},
     daemon::Daemon,
-    web::{Web, WebSettings},
+    web::{Token, Web, WebSettings},
     webhook::{Notifier, Webhook},
 };
 
@@ -28,8 +28,11 @@ pub struct Outlets {
 impl Outlets {
     pub(crate) fn open(daemon: &mut Daemon, log: &Path, settings: OutletSettings) -> Result<Self, String> {
         let live = Live::of(daemon);
-        let web = settings.web.map(|web| Web::start(&web, Source::live(live.clone()))).transpose()?;
-        daemon.set_url(web.as_ref().map(|web| web.url.clone()));
+        let web = settings
+            .web
+            .map(|web| Web::start(&web, Source::live(live.clone()), || Token::of_log(log)))
+            .transpose()?;
+        daemon.set_page(web.as_ref().map(|web| web.address.clone()));
         let notifier = settings.webhook.map(|webhook| Notifier::start(webhook, log, live.bookmark.clone()));
         let _server = Server::listen(log, live)
             .map_err(|error| format!("cannot listen for commands in {}: {error}", log.display()))?;

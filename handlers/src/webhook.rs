@@ -111,7 +111,8 @@ async fn follow(webhook: Webhook, path: PathBuf, bookmark: Bookmark, cursor: wat
         {
             for told in &records {
                 webhook.deliver(&webhook.body(&anchor.log_id, told)).await;
-                store(&path, told.record.seq);
+                let (path, seq) = (path.clone(), told.record.seq);
+                _ = tokio::task::spawn_blocking(move || store(&path, seq)).await;
                 cursor.send_replace(told.record.seq);
             }
             if more {

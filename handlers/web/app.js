@@ -146,5 +146,15 @@ addEventListener("keydown", (event) => {
   }
 });
 
+/** The link that driftlog prints carries the token. It is taken out, so that a link copied from here does not. */
+function takeTokenFromLink() {
+  const [, token] = location.hash.match(/^#token=([!-~]+)$/) ?? [];
+  if (!token) return;
+  unlock(token);
+  location.replace("#/");
+}
+
+takeTokenFromLink();
+addEventListener("hashchange", takeTokenFromLink);
 mount(/** @type {Element} */ (document.getElementById("app")), page);
 watch();

@@ -15,7 +15,7 @@ pub struct Source {
     /// An export, plain or gzipped, to read instead
     #[arg(long, value_name = "EXPORT", conflicts_with = "server")]
     pub file: Option<PathBuf>,
-    /// A daemon's page, to ask instead
+    /// A daemon's page, to ask instead: the link that `status` prints, or a URL and --token-file
     #[arg(long, value_name = "URL")]
     pub server: Option<String>,
     /// A file with that server's token
@@ -62,10 +62,10 @@ pub struct History {
 
 #[derive(clap::Args)]
 pub struct Listen {
-    /// Where the page is served; any address but loopback needs a token [default: 127.0.0.1:7878, or a free port]
+    /// Where the page is served; any address but loopback needs --token-file [default: 127.0.0.1:7878, or a free port]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<std::net::SocketAddr>,
-    /// A file with the token that readers must give
+    /// A file with the token that readers must give [default: a random one, kept in LOG/token]
     #[arg(long, env = "DRIFTLOG_TOKEN_FILE", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
 }

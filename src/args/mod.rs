@@ -77,7 +77,13 @@ pub enum Command {
         from: Option<PathBuf>,
     },
     /// Show the drift and what would be done about it, changing nothing
-    Plan(File),
+    Plan {
+        #[command(flatten)]
+        file: File,
+        /// Also list the pods whose emptyDir volumes are lost in a drain
+        #[arg(short, long)]
+        verbose: bool,
+    },
     /// Keep the clusters in a file at what it declares
     Run(Run),
     /// Run in Kubernetes, on TalosCluster objects. The chart starts this
@@ -221,7 +227,7 @@ pub struct Import {
     /// Write secrets.yaml for the operator instead of machineconfig/
     #[arg(long)]
     pub secrets: bool,
-    /// Replace files that differ
+    /// Replace the machine configs that differ, and keep the old ones aside. cluster.yaml is never replaced
     #[arg(long)]
     pub force: bool,
 }
@@ -255,7 +261,7 @@ pub struct Run {
     /// The log's folder, which is created if need be
     #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
     pub log: PathBuf,
-    /// Exit 0 once in sync, or 3 when a person is needed or the time is up
+    /// Exit 0 once in sync, or 3 when a person is needed, the time is up or it is stopped
     #[arg(long)]
     pub once: bool,
     /// With --once: how long to go on. A node in flight is taken up by the next run [default: no limit]

@@ -40,7 +40,7 @@ pub enum Node {
     Decommission {
         #[command(flatten)]
         nodes: Nodes,
-        /// Erase their config and data, and leave them in maintenance mode
+        /// Erase their config and /var, and leave them in maintenance mode. Other disks and user volumes stay
         #[arg(long)]
         wipe: bool,
     },
@@ -55,6 +55,9 @@ pub enum Node {
         /// The fingerprint on its console
         #[arg(long)]
         cert_fingerprint: Option<String>,
+        /// Send the cluster's secrets to whatever answers at the address, without a fingerprint
+        #[arg(long, conflicts_with = "cert_fingerprint")]
+        insecure: bool,
         #[command(flatten)]
         operate: Operate,
     },
@@ -85,7 +88,10 @@ pub enum Etcd {
         /// Encrypt it to this age public key; may be repeated
         #[arg(long, value_name = "KEY")]
         age_recipient: Vec<String>,
-        /// Delete all but this many of the cluster's snapshots there
+        /// Send it to S3 without --age-recipient, although it holds all of the cluster's secrets
+        #[arg(long, conflicts_with = "age_recipient")]
+        unencrypted: bool,
+        /// Delete all but this many of the snapshots that this command has saved there
         #[arg(long, value_name = "N")]
         keep: Option<u32>,
         #[command(flatten)]
@@ -93,7 +99,7 @@ pub enum Etcd {
     },
     /// Defragment the members one at a time, the leader last
     Defrag(Operate),
-    /// Wipe every control plane's data, and start etcd again from a snapshot
+    /// Wipe /var on every control plane, and start etcd again from a snapshot
     Restore {
         /// A file, or s3://BUCKET/PREFIX/NAME
         #[arg(long, value_name = "SNAPSHOT")]
@@ -109,6 +115,9 @@ pub enum Etcd {
         /// A control plane that is dead for good; may be repeated
         #[arg(long, value_name = "NAME")]
         lost_node: Vec<String>,
+        /// Go on although workloads keep data on a control plane. That data is lost
+        #[arg(long)]
+        wipe_volumes: bool,
         #[command(flatten)]
         operate: Operate,
     },

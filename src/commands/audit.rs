@@ -7,6 +7,8 @@ use std::{
 
 use driftlog_engine::audit::{Diff, Filter, Gap, History, Moment, Question, Replay, Told, Why};
 
+use driftlog_handlers::api::Source;
+
 use super::records::open;
 use crate::{
     args::{self, Scope},
@@ -28,6 +30,11 @@ fn line(Told { record, message, .. }: &Told) -> String {
 fn gap_line(Gap { from, to, why }: &Gap) -> String {
     let end = to.map(|to| format!(" to {}", clock(to))).unwrap_or(" on".into());
     format!("GAP: nothing was seen from {}{end}, because {why}", clock(*from))
+}
+
+/// An answer from a part of a damaged log is printed, and the command fails all the same.
+fn unless_damaged(source: &Source, answer: Answer) -> Outcome {
+    source.damage().map_or(Ok(answer), |damage| Err(damage.into()))
 }
 
 pub fn history(args: args::History, format: Format) -> Outcome {
@@ -81,15 +88,16 @@ pub fn history(args: args::History, format: Format) -> Outcome {
         if until.is_none() && std::mem::replace(&mut told_gap, page.gap) != told_gap {
             told_gap.iter().for_each(|gap| note(&printable(&gap_line(gap))));
         }
-        if !follow {
-            return Ok(Answer::Yes);
+        if !follow || source.damage().is_some() {
+            return unless_damaged(&source, Answer::Yes);
         }
         std::thread::sleep(FOLLOW_EVERY);
     }
 }
 
 pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Format) -> Outcome {
-    let replay: Replay = open(&source)?.ask(&Question::Replay { at, cluster })?;
+    let source = open(&source)?;
+    let replay: Replay = source.ask(&Question::Replay { at, cluster })?;
     format.print(&replay, || {
         let moment = format!("At seq {}, {}:", replay.overview.seq, clock(replay.overview.time));
         replay
@@ -100,11 +108,12 @@ pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Form
             .chain(super::status::lines(&replay.overview))
             .collect()
     })?;
-    Ok(Answer::Yes)
+    unless_damaged(&source, Answer::Yes)
 }
 
 pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, format: Format) -> Outcome {
-    let diff: Diff = open(&source)?.ask(&Question::Diff { from, to, cluster })?;
+    let source = open(&source)?;
+    let diff: Diff = source.ask(&Question::Diff { from, to, cluster })?;
     format.print(&diff, || {
         let short = |field: &str, value: &Option<String>| {
             let is_id = field.ends_with("Hash") || matches!(field, "bootId" | "schematic");
@@ -128,13 +137,14 @@ pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, 
             .chain(diff.gaps.iter().map(gap_line))
             .collect()
     })?;
-    Ok(diff.changes.is_empty().into())
+    unless_damaged(&source, diff.changes.is_empty().into())
 }
 
 pub fn why(about: String, Scope { source, cluster }: Scope, format: Format) -> Outcome {
-    let why: Why = open(&source)?.ask(&Question::Why { about, cluster })?;
+    let source = open(&source)?;
+    let why: Why = source.ask(&Question::Why { about, cluster })?;
     format.print(&why, || {
         [format!("Why: {}", why.about)].into_iter().chain(why.records.iter().map(line)).collect()
     })?;
-    Ok(Answer::Yes)
+    unless_damaged(&source, Answer::Yes)
 }

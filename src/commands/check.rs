@@ -1,6 +1,5 @@
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_engine::spec::Declaration;
 use driftlog_handlers::standalone::ClusterFile;
 use serde::Serialize;
 
@@ -11,18 +10,24 @@ struct Checked<'a> {
     ok: bool,
     /// Each cluster's refusals.
     clusters: BTreeMap<&'a str, Vec<String>>,
+    warnings: Vec<String>,
 }
 
 pub fn check(file: &Path, older: Option<&Path>, format: Format) -> Outcome {
     let (file, older) = (ClusterFile::read(file)?, older.map(ClusterFile::read).transpose()?);
-    file.check_configs()?;
-    let refusals = |(name, declaration): (&String, &Declaration)| {
-        declaration
-            .refusals(older.as_ref().and_then(|older| older.clusters.get(name)).map(|older| &older.spec))
-    };
-    let clusters: BTreeMap<_, _> =
-        file.clusters.iter().map(|cluster| (cluster.0.as_str(), refusals(cluster))).collect();
-    let checked = Checked { ok: clusters.values().all(Vec::is_empty), clusters };
+    let (configs, mut clusters, mut warnings) =
+        (file.configs()?, BTreeMap::new(), file.documents().warnings());
+    for (name, declaration) in &file.clusters {
+        let older = older.as_ref().and_then(|older| older.clusters.get(name));
+        let mut refusals = declaration.refusals(older.map(|older| &older.spec));
+        if let Some(config) = configs.get(name.as_str()) {
+            let (refused_keys, unknown_keys) = config.check_keys(&declaration.spec);
+            refusals.extend(refused_keys);
+            warnings.extend(unknown_keys.iter().map(|warning| format!("{name}: {warning}")));
+        }
+        clusters.insert(name.as_str(), refusals);
+    }
+    let checked = Checked { ok: clusters.values().all(Vec::is_empty), clusters, warnings };
     format.print(&checked, || {
         let line = |(name, refusals): (&&str, &Vec<String>)| {
             let spec = &file.clusters[*name].spec;
@@ -37,7 +42,8 @@ pub fn check(file: &Path, older: Option<&Path>, format: Format) -> Outcome {
                 _ => format!("{name}: refused: {}", refusals.join("; ")),
             }
         };
-        checked.clusters.iter().map(line).collect()
+        let warnings = checked.warnings.iter().map(|warning| format!("warning: {warning}"));
+        checked.clusters.iter().map(line).chain(warnings).collect()
     })?;
     Ok(checked.ok.into())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use driftlog_engine::config::{Config, Patch};
-use driftlog_handlers::read_bounded;
+use driftlog_handlers::files::read_bounded;
 use serde_json::json;
 
 use crate::{

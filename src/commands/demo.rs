@@ -15,6 +15,7 @@ use driftlog_engine::{
 };
 use driftlog_handlers::{
     api::{LogFolder, Source},
+    files::write_private,
     web::WebSettings,
 };
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
@@ -129,14 +130,22 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     format
         .print(&json!({"log": log, "records": last_seq, "killedAt": killed_at, "truth": truth}), Vec::new)?;
     if serve {
-        super::serve::until_stopped(source, &WebSettings::default(), format, open_browser).await
+        super::serve::until_stopped(source, Some(&log), &WebSettings::default(), format, |link| {
+            open_browser(&story.dir, link)
+        })
+        .await
     } else {
         Ok(Answer::Yes)
     }
 }
 
-fn open_browser(url: &str) {
-    if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+/// Through a private file, because every user of the machine can read a program's arguments.
+fn open_browser(dir: &Path, link: &str) {
+    let (url, redirect) =
+        (dir.join("log/page.html"), format!("<meta http-equiv=refresh content=\"0;url={link}\">"));
+    if std::io::IsTerminal::is_terminal(&std::io::stdout())
+        && write_private(&url, redirect.as_bytes()).is_ok()
+    {
         let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
         _ = Command::new(opener).arg(url).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     }
@@ -145,7 +154,10 @@ fn open_browser(url: &str) {
 fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
     let dir = match dir {
         Some(dir) => dir,
-        None => tempfile::TempDir::with_prefix("driftlog-demo-")?.keep(),
+        None => {
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            tempfile::Builder::new().prefix("driftlog-demo-").permissions(private).tempdir()?.keep()
+        }
     };
     let is_foreign = |name: &&str| dir.join(name).exists() && !dir.join(MARKER).exists();
     if let Some(name) =
@@ -159,7 +171,8 @@ fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
     let claim = |dir: &Path| {
         fs::create_dir_all(dir)?;
         fs::write(dir.join(MARKER), "")?;
-        if dir.join("log").exists() { fs::remove_dir_all(dir.join("log")) } else { Ok(()) }
+        let earlier = ["log", "imported"].map(|name| dir.join(name));
+        earlier.iter().filter(|folder| folder.exists()).try_for_each(fs::remove_dir_all)
     };
     claim(&dir).map_err(|error| Error::CouldNot(format!("{}: {error}", dir.display())))?;
     Ok(dir)
@@ -219,10 +232,8 @@ impl Story {
 
     /// Declares the configs as they are, to be corrected.
     async fn import(&self) -> Result<(), Error> {
-        let imported = self
-            .command(&["import", "--talosconfig", "talosconfig", "--dir", "imported", "--force"])?
-            .output()
-            .await?;
+        let imported =
+            self.command(&["import", "--talosconfig", "talosconfig", "--dir", "imported"])?.output().await?;
         if !imported.status.success() {
             return Err(Error::CouldNot(String::from_utf8_lossy(&imported.stderr).into_owned()));
         }

@@ -1,12 +1,19 @@
 use std::{
-    fs,
-    io::Write,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    collections::BTreeSet,
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use driftlog_engine::{Imported, Version, bounded_name, spec::API_VERSION};
-use driftlog_handlers::{config_folder::file_name, operator::config_secret, standalone};
+use driftlog_engine::{
+    Imported, Slot, Version, bounded_name,
+    spec::{API_VERSION, parse_file},
+};
+use driftlog_handlers::{
+    config_folder::{self, file_name},
+    files::{create_private_folder, keep_out_of_git, read_bounded, write_private},
+    operator::config_secret,
+    standalone,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,6 +22,9 @@ use crate::{
     output::{Format, note, printable},
 };
 
+/// Where `--force` keeps the files that it replaces.
+const REPLACED: &str = ".driftlog-replaced";
+
 pub async fn import(args: Import, format: Format) -> Outcome {
     let (talosconfig, imported) =
         standalone::import(args.talosconfig.as_deref()).await.map_err(Error::CouldNot)?;
@@ -22,33 +32,36 @@ pub async fn import(args: Import, format: Format) -> Outcome {
     let name = args.name.clone().unwrap_or_else(|| {
         if named.is_empty() { "cluster".into() } else { named.trim_end_matches('-').into() }
     });
-    let files = files(&args, &name, &talosconfig, &imported)?;
-    let differs = |(path, text): &&(PathBuf, String)| fs::read(path).is_ok_and(|old| old != text.as_bytes());
-    if let Some((path, _)) = files.iter().find(differs).filter(|_| !args.force) {
+    let (mut files, cluster_file) =
+        (files(&args, &name, &talosconfig, &imported)?, args.dir.join("cluster.yaml"));
+    let has_cluster_file = cluster_file.symlink_metadata().is_ok();
+    if has_cluster_file {
+        check_same_cluster(&cluster_file, &imported)?;
+        files.retain(|(path, _)| *path != cluster_file);
+    }
+    let differs = |(path, text): &&(PathBuf, String)| {
+        path.exists() && !fs::read(path).is_ok_and(|old| old == text.as_bytes())
+    };
+    let mut replaced: Vec<PathBuf> = files.iter().filter(differs).map(|(path, _)| path.clone()).collect();
+    replaced
+        .extend(stale_configs(&args, &imported).filter(|stale| files.iter().all(|(path, _)| path != stale)));
+    let names = Vec::from_iter(replaced.iter().map(|path| path.display().to_string())).join(", ");
+    if !replaced.is_empty() && !args.force {
         return Err(Error::Refused(format!(
-            "{} is there already and differs. Nothing is written; --force replaces it",
-            path.display()
+            "these files are there already and differ from the cluster: {names}. Nothing is written; --force replaces them"
         )));
     }
-    for (path, text) in &files {
-        write_private(path, text).map_err(|error| Error::CouldNot(format!("{}: {error}", path.display())))?;
+    let aside =
+        args.dir.join(REPLACED).join(driftlog_handlers::now().format("%Y%m%dT%H%M%S%3fZ").to_string());
+    write(&args.dir, &files, &replaced, &aside)
+        .map_err(|error| Error::CouldNot(format!("{}: {error}", args.dir.display())))?;
+    if !replaced.is_empty() {
+        note(&printable(&format!("Replaced or removed: {names}. The old files are in {}.", aside.display())));
     }
-    if args.force && !args.secrets {
-        // A patch from an earlier import would otherwise be drift.
-        let stale = fs::read_dir(args.dir.join("machineconfig/nodes"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let is_kept = |path: &PathBuf| {
-            files.iter().any(|(file, _)| file == path)
-                || !path
-                    .file_stem()
-                    .is_some_and(|node| imported.nodes.iter().any(|name| node == name.as_str()))
-        };
-        stale.filter(|path| !is_kept(path)).try_for_each(fs::remove_file)?;
+    if has_cluster_file {
+        note(&printable(&format!("{} is yours, and is left as it is.", cluster_file.display())));
     }
-    note("warning: the machine configs hold the cluster's secrets. Encrypt them before they go into Git.");
+    note("The machine configs hold the cluster's secrets, so .gitignore keeps them out of Git.");
     for (what, versions) in [("Talos", &imported.talos), ("Kubernetes", &imported.kubernetes)]
         .into_iter()
         .filter(|(_, versions)| versions.len() > 1)
@@ -64,9 +77,10 @@ pub async fn import(args: Import, format: Format) -> Outcome {
         )));
     }
     let written: Vec<&PathBuf> = files.iter().map(|(path, _)| path).collect();
-    format.print(&json!({"cluster": name, "files": written, "missing": imported.missing}), || {
-        written.iter().map(|path| path.display().to_string()).collect()
-    })?;
+    format.print(
+        &json!({"cluster": name, "files": written, "replaced": replaced, "missing": imported.missing}),
+        || written.iter().map(|path| path.display().to_string()).collect(),
+    )?;
     Ok(crate::exit::Answer::Yes)
 }
 
@@ -80,6 +94,9 @@ fn files(
         json!({"talosVersion": imported.talos.last(), "kubernetesVersion": imported.kubernetes.last()});
     if imported.talos.len() > 1 || imported.kubernetes.len() > 1 {
         spec["drift"] = json!({"versions": "report"});
+    }
+    if let Some(identity) = &imported.identity {
+        spec["identity"] = json!(identity);
     }
     let yaml = |documents: &[Value]| {
         serde_saphyr::to_string_multiple(documents).map_err(|error| Error::CouldNot(error.to_string()))
@@ -105,16 +122,41 @@ fn files(
     let cluster = yaml(&[
         json!({"apiVersion": API_VERSION, "kind": "TalosCluster", "metadata": {"name": name}, "spec": spec}),
     ])?;
-    driftlog_engine::spec::parse_file(cluster.as_bytes())
-        .map_err(|error| Error::Invalid(format!("--name: {error}")))?;
+    parse_file(cluster.as_bytes()).map_err(|error| Error::Invalid(format!("--name: {error}")))?;
     files.push((args.dir.join("cluster.yaml"), cluster));
     Ok(files)
 }
 
-fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-    let draft = path.with_file_name(".import");
-    _ = fs::remove_file(&draft);
-    fs::File::options().write(true).create_new(true).mode(0o600).open(&draft)?.write_all(text.as_bytes())?;
-    fs::rename(draft, path)
+/// Another cluster's configs, under a cluster file that corrects them, would be sent to the wrong machines.
+fn check_same_cluster(cluster_file: &Path, imported: &Imported) -> Result<(), Error> {
+    let Some(documents) = read_bounded(cluster_file).ok().and_then(|bytes| parse_file(&bytes).ok()) else {
+        return Ok(());
+    };
+    let mut pins = documents.clusters.values().map(|cluster| &cluster.spec.identity);
+    if pins.all(|pin| pin.as_ref().zip(imported.identity.as_ref()).is_some_and(|(pin, found)| pin != found)) {
+        return Err(Error::Refused(format!(
+            "{} is for another cluster than the talosconfig leads to. Nothing is written; choose another --dir, or \
+             remove spec.identity if the cluster was rebuilt",
+            cluster_file.display()
+        )));
+    }
+    Ok(())
+}
+
+/// Every file that would be read for an imported node or role. One that is left from before would be drift.
+fn stale_configs(args: &Import, imported: &Imported) -> impl Iterator<Item = PathBuf> {
+    let slots = imported.nodes.iter().cloned().map(Slot::Node).chain(imported.configs.keys().cloned());
+    let slots = BTreeSet::from_iter(slots.filter(|_| !args.secrets));
+    let names = slots.into_iter().flat_map(|slot| config_folder::file_names(&slot));
+    names.map(|name| args.dir.join("machineconfig").join(name)).filter(|path| path.exists())
+}
+
+fn write(dir: &Path, files: &[(PathBuf, String)], replaced: &[PathBuf], aside: &Path) -> io::Result<()> {
+    create_private_folder(dir)?;
+    keep_out_of_git(dir, &["/machineconfig/", "/secrets.yaml", &format!("/{REPLACED}/")])?;
+    for path in replaced {
+        write_private(&aside.join(path.strip_prefix(dir).unwrap_or(path)), &fs::read(path)?)?;
+    }
+    files.iter().try_for_each(|(path, text)| write_private(path, text.as_bytes()))?;
+    replaced.iter().filter(|old| files.iter().all(|(path, _)| path != *old)).try_for_each(fs::remove_file)
 }

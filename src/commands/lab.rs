@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub async fn up(scenario: &Path, dir: &Path) -> Outcome {
-    let mut stopped = pin!(stop_signal()?);
+    let mut stopped = pin!(stop_signal(std::time::Duration::from_secs(60))?);
     let invalid = |why: String| Error::Invalid(format!("{}: {why}", scenario.display()));
     let scenario = Scenario::parse(&read_text(scenario).map_err(invalid)?)
         .map_err(|error| invalid(error.to_string()))?;

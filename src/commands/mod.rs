@@ -19,6 +19,8 @@ pub mod status;
 mod steer;
 mod windows;
 
+use std::time::Duration;
+
 use driftlog_engine::Order;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -40,7 +42,7 @@ pub fn dispatch(command: Command, format: Format) -> Outcome {
         Command::Windows { file, cluster, from, count } => {
             windows::windows(&file.file, cluster.as_deref(), from, count.into(), format)
         }
-        Command::Plan(file) => block_on(plan::plan(&file.file, format)),
+        Command::Plan { file, verbose } => block_on(plan::plan(&file.file, verbose, format)),
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),
         Command::Register(args) => block_on(register::register(args, format)),
@@ -55,8 +57,8 @@ pub fn dispatch(command: Command, format: Format) -> Outcome {
         Command::Cancel(target) => steer::order(&target, Order::Cancel, format),
         Command::AcceptLoss(target) => steer::order(&target, Order::AcceptLoss, format),
         Command::Refresh(target) => steer::order(&target, Order::Refresh, format),
-        Command::Node(args) => operate::carry_out(request::of_node(args), format),
-        Command::Etcd(args) => operate::carry_out(request::of_etcd(args)?, format),
+        Command::Node(args) => block_on(operate::carry_out(request::of_node(args), format)),
+        Command::Etcd(args) => block_on(operate::carry_out(request::of_etcd(args)?, format)),
         Command::History(args) => audit::history(args, format),
         Command::Replay { scope, at } => audit::replay(scope, at, format),
         Command::Diff { scope, from, to } => audit::diff(scope, from, to, format),
@@ -81,17 +83,32 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    runtime.shutdown_timeout(Duration::from_millis(500));
     outcome
 }
 
+/// Long enough to record the stop and to tell the webhook.
+const STOP_WITHIN: Duration = Duration::from_secs(8);
+
 /// Catches SIGTERM and Ctrl-C from now on. The future ends at the first of them.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+///
+/// If the command has not ended `grace` later, it hangs on a disk or a pipe, and the process is ended for it.
+/// That is as safe as any kill.
+fn stop_signal(grace: Duration) -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    })
+        _ = stop.send(());
+        tokio::select! {
+            () = tokio::time::sleep(grace) => {}
+            // A person who presses Ctrl-C again does not want to wait.
+            _ = interrupt.recv() => {}
+        }
+        std::process::exit(1);
+    });
+    Ok(async move { _ = stopped.await })
 }

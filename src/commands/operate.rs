@@ -2,62 +2,88 @@
 
 use std::{
     path::Path,
-    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use driftlog_engine::{
-    Hold, Obstacle,
+    Event, Hold, Obstacle, Step,
     audit::{Filter, History, Question},
     spec::OperationSpec,
-    status::{ClusterStatus, Phase},
+    status::{ClusterStatus, OperationStatus, Phase},
 };
 use driftlog_handlers::{
-    api::{LogFolder, Source},
+    api::{FailedHook, LogFolder, Source},
     local_user,
     outlets::OutletSettings,
     standalone::ClusterFile,
 };
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{request::Request, steer, stop_signal};
 use crate::{
     exit::{Answer, Error, Outcome},
     output::{Format, note, printable},
+    progress,
 };
 
 const POLL: Duration = Duration::from_millis(100);
-/// For a cluster that does not answer at all, and for releasing the Lease.
+/// For a cluster that does not answer at all, for releasing the Lease, and for putting a node back after Ctrl-C.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn carry_out(request: Request, format: Format) -> Outcome {
-    let log = request.operate.target.log.clone();
+pub async fn carry_out(request: Request, format: Format) -> Outcome {
+    let (log, interrupted) = (request.operate.target.log.clone(), watch_for_interrupt()?);
+    progress::start_tracing(Format::Text, false);
     match (LogFolder(&log).has_daemon()?, request.operate.file.clone()) {
-        (true, _) => follow(request, None, format),
-        (false, Some(file)) => super::block_on(with_own_daemon(request, &file, &log, format)),
+        (true, _) => follow_on_a_thread(request, None, interrupted, format).await,
+        (false, Some(file)) => with_own_daemon(request, &file, &log, interrupted, format).await,
         (false, None) => {
             Err(Error::Invalid(format!("no daemon runs on {}; give -f with the cluster file", log.display())))
         }
     }
 }
 
-async fn with_own_daemon(request: Request, file: &Path, log: &Path, format: Format) -> Outcome {
-    let (mut stopped, file) = (pin!(stop_signal()?), ClusterFile::read(file)?);
+/// A terminal that is closed stops the command as Ctrl-C does.
+fn watch_for_interrupt() -> std::io::Result<Arc<AtomicBool>> {
+    let (stopped, mut hung_up) = (stop_signal(PATIENCE * 3)?, signal(SignalKind::hangup())?);
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let flag = interrupted.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            () = stopped => {}
+            _ = hung_up.recv() => {}
+        }
+        flag.store(true, Ordering::Relaxed);
+    });
+    Ok(interrupted)
+}
+
+async fn with_own_daemon(
+    request: Request,
+    file: &Path,
+    log: &Path,
+    interrupted: Arc<AtomicBool>,
+    format: Format,
+) -> Outcome {
+    let file = ClusterFile::read_whole(file)?;
     file.check_runnable().await?;
     let cluster =
         steer::choose_among(file.clusters.keys(), request.operate.target.cluster.as_deref())?.to_owned();
     spec_for(&request, &cluster)?;
     let (mut daemon, _attached) = file.start(log, OutletSettings::default())?;
-    daemon.commands_only = true;
-    while !daemon.decisions().contains_key(&cluster) {
+    daemon.only_for = Some(cluster.clone());
+    while !daemon.decisions().contains_key(&cluster) && !interrupted.load(Ordering::Relaxed) {
         daemon.turn().await?;
     }
-    let mut following = tokio::task::spawn_blocking(move || follow(request, Some(cluster), format));
+    let mut following = std::pin::pin!(follow_on_a_thread(request, Some(cluster), interrupted, format));
     let outcome = loop {
         tokio::select! {
             turn = daemon.turn() => drop(turn?),
-            outcome = &mut following => break outcome.map_err(|error| Error::CouldNot(error.to_string()))?,
-            () = &mut stopped => break Err(Error::Refused("interrupted; the same command, or a daemon, takes it up again".into())),
+            outcome = &mut following => break outcome,
         }
     };
     let ended = Instant::now();
@@ -78,66 +104,140 @@ fn spec_for(request: &Request, cluster: &str) -> Result<OperationSpec, Error> {
     spec.validate().map(|()| spec).map_err(|error| Error::Invalid(error.to_string().replacen("spec.", "", 1)))
 }
 
-fn follow(request: Request, cluster: Option<String>, format: Format) -> Outcome {
+/// `own_cluster` is given if the daemon is this process's own.
+async fn follow_on_a_thread(
+    request: Request,
+    own_cluster: Option<String>,
+    interrupted: Arc<AtomicBool>,
+    format: Format,
+) -> Outcome {
+    let following = tokio::task::spawn_blocking(move || follow(&request, own_cluster, &interrupted, format));
+    following.await.map_err(|error| Error::CouldNot(error.to_string()))?
+}
+
+fn follow(
+    request: &Request,
+    own_cluster: Option<String>,
+    interrupted: &AtomicBool,
+    format: Format,
+) -> Outcome {
     let target = &request.operate.target;
     let (log, source) = (LogFolder(&target.log), Source::folder(&target.log));
     let before = source.status()?.overview;
-    let cluster = steer::choose(&before, cluster.as_deref().or(target.cluster.as_deref()))?;
-    let gone = || Error::CouldNot("the daemon has stopped; the operation goes on when one starts".into());
-    let name = log.submit(cluster, spec_for(&request, cluster)?, &local_user())?.ok_or_else(gone)?;
-    let mut filter = Filter {
+    if interrupted.load(Ordering::Relaxed) {
+        return Err(Error::Refused("interrupted. Nothing was done".into()));
+    }
+    let cluster = steer::choose(&before, own_cluster.as_deref().or(target.cluster.as_deref()))?;
+    let submitted =
+        log.submit(cluster, spec_for(request, cluster)?, &local_user())?.ok_or_else(daemon_is_gone)?;
+    let filter = Filter {
         cluster: Some(cluster.to_owned()),
-        operation: Some(name.clone()),
+        operation: Some(submitted.name.clone()),
         after: Some(before.seq),
         limit: Some(Filter::MAX_LIMIT),
         ..Filter::default()
     };
-    let (began, mut told) = (Instant::now(), Vec::new());
+    let mut follower = Follower { log, source, cluster, name: &submitted.name, filter, waits: Vec::new() };
+    let began = Instant::now();
     loop {
-        let mut status = source.status()?;
-        let page: History = source.ask(&Question::History(filter.clone()))?;
-        page.records
-            .iter()
-            .filter(|told| !matches!(told.record.event, driftlog_engine::Event::HoldStarted { .. }))
-            .for_each(|told| note(&printable(&told.message)));
-        filter.after = Some(page.head);
-        let found = status.overview.clusters.remove(cluster).filter(|_| status.running).ok_or_else(gone)?;
-        let operation = found
-            .operations
-            .get(&name)
-            .ok_or_else(|| Error::CouldNot(format!("{name} has ended; see `driftlog history`")))?;
-        if let Some(why) = obstacle(&found, &name, began).filter(|_| operation.phase == Phase::Pending) {
-            log.withdraw(cluster, &name)?;
+        if interrupted.load(Ordering::Relaxed) {
+            return Err(Error::Refused(format!("interrupted. {}", follower.take_back()?)));
+        }
+        let Look { cluster, operation, failed_hooks } = follower.look()?;
+        if let Some(why) =
+            obstacle(&cluster, follower.name, began).filter(|_| operation.phase == Phase::Pending)
+        {
+            follower.log.withdraw(follower.cluster, follower.name)?;
             return Err(why);
         }
-        let waits: Vec<String> = found
-            .holds
-            .iter()
-            .filter(|held| !held.hold.is_routine())
-            .map(|held| held.message.clone())
-            .collect();
-        waits
-            .iter()
-            .filter(|wait| !told.contains(*wait))
-            .for_each(|wait| note(&printable(&format!("waiting: {wait}"))));
-        told = waits;
-        let is_drained = found.holds.iter().any(|held| matches!(held.hold, Hold::Drained { .. }))
-            && operation.nodes.iter().any(|node| node.step == Some(driftlog_engine::Step::Stay));
-        let is_refused = found
-            .holds
-            .iter()
-            .any(|held| matches!(&held.hold, Hold::Refused { operation, .. } if *operation == name));
+        follower.tell_waits(&cluster);
+        let is_drained = cluster.holds.iter().any(|held| matches!(held.hold, Hold::Drained { .. }))
+            && operation.nodes.iter().any(|node| node.step == Some(Step::Stay));
+        let is_refused = cluster.refusal_of(follower.name).is_some();
         if operation.finished.is_some() || operation.phase == Phase::Failed || is_drained || is_refused {
+            failed_hooks.iter().flat_map(super::status::hook_lines).for_each(|line| note(&printable(&line)));
+            if operation.has_failed_a_check() {
+                follower.take_back()?;
+            }
             let summary = if is_drained { "drained".into() } else { format!("{:?}", operation.phase) };
-            let line = [format!("{name}: {summary}")]
-                .into_iter()
-                .chain(operation.result.clone())
-                .collect::<Vec<_>>()
-                .join(": ");
-            format.print(&json!({"name": name, "operation": operation}), || vec![line])?;
+            let line = Vec::from_iter(
+                [follower.name.to_owned(), summary].into_iter().chain(operation.result.clone()),
+            );
+            crate::stderr::flush();
+            format
+                .print(&json!({"name": follower.name, "operation": operation}), || vec![line.join(": ")])?;
             return Ok(Answer::from(operation.phase == Phase::Succeeded || is_drained));
         }
         std::thread::sleep(POLL);
+    }
+}
+
+fn daemon_is_gone() -> Error {
+    Error::CouldNot(
+        "the daemon has stopped. Give the same command again to go on, or see `driftlog status`".into(),
+    )
+}
+
+struct Follower<'a> {
+    log: LogFolder<'a>,
+    source: Source,
+    cluster: &'a str,
+    name: &'a str,
+    /// The operation's records that have not been printed yet.
+    filter: Filter,
+    /// The waits that have been printed.
+    waits: Vec<String>,
+}
+
+struct Look {
+    cluster: ClusterStatus,
+    operation: OperationStatus,
+    failed_hooks: Vec<FailedHook>,
+}
+
+impl Follower<'_> {
+    /// Also prints what has happened since the last look.
+    fn look(&mut self) -> Result<Look, Error> {
+        let mut status = self.source.status()?;
+        let page: History = self.source.ask(&Question::History(self.filter.clone()))?;
+        let news = page.records.iter().filter(|told| !matches!(told.record.event, Event::HoldStarted { .. }));
+        news.for_each(|told| note(&printable(&told.message)));
+        self.filter.after = Some(page.head);
+        let cluster = status.overview.clusters.remove(self.cluster).filter(|_| status.running);
+        let cluster = cluster.ok_or_else(daemon_is_gone)?;
+        let ended = || Error::CouldNot(format!("{} has ended; see `driftlog history`", self.name));
+        let operation = cluster.operations.get(self.name).ok_or_else(ended)?.clone();
+        status.failed_hooks.retain(|hook| hook.operation == self.name);
+        Ok(Look { cluster, operation, failed_hooks: status.failed_hooks })
+    }
+
+    fn tell_waits(&mut self, cluster: &ClusterStatus) {
+        let notable = cluster.holds.iter().filter(|held| !held.hold.is_routine());
+        let waits: Vec<String> = notable.map(|held| held.message.clone()).collect();
+        let new = waits.iter().filter(|wait| !self.waits.contains(*wait));
+        new.for_each(|wait| note(&printable(&format!("waiting: {wait}"))));
+        self.waits = waits;
+    }
+
+    /// Withdraws what has not begun, gives a cordoned node a moment to be put back, and says what is left.
+    fn take_back(&mut self) -> Result<String, Error> {
+        let (name, began) = (self.name, Instant::now());
+        let is_withdrawn = self.log.withdraw(self.cluster, name)?;
+        loop {
+            if self.look().is_ok_and(|look| look.operation.finished.is_some()) {
+                return Ok(format!("{name} has ended, and nothing more is done"));
+            } else if !is_withdrawn {
+                return Ok(format!(
+                    "{name} has begun to wipe, so it can only go forward. Give the same command again, or keep a \
+                     daemon running, to finish it"
+                ));
+            } else if began.elapsed() > PATIENCE {
+                return Ok(format!(
+                    "{name} begins no further node, but one is still in flight. A daemon on this log finishes that one"
+                ));
+            }
+            std::thread::sleep(POLL);
+        }
     }
 }
 

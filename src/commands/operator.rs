@@ -21,7 +21,7 @@ use crate::{
 const TERMINATION_MESSAGE: &str = "/dev/termination-log";
 
 pub async fn operate(args: args::Operator, format: Format) -> Outcome {
-    let (mut stopped, progress) = (pin!(stop_signal()?), Progress::start(format));
+    let (mut stopped, progress) = (pin!(stop_signal(super::STOP_WITHIN)?), Progress::start(format));
     let own =
         |(key, secret)| OwnCluster { key, secret, talosconfig: "/var/run/secrets/talos.dev/config".into() };
     let settings = Settings {
@@ -58,7 +58,7 @@ pub async fn step(args: args::Step, format: Format) -> Outcome {
     };
     let report = tokio::select! {
         report = executor::run_alone(&args.talosconfig, &args.spare_endpoint, &args.order, &waiting) => report,
-        () = stop_signal()? => Report::Interrupted("its pod was stopped".into()),
+        () = stop_signal(super::STOP_WITHIN)? => Report::Interrupted("its pod was stopped".into()),
     };
     // Outside a pod there is no such file, and none is made.
     if let Ok(mut message) = std::fs::File::options().write(true).open(TERMINATION_MESSAGE) {

@@ -7,7 +7,7 @@ use crate::{
     output::{Format, table},
 };
 
-pub async fn plan(file: &Path, format: Format) -> Outcome {
+pub async fn plan(file: &Path, verbose: bool, format: Format) -> Outcome {
     let file = ClusterFile::read(file)?;
     file.check_runnable().await?;
     let (mut clusters, mut unseen) = (BTreeMap::new(), Vec::new());
@@ -17,8 +17,13 @@ pub async fn plan(file: &Path, format: Format) -> Outcome {
             Err(why) => unseen.push(format!("{name}: {why}")),
         }
     }
-    let text = || clusters.iter().flat_map(|(name, survey)| lines(name, survey)).collect();
-    format.print(&BTreeMap::from([("clusters", &clusters)]), text)?;
+    let warnings = file.documents().warnings();
+    let text = || {
+        let plans =
+            clusters.iter().flat_map(|(name, survey)| [lines(name, survey, verbose), remarks(name, survey)]);
+        plans.flatten().chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect()
+    };
+    format.print(&serde_json::json!({"clusters": clusters, "warnings": warnings}), text)?;
     if !unseen.is_empty() {
         return Err(Error::CouldNot(unseen.join("; ")));
     }
@@ -29,11 +34,21 @@ fn is_in_sync(Survey { preview, .. }: &Survey) -> bool {
     preview.drift.is_empty() && preview.stages.is_empty() && preview.holds.is_empty()
 }
 
-fn lines(name: &str, survey: &Survey) -> Vec<String> {
+fn remarks(name: &str, Survey { preview, .. }: &Survey) -> Vec<String> {
+    let reached = preview.reached.iter().map(|reached| {
+        format!(
+            "{name}: reached the cluster `{}` (id {}, nodes: {})",
+            reached.name, reached.id, reached.nodes
+        )
+    });
+    reached.chain(preview.warnings.iter().map(|warning| format!("{name}: warning: {warning}"))).collect()
+}
+
+fn lines(name: &str, survey: &Survey, verbose: bool) -> Vec<String> {
     if is_in_sync(survey) {
         return vec![format!("{name}: in sync, nothing to do")];
     }
-    let Survey { preview, drain_blockers, manifests } = survey;
+    let Survey { preview, drain_blockers, empty_dirs, manifests } = survey;
     let mut lines = Vec::new();
     let mut section = |title: String, body: Vec<String>| {
         lines.extend(Some(title).filter(|_| !body.is_empty()).into_iter().chain(body))
@@ -93,6 +108,9 @@ fn lines(name: &str, survey: &Survey) -> Vec<String> {
         format!("{name}: in the way"),
         preview.holds.iter().map(|hold| format!("  {hold}")).chain(blockers).collect(),
     );
+    let lost =
+        empty_dirs.iter().filter(|_| verbose).map(|(node, pods)| format!("  {node}: {}", pods.join(", ")));
+    section(format!("{name}: pods whose emptyDir volumes are lost in the drain"), lost.collect());
     section(format!("{name}: note"), preview.notes.iter().map(|note| format!("  {note}")).collect());
     lines
 }

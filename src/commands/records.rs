@@ -6,8 +6,12 @@ use std::{
 };
 
 use driftlog_engine::{Anchor, Seq};
-use driftlog_handlers::{api::Source, standalone::read_text, web::Token};
-use driftlog_store::Chain;
+use driftlog_handlers::{
+    api::{self, Source},
+    standalone::read_text,
+    web::Token,
+};
+use driftlog_store::{self as store, Chain};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::json;
 
@@ -33,31 +37,21 @@ pub fn export(source: &args::Source, from: Seq, gzip: bool) -> Outcome {
     if gzip && io::stdout().is_terminal() {
         return Err(Error::Invalid("--gzip does not write to a terminal; redirect it to a file".into()));
     }
-    let mut records = open(source)?.records(from)?;
-    let end = records.chain.anchor().map_or(records.chain.head().0, |anchor| anchor.seq);
-    if from > end + 1 {
-        return Err(Error::Invalid(format!("--from {from}: the log ends at seq {end}")));
-    }
-    let mut out = BufWriter::new(io::stdout().lock());
+    let (source, mut out) = (open(source)?, BufWriter::new(io::stdout().lock()));
+    let copy = |out: &mut dyn Write| {
+        source.for_each_line(from, |line| out.write_all(line).and_then(|()| out.write_all(b"\n")))
+    };
     // What comes before any damage is still written whole.
-    let copied = if gzip {
+    let ended = if gzip {
         let mut packed = GzEncoder::new(&mut out, Compression::default());
-        let copied = copy(&mut records.chain, &mut packed);
+        let ended = copy(&mut packed)?;
         packed.finish()?;
-        copied
+        ended
     } else {
-        copy(&mut records.chain, &mut out)
+        copy(&mut out)?
     };
     out.flush()?;
-    copied
-}
-
-fn copy(chain: &mut Chain, out: &mut impl Write) -> Outcome {
-    while let Some(mut line) = chain.next_line()? {
-        line.push(b'\n');
-        out.write_all(&line)?;
-    }
-    Ok(Answer::Yes)
+    Ok(ended.map(|()| Answer::Yes)?)
 }
 
 fn anchor(given: &str) -> Result<Anchor, Error> {
@@ -73,14 +67,20 @@ fn anchor(given: &str) -> Result<Anchor, Error> {
 
 pub fn verify(source: &args::Source, outside: Option<&str>, format: Format) -> Outcome {
     let outside = outside.map(anchor).transpose()?;
-    let mut records = open(source)?.records(1)?;
-    if let Err(error) = records.chain.verify(outside) {
-        format.print(
-            &json!({"ok": false, "firstBadSeq": error.first_bad_seq(), "error": error.to_string()}),
-            Vec::new,
-        )?;
-        return Err(error.into());
-    }
+    let source = open(source)?;
+    let checked =
+        source.records(1).and_then(|mut records| Ok(records.chain.verify(outside).map(|()| records)?));
+    let records = match checked {
+        Err(api::Error::Store(error)) if !matches!(error, store::Error::NotFound(_)) => {
+            let error = source.explain(error);
+            let readable =
+                if let store::Error::Salvaged { readable, .. } = error { Some(readable) } else { None };
+            let result = json!({"ok": false, "firstBadSeq": error.first_bad_seq(), "readable": readable, "error": error.to_string()});
+            format.print(&result, Vec::new)?;
+            return Err(error.into());
+        }
+        checked => checked?,
+    };
     let ((seq, head), anchored) = (records.chain.head(), records.chain.anchor().map(|anchor| anchor.seq));
     format.print(&json!({"ok": true, "records": seq, "head": head, "anchored": anchored.is_some(), "anchoredSeq": anchored}), || {
         let end = anchored.map_or("An export cannot vouch for its own end: give --anchor.".into(), |seq| format!("It reaches its anchor, seq {seq}."));
@@ -90,7 +90,8 @@ pub fn verify(source: &args::Source, outside: Option<&str>, format: Format) -> O
 }
 
 pub fn restore(export: &Path, log: &Path, format: Format) -> Outcome {
-    let head = driftlog_store::restore(Chain::new(driftlog_store::open_export(export)?, None), log)?;
+    let restored = store::restore(Chain::new(store::open_export(export)?, None), log);
+    let head = restored.map_err(|error| Source::export(export).explain(error))?;
     format.print(&head, || {
         vec![format!("{} holds {} records, with head {}.", log.display(), head.seq, head.hash)]
     })?;

@@ -31,8 +31,8 @@ pub fn of_node(command: Node) -> Request {
                 operate,
             };
         }
-        Node::Add { address, role, name, cert_fingerprint, operate } => (
-            json!({"operation": "scale-up", "targetNodeIP": address, "nodeRole": role, "targetNodes": Vec::from_iter(name), "certFingerprint": cert_fingerprint}),
+        Node::Add { address, role, name, cert_fingerprint, insecure, operate } => (
+            json!({"operation": "scale-up", "targetNodeIP": address, "nodeRole": role, "targetNodes": Vec::from_iter(name), "certFingerprint": cert_fingerprint, "insecure": insecure}),
             operate,
         ),
     };
@@ -42,17 +42,18 @@ pub fn of_node(command: Node) -> Request {
 pub fn of_etcd(command: Etcd) -> Result<Request, Error> {
     let (spec, operate) = match command {
         Etcd::Defrag(operate) => (json!({"operation": "defrag"}), operate),
-        Etcd::Backup { to, bucket, age_recipient, keep, operate } => {
+        Etcd::Backup { to, bucket, age_recipient, unencrypted, keep, operate } => {
             let mut destination = store(&to, bucket)?;
             destination["ageRecipients"] = json!(age_recipient);
+            destination["unencrypted"] = json!(unencrypted);
             (json!({"operation": "backup", "destination": destination, "keep": keep}), operate)
         }
-        Etcd::Restore { from, bucket, age_identity, confirm, lost_node, operate } => {
+        Etcd::Restore { from, bucket, age_identity, confirm, lost_node, wipe_volumes, operate } => {
             let (place, name) = from.rsplit_once('/').unwrap_or((".", &from));
             let mut source = store(if place.is_empty() { "/" } else { place }, bucket)?;
             source["ageIdentity"] = file(age_identity)?;
             (
-                json!({"operation": "restore", "source": source, "backup": name, "confirm": confirm, "lostNodes": lost_node}),
+                json!({"operation": "restore", "source": source, "backup": name, "confirm": confirm, "lostNodes": lost_node, "wipeVolumes": wipe_volumes}),
                 operate,
             )
         }

@@ -16,13 +16,13 @@ use crate::{
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
 
 pub async fn run(args: Run, format: Format) -> Outcome {
-    let mut stopped = pin!(stop_signal()?);
-    let file = ClusterFile::read(&args.file.file)?;
+    let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
+    let file = ClusterFile::read_whole(&args.file.file)?;
     file.check_runnable().await?;
     let (mut daemon, attached) =
         file.start(&args.log, super::serve::outlet_settings(&args.outlets, args.once)?)?;
     let progress = Progress::start(format);
-    attached.outlets.web.iter().for_each(|web| tracing::info!("the page is at {}", web.url));
+    attached.outlets.web.iter().for_each(|web| tracing::info!("the page is at {}", web.address.link));
     let (started, began) = (Instant::now(), driftlog_handlers::now());
     let deadline = args.timeout.map(|timeout| started + timeout.duration());
     let ends = args.timeout.map(|timeout| began + timeout);
@@ -41,9 +41,10 @@ pub async fn run(args: Run, format: Format) -> Outcome {
         reached.extend(daemon.reached().map(str::to_owned));
         let never_answered = |name: &str| started.elapsed() >= FIRST_CONTACT && !reached.contains(name);
         if args.once
+            && let Some(follows_its_files) = daemon.follows_its_files()
             && let Some(in_sync) = daemon.state().settled(daemon.decisions(), ends, never_answered)
         {
-            break Some(in_sync);
+            break Some(in_sync && follows_its_files);
         }
     };
     let (status, unreachable) = (daemon.status(), unreachable(&daemon, &reached));
@@ -52,11 +53,12 @@ pub async fn run(args: Run, format: Format) -> Outcome {
     last_notices.await;
     drop(progress);
     match (in_sync, unreachable) {
+        (None, _) if args.once => Err(Error::Refused("stopped before the clusters were in sync".into())),
         (None, _) => Ok(Answer::Yes),
         (Some(_), Some(why)) => Err(Error::CouldNot(why)),
         (Some(in_sync), None) => {
-            let status = Status { running: false, url: None, ..status };
-            format.print(&status, || status::lines(&status.overview))?;
+            let status = Status { running: false, url: None, link: None, ..status };
+            format.print(&status, || status::report(&status))?;
             Ok(in_sync.into())
         }
     }

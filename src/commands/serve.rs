@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use driftlog_handlers::{
     api::Source,
     outlets::OutletSettings,
-    web::{Token, Web, WebSettings},
+    web::{PageAddress, Token, Web, WebSettings},
     webhook::Webhook,
 };
 use serde_json::json;
@@ -40,22 +40,29 @@ pub async fn serve(
     listen: &args::Listen,
     format: Format,
 ) -> Outcome {
-    let source =
-        export.map_or_else(|| Source::folder(&log.unwrap_or_default()), |export| Source::export(&export));
-    until_stopped(source, &web_settings(listen)?, format, |_| ()).await
+    let settings = web_settings(listen)?;
+    match (export, log.unwrap_or_default()) {
+        (Some(export), _) => until_stopped(Source::export(&export), None, &settings, format, |_| ()).await,
+        (None, log) => until_stopped(Source::folder(&log), Some(&log), &settings, format, |_| ()).await,
+    }
 }
 
 pub async fn until_stopped(
     source: Source,
+    log: Option<&Path>,
     settings: &WebSettings,
     format: Format,
     show: impl FnOnce(&str),
 ) -> Outcome {
     source.head()?;
-    let stopped = stop_signal()?;
-    let web = Web::start(settings, source).map_err(Error::CouldNot)?;
-    format.print(&json!({"url": web.url}), || vec![format!("The page is at {} until Ctrl-C.", web.url)])?;
-    show(&web.url);
+    let stopped = stop_signal(super::STOP_WITHIN)?;
+    // An export, or a copy of a log that may only be read, has no place for a token.
+    let token = || Ok(log.and_then(|log| Token::of_log(log).ok()).unwrap_or_else(Token::random));
+    let web = Web::start(settings, source, token).map_err(Error::CouldNot)?;
+    let PageAddress { url, link } = &web.address;
+    format
+        .print(&json!({"url": url, "link": link}), || vec![format!("The page is at {link} until Ctrl-C.")])?;
+    show(link);
     stopped.await;
     Ok(Answer::Yes)
 }

@@ -1,7 +1,7 @@
 use driftlog_engine::status::{
     ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, NodeStatus, Overview, Phase, Truth,
 };
-use driftlog_handlers::api::LogFolder;
+use driftlog_handlers::api::{FailedHook, LogFolder, Status};
 
 use crate::{
     args::Target,
@@ -16,14 +16,8 @@ pub fn status(target: &Target, format: Format) -> Outcome {
         status.overview.clusters.retain(|other, _| other == name);
     }
     let text = || {
-        let mut lines = lines(&status.overview);
-        lines.extend(
-            status
-                .spec_error
-                .iter()
-                .map(|why| format!("The specs cannot be read, so the last good ones apply: {why}")),
-        );
-        lines.extend(status.url.iter().map(|url| format!("The page is at {url}")));
+        let mut lines = report(&status);
+        lines.extend(status.link.iter().map(|link| format!("The page is at {link}")));
         if !status.running {
             lines.push(format!(
                 "No daemon is running. This is how things stood at {}.",
@@ -33,6 +27,25 @@ pub fn status(target: &Target, format: Format) -> Outcome {
         lines
     };
     format.print(&status, text).map_err(Error::from).map(|()| Answer::Yes)
+}
+
+/// The clusters, and what only the daemon knows.
+pub fn report(status: &Status) -> Vec<String> {
+    let mut lines = lines(&status.overview);
+    lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
+    lines.extend(
+        status
+            .spec_error
+            .iter()
+            .map(|why| format!("The specs cannot be read, so the last good ones apply: {why}")),
+    );
+    lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
+    lines
+}
+
+pub fn hook_lines(hook: &FailedHook) -> Vec<String> {
+    let title = format!("The last output of {}, {} in {}:", hook.step, hook.operation, hook.cluster);
+    [title].into_iter().chain(hook.last_lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
 pub fn lines(overview: &Overview) -> Vec<String> {
@@ -158,6 +171,7 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
     }
     let warnings = cluster.condition("CredentialsExpiring").filter(|warning| warning.status == Truth::True);
     lines.extend(warnings.map(|warning| format!("  warning: {}", warning.message)));
+    lines.extend(cluster.warnings.iter().map(|warning| format!("  warning: {}", warning.message)));
     for (name, operation) in &cluster.operations {
         if operation.phase == Phase::Scheduled {
             lines.push(format!(

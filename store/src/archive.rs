@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
 use driftlog_engine::{Anchor, Seq, State, audit::Gap};
 use tempfile::TempDir;
@@ -7,6 +7,7 @@ use crate::{
     Bookmark, Chain, Error, Lines, Reader,
     folder::{Folder, copy_tree},
     index::Index,
+    open_export, salvage,
     shelf::Shelf,
 };
 
@@ -21,7 +22,12 @@ pub struct Archive {
 }
 
 fn scratch() -> Result<TempDir, Error> {
-    TempDir::with_prefix("driftlog-").map_err(Error::io(&std::env::temp_dir()))
+    let private = Permissions::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("driftlog-")
+        .permissions(private)
+        .tempdir()
+        .map_err(Error::io(&std::env::temp_dir()))
 }
 
 impl Archive {
@@ -43,8 +49,28 @@ impl Archive {
         })
     }
 
-    pub fn of_export(chain: Chain) -> Result<Self, Error> {
-        Ok(Self { shelf: Shelf::of_export(chain)?, original: None, scratch: scratch()? })
+    pub fn of_export(path: &Path) -> Result<Self, Error> {
+        let (shelf, ended) = Shelf::of_export(Chain::new(open_export(path)?, None))?;
+        ended.and_then(|()| Self::of_lines(shelf))
+    }
+
+    fn of_lines(shelf: Shelf) -> Result<Self, Error> {
+        Ok(Self { shelf, original: None, scratch: scratch()? })
+    }
+
+    /// What can still be read of a log's folder or an export, after reading it failed with `cause`. The error
+    /// that comes with it says how far that is, and how to rebuild a log from it.
+    pub fn salvage(path: &Path, cause: Error) -> Result<(Self, Error), Error> {
+        let (lines, flag) = if path.is_dir() {
+            let folder = Folder::new(path);
+            (salvage::lines(&[folder.database(), folder.suspect()], folder.anchor_alone().as_ref()), "--log")
+        } else {
+            (open_export(path)?, "--file")
+        };
+        let (shelf, _) = Shelf::of_export(Chain::new(lines, None))?;
+        let source_flag = format!("{flag} {}", driftlog_engine::shell_word(&path.to_string_lossy()));
+        let damage = Error::Salvaged { cause: Box::new(cause), readable: shelf.line_count(), source_flag };
+        if shelf.line_count() == 0 { Err(damage) } else { Ok((Self::of_lines(shelf)?, damage)) }
     }
 
     /// Whether the folder has been written to since.

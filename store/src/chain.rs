@@ -81,6 +81,11 @@ impl Chain {
         self.anchors.iter().max_by_key(|anchor| anchor.seq)
     }
 
+    /// Where it is known to end: at its anchor, or else where it has been read to.
+    pub fn last_seq(&self) -> Seq {
+        self.anchor().map_or(self.seq, |anchor| anchor.seq)
+    }
+
     /// The sequence number and hash of the last line that was read.
     pub fn head(&self) -> (Seq, &str) {
         (self.seq, &self.hash)
@@ -89,6 +94,33 @@ impl Chain {
     /// The next line as it is stored, once it is known to link to the one before.
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.next_link()?.map(|(_, line)| line))
+    }
+
+    /// Gives `take` each line once the next has shown it to be unchanged, and only whole events. So what it got
+    /// before an error is a log in itself. The outer error is its own.
+    pub fn for_each_sound_line<E>(
+        &mut self,
+        mut take: impl FnMut(Seq, &[u8]) -> Result<(), E>,
+    ) -> Result<Result<(), Error>, E> {
+        let (mut event, mut is_whole) = (Vec::<(Seq, Vec<u8>)>::new(), true);
+        loop {
+            let next = self.next_link();
+            let first_bad = next.as_ref().err().and_then(Error::first_bad_seq);
+            if is_whole && first_bad.is_none_or(|bad| bad > self.seq) {
+                event.drain(..).try_for_each(|(seq, line)| take(seq, &line))?;
+            }
+            match next {
+                Ok(Some((is_part, line))) => {
+                    is_whole = !is_part
+                        || serde_json::from_slice::<Part>(&line).is_ok_and(|part| part.part >= part.of);
+                    event.push((self.seq, line));
+                }
+                Ok(None) if !is_whole => {
+                    return Ok(Err(Error::BadRecord { seq: self.seq + 1, why: UNFINISHED.into() }));
+                }
+                ended => return Ok(ended.map(drop)),
+            }
+        }
     }
 
     /// With whether it is a part of an event.

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, FileExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -23,6 +23,23 @@ const ANCHOR_BYTES: usize = 256;
 
 /// sled cannot even open on a full disk. Stopping early keeps the log readable.
 const RESERVE_BYTES: u64 = 4 << 20;
+
+/// What the store and the daemon keep in a log's folder.
+const OWN_ENTRIES: [&str; 13] = [
+    ".gitignore",
+    "alive",
+    "anchor",
+    "control.sock",
+    "format",
+    "holder",
+    "index",
+    "lock",
+    "lost+found",
+    "sled",
+    "snapshots",
+    "token",
+    "webhook-cursor",
+];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,6 +66,51 @@ impl Folder {
 
     pub fn index(&self) -> PathBuf {
         self.path.join("index")
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.path.join("snapshots")
+    }
+
+    /// Also a folder that was there before. One that holds other things too is a person's, and keeps its mode:
+    /// only what the log keeps in it is closed.
+    pub fn make_private(&self) -> Result<(), Error> {
+        let close = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+        let is_ours = |entry: fs::DirEntry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            name.starts_with("sled.") || OWN_ENTRIES.contains(&name.trim_end_matches(".new"))
+        };
+        // A mounted volume can belong to another user.
+        if fs::read_dir(&self.path).map_err(Error::io(&self.path))?.flatten().all(is_ours)
+            && close(&self.path).is_ok()
+        {
+            return Ok(());
+        }
+        for part in [self.database(), self.index()] {
+            fs::create_dir_all(&part).map_err(Error::io(&part))?;
+            match close(&part) {
+                // Some volumes have no modes, or give every file to one owner.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
+                    ) => {}
+                closed => closed.map_err(Error::io(&part))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the folder still has this very database, and the anchor that was last written.
+    pub fn still_holds(&self, database: &File, anchor: &Anchor) -> bool {
+        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        identity(fs::metadata(self.database().join("db"))) == identity(database.metadata())
+            && self.anchor_alone().as_ref() == Some(anchor)
+    }
+
+    /// Whatever the format file says.
+    pub fn anchor_alone(&self) -> Option<Anchor> {
+        self.read("anchor", |text| serde_json::from_str(text).ok()).ok()
     }
 
     pub fn exists(&self) -> bool {
@@ -131,7 +193,7 @@ impl Folder {
         if free < RESERVE_BYTES + bytes { Err(Error::DiskFull(self.path.clone())) } else { Ok(()) }
     }
 
-    fn suspect(&self) -> PathBuf {
+    pub fn suspect(&self) -> PathBuf {
         self.path.join("sled.suspect")
     }
 
@@ -221,7 +283,7 @@ fn anchor_bytes(anchor: &StoredAnchor) -> Vec<u8> {
 }
 
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
-    fs::create_dir_all(to).map_err(Error::io(to))?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(Error::io(to))?;
     for entry in fs::read_dir(from).map_err(Error::io(from))? {
         let entry = entry.map_err(Error::io(from))?;
         let (source, target) = (entry.path(), to.join(entry.file_name()));

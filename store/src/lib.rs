@@ -13,6 +13,7 @@ mod line;
 mod log;
 mod past;
 mod restore;
+mod salvage;
 mod shelf;
 
 pub use archive::Archive;

@@ -61,6 +61,7 @@ impl Log {
             folder.initialize()?;
         }
         let StoredAnchor { anchor, database_bytes } = folder.read_anchor()?;
+        folder.make_private()?;
         let database = folder.database();
         let database_path = database.join("db");
         // Opening a cut database can make sled throw away most of what is left of it.
@@ -150,6 +151,10 @@ impl Log {
         if self.stopped {
             return Err(Error::Stopped);
         }
+        // Also with nothing staged, since the caller acts next, and the folder would have no record of that.
+        if !self.folder.still_holds(&self.database_file, &self.anchored) {
+            return Err(Error::Replaced(self.folder.path.clone()));
+        }
         if self.head == self.anchored {
             return Ok(());
         }
@@ -180,6 +185,11 @@ impl Log {
 
     pub fn holder(&self) -> &str {
         &self.holder
+    }
+
+    /// For the snapshots that driftlog takes unasked.
+    pub fn snapshot_folder(&self) -> std::path::PathBuf {
+        self.folder.snapshots()
     }
 
     pub fn bookmark(&self) -> Bookmark {

@@ -1,6 +1,6 @@
 //! Builds a log folder from an export, line for line.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
 
 use driftlog_engine::{Anchor, State};
 
@@ -22,6 +22,7 @@ pub fn restore(mut export: Chain, path: &Path) -> Result<Anchor, Error> {
     }
     let draft = path.join("sled.restoring");
     _ = fs::remove_dir_all(&draft);
+    fs::DirBuilder::new().mode(0o700).create(&draft).map_err(Error::io(&draft))?;
     let filled = Reader::open(&draft, &draft).and_then(|reader| {
         let mut batch = Vec::new();
         while let Some(line) = export.next_line()? {
@@ -49,6 +50,7 @@ pub fn restore(mut export: Chain, path: &Path) -> Result<Anchor, Error> {
     // The old daemon may still be alive, so this one is someone else in the Lease.
     _ = fs::remove_file(path.join("holder"));
     fs::rename(&draft, folder.database()).map_err(Error::io(&draft))?;
+    folder.make_private()?;
     folder.sync_tree()?;
     folder.initialize_at(&StoredAnchor { anchor: anchor.clone(), database_bytes: 0 })?;
     Ok(anchor)

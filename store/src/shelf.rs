@@ -19,19 +19,25 @@ pub(crate) enum Shelf {
 }
 
 impl Shelf {
-    pub fn of_export(mut chain: Chain) -> Result<Self, Error> {
+    /// With the error that ended the chain early, if any.
+    pub fn of_export(mut chain: Chain) -> Result<(Self, Result<(), Error>), Error> {
         let temporary = std::env::temp_dir();
         let failed = Error::io(&temporary);
         let file = tempfile::tempfile().map_err(&failed)?;
         let (mut out, mut ends, mut end) = (BufWriter::new(&file), vec![0], 0);
-        while let Some(line) = chain.next_line()? {
-            out.write_all(&line).map_err(&failed)?;
+        let ended = chain.for_each_sound_line(|_, line| {
             end += line.len() as u64;
             ends.push(end);
-        }
-        out.flush().map_err(&failed)?;
+            out.write_all(line)
+        });
+        let ended = ended.and_then(|ended| out.flush().map(|()| ended)).map_err(&failed)?;
         drop(out);
-        Ok(Self::Export(Arc::new((file, ends))))
+        Ok((Self::Export(Arc::new((file, ends))), ended))
+    }
+
+    /// Of an export.
+    pub fn line_count(&self) -> Seq {
+        if let Self::Export(export) = self { export.1.len() as Seq - 1 } else { 0 }
     }
 
     pub fn line(&self, seq: Seq) -> Result<Option<Vec<u8>>, Error> {

@@ -9,7 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, document::DocumentId, harmless::shown_value, meaning::Meaning, path::Path, schema::Shape,
+    Config, document::DocumentId, harmless::shown_value, keys::stray_keys, meaning::Meaning, path::Path,
+    schema::Shape,
 };
 
 /// One changed place. Safe to print and to record.
@@ -86,9 +87,17 @@ type Report<'r> = dyn FnMut(Difference) + 'r;
 
 pub(super) fn for_each_difference(from: &Config, to: &Config, report: &mut Report) {
     let (old, new) = (contents(from), contents(to));
+    let documents = from.documents().chain(to.documents());
+    let strays: Vec<&str> =
+        documents.flat_map(|document| stray_keys(&document.body)).map(|key| key.text()).collect();
     for id in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         descend(
-            Difference { path: Path::new(id), shape: id.shape(), from: old.get(id), to: new.get(id) },
+            Difference {
+                path: Path::new(id).hiding(&strays),
+                shape: id.shape(),
+                from: old.get(id),
+                to: new.get(id),
+            },
             report,
         );
     }

@@ -33,12 +33,14 @@ mod identity;
 mod image;
 mod impact;
 mod json_patch;
+mod keys;
 mod meaning;
 mod merge;
 mod node;
 mod patch;
 mod path;
 mod read;
+mod redact;
 mod removal;
 mod schema;
 mod spelling;
@@ -52,6 +54,7 @@ pub use error::ConfigError;
 pub use identity::Identity;
 pub use image::Component;
 pub use impact::{Impact, impact, refused_without_reboot};
+pub use keys::{KeyUse, Outline};
 pub use patch::{Patch, render_node};
 pub use split::{Split, split};
 pub use unpack::unpack;
@@ -115,6 +118,25 @@ impl Config {
     /// Whether the node starts a new, empty etcd cluster whenever it has no data.
     pub(crate) fn founds_etcd(&self) -> bool {
         self.v1alpha1.body.text_at("machine.type") == Some("init")
+    }
+
+    pub(crate) fn keys(&self) -> Vec<KeyUse> {
+        self.documents().flat_map(|document| keys::uses_in(document, 0)).collect()
+    }
+
+    /// Such as `v1alpha1` and `UserVolumeConfig/data`.
+    pub(crate) fn document_names(&self) -> Vec<String> {
+        self.documents().map(|document| path::Path::new(&document.id).to_string()).collect()
+    }
+
+    /// The volumes and disks that it declares outside EPHEMERAL. A volume of the type `directory` is inside.
+    pub(crate) fn user_volumes(&self) -> Vec<String> {
+        let kinds = ["ExistingVolumeConfig", "RawVolumeConfig", "UserVolumeConfig"];
+        let volumes = kinds.into_iter().flat_map(|kind| self.of_kind(kind));
+        let named = volumes.filter(|volume| volume.text_at("volumeType") != Some("directory"));
+        let disks =
+            self.v1alpha1.body.items_at("machine.disks").iter().filter_map(|disk| disk.text_at("device"));
+        named.filter_map(|volume| volume.text_at("name")).chain(disks).map(crate::clip).collect()
     }
 
     fn meaning(&self) -> Meaning {

@@ -37,6 +37,7 @@ impl Patch {
     /// Reads YAML or JSON, plain or gzipped. An empty file changes nothing.
     pub fn parse(bytes: &[u8]) -> Result<Patch, ConfigError> {
         let bodies = read::documents(bytes)?;
+        bodies.iter().try_for_each(|(_, body)| super::keys::refuse_stray_keys(body))?;
         if let [(_, Node::List(operations))] = bodies.as_slice() {
             return Ok(Patch(Content::Json(json_patch::parse(operations)?)));
         }

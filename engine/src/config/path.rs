@@ -12,6 +12,8 @@ const MAX_PATH: usize = 250;
 pub(super) struct Path<'a> {
     document: &'a DocumentId,
     steps: Vec<Step<'a>>,
+    /// Keys that are not printed, whatever they look like.
+    hidden: &'a [&'a str],
 }
 
 #[derive(Clone, Copy)]
@@ -24,7 +26,11 @@ enum Step<'a> {
 
 impl<'a> Path<'a> {
     pub fn new(document: &'a DocumentId) -> Self {
-        Self { document, steps: Vec::new() }
+        Self { document, steps: Vec::new(), hidden: &[] }
+    }
+
+    pub fn hiding(self, hidden: &'a [&'a str]) -> Self {
+        Self { hidden, ..self }
     }
 
     pub fn key(&self, key: &'a str) -> Self {
@@ -40,7 +46,7 @@ impl<'a> Path<'a> {
     }
 
     fn with(&self, step: Step<'a>) -> Self {
-        Self { document: self.document, steps: [&self.steps[..], &[step]].concat() }
+        Self { steps: [&self.steps[..], &[step]].concat(), ..*self }
     }
 
     pub fn document(&self) -> &DocumentId {
@@ -87,6 +93,7 @@ impl fmt::Display for Path<'_> {
         };
         for step in &self.steps {
             text += &match step {
+                Step::Key(key) if self.hidden.contains(key) => format!(".{HIDDEN}"),
                 Step::Key(key) if text.is_empty() => shown(key).to_owned(),
                 Step::Key(key) => format!(".{}", shown(key)),
                 Step::Named(name) => format!("[{}]", shown(name)),
@@ -111,7 +118,7 @@ fn shown(key: &str) -> &str {
 }
 
 /// A link's name has up to 15 characters, and the secret half of a Talos token has 16.
-fn looks_random(word: &str) -> bool {
+pub(super) fn looks_random(word: &str) -> bool {
     let capitals = word.bytes().filter(u8::is_ascii_uppercase).count();
     word.len() >= 16 && (word.bytes().any(|byte| byte.is_ascii_digit()) || 5 * capitals > 2 * word.len())
 }

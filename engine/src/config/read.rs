@@ -34,7 +34,9 @@ pub(super) fn documents(bytes: &[u8]) -> Result<Vec<(usize, Node)>, ConfigError>
     options.set_emit_comments(false);
     let mut reader = Reader {
         parser: Parser::new_from_str_with_options(&text, options),
+        text: &text,
         line: 1,
+        end: 0,
         document: 0,
         anchor_names: BTreeMap::new(),
         anchored: BTreeMap::new(),
@@ -89,7 +91,10 @@ type AnchorId = (usize, usize);
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
     line: usize,
+    /// The byte after the last event.
+    end: usize,
     document: usize,
     /// Talos lets an alias reach into earlier documents, which the parser does not.
     anchor_names: BTreeMap<String, AnchorId>,
@@ -132,7 +137,7 @@ impl<'a> Reader<'a> {
                     self.anchor_names.insert(name.into_owned(), (self.document, anchor_id));
                 }
                 Some(Ok((event, span))) => {
-                    self.line = span.start.line();
+                    (self.line, self.end) = (span.start.line(), span.end.byte_offset().unwrap_or_default());
                     return Ok(event);
                 }
             }
@@ -147,7 +152,10 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 self.budget.charge_one(value.len(), depth)?;
-                (Node::Scalar(scalar(&value, style, tag.as_deref())?), anchor_id)
+                (
+                    Node::Scalar(Scalar { line: self.line as u32, ..scalar(&value, style, tag.as_deref())? }),
+                    anchor_id,
+                )
             }
             Event::SequenceStart { anchor_id, .. } => (self.list(depth)?, anchor_id),
             Event::MappingStart { anchor_id, .. } => (self.map(depth)?, anchor_id),
@@ -193,7 +201,7 @@ impl<'a> Reader<'a> {
                 Event::MappingEnd { .. } => break,
                 event => self.node(event, depth + 1)?,
             };
-            let Node::Scalar(key) = key else {
+            let Node::Scalar(mut key) = key else {
                 return Err(ConfigError::new("a key is a list or a map; is this an unfilled template?"));
             };
             if key.style == Style::Plain && &*key.text == "<<" {
@@ -201,6 +209,8 @@ impl<'a> Reader<'a> {
             } else if map.contains_key(&*key.text) {
                 return Err(ConfigError::new("this key appears twice in its map"));
             } else {
+                let after_key = self.text.get(self.end..).unwrap_or_default();
+                key.is_stray = after_key.trim_start().starts_with([',', '}', ']']);
                 map.insert(Key(key), self.value(depth)?);
             }
         }

@@ -80,6 +80,12 @@ impl Shape {
     }
 }
 
+/// Whether it is a kind or a field of Talos's, and so no secret.
+pub(super) fn is_name_in_table(word: &str) -> bool {
+    let mut entries = TABLE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    entries.any(|entry| entry.split(':').next() == Some(word))
+}
+
 /// Each section's path, with the names and types of its fields.
 type Entries = BTreeMap<&'static str, Vec<(&'static str, &'static str)>>;
 

@@ -1,9 +1,7 @@
 //! Hands a step's work to a task, and reads its report.
 
 use super::steps::{Progress, Turn, ended, fatal, watching};
-use crate::{
-    Anchor, Hold, KubernetesAction, Problem, Report, TalosAction, TalosStep, Task, Time, state::Attempt,
-};
+use crate::{Hold, KubernetesAction, Problem, Report, TalosAction, TalosStep, Task, Time, state::Attempt};
 
 /// A call waits for the Lease after its record, and the cluster can change meanwhile.
 pub(super) enum Objection {
@@ -62,7 +60,11 @@ impl Turn<'_> {
         task: impl FnOnce(crate::StepId, Time) -> Task,
     ) -> Progress {
         let detail = match self.report(attempt) {
-            Some((_, Report::Refused(why))) if !self.step.configures() => return self.refused(why),
+            Some((_, Report::Refused(why)))
+                if !self.step.configures() && self.step != crate::Step::DryRun =>
+            {
+                return self.refused(why);
+            }
             Some((_, report)) if let Some(ended) = ended(report) => return ended,
             Some((_, Report::Waiting(why))) => why.clone(),
             _ => doing,
@@ -99,10 +101,7 @@ impl Turn<'_> {
         }
     }
 
-    /// A disruptive call goes out only once the Lease has its attempt.
     fn is_unsent(&self, attempt: &Attempt) -> bool {
-        let is_older = |anchor: &Anchor| anchor.log_id == self.view.state.log_id && anchor.seq < attempt.seq;
-        self.step.disrupts()
-            && self.view.own_lease().is_some_and(|lease| lease.anchor.as_ref().is_none_or(is_older))
+        self.step.disrupts() && self.view.lease_lacks(attempt)
     }
 }

@@ -73,6 +73,22 @@ impl Turn<'_> {
         }
     }
 
+    pub fn dry_run_config(&self) -> Result<Arc<Config>, Entry> {
+        // The node has not begun, so there is nothing to back out of. The plan is made again instead.
+        self.config_to_send()
+            .map_err(|entry| if let Entry::BackOut(why) = entry { Entry::Skip(why) } else { entry })
+    }
+
+    pub fn dry_run(&self, attempt: &Attempt) -> Progress {
+        match self.dry_run_config() {
+            Ok(config) => {
+                self.call(attempt, TalosAction::DryRun { config: Payload(config) }, "asking Talos".into())
+            }
+            Err(Entry::Skip(why)) => Progress::Done(why.into()),
+            Err(_) => watching(observe::health(self.view, &self.run.plan.node, self.node).1),
+        }
+    }
+
     fn has_staged(&self) -> bool {
         // Only a node that has rebooted runs it. Whether the call got through is for the task to find out.
         self.run.attempts_at(Step::Stage) > 0 && !self.holds_planned_config()
@@ -136,6 +152,14 @@ impl Turn<'_> {
                     }
                     _ => watching("waiting for it to be ready on the tried config"),
                 };
+            }
+            // No step may follow to verify it. A change that is seen after its node is done passes for someone else's.
+            Some((at, Report::Done(_)))
+                if self.step == Step::Patch
+                    && self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at < *at)
+                    && self.config_to_send().is_ok() =>
+            {
+                return watching("reading it back");
             }
             Some((_, Report::Refused(why))) if self.step == Step::Try => return self.try_failed(why.clone()),
             Some((_, report)) if let Some(ended) = ended(report) => return ended,

@@ -16,17 +16,19 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
     }
     // After the nodes', so that edits made while the daemon was off count as older than a new declaration.
     let declared = match &view.readings.declared_config {
-        Some(Ok(declared)) => Some(Some(&declared.hash)),
+        Some(Ok(declared)) => Some(Some(declared)),
         Some(Err(_)) => None,
         None => Some(None),
     };
-    if let Some(hash) = declared.filter(|hash| {
-        *hash != view.cluster.config.as_ref().map(|config| &config.hash) && view.cluster.deletion.is_none()
-    }) {
-        decision.record(
-            Event::ConfigDeclared { hash: hash.cloned(), by: view.readings.config_author.clone() },
-            None,
-        );
+    let known = view.cluster.config.as_ref();
+    if let Some(declared) = declared.filter(|_| view.cluster.deletion.is_none())
+        && declared.map(|new| &new.hash) != known.map(|old| &old.hash)
+    {
+        let documents = declared.map(|new| new.documents.clone()).unwrap_or_default();
+        let before = known.into_iter().flat_map(|old| &old.documents);
+        let lost = before.filter(|document| documents.binary_search(document).is_err()).cloned().collect();
+        let (hash, by) = (declared.map(|new| new.hash.clone()), view.readings.config_author.clone());
+        decision.record(Event::ConfigDeclared { hash, by, documents, lost }, None);
     }
     if view.cluster.spec.drift.config != DriftMode::Ignore && view.readings.declared_config.is_some() {
         decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why }));

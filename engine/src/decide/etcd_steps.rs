@@ -1,11 +1,13 @@
 //! The steps that change etcd's members, save it and bring it back.
 
+use std::collections::BTreeMap;
+
 use super::{
     Decision, safety,
     steps::{Entry, Progress, Turn, watching},
 };
 use crate::{
-    BackupPlace, ChoreAction, Etcd, Hold, NodeId, Role, Step, TalosAction,
+    BackupName, BackupPlace, ChoreAction, Etcd, Hold, NodeFacts, NodeId, Origin, Role, Step, TalosAction,
     spec::OperationSpec,
     state::{Attempt, Node},
 };
@@ -13,8 +15,11 @@ use crate::{
 /// A wiped node that gets data again this often is being fed by a member that nobody named.
 const MOST_WIPES: u32 = 3;
 
+/// They share a volume with the log, which must not fill up.
+const SNAPSHOTS_BEFORE_UPGRADES: u32 = 2;
+
 /// An etcd member has the hostname as it was given. The Node has it as Kubernetes allows it.
-fn node_label(hostname: &str) -> String {
+pub(super) fn node_label(hostname: &str) -> String {
     let label = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase().replace('_', "-");
     label
         .replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "")
@@ -46,6 +51,9 @@ impl<'a> Turn<'a> {
     }
 
     pub fn may_leave_etcd(&self, decision: &mut Decision) -> Option<Entry> {
+        if let Some(hold) = self.still_alive() {
+            return Some(Entry::Held(vec![hold]));
+        }
         let peers = self.peers();
         let voters = peers
             .iter()
@@ -92,79 +100,95 @@ impl<'a> Turn<'a> {
         if let Progress::Done(_) = progress { watching("etcd still lists it") } else { progress }
     }
 
+    fn backup_name(&self, attempt: &Attempt, what: &str, owner: String, keep: Option<u32>) -> BackupName {
+        // While a restore is asked for, the backup that it needs must not be deleted.
+        let open = self
+            .view
+            .cluster
+            .operations
+            .values()
+            .filter(|open| open.is_open() && open.name != self.operation.name);
+        let is_restoring = open
+            .flat_map(|open| open.request.parts())
+            .any(|part| part.restore().is_some() || matches!(part, OperationSpec::MachineConfigRestore(_)));
+        let stem = format!("{}{what}-", super::plan::backup_stem(self.view));
+        BackupName { stem, time: attempt.started, owner, keep: keep.filter(|_| !is_restoring) }
+    }
+
+    /// The schedule that this backup is for, as its name shows it.
+    fn backup_owner(&self) -> String {
+        let schedule = match &self.operation.origin {
+            Origin::Schedule(name) => name,
+            // A backup before an upgrade is planned under the name of the document that asks for it.
+            _ if self.operation.request.upgrade().is_some() => &self.run.plan.name,
+            _ => return String::new(),
+        };
+        format!("-{}", crate::bounded_name(&format!("{schedule:.30}"), &crate::sha256_hex(schedule)[..6]))
+    }
+
+    fn addresses_of(&self, is_selected: impl Fn(&NodeFacts) -> bool) -> BTreeMap<String, String> {
+        let nodes =
+            self.view.cluster.nodes.values().map(|node| &node.facts).filter(|facts| is_selected(facts));
+        nodes.map(|facts| (facts.name.clone(), facts.address.clone())).collect()
+    }
+
+    /// A member that is cut off still gives a snapshot, but an old one.
+    fn healthy_members(&self) -> Vec<String> {
+        self.peers().iter().map(|(_, node, _)| node.facts.address.clone()).collect()
+    }
+
     pub fn back_up(&self, attempt: &Attempt) -> Progress {
         let Some(backup) = &self.run.plan.backup else { return self.refused("it was not planned") };
+        if let Some(why) = backup.store.refusal() {
+            return self.refused(why);
+        }
         let targets = self.operation.action.target_nodes();
-        let kind = match self.step {
+        let what = match self.step {
             Step::BackUpEtcd => "etcd".to_owned(),
             // An archive of some nodes must not push out those of all.
             _ if !targets.is_empty() => format!("configs-of-{:.6}", crate::sha256_hex(targets.join(","))),
             _ => "configs".to_owned(),
         };
-        let stem = format!("{}{kind}-", super::plan::backup_stem(self.view));
-        let to = BackupPlace {
-            store: backup.store.clone(),
-            stem,
-            time: attempt.started,
-            keep: self.retention(backup),
-        };
+        let name = self.backup_name(attempt, &what, self.backup_owner(), backup.keep);
+        let to = BackupPlace { store: backup.store.clone(), name };
         let action = if self.step == Step::BackUpEtcd {
-            // A member that is cut off still gives a snapshot, but an old one.
-            ChoreAction::BackUpEtcd {
-                to,
-                members: self.peers().iter().map(|(_, node, _)| node.facts.address.clone()).collect(),
-            }
+            ChoreAction::BackUpEtcd { to, members: self.healthy_members() }
         } else {
-            let facts = self
-                .view
-                .cluster
-                .nodes
-                .values()
-                .map(|node| &node.facts)
-                .filter(|facts| targets.is_empty() || targets.contains(&facts.name));
-            ChoreAction::BackUpConfigs {
-                to,
-                nodes: facts.map(|facts| (facts.name.clone(), facts.address.clone())).collect(),
-            }
+            let nodes = self.addresses_of(|facts| targets.is_empty() || targets.contains(&facts.name));
+            ChoreAction::BackUpConfigs { to, nodes }
         };
         self.chore(attempt, action, "saving")
     }
 
-    /// The most that any schedule with these same backups asks for, and everything while one may be restored.
-    fn retention(&self, backup: &crate::BackupPlan) -> Option<u32> {
-        let own = &self.operation.action;
-        let open = || {
-            self.view
-                .cluster
-                .operations
-                .values()
-                .filter(|operation| operation.is_open())
-                .map(|operation| &operation.request)
-        };
-        if open()
-            .flat_map(OperationSpec::parts)
-            .any(|part| part.restore().is_some() || matches!(part, OperationSpec::MachineConfigRestore(_)))
-        {
-            return None;
+    pub fn save_etcd(&self, attempt: &Attempt) -> Progress {
+        let mut members = self.healthy_members();
+        let required = !members.is_empty() || self.operation.action.restore().is_none();
+        // An etcd that has lost its quorum still has data that is newer than the snapshot to be restored.
+        if !required {
+            let running = self.view.answering().filter(|seen| seen.machine.etcd_service == "Running");
+            members.extend(running.map(|seen| seen.address.to_owned()));
         }
-        let place = |store: &crate::spec::Store| {
-            (store.path.clone(), store.s3.clone().map(|s3| (s3.endpoint, s3.bucket, s3.prefix)))
+        let to = match self.operation.action.restore() {
+            // It may be the only copy of what the restore erases, so it is never deleted.
+            Some(_) => self.backup_name(attempt, "etcd", "-before-restore".into(), None),
+            None => {
+                self.backup_name(attempt, "etcd", "-before-upgrade".into(), Some(SNAPSHOTS_BEFORE_UPGRADES))
+            }
         };
-        let wishes =
-            open().filter(|request| request.is_standing()).filter_map(|request| match (request, self.step) {
-                (OperationSpec::EtcdMaintenance(spec), Step::BackUpEtcd) => {
-                    Some((spec.destination.as_ref()?, spec.keep))
-                }
-                (OperationSpec::MachineConfigBackup(spec), Step::BackUpConfigs)
-                    if spec.target_nodes == own.target_nodes() =>
-                {
-                    Some((&spec.destination, spec.keep))
-                }
-                _ => None,
-            });
-        wishes
-            .filter(|(store, _)| place(store) == place(&backup.store))
-            .try_fold(backup.keep?, |most, (_, keep)| Some(most.max(keep?)))
+        self.chore(attempt, ChoreAction::SaveEtcd { to, members, required }, "saving")
+    }
+
+    pub fn save_config(&self, attempt: &Attempt) -> Progress {
+        let to = self.backup_name(attempt, "configs", "-before-wipe".into(), None);
+        let (node, address) = (self.node.facts.name.clone(), self.node.facts.address.clone());
+        self.chore(attempt, ChoreAction::SaveConfig { to, node, address }, "saving")
+    }
+
+    pub fn check_volumes(&self, attempt: &Attempt) -> Progress {
+        let lost = self.operation.action.target_nodes();
+        let nodes =
+            self.addresses_of(|facts| facts.role == Role::ControlPlane && !lost.contains(&facts.name));
+        self.chore(attempt, ChoreAction::CheckVolumes { nodes }, "looking for volumes")
     }
 
     pub fn await_empty(&self, attempt: &Attempt) -> Progress {

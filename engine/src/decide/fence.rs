@@ -1,7 +1,7 @@
 //! The Lease in the cluster: one driftlog acts at a time, and a log that went backwards does not act.
 
 use super::{Decision, View, upkeep};
-use crate::{Hold, KubernetesAction, Lease, LeaseWrite, Span, Step, Task};
+use crate::{Hold, KubernetesAction, Lease, LeaseWrite, Span, Step, Task, past};
 
 const RENEW_AFTER: Span = Span::seconds(20);
 
@@ -39,9 +39,11 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
     let (lease, me) = (view.lease(), &view.readings.holder);
     let mut nodes: Vec<String> = view.in_flight().map(|run| run.plan.name.clone()).collect();
     nodes.dedup();
-    let may_roll = super::permission::rest(view).is_none() && view.cluster.interventions.is_empty();
+    let may_roll = super::permission::rest(view).is_none() && view.cluster.blocking_stop().is_none();
     let wanted = !nodes.is_empty()
-        || view.cluster.running().is_some_and(|operation| may_roll || operation.armed_hooks().is_some())
+        || view.cluster.running().is_some_and(|operation| {
+            (may_roll && view.may_advance(operation)) || operation.armed_hooks().is_some()
+        })
         || view.cluster.repairs().any(|repair| super::repair::has_work(view, repair))
         || upkeep::stray_cordons(view).next().is_some();
     let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
@@ -55,12 +57,27 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
         (None, Some(lease)) if wanted => is_free(view, lease, decision),
         (None, _) => wanted,
     };
-    if !outdated && !behind {
+    let (noted, past) =
+        (lease.map_or(&[][..], |lease| &lease.past), past::note_for_the_cluster(&view.cluster.past));
+    let has_news = past.iter().any(|entry| entry.is_news_to(noted))
+        && lease.is_none_or(|lease| lease.holder.is_none() || ours.is_some());
+    if !outdated && !behind && !has_news {
         return;
     }
+    // What another log noted is kept even if this one has yet to read it in, as during a deletion.
+    let mut past = past;
+    for entry in noted {
+        if entry.is_news_to(&view.cluster.past) {
+            past::remember(&mut past, entry.clone());
+        }
+    }
     let replaces = lease.map(|lease| lease.resource_version.clone());
-    let write =
-        KubernetesAction::WriteLease(LeaseWrite { replaces, holder: wanted.then(|| me.clone()), nodes });
+    let write = KubernetesAction::WriteLease(LeaseWrite {
+        replaces,
+        holder: wanted.then(|| me.clone()),
+        nodes,
+        past,
+    });
     let error = view.readings.errors.get(&write).cloned();
     decision.hold(error.map_or(Hold::TakingLease, |why| Hold::LeaseNotWritten { why }));
     decision.tasks.insert(Task::Kubernetes(write));

@@ -48,9 +48,10 @@ fn fitness(view: &View, decision: &mut Decision) -> Fitness {
                     | Hold::RemovedSettings { .. }
                     | Hold::KubernetesAhead { .. }
                     | Hold::NoInstaller { .. }
+                    | Hold::OverrideNamesNoNode { .. }
             )
     };
-    let stop = cluster.interventions.values().next().map(|stop| stop.problem.explain(&stop.name));
+    let stop = cluster.blocking_stop().map(|stop| stop.problem.explain(&stop.name));
     if let Some(why) = stop.or_else(|| decision.holds.iter().find(bars_the_target).map(Hold::to_string)) {
         return Fitness::Failed(why);
     }

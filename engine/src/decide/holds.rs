@@ -14,7 +14,7 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
     let current: BTreeMap<String, Hold> = notable.map(|hold| (hold.key(), hold.clone())).collect();
     // A refusal can be judged again only once everything has been read.
     let is_unjudged = |hold: &Hold| {
-        matches!(hold, Hold::Refused { .. })
+        matches!(hold, Hold::Refused { .. } | Hold::UnownedPods { .. })
             && (decision.holds.contains(&Hold::Looking)
                 || view.readings.offers.len()
                     < decision.tasks.iter().filter(|task| matches!(task, Task::Fetch(_))).count())
@@ -51,7 +51,11 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
 fn verdict(view: &View, decision: &Decision) -> Verdict {
     let cluster = view.cluster;
     let acts = |task: &Task| {
-        !matches!(task, Task::Kubernetes(KubernetesAction::AwaitBudgets { .. }) | Task::Fetch(_))
+        !matches!(
+            task,
+            Task::Kubernetes(KubernetesAction::AwaitBudgets { .. } | KubernetesAction::AwaitOwnedPods { .. })
+                | Task::Fetch(_)
+        )
     };
     let failing = !view.readings.errors.is_empty();
     let busy = decision.holds.iter().any(Hold::is_routine) || (decision.tasks.iter().any(acts) && !failing);
@@ -61,10 +65,11 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
     if (busy && !long_blackout) || cluster.deletion.is_some() {
         return Verdict::Working;
     }
-    let stopped = !cluster.interventions.is_empty();
-    let rolling = cluster.active().any(|operation| !operation.runs.iter().all(|run| run.is_over()))
-        && cluster.pause().is_none();
-    let may_go_on = rolling && !decision.holds.iter().all(Hold::needs_person);
+    let rolling = cluster
+        .active()
+        .any(|operation| !operation.runs.iter().all(|run| run.is_over()) && !cluster.has_stopped(operation));
+    let may_go_on = rolling && cluster.pause().is_none() && !decision.holds.iter().all(Hold::needs_person);
+    let stopped = cluster.blocking_stop().is_some() || (!cluster.interventions.is_empty() && !may_go_on);
     let needs_person = decision.holds.iter().any(|hold| {
         hold.is_alarm()
             || (hold.needs_person() && !may_go_on)

@@ -33,7 +33,7 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
                 decision,
             );
         }
-        if operation.cancelled.is_some() && (stopped || !turn.is_committed()) {
+        if operation.cancelled.is_some() && (stopped || !turn.is_committed() || turn.can_skip_its_wipe()) {
             return turn.back_out("the operation was cancelled", decision);
         }
         if !stopped && view.cluster.has_stopped(operation) && !turn.is_committed() {
@@ -95,6 +95,14 @@ impl Turn<'_> {
         let is_changed =
             self.run.has_begun(Step::commits) || self.run.has_reached(Step::Verify) || self.has_rebooted();
         is_changed || is_installed || is_staged || is_handed_over
+    }
+
+    /// A wipe that is recorded but has reached no node can still be called off.
+    fn can_skip_its_wipe(&self) -> bool {
+        self.step.wipes()
+            && !self.run.has_begun(|step| step == Step::LeaveEtcd)
+            && !super::withdrawal::is_wiping(self.view, self.run)
+            && (self.step == Step::Reset || !super::withdrawal::may_have_wiped(self.view, self.operation))
     }
 
     /// Whether it is drained for an install or a reboot, and still runs as it did before.

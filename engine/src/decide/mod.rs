@@ -14,6 +14,7 @@ mod holds;
 mod identity;
 mod index;
 mod machine;
+mod memory;
 mod node_steps;
 mod observe;
 mod operations;
@@ -29,6 +30,8 @@ mod steps;
 mod upkeep;
 mod view;
 mod vitals;
+mod warnings;
+mod withdrawal;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -93,18 +96,22 @@ pub enum Verdict {
 type Rule = fn(&View, &mut Decision);
 
 /// Each rule may rely on the state being up to date with all the rules before it.
-const RULES: [Rule; 15] = [
+const RULES: [Rule; 19] = [
     deletion::advance,
     fence::check_status_anchor,
     identity::check_talos,
     observe::record_nodes,
     identity::check_kubernetes,
+    memory::recognize_cluster,
     configs::record,
     observe::explain_silence,
     fence::check_lease_anchor,
     vitals::record,
     access::record,
     drift::track,
+    warnings::record,
+    memory::recall_operations,
+    withdrawal::withdraw_unattended_wipes,
     schedule::advance,
     operations::advance,
     upkeep::tidy,
@@ -115,6 +122,11 @@ pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> D
     let mut decision = Decision::default();
     let Some(view) = View::new(state, cluster, readings, now) else { return decision };
     observe::choose_watches(&view, &mut decision);
+    if state.is_looping(cluster) {
+        decision = Decision { machines: decision.machines, ..Decision::standstill() };
+        fence::keep_lease(&view, &mut decision);
+        return decision;
+    }
     for rule in RULES {
         rule(&view, &mut decision);
         if !decision.events.is_empty() {
@@ -131,6 +143,12 @@ pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> D
 }
 
 impl Decision {
+    /// For a cluster whose decisions do not come to an end.
+    pub(crate) fn standstill() -> Self {
+        let fitness = Fitness::Failed(Hold::DecisionLoop.to_string());
+        Self { holds: vec![Hold::DecisionLoop], verdict: Verdict::Stuck, fitness, ..Self::default() }
+    }
+
     /// The attempts whose task may be running, or `None` if it is too early to say.
     pub(crate) fn open_attempts(&self) -> Option<impl Iterator<Item = &StepId>> {
         let is_blind = self.halted && self.holds.iter().all(Hold::is_routine);

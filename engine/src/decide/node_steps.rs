@@ -22,6 +22,17 @@ impl Turn<'_> {
         let holds = match self.step {
             Step::Stay if self.was_uncordoned() => return Some(Entry::Skip("someone uncordoned it")),
             Step::Stay => vec![Hold::Drained { node: self.run.plan.name.clone() }],
+            Step::Shutdown | Step::Reset | Step::DeleteNode if let Some(hold) = self.still_alive() => {
+                vec![hold]
+            }
+            Step::Wipe
+                if self
+                    .view
+                    .machine(&self.run.plan.node)
+                    .is_some_and(|machine| machine.etcd_service == "Preparing") =>
+            {
+                return Some(Entry::Skip("its etcd is empty already"));
+            }
             Step::Shutdown | Step::Reset
                 if self.node.health == Health::Unreachable && !self.wipes_later() =>
             {
@@ -38,6 +49,18 @@ impl Turn<'_> {
             _ => return None,
         };
         Some(if holds.is_empty() { Entry::Go { log_mark: None } } else { Entry::Held(holds) })
+    }
+
+    /// The hold for a node that is to be removed as dead, but shows signs of life.
+    pub fn still_alive(&self) -> Option<Hold> {
+        let was_shut_down = [Step::Shutdown, Step::Reset].iter().any(|step| self.run.attempts_at(*step) > 0);
+        if self.view.machine(&self.run.plan.node).is_some()
+            || (was_shut_down && self.step == Step::DeleteNode)
+        {
+            return None;
+        }
+        let node = self.run.plan.name.clone();
+        observe::sign_of_life(self.view, &node).map(|why| Hold::StillAlive { node, why: why.into() })
     }
 
     /// A wipe that was never sent must not be passed over in silence.
@@ -78,7 +101,8 @@ impl Turn<'_> {
 
     pub fn retire(&self, attempt: &Attempt) -> Progress {
         let action = match self.step {
-            Step::Reset => {
+            // A control plane that has left etcd cannot stay. Without the confirmation it keeps its data.
+            Step::Reset if self.operation.cancelled.is_none() => {
                 let data = self.node.facts.build.talos.data_volumes(&["ETCD", "CRI", "KUBELET", "LOG"]);
                 TalosAction::Reset { partitions: [vec!["STATE".into()], data].concat() }
             }
@@ -86,8 +110,15 @@ impl Turn<'_> {
         };
         match (self.view.machine(&self.run.plan.node), self.report(attempt)) {
             (_, Some((_, Report::Failed(why)))) => Progress::Fail(Failure::Failed { why: why.clone() }),
-            (None, _) if self.node.health == Health::Unreachable => {
-                Progress::Done("it no longer answers".into())
+            (None, report) if self.node.health == Health::Unreachable => {
+                let was_accepted = matches!(report, Some((_, Report::Done(_))));
+                match (self.still_alive().filter(|_| !was_accepted), self.run.plan.wipe_notice()) {
+                    (Some(hold), _) => Progress::Held(vec![hold]),
+                    (None, Some(notice)) if self.operation.cancelled.is_none() => {
+                        Progress::Done(format!("it no longer answers. {notice}"))
+                    }
+                    (None, _) => Progress::Done("it no longer answers".into()),
+                }
             }
             (Some(machine), _) if machine.boot_id != attempt.boot_id => {
                 Progress::Fail(Failure::Failed { why: "it came back as it was".into() })
@@ -153,6 +184,7 @@ impl Turn<'_> {
                         ChoreAction::Join {
                             address,
                             fingerprint: spec.cert_fingerprint.clone(),
+                            insecure: spec.insecure,
                             config: Payload(config.into()),
                         },
                         "sending its config",

@@ -65,10 +65,13 @@ pub(super) fn record_nodes(view: &View, decision: &mut Decision) {
         if let Some(facts) = new_facts(view, seen, known, runs_no_proxy) {
             let author = known
                 .map_or(Author::Nobody, |node| attribution::of_facts(node, &facts, view.is_in_flight(id)));
+            let rollback =
+                known.filter(|_| author == Author::Outside).and_then(|node| rolled_back(id, node, &facts));
             decision.record(
                 Event::NodeObserved { node: id.clone(), facts, outside: author == Author::Outside },
                 author.step(),
             );
+            decision.events.extend(rollback);
         }
     }
     // Until Kubernetes is known to be this cluster's, its word on the nodes counts for nothing.
@@ -93,6 +96,43 @@ pub(super) fn record_nodes(view: &View, decision: &mut Decision) {
         }
     }
     record_unidentified(view, decision);
+}
+
+/// Whether someone else took the node back, as with `talosctl rollback`. That is their repair, and it stands.
+fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<crate::Proposal> {
+    let was = &node.facts;
+    let is_other_slot = now.build.talos == was.build.talos
+        && node.previous_build.as_ref().is_some_and(|previous| previous.same_image(&now.build));
+    // What follows an install that is not confirmed yet is judged as a fallback.
+    let went_back = (now.build.talos < was.build.talos || is_other_slot) && node.install.is_none();
+    let talos = went_back.then(|| was.build.clone());
+    // kube-proxy is often Helm's, and moves with no repair in mind.
+    let left = was.kubernetes().filter(|(component, earlier)| {
+        *component != Component::Proxy
+            && now.kubernetes().any(|(same, running)| same == *component && running < earlier)
+    });
+    let kubernetes = left.map(|(_, earlier)| earlier.clone()).max();
+    (talos.is_some() || kubernetes.is_some())
+        .then(|| Event::NodeRolledBack { node: id.clone(), talos, kubernetes }.because(None))
+}
+
+/// What shows that the machine behind a Node lives, apart from the Talos API.
+pub(super) fn sign_of_life(view: &View, name: &str) -> Option<&'static str> {
+    let leads_etcd = || {
+        let mut members = view.answering().filter_map(|seen| seen.machine.etcd.as_ref()?.as_ref().ok());
+        members.any(|etcd| {
+            let leader =
+                etcd.members.iter().find(|member| member.id == etcd.leader && member.id != etcd.member);
+            leader.is_some_and(|leader| {
+                super::etcd_steps::node_label(&leader.name) == super::etcd_steps::node_label(name)
+            })
+        })
+    };
+    if view.kubernetes_node(name).is_some_and(|node| node.ready) {
+        Some("its Node is Ready")
+    } else {
+        leads_etcd().then_some("it leads etcd")
+    }
 }
 
 /// Another reason alone is no news, unless the recorded one is a boot that has long ended.
@@ -200,6 +240,16 @@ fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision)
             decision.record(Event::InstallConfirmed { node: id.clone() }, node.observed);
         }
         return;
+    }
+    let is_unknown_to_this_log =
+        node.installed.is_none() && node.install.is_none() && node.rolled_back_from.is_none();
+    let installed = view.kubernetes_node(&node.facts.name).and_then(|found| found.installed.as_ref());
+    if let Some((_, talos)) =
+        installed.filter(|(machine, talos)| machine == id && *talos > node.facts.build.talos)
+        && is_unknown_to_this_log
+    {
+        let talos = Some(crate::Build { talos: talos.clone(), ..node.facts.build.clone() });
+        decision.record(Event::NodeRolledBack { node: id.clone(), talos, kubernetes: None }, None);
     }
     // A note that this log knows nothing of was left by another, perhaps a lost one.
     let noted = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.fell_back_from);

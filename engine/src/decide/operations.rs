@@ -31,9 +31,7 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             Event::OperationFinished { operation: operation.name.clone(), outcome: Outcome::Cancelled };
         decision.record(cancelled, operation.cancelled);
     }
-    pending.retain(|operation| {
-        operation.has_work() && (!view.readings.commands_only || operation.origin == Origin::Command)
-    });
+    pending.retain(|operation| operation.has_work() && view.may_advance(operation));
     let parts = view
         .cluster
         .operations
@@ -57,8 +55,16 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
     if !decision.events.is_empty() {
         return;
     }
+    if view.can_plan() {
+        let others =
+            view.cluster.active().filter(|other| !view.may_advance(other) && !other.request.is_harmless());
+        decision.hold_all(others.map(|other| Hold::OtherOperation { operation: other.name.clone() }));
+    }
     if let Some(operation) = view.cluster.running() {
-        return rollout::advance(&view.with_input(&operation.action), operation, decision);
+        if view.may_advance(operation) {
+            rollout::advance(&view.with_input(&operation.action), operation, decision);
+        }
+        return;
     }
     pending.retain(|operation| !operation.request.is_harmless() && operation.request.restore().is_none());
     let drift: Vec<DriftKind> = view
@@ -72,7 +78,7 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
     if nothing_to_do
         || is_repairing
         || view.cluster.deletion.is_some()
-        || !view.cluster.interventions.is_empty()
+        || view.cluster.blocking_stop().is_some()
     {
         return;
     }
@@ -91,7 +97,7 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             return;
         }
     }
-    if view.cluster.declined && !drift.is_empty() {
+    if view.cluster.is_declined() && !drift.is_empty() {
         return decision.hold(Hold::Cancelled);
     }
     for request in plan::corrections(view, &drift) {
@@ -156,7 +162,11 @@ fn edits_have_stopped(view: &View, decision: &mut Decision) -> bool {
 pub(super) fn planned(view: &View, operation: &str, plan: Plan) -> Event {
     let hooks = &view.cluster.spec.hooks;
     let with_hooks = !plan.repair
-        && plan.nodes.iter().any(|node| node.backup.is_none() && !node.steps.contains(&crate::Step::Renew))
+        && plan.nodes.iter().any(|node| {
+            node.backup.is_none()
+                && !node.steps.contains(&crate::Step::Renew)
+                && !node.steps.contains(&crate::Step::SaveEtcd)
+        })
         && (hooks.before_operation.is_some() || hooks.after_operation.is_some());
     Event::OperationPlanned {
         operation: operation.to_owned(),
@@ -178,6 +188,12 @@ pub(super) fn is_sound(plan: &Plan, operation: Option<&Operation>, decision: &mu
     !plan.blocked && plan.problems.is_empty()
 }
 
+pub(super) fn has_drift_to_correct(view: &View) -> bool {
+    let mut corrected =
+        DriftKind::ALL.into_iter().filter(|kind| view.cluster.spec.drift.of(*kind) == DriftMode::Correct);
+    corrected.any(|kind| !super::drift::drifted(view, kind, None).is_empty())
+}
+
 /// A stop is final, with two exceptions in which going on touches nothing that a person should see
 /// first: the targets changed while the node was still untouched, or what is declared now needs no work.
 fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
@@ -193,7 +209,7 @@ fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
     for (id, intervention) in &view.cluster.interventions {
         let obsolete =
             match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
-                None => is_gone(&|kind| view.cluster.spec.drift.of(kind) == DriftMode::Correct),
+                None => !has_drift_to_correct(view),
                 Some(operation) => {
                     let refused = matches!(intervention.problem, crate::Problem::ConfigRefused { .. });
                     let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());

@@ -35,9 +35,11 @@ pub(super) fn gates_are_open(view: &View, after: Seq, decision: &mut Decision) -
     let mut open = true;
     for (gate, verdict) in wanted.gates.iter().zip(&reading.verdicts) {
         let gate = gate.name.clone();
-        let hold = match verdict {
+        // Time in which the daemon was frozen, or the clock jumped, proves nothing.
+        let settled = verdict.as_ref().map(|since| view.state.watching_since.max(*since) + settle);
+        let hold = match settled {
             Err(why) => Hold::GateClosed { gate, why: why.clone() },
-            Ok(since) if reading.at < *since + settle => Hold::GateSettling { gate, until: *since + settle },
+            Ok(until) if reading.at < until => Hold::GateSettling { gate, until },
             Ok(_) if reading.after < after || view.now >= reading.at + super::safety::MAX_AGE => {
                 Hold::Looking
             }

@@ -25,6 +25,17 @@ pub struct Preview {
     pub next_window: Option<Opening>,
     pub holds: Vec<Hold>,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The cluster that the credentials led to.
+    pub reached: Option<Reached>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reached {
+    /// As in its machine configs.
+    pub name: String,
+    pub id: String,
+    pub nodes: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,7 +91,42 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
         }
     }
     add_obstacles(&view, &mut preview);
+    add_warnings(&view, &mut preview);
+    preview.reached = readings.talos.iter().flatten().next().map(|talos| Reached {
+        name: talos.cluster_name.clone(),
+        id: talos.cluster_id.clone(),
+        nodes: view.cluster.nodes.len() + view.cluster.unidentified.len(),
+    });
     preview
+}
+
+fn add_warnings(view: &View, preview: &mut Preview) {
+    preview.warnings.extend(view.cluster.warnings.iter().map(ToString::to_string));
+    let mut losing = BTreeMap::<String, Vec<&str>>::new();
+    for seen in view.answering() {
+        let (Ok(live), Some(compared)) = (&seen.machine.config, view.compared(&seen.machine.id)) else {
+            continue;
+        };
+        let wanted = compared.wanted.document_names();
+        for lost in live.active.document_names().into_iter().filter(|name| !wanted.contains(name)) {
+            losing.entry(lost).or_default().push(&seen.machine.name);
+        }
+    }
+    preview.warnings.extend(losing.into_iter().map(|(document, nodes)| {
+        format!(
+            "the whole document {document} is no longer declared, and a sync removes it from {}",
+            crate::hold::list(&nodes)
+        )
+    }));
+    let wipes: Vec<String> = preview.nodes().filter_map(NodePlan::wipe_notice).collect();
+    preview.notes.extend(wipes);
+    for operation in view.cluster.operations.values().filter(|operation| operation.has_work()) {
+        let refusal = operation
+            .request
+            .leak()
+            .map(|why| Hold::Refused { operation: operation.name.clone(), why: why.into() });
+        preview.holds.extend(refusal.filter(|refusal| !preview.holds.contains(refusal)));
+    }
 }
 
 fn add_obstacles(view: &View, preview: &mut Preview) {

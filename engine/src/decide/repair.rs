@@ -9,7 +9,9 @@ use crate::{
 
 /// Moves on all that runs beside the one disruptive operation, and plans any pending operation that may.
 pub(super) fn advance(view: &View, pending: &[&Operation], decision: &mut Decision) {
-    for operation in view.cluster.active().filter(|operation| operation.is_beside()) {
+    for operation in
+        view.cluster.active().filter(|operation| operation.is_beside() && view.may_advance(operation))
+    {
         if let Some(wipe) = wiped_by_another_restore(view, operation) {
             // One that was only superseded would be planned afresh, and the two would wipe by turns.
             let (operation, outcome) = (operation.name.clone(), Outcome::Cancelled);
@@ -23,7 +25,7 @@ pub(super) fn advance(view: &View, pending: &[&Operation], decision: &mut Decisi
         if !decision.events.is_empty() || !view.can_plan() || request.upgrade().is_some() {
             continue;
         }
-        let plan = plan::plan(view, request, Some(&operation.name), &[]);
+        let plan = plan::plan(view, request, Some(&operation.name), &operation.inherited);
         // A refusal need not wait for its turn.
         decision.hold_all(plan.holds.iter().filter(|hold| matches!(hold, Hold::Refused { .. })).cloned());
         if plan.repair
@@ -92,7 +94,7 @@ fn acts(run: &NodeRun) -> bool {
 }
 
 pub(super) fn has_work(view: &View, repair: &Operation) -> bool {
-    !view.cluster.has_stopped(repair) && !repair.runs.iter().all(NodeRun::is_over)
+    view.may_advance(repair) && !view.cluster.has_stopped(repair) && !repair.runs.iter().all(NodeRun::is_over)
 }
 
 /// The record after which a waiting node is in service again, and is owed a drain like any other.

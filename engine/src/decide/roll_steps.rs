@@ -64,7 +64,11 @@ impl Turn<'_> {
             _ => "evicting pods".into(),
         };
         let id = self.operation.step_id(self.run, self.step, attempt.number);
-        let task = Task::Kubernetes(KubernetesAction::Drain { id, node: self.run.plan.name.clone() });
+        let task = Task::Kubernetes(KubernetesAction::Drain {
+            id,
+            node: self.run.plan.name.clone(),
+            evict_unowned: self.view.rollout().evict_unowned_pods,
+        });
         Progress::Working { task: Some(task), detail }
     }
 

@@ -95,7 +95,7 @@ fn next_stage(view: &View, operation: &Operation, decision: &mut Decision) -> Op
         || !operation.is_repair
         || (view.kubernetes.is_some()
             && view.cluster.running().is_none()
-            && view.cluster.interventions.is_empty());
+            && view.cluster.blocking_stop().is_none());
     if operations::is_sound(&plan, Some(operation), decision) && is_its_turn {
         decision.record(operations::planned(view, &operation.name, plan), operation.since);
     }
@@ -284,6 +284,9 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     {
         holds.extend(vitals::holds(view));
     }
+    if first.plan.install.is_some() {
+        holds.extend(plan::unknown_overrides(view));
+    }
     if role == Role::Worker {
         let spent = safety::budget_hold(view, None, NodeRun::is_in_flight);
         if busy && spent.is_some() {
@@ -303,12 +306,41 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     // The daemon dies with its own node, so no other may be in flight then.
     let Some(run) = next.filter(|run| holds.is_empty() && !(busy && is_own(run))) else { return };
     let gates_are_open = permission::gates_are_open(view, operation.since, decision);
-    if gates_are_open && safety::is_fresh_for_start(view, &run.plan.node, operation.since, decision) {
+    let is_fresh =
+        gates_are_open && safety::is_fresh_for_start(view, &run.plan.node, operation.since, decision);
+    if gates_are_open && has_only_owned_pods(view, operation, run, decision) && is_fresh {
         decision.record(
             Event::NodeStarted { operation: operation.name.clone(), node: run.plan.node.clone() },
             operation.since,
         );
     }
+}
+
+/// A drain deletes a pod that has no owner for good, so that is found out before the cordon.
+fn has_only_owned_pods(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) -> bool {
+    if !run.plan.steps.contains(&Step::Drain) || view.rollout().evict_unowned_pods {
+        return true;
+    }
+    // Attempts count from 1, so this is no cordon's id.
+    let (id, node) = (operation.step_id(run, Step::Cordon, 0), run.plan.name.clone());
+    let hold = match view.readings.reports.get(&id) {
+        Some((_, Report::Done(_))) => {
+            decision.spared.insert(id);
+            return true;
+        }
+        Some((_, Report::Blocked(blockers))) => {
+            let pods = blockers.iter().filter_map(|blocker| match blocker {
+                Blocker::Unowned { pod } => Some(pod.clone()),
+                _ => None,
+            });
+            Hold::UnownedPods { node: node.clone(), pods: pods.collect() }
+        }
+        Some((_, Report::Waiting(why))) => Hold::KubernetesUnreachable { why: why.clone() },
+        _ => Hold::Looking,
+    };
+    decision.hold(hold);
+    decision.tasks.insert(Task::Kubernetes(KubernetesAction::AwaitOwnedPods { id, node }));
+    false
 }
 
 fn is_set_back(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) -> bool {

@@ -1,11 +1,15 @@
 //! Has standing operations run when they are due. Runs that were missed are made up for by one.
 
 use super::{Decision, View};
-use crate::{Event, Origin, Outcome, bounded_name};
+use crate::{Event, Hold, Origin, Outcome, Time, bounded_name, sha256_hex};
 
 pub(super) fn advance(view: &View, decision: &mut Decision) {
     let open = || view.cluster.operations.values().filter(|operation| operation.is_open());
     for standing in open().filter(|operation| operation.cancelled.is_none() && view.acts_by_itself()) {
+        if let Some(why) = standing.request.leak().filter(|_| standing.request.is_standing()) {
+            decision.hold(Hold::Refused { operation: standing.name.clone(), why: why.into() });
+            continue;
+        }
         let Some(due) =
             standing.request.next_run(standing.last_run).filter(|due| decision.reached(view.now, *due))
         else {
@@ -22,7 +26,7 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             }
             Some(_) => {}
             None => {
-                let operation = bounded_name(&standing.name, &due.format("%Y%m%d-%H%M").to_string());
+                let operation = run_name(view, &standing.name, due);
                 decision.record(
                     Event::OperationCreated {
                         operation,
@@ -35,4 +39,19 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             }
         }
     }
+}
+
+fn run_name(view: &View, schedule: &str, due: Time) -> String {
+    let stamp = due.format("%Y%m%d-%H%M").to_string();
+    let plain = bounded_name(schedule, &stamp);
+    let is_taken = view
+        .cluster
+        .operations
+        .get(&plain)
+        .is_some_and(|other| other.origin != Origin::Schedule(schedule.into()));
+    if plain == format!("{schedule}-{stamp}") && !is_taken {
+        return plain;
+    }
+    // Cutting a name short, or replacing its dots, can make it another schedule's.
+    bounded_name(schedule, &format!("{:.6}-{stamp}", sha256_hex(schedule)))
 }

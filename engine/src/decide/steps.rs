@@ -55,6 +55,7 @@ pub(super) fn ended(report: &Report) -> Option<Progress> {
         Report::Interrupted(why) => Progress::Fail(Failure::Interrupted { why }),
         Report::Unsettled(why) => fatal(Problem::InstallUnknown { why }),
         Report::Refused(why) => fatal(Problem::ConfigRefused { why }),
+        Report::Expired => Progress::Fail(Failure::Interrupted { why: "its time ran out".into() }),
         Report::Waiting(_) | Report::Blocked(_) => return None,
     })
 }
@@ -70,6 +71,9 @@ impl Turn<'_> {
         }
         if let Some(entry) = self.day_two_entry(decision) {
             return entry;
+        }
+        if self.step == Step::DryRun {
+            return self.dry_run_config().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
         }
         if self.step.configures() {
             return self.config_to_send().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
@@ -227,6 +231,10 @@ impl Turn<'_> {
                 self.call_unless(objection, attempt, TalosAction::Defragment, "defragmenting")
             }
             Step::BackUpEtcd | Step::BackUpConfigs => self.back_up(attempt),
+            Step::DryRun => self.dry_run(attempt),
+            Step::SaveEtcd => self.save_etcd(attempt),
+            Step::SaveConfig => self.save_config(attempt),
+            Step::CheckVolumes => self.check_volumes(attempt),
             Step::CheckSnapshot | Step::Recover => self.recover(attempt),
             Step::Wipe => self.reboot(
                 attempt,

@@ -42,6 +42,16 @@ pub(super) fn tidy(view: &View, decision: &mut Decision) {
                 .tasks
                 .insert(Task::Kubernetes(KubernetesAction::NoteFallbacks { node: name.clone(), versions }));
         }
+        // With this note, a driftlog with an empty log still sees that the node was rolled back.
+        let installed = node.installed.as_ref().filter(|installed| **installed == node.facts.build.talos);
+        if let Some(version) = installed.filter(|_| !someone_else_acts(view))
+            && found.is_some_and(|found| {
+                found.installed.as_ref().is_none_or(|(on, noted)| (on, noted) != (id, version))
+            })
+        {
+            let (node, machine, version) = (name.clone(), id.clone(), version.clone());
+            decision.tasks.insert(Task::Kubernetes(KubernetesAction::NoteInstall { node, machine, version }));
+        }
         if node.stray_cordon && !found.is_some_and(|found| found.cordon_is_ours) {
             decision.record(Event::StrayCordonLifted { node: id.clone() }, None);
         }

@@ -252,6 +252,25 @@ impl<'a> View<'a> {
         })
     }
 
+    /// A disruptive call goes out only once the Lease anchors the record of its attempt.
+    pub fn lease_lacks(&self, attempt: &crate::state::Attempt) -> bool {
+        let is_older =
+            |anchor: &crate::Anchor| anchor.log_id == self.state.log_id && anchor.seq < attempt.seq;
+        self.own_lease().is_some_and(|lease| lease.anchor.as_ref().is_none_or(is_older))
+    }
+
+    /// A daemon that runs for one command leaves every other operation as it is, except to put the nodes of a
+    /// cancelled one back into service.
+    pub fn may_advance(&self, operation: &crate::state::Operation) -> bool {
+        let only_backs_out = || {
+            let mut runs = operation.in_flight();
+            operation.cancelled.is_some()
+                && !runs.any(|run| run.has_begun(|step| step.commits() && !step.wipes() || step.configures()))
+                && !operation.runs.iter().any(|run| super::withdrawal::is_wiping(self, run))
+        };
+        !self.readings.commands_only || self.readings.attended.contains(&operation.name) || only_backs_out()
+    }
+
     /// Why the cluster cannot be seen, unless that is the expected price of a control plane's reboot.
     pub fn blackouts(&self) -> Vec<Hold> {
         let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());

@@ -206,7 +206,7 @@ impl Rollout<'_> {
         waiting
             .filter_map(|(name, _)| self.state.clusters.get(name))
             .filter(|cluster| {
-                cluster.running().is_some() && cluster.interventions.is_empty() && cluster.pause().is_none()
+                cluster.running().is_some() && cluster.blocking_stop().is_none() && cluster.pause().is_none()
             })
             .count()
     }

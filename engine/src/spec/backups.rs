@@ -19,6 +19,9 @@ pub struct Store {
     /// Of a destination: encrypt to these age public keys.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub age_recipients: Vec<String>,
+    /// Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unencrypted: bool,
     /// Of a source: the age private key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_identity: Option<Source>,
@@ -44,6 +47,16 @@ pub struct Bucket {
 }
 
 impl Store {
+    /// Why nothing may be saved here, if so. It is no error in the spec, so that the rest of a file that
+    /// an earlier release accepted stays in force.
+    pub fn refusal(&self) -> Option<&'static str> {
+        (self.s3.is_some() && self.age_recipients.is_empty() && !self.unencrypted).then_some(
+            "a backup holds all of the cluster's secrets, and would go to S3 unencrypted. Give \
+             `destination.ageRecipients` (--age-recipient), or allow it with `destination.unencrypted: true` \
+             (--unencrypted)",
+        )
+    }
+
     fn validate(&self, field: &str) -> Result<(), SpecError> {
         let within = |inner: &str| format!("{field}.{inner}");
         ensure(self.path.is_some() != self.s3.is_some(), field, "needs either a path or s3")?;
@@ -61,6 +74,12 @@ impl Store {
             self.age_recipients.iter().all(|key| key.starts_with("age1")),
             &within("ageRecipients"),
             "must be public keys, which begin with age1",
+        )?;
+        ensure(
+            !self.unencrypted
+                || (field == "destination" && self.s3.is_some() && self.age_recipients.is_empty()),
+            &within("unencrypted"),
+            "is only for a destination in S3 that has no ageRecipients",
         )?;
         self.age_identity.iter().try_for_each(|identity| identity.validate(&within("ageIdentity")))?;
         let Some(s3) = &self.s3 else { return Ok(()) };
@@ -113,7 +132,7 @@ pub struct EtcdSpec {
     /// The IANA time zone of the schedule; UTC by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Zone>,
-    /// How many of this cluster's newest backups stay in the destination; all by default.
+    /// How many of its newest backups stay; all by default. A schedule deletes only the backups that it made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub keep: Option<u32>,
@@ -132,6 +151,12 @@ pub struct EtcdSpec {
     /// For restore: control planes that are dead for good, and are not waited for.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub lost_nodes: Vec<String>,
+    /// For restore: go on although workloads keep data on a control plane. That data is lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wipe_volumes: bool,
+    /// For restore: do it although an earlier document did the very same. Without this, a renamed document does not run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub run_again: bool,
     /// All attempts at one step, the first included. By default the cluster's rollout.maxRetry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
@@ -166,6 +191,8 @@ impl EtcdSpec {
             ("source", self.source.is_some(), Restore, true),
             ("backup", self.backup.is_some(), Restore, true),
             ("confirm", self.confirm.is_some(), Restore, true),
+            ("wipeVolumes", self.wipe_volumes, Restore, false),
+            ("runAgain", self.run_again, Restore, false),
             ("lostNodes", !self.lost_nodes.is_empty(), Restore, false),
         ] {
             ensure(!is_set || of == self.operation, field, "is not for this operation")?;
@@ -201,7 +228,7 @@ pub struct ConfigBackupSpec {
     /// The IANA time zone of the schedule; UTC by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Zone>,
-    /// How many of this cluster's newest backups stay in the destination; all by default.
+    /// How many of its newest backups stay; all by default. A schedule deletes only the backups that it made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub keep: Option<u32>,
@@ -235,6 +262,9 @@ pub struct ConfigRestoreSpec {
     /// Guarded changes that it may make, exactly as the refusal names them.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<String>,
+    /// Do it although an earlier document did the very same. Without this, a renamed document does not run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub run_again: bool,
     /// All attempts at one step, the first included. By default the cluster's rollout.maxRetry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]

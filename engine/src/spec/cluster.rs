@@ -48,7 +48,7 @@ pub struct ClusterSpec {
     /// No FleetRollout gives it versions or waits for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
-    /// Credentials that lead to any other cluster are not used. `driftlog register` sets it, and it cannot be changed.
+    /// Credentials that lead to any other cluster are not used. `driftlog import` and `driftlog register` set it, and it cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
     /// The pace and the limits of a roll.
@@ -182,6 +182,9 @@ pub struct Rollout {
     pub drain_timeout: Span,
     /// At that deadline: hold (uncordon and wait), or proceed (reboot with the pods that are left).
     pub on_drain_timeout: OnDrainTimeout,
+    /// Lets a drain evict pods that have no owner. Nothing brings those back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub evict_unowned_pods: bool,
     /// The deadline for every other step, and the time after which a wait counts as overdue.
     pub node_timeout: Span,
 }
@@ -195,6 +198,7 @@ impl Default for Rollout {
             settle: Span::seconds(30),
             drain_timeout: Span::seconds(600),
             on_drain_timeout: OnDrainTimeout::Hold,
+            evict_unowned_pods: false,
             node_timeout: Span::seconds(1200),
         }
     }
@@ -315,6 +319,26 @@ pub struct Selector {
     pub match_labels: BTreeMap<String, String>,
 }
 
+impl Selector {
+    /// `None` if the answer depends on labels that cannot be read.
+    pub(crate) fn matches(
+        &self,
+        name: &str,
+        role: Role,
+        labels: Option<&BTreeMap<String, String>>,
+    ) -> Option<bool> {
+        let is_named = self.names.is_empty() || self.names.iter().any(|selected| selected == name);
+        if !is_named || self.role.is_some_and(|selected| selected != role) {
+            return Some(false);
+        }
+        if self.match_labels.is_empty() {
+            return Some(true);
+        }
+        let labels = labels?;
+        Some(self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value)))
+    }
+}
+
 /// What the spec asks of one node. What is `None` stays as the node has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wanted {
@@ -358,15 +382,7 @@ impl ClusterSpec {
         let mut wanted = Wanted::default();
         wanted.lay_over(&target.or(self.talos_version.as_ref()).cloned(), &self.schematic, &self.installer);
         for NodeOverride { selector, talos_version, schematic, installer } in &self.overrides {
-            let named = selector.names.is_empty() || selector.names.iter().any(|selected| selected == name);
-            if !named || selector.role.is_some_and(|selected| selected != role) {
-                continue;
-            }
-            let mut labelled = true;
-            for (key, value) in &selector.match_labels {
-                labelled &= labels?.get(key) == Some(value);
-            }
-            if labelled {
+            if selector.matches(name, role, labels)? {
                 wanted.lay_over(talos_version, schematic, installer);
             }
         }
@@ -377,19 +393,33 @@ impl ClusterSpec {
         Span::seconds(u64::from(self.pki_rotation_threshold_days) * 86_400)
     }
 
-    pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
+    fn targets(&self) -> impl PartialEq + Serialize {
         (&self.talos_version, &self.kubernetes_version, &self.schematic, &self.installer, &self.overrides)
-            == (
-                &other.talos_version,
-                &other.kubernetes_version,
-                &other.schematic,
-                &other.installer,
-                &other.overrides,
-            )
+    }
+
+    pub(crate) fn has_targets_of(&self, other: &Self) -> bool {
+        self.targets() == other.targets()
+    }
+
+    pub(crate) fn hash_of_targets(&self) -> String {
+        crate::sha256_hex(serde_json::to_vec(&self.targets()).unwrap_or_default())
     }
 
     pub(crate) fn talos_versions(&self) -> impl Iterator<Item = &Version> {
         self.talos_version.iter().chain(self.overrides.iter().filter_map(|rule| rule.talos_version.as_ref()))
+    }
+
+    /// The version that is declared for the nodes which get the config in `slot`, as far as names and roles tell.
+    pub(crate) fn talos_for(&self, slot: &crate::Slot) -> Option<&Version> {
+        let is_for_all = |selector: &Selector| {
+            selector.match_labels.is_empty()
+                && match slot {
+                    crate::Slot::Class(role) => selector.names.is_empty() && selector.role == Some(*role),
+                    crate::Slot::Node(name) => selector.names.contains(name),
+                }
+        };
+        let rules = self.overrides.iter().rev().filter(|rule| is_for_all(&rule.selector));
+        rules.filter_map(|rule| rule.talos_version.as_ref()).chain(&self.talos_version).next()
     }
 
     /// The Talos version then and now, for the cluster and for each selector that either spec has.

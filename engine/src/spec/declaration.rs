@@ -51,6 +51,8 @@ impl Declaration {
         let mut refusals: Vec<String> =
             pairs.chain(moves).filter_map(Result::err).map(|refusal| refusal.to_string()).collect();
         refusals.extend(tugs.map(|hold| hold.to_string()));
+        let leaks = self.operations.iter().filter_map(|(name, request)| Some((name, request.leak()?)));
+        refusals.extend(leaks.map(|(name, why)| format!("{name}: {why}")));
         refusals.sort();
         refusals.dedup();
         refusals

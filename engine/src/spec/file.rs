@@ -29,7 +29,7 @@ pub enum FileError {
 }
 
 /// What a cluster file declares, by name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Documents {
     pub clusters: BTreeMap<String, Declaration>,
     pub labels: BTreeMap<String, Labels>,
@@ -54,6 +54,23 @@ impl Documents {
             self.rollouts_of(name).for_each(|(_, rollout)| rollout.targets().fill(&mut cluster.spec));
         }
         clusters
+    }
+
+    /// The waves whose selector matches no cluster of the file.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (name, rollout) in &self.rollouts {
+            for wave in &rollout.waves {
+                let selects = !wave.selector.match_labels.is_empty();
+                if selects && self.labels.values().all(|labels| rollout.wave_of(labels) != Some(wave)) {
+                    warnings.push(format!(
+                        "FleetRollout {name}: the wave {} matches no cluster",
+                        clip(&wave.name)
+                    ));
+                }
+            }
+        }
+        warnings
     }
 
     fn check_owners(&self) -> Result<(), FileError> {
@@ -303,10 +320,13 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         version.ok_or_else(|| lacks("apiVersion"))?;
         let kind = kind.ok_or_else(|| lacks("kind"))?;
         if let Some(spec) = early_spec {
-            body = Some(
-                DeserializeSeed::deserialize(kind, spec)
-                    .map_err(|error| A::Error::custom(format_args!("{which}: spec: {error}")))?,
-            );
+            let mut track = serde_path_to_error::Track::new();
+            let read =
+                DeserializeSeed::deserialize(kind, serde_path_to_error::Deserializer::new(spec, &mut track));
+            let field = format!("spec.{}", track.path());
+            let refuse =
+                |error| A::Error::custom(format_args!("{which}: {}: {error}", field.trim_end_matches('.')));
+            body = Some(read.map_err(refuse)?);
         }
         Ok(Document {
             metadata: metadata.ok_or_else(|| lacks("metadata"))?,

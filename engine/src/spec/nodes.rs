@@ -34,12 +34,18 @@ pub struct NodeOperationSpec {
     /// For scale-up: controlplane or worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_role: Option<Role>,
-    /// For scale-up: the fingerprint on the machine's console. Without it, whoever has the address gets the cluster's secrets.
+    /// For scale-up: the fingerprint on the machine's console.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cert_fingerprint: Option<String>,
-    /// For decommission: erase its config and data, and leave it in maintenance mode. Otherwise it is shut down.
+    /// For scale-up, in place of certFingerprint: send the cluster's secrets to whatever answers at the address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub insecure: bool,
+    /// For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub perform_wipe: bool,
+    /// For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub run_again: bool,
     /// All attempts at one step, the first included. By default the cluster's rollout.maxRetry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
@@ -59,6 +65,16 @@ impl NodeOperationSpec {
             )?;
         }
         ensure(joins || self.cert_fingerprint.is_none(), "certFingerprint", "is only for scale-up")?;
+        ensure(
+            !self.insecure || (joins && self.cert_fingerprint.is_none()),
+            "insecure",
+            "is only for a scale-up without certFingerprint",
+        )?;
+        ensure(
+            !self.run_again || self.perform_wipe || self.operation == NodeAction::Rollback,
+            "runAgain",
+            "is only for rollback and performWipe; any other operation runs again under a new name",
+        )?;
         let is_sha256 = |text: &String| {
             base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).is_ok_and(|hash| hash.len() == 32)
         };

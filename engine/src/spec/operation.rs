@@ -1,7 +1,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::{ConfigInput, DriftKind, Hold, Time, Version, window};
+use crate::{ConfigInput, DriftKind, Hold, Step, Time, Version, window};
+
+pub const UNCHECKED_MACHINE: &str = "an unchecked machine would get the cluster's secrets. Give the fingerprint on its \
+     console as `certFingerprint` (--cert-fingerprint), or allow it with `insecure: true` (--insecure)";
 
 /// Every kind of operation. Each is planned as steps for the same machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
@@ -77,6 +80,63 @@ impl OperationSpec {
 
     pub(crate) fn max_retry(&self) -> Option<u32> {
         *common!(self, max_retry)
+    }
+
+    /// Tells whether two documents ask for the same thing. It leaves out the cluster's name and `maxRetry`,
+    /// so that changing those runs nothing again. It is stored, so it must stay the same in every release.
+    pub fn fingerprint(&self) -> String {
+        let mut tagged = serde_json::json!(self);
+        if let Some(spec) = tagged["spec"].as_object_mut() {
+            spec.retain(|field, _| !["clusterRef", "confirm", "maxRetry"].contains(&field.as_str()));
+        }
+        tagged.sort_all_objects();
+        crate::sha256_hex(tagged.to_string())[..16].to_owned()
+    }
+
+    /// A name for what `step` does to `node`, if a second time would do harm.
+    pub(crate) fn irreversible_effect(&self, step: Step, node: &str) -> Option<String> {
+        match (self, step) {
+            (_, Step::Rollback) => Some(format!("rollback of {node}")),
+            (_, Step::Reset) => Some(format!("wipe of {node}")),
+            (Self::EtcdMaintenance(spec), Step::Wipe) => {
+                Some(format!("restore of {}", spec.backup.as_ref()?))
+            }
+            (Self::MachineConfigRestore(spec), _) if step.configures() => {
+                Some(format!("restore of {} on {node}", spec.backup))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn runs_again(&self) -> bool {
+        matches!(
+            self,
+            Self::NodeOperation(NodeOperationSpec { run_again: true, .. })
+                | Self::EtcdMaintenance(EtcdSpec { run_again: true, .. })
+                | Self::MachineConfigRestore(ConfigRestoreSpec { run_again: true, .. })
+        )
+    }
+
+    pub(crate) fn wipes(&self) -> bool {
+        self.restore().is_some() || matches!(self, Self::NodeOperation(spec) if spec.perform_wipe)
+    }
+
+    pub(crate) fn destination(&self) -> Option<&Store> {
+        match self {
+            Self::EtcdMaintenance(spec) => spec.destination.as_ref(),
+            Self::MachineConfigBackup(spec) => Some(&spec.destination),
+            _ => None,
+        }
+    }
+
+    /// Why it would let secrets leave unprotected, if it would.
+    pub(crate) fn leak(&self) -> Option<&'static str> {
+        self.parts().iter().find_map(|part| match part {
+            Self::NodeOperation(spec) if spec.operation == NodeAction::ScaleUp => {
+                (spec.cert_fingerprint.is_none() && !spec.insecure).then_some(UNCHECKED_MACHINE)
+            }
+            _ => part.destination()?.refusal(),
+        })
     }
 
     /// What a bundle consists of, or else this one alone.

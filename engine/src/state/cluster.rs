@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Node, NodeRun, Operation};
 use crate::{
-    AccessFacts, Drift, DriftKind, Hold, NodeId, Outcome, Problem, Role, Seq, Time,
-    spec::{ClusterSpec, OperationSpec},
+    AccessFacts, Drift, DriftKind, Hold, NodeId, PastOperation, Problem, Role, Seq, Time, Warning,
+    spec::ClusterSpec,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cluster {
     pub spec: ClusterSpec,
+    pub first_declared: Seq,
     pub declared: Seq,
     /// The declaration that last changed a version, a schematic or an installer.
     pub targets_declared: Seq,
@@ -30,14 +31,19 @@ pub(crate) struct Cluster {
     pub last_renewal: Option<Time>,
     pub signals: BTreeMap<String, Signal>,
     pub operations: BTreeMap<String, Operation>,
-    /// What people asked for and got. It outlives the TTL, so that asking again does nothing.
-    pub served: Vec<Served>,
+    /// It outlives the TTL, so that asking again does nothing.
+    pub past: Vec<PastOperation>,
+    /// Stops that ended only because what was asked for went away. They return with it.
+    pub dormant_stops: Vec<DormantStop>,
+    pub warnings: Vec<Warning>,
+    /// The last record in which a person declared or ordered something.
+    pub last_steered: Seq,
     pub interventions: BTreeMap<NodeId, Intervention>,
     pub holds: BTreeMap<String, RecordedHold>,
     pub blackout_ended: Time,
     pub paused_by_order: bool,
-    /// A person cancelled the correction of the present targets.
-    pub declined: bool,
+    /// The targets whose correction a person cancelled. See [`Cluster::targets`].
+    pub declined: Option<String>,
     pub accepted_losses: BTreeSet<String>,
     /// Lost records up to here are accepted, wherever they are anchored.
     pub accepted_up_to: Seq,
@@ -50,6 +56,7 @@ pub(crate) struct ConfigDeclared {
     pub hash: String,
     pub seq: Seq,
     pub changed: Time,
+    pub documents: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,11 +75,19 @@ pub(crate) struct Signal {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Served {
-    pub name: String,
-    pub request: OperationSpec,
-    pub outcome: Outcome,
-    pub ended: Time,
+pub(crate) struct DormantStop {
+    pub node: NodeId,
+    pub problem: Problem,
+    pub returns_with: StoppedWork,
+}
+
+/// What was being asked for when driftlog stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum StoppedWork {
+    /// A correction towards these [`Cluster::targets`].
+    Targets(String),
+    /// A declared operation with this fingerprint.
+    Operation(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +96,10 @@ pub(crate) struct Intervention {
     pub operation: Option<String>,
     pub name: String,
     pub problem: Problem,
+    /// See [`Cluster::targets`].
+    pub targets: String,
+    /// False for a failed backup or renewal, which keeps no other operation waiting.
+    pub blocks_others: bool,
     /// The stop that a failed repair of the node came on top of.
     pub earlier: Option<Box<Intervention>>,
 }
@@ -132,7 +151,37 @@ impl Cluster {
         self.interventions
             .get(node)?
             .layers()
-            .find(|stop| !operation.is_beside() || stop.is_of(&operation.name))
+            .find(|stop| stop.is_of(&operation.name) || (stop.blocks_others && !operation.is_beside()))
+    }
+
+    pub fn blocking_stop(&self) -> Option<&Intervention> {
+        self.interventions.values().flat_map(Intervention::layers).find(|stop| stop.blocks_others)
+    }
+
+    /// Identifies the declared versions and configs, so that their return after a slip is noticed.
+    pub fn targets(&self) -> String {
+        let config = self.config.as_ref().map_or("", |config| &config.hash);
+        format!("{:.16}/{config:.16}", self.spec.hash_of_targets())
+    }
+
+    pub fn is_declined(&self) -> bool {
+        self.declined.as_ref().is_some_and(|declined| *declined == self.targets())
+    }
+
+    /// Two clusters that were made from the same secrets share a Talos id, so Kubernetes must agree too.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        let Some(talos_id) = self.talos_id.as_ref().filter(|id| Some(*id) == other.talos_id.as_ref()) else {
+            return false;
+        };
+        match (&self.kubernetes_id, &other.kubernetes_id) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => !talos_id.is_empty(),
+        }
+    }
+
+    /// How an operation of this name and spec ended, if it has.
+    pub fn ended_before(&self, name: &str, fingerprint: &str) -> Option<&PastOperation> {
+        self.past.iter().find(|past| past.is(name, fingerprint) && past.outcome.is_some())
     }
 
     pub fn has_stopped(&self, operation: &Operation) -> bool {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{HeldConfig, Node, Operation, cluster::*, node::Install};
 use crate::{
-    Drift, DriftKind, Event, Failure, Health, Hold, NodeId, Order, Origin, Outcome, Problem, Record, Role,
-    Seq, Step, Time,
+    Drift, DriftKind, Event, Failure, Health, Hold, NodeId, Order, Origin, Problem, Record, Role, Seq, Step,
+    Time,
 };
 
 impl Cluster {
@@ -29,6 +29,7 @@ impl Cluster {
         self.apply_to_nodes(record);
         self.apply_to_signals(record);
         self.apply_to_operations(record);
+        self.remember_operation(record);
     }
 
     fn apply_to_cluster(&mut self, record: &Record) {
@@ -36,14 +37,22 @@ impl Cluster {
         match &record.event {
             Event::ClusterDeclared { spec, .. } => {
                 if self.declared == 0 || !self.spec.has_targets_of(spec) {
-                    (self.declined, self.targets_declared) = (false, seq);
+                    self.targets_declared = seq;
                 }
-                (self.spec, self.declared) = ((**spec).clone(), seq);
+                if self.declared == 0 {
+                    self.first_declared = seq;
+                }
+                (self.spec, self.declared, self.last_steered) = ((**spec).clone(), seq, seq);
             }
-            Event::ConfigDeclared { hash, .. } => {
-                self.config = hash.clone().map(|hash| ConfigDeclared { hash, seq, changed: since });
-                self.declined = false;
+            Event::ConfigDeclared { hash, documents, .. } => {
+                let documents = documents.clone();
+                self.config =
+                    hash.clone().map(|hash| ConfigDeclared { hash, seq, changed: since, documents });
             }
+            Event::OperationsRecalled { operations } => {
+                operations.iter().for_each(|entry| crate::past::remember(&mut self.past, entry.clone()))
+            }
+            Event::WarningsChanged { warnings } => self.warnings.clone_from(warnings),
             Event::StepSucceeded { step: Step::Verify, .. } | Event::NodeBackedOut { .. } => {
                 self.last_disruption = Some(since)
             }
@@ -55,7 +64,11 @@ impl Cluster {
                 let earlier = self.deletion.take().map(|deletion| deletion.left_behind).unwrap_or_default();
                 let left_behind = earlier.into_iter().chain(left_behind.iter().cloned()).collect();
                 self.deletion = Some(Deletion { stage: *stage, seq, since, left_behind });
-                self.cancel_operations(seq, Operation::is_open);
+                for operation in
+                    self.operations.values_mut().filter(|open| open.is_open() && open.cancelled.is_none())
+                {
+                    (operation.cancelled, operation.withdrawn) = (Some(seq), true);
+                }
             }
             Event::OrderGiven { order, .. } => self.obey(*order, seq),
             Event::HoldStarted { hold } => {
@@ -81,31 +94,40 @@ impl Cluster {
                         false => Some(Box::new(earlier)),
                     }
                 });
+                let stopped = operation.as_ref().and_then(|name| self.operations.get(name));
+                let blocks_others = stopped.is_none_or(|stopped| !stopped.request.is_harmless());
+                let (problem, targets) = (problem.clone(), self.targets());
+                self.dormant_stops.retain(|dormant| (&dormant.node, &dormant.problem) != (node, &problem));
                 self.interventions.insert(
                     node.clone(),
-                    Intervention { seq, operation, name, problem: problem.clone(), earlier },
+                    Intervention { seq, operation, name, problem, targets, blocks_others, earlier },
                 );
             }
-            Event::InterventionObsolete { node } => _ = self.interventions.remove(node),
+            Event::InterventionObsolete { node } => {
+                self.interventions.remove(node).iter().for_each(|stop| self.put_to_sleep(node, stop))
+            }
             _ => {}
         }
     }
 
     fn obey(&mut self, order: Order, seq: Seq) {
+        self.last_steered = seq;
         match order {
             Order::Refresh => {}
             Order::Pause => self.paused_by_order = true,
-            Order::Resume => (self.paused_by_order, self.declined) = (false, false),
+            Order::Resume => (self.paused_by_order, self.declined) = (false, None),
             Order::Cancel => {
                 let corrects = |open: &Operation| {
                     open.has_work() && DriftKind::ALL.into_iter().any(|kind| open.request.corrects(kind))
                 };
-                self.declined |= self.operations.values().any(corrects);
+                if self.operations.values().any(corrects) {
+                    self.declined = Some(self.targets());
+                }
                 // A schedule stays for as long as it is declared.
                 self.cancel_operations(seq, Operation::has_work);
             }
             Order::Retry => {
-                self.declined = false;
+                self.declined = None;
                 let interventions = std::mem::take(&mut self.interventions);
                 let accepts_mass_drift =
                     interventions.values().any(|open| matches!(open.problem, Problem::MassDrift { .. }));
@@ -166,6 +188,11 @@ impl Cluster {
                 if node.facts.build != facts.build || !node.facts.kubernetes().eq(facts.kubernetes()) {
                     node.versions_seen = record.seq;
                 }
+                if !node.facts.build.same_image(&facts.build) {
+                    node.previous_build = Some(node.facts.build.clone());
+                }
+                node.kubernetes_rolled_back_from
+                    .take_if(|left| facts.kubernetes().all(|(_, running)| running >= left));
                 (node.facts, node.observed) = (facts.clone(), record.seq);
                 self.departed.remove(&facts.name);
             }
@@ -246,7 +273,14 @@ impl Cluster {
                 node.rolled_back_from = Some(node.facts.build.clone())
             }
             (Event::FallbackCleared { from, .. }, _) => _ = node.fallbacks.insert(from.clone(), true),
-            (Event::InstallConfirmed { .. }, _) => node.install = None,
+            (Event::InstallConfirmed { .. }, _) => {
+                node.installed = node.install.take().map(|install| install.version)
+            }
+            (Event::NodeRolledBack { talos, kubernetes, .. }, _) => {
+                node.rolled_back_from = talos.clone().or(node.rolled_back_from.take());
+                node.kubernetes_rolled_back_from =
+                    kubernetes.clone().or(node.kubernetes_rolled_back_from.take());
+            }
             (Event::StrayCordonFound { .. }, _) => node.stray_cordon = true,
             (Event::StrayCordonLifted { .. } | Event::NodeStarted { .. }, _) => node.stray_cordon = false,
             (Event::NodeFinished { .. }, Some(plan)) => {
@@ -337,6 +371,9 @@ impl Cluster {
                     request: (**request).clone(),
                     action: (**request).clone(),
                     part: 0,
+                    fingerprint: request.fingerprint(),
+                    inherited: Vec::new(),
+                    irreversible: BTreeSet::new(),
                     by: by.clone(),
                     origin: origin.clone(),
                     last_run: record.time,
@@ -365,6 +402,19 @@ impl Cluster {
                     operation.plan(stage, *with_hooks, nodes, record.seq);
                 }
             }
+            Event::OperationResumed { operation, checkpoint, .. } => {
+                if let Some(operation) = self.operations.get_mut(operation) {
+                    let checkpoint = checkpoint.clone();
+                    operation.begin_part(checkpoint.part);
+                    (operation.inherited, operation.covered) = (checkpoint.stages, checkpoint.nodes);
+                }
+            }
+            Event::OperationAlreadyRan { operation, outcome, .. } => {
+                if let Some(operation) = self.operations.get_mut(operation) {
+                    operation.ended = Some((*outcome, record.time));
+                    operation.result = Some("it ran before, and does not run again".into());
+                }
+            }
             Event::OperationWithdrawn { operation } => {
                 self.cancel_operations(record.seq, |run| {
                     run.is_open() && run.origin == Origin::Schedule(operation.clone())
@@ -374,20 +424,25 @@ impl Cluster {
                 }
             }
             Event::OperationFinished { operation: name, outcome } => {
-                let stops = std::mem::take(&mut self.interventions).into_iter();
-                self.interventions =
-                    stops.filter_map(|(node, stop)| Some((node, stop.without(name)?))).collect();
+                let is_withdrawn = self.operations.get(name).is_some_and(|operation| operation.withdrawn);
+                for (node, stop) in std::mem::take(&mut self.interventions) {
+                    if let Some(own) = stop.layers().find(|layer| is_withdrawn && layer.is_of(name)) {
+                        self.put_to_sleep(&node, own);
+                    }
+                    self.interventions.extend(stop.without(name).map(|rest| (node, rest)));
+                }
                 self.accepted_losses.clear();
+                // Once other targets have been reached, a return to the old ones is a new decision and no slip.
+                let is_correction = self
+                    .operations
+                    .get(name)
+                    .is_some_and(|ended| ended.by.is_none() && ended.origin.is_spec());
+                if is_correction && *outcome == crate::Outcome::Succeeded {
+                    self.dormant_stops.retain(|stop| !matches!(stop.returns_with, StoppedWork::Targets(_)));
+                    self.declined = None;
+                }
                 if let Some(operation) = self.operations.get_mut(name) {
                     operation.ended = Some((*outcome, record.time));
-                    if operation.is_declared() && !operation.withdrawn && *outcome != Outcome::Superseded {
-                        self.served.push(Served {
-                            name: name.clone(),
-                            request: operation.request.clone(),
-                            outcome: *outcome,
-                            ended: record.time,
-                        });
-                    }
                 }
             }
             Event::OperationDeleted { operation } => _ = self.operations.remove(operation),

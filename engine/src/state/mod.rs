@@ -1,14 +1,16 @@
 //! The fold of the log. Nothing else writes state.
 
+mod clock;
 mod cluster;
 mod fold;
+mod memory;
 mod node;
 mod operation;
 
 use std::collections::BTreeMap;
 
 pub use cluster::DeletionStage;
-pub(crate) use cluster::{Cluster, Deletion, Served, Signal};
+pub(crate) use cluster::{Cluster, Deletion, Signal, StoppedWork};
 pub(crate) use node::{HeldConfig, Node};
 pub(crate) use operation::{Attempt, NodeRun, Operation, RunPhase};
 use serde::{Deserialize, Serialize};
@@ -26,17 +28,21 @@ pub struct State {
     pub(crate) log_id: String,
     /// When the daemon last started. What came before, it did not see.
     pub(crate) watching_since: Time,
+    /// The record of that start.
+    pub(crate) started: Seq,
     /// When the daemon was stopped, until it starts again.
     pub(crate) stopped: Option<Time>,
     /// Anchors up to here belong to records whose loss a person accepted.
     pub(crate) accepted_loss: Seq,
     pub(crate) clusters: BTreeMap<String, Cluster>,
+    /// Deleted clusters with their names, in case they are declared again.
+    pub(crate) retired: Vec<(String, Cluster)>,
     pub(crate) fleets: BTreeMap<String, Fleet>,
 }
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 4;
+    pub const SHAPE: u32 = 5;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);
@@ -45,13 +51,17 @@ impl State {
             (Event::LogCreated { log_id, .. }, _) => self.log_id = log_id.clone(),
             (Event::LogLossAccepted { anchor, .. }, _) => self.accepted_loss = anchor.seq,
             (Event::DaemonStarted { .. } | Event::NotWatched { .. }, _) => {
-                (self.watching_since, self.stopped) = (record.time, None)
+                (self.watching_since, self.started, self.stopped) = (record.time, record.seq, None)
+            }
+            (Event::ClockSetBack { .. }, _) => self.set_clock_back(record.time),
+            (Event::ClusterRecognized { deleted, .. }, Some(name)) => {
+                self.recognize(name, *deleted, record.seq)
             }
             (Event::DaemonStopped, _) => self.stopped = Some(record.time),
             (Event::ClusterDeclared { .. }, Some(name)) => {
                 self.clusters.entry(name.clone()).or_default().apply(record)
             }
-            (Event::ClusterDeleted, Some(name)) => _ = self.clusters.remove(name),
+            (Event::ClusterDeleted, Some(name)) => self.retire(name, record.seq),
             (_, Some(name)) => _ = self.clusters.get_mut(name).map(|cluster| cluster.apply(record)),
             (_, None) => {}
         }
@@ -74,6 +84,19 @@ impl State {
 
     pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
         self.clusters.keys().map(String::as_str)
+    }
+
+    /// Whether the cluster has the hold `DecisionLoop`, and nobody has steered it or restarted the daemon since.
+    pub(crate) fn is_looping(&self, cluster: &str) -> bool {
+        self.clusters.get(cluster).is_some_and(|cluster| {
+            let hold = cluster.holds.get(&crate::Hold::DecisionLoop.key());
+            hold.is_some_and(|hold| hold.seq > cluster.last_steered.max(self.started))
+        })
+    }
+
+    /// Whether an operation has a plan there and has not ended.
+    pub fn has_active_operation(&self, cluster: &str) -> bool {
+        self.clusters.get(cluster).is_some_and(|cluster| cluster.active().next().is_some())
     }
 
     pub fn has_node_in_flight(&self, cluster: &str) -> bool {

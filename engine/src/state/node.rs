@@ -19,7 +19,6 @@ pub(crate) struct Node {
     /// Versions that it fell back from, and whether a person has allowed another try.
     pub fallbacks: BTreeMap<Version, bool>,
     /// Those of them that this log saw happen, rather than read off the Node.
-    #[serde(default)]
     pub witnessed_fallbacks: BTreeSet<Version>,
     /// By goal: how often it was brought there, each time within a day of the last, and when last.
     pub corrected: BTreeMap<String, (u32, Time)>,
@@ -35,6 +34,12 @@ pub(crate) struct Node {
     pub falls: Vec<Time>,
     /// What it ran when a person had it rolled back, until it is installed again.
     pub rolled_back_from: Option<Build>,
+    /// The Kubernetes version that someone took one of its components back from, until it is there again.
+    pub kubernetes_rolled_back_from: Option<Version>,
+    /// The build in its other boot slot, if this log saw it run.
+    pub previous_build: Option<Build>,
+    /// The last Talos version that this log installed on it and saw working.
+    pub installed: Option<Version>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +123,9 @@ impl Node {
             concerns: BTreeMap::new(),
             falls: Vec::new(),
             rolled_back_from: None,
+            kubernetes_rolled_back_from: None,
+            previous_build: None,
+            installed: None,
         }
     }
 

@@ -14,6 +14,11 @@ pub(crate) struct Operation {
     /// The part of the request that the last stage belongs to, which only in a bundle is not all of it.
     pub action: OperationSpec,
     pub part: usize,
+    pub fingerprint: String,
+    /// The stages of the operation that it resumes, if any.
+    pub inherited: Vec<String>,
+    /// The restores, wipes and rollbacks that it has begun.
+    pub irreversible: BTreeSet<String>,
     /// `None` if driftlog itself asked for it.
     pub by: Option<String>,
     pub origin: Origin,
@@ -109,6 +114,10 @@ impl Operation {
         self.is_repair || self.request.is_harmless()
     }
 
+    pub fn stages_done(&self) -> &[String] {
+        if self.stages.is_empty() { &self.inherited } else { &self.stages }
+    }
+
     pub fn begin_part(&mut self, part: usize) {
         if std::mem::replace(&mut self.part, part) != part {
             self.covered.clear();
@@ -134,7 +143,7 @@ impl Operation {
     }
 
     pub fn plan(&mut self, stage: &str, with_hooks: bool, nodes: &[NodePlan], seq: Seq) {
-        self.stages.push(stage.to_owned());
+        self.stages = [self.stages_done(), &[stage.to_owned()]].concat();
 
         self.runs = nodes.iter().map(|plan| NodeRun::new(plan.clone(), seq)).collect();
         (self.planned, self.since) = (seq, seq);
@@ -150,6 +159,7 @@ impl Operation {
                     absent: true,
                     backup: None,
                     join: None,
+                    kept_volumes: Vec::new(),
                     ..first.clone()
                 },
                 seq,

@@ -42,8 +42,8 @@ fn a_changed_secret_is_still_named() {
 #[test]
 fn a_secret_that_slipped_into_a_key_or_the_wrong_field_is_not_printed() {
     for slip in [
-        "machine: {env: {TOKEN=marker}}".to_owned(),
-        "machine: {password:marker}".to_owned(),
+        "machine: {env: {TOKEN=marker: a}}".to_owned(),
+        "machine: {password:marker: a}".to_owned(),
         "machine: {abcdef.marker0123456789: a}".to_owned(),
         "machine: {registries: {config: {'user:marker@example.com': {}}}}".to_owned(),
         "machine: {network: {interfaces: [{interface: 'key: marker'}]}}".to_owned(),
@@ -60,6 +60,9 @@ fn errors_never_quote_the_input() {
     let base = config("machine: {token: marker}");
     for broken in [
         "marker",
+        "machine: {env: {TOKEN=marker}}",
+        "machine: {password:marker}",
+        "machine: {registries: {config: {a: {auth: {password: abc,marker}}}}}",
         "machine: {token: \"marker",
         "machine: {token: *marker}",
         "machine: {token: !marker!x a}",

@@ -156,6 +156,7 @@ fn the_lease_is_let_go_while_a_person_is_needed() {
 
 fn lease(holder: Option<&str>, nodes: &[&str]) -> Lease {
     Lease {
+        past: Vec::new(),
         resource_version: "1".into(),
         holder: holder.map(str::to_owned),
         renewed: Time::UNIX_EPOCH,
@@ -172,7 +173,8 @@ fn lost_record() -> Option<Anchor> {
 #[test]
 fn a_log_that_is_behind_either_anchor_waits_until_the_loss_is_accepted() {
     let (mut by_lease, mut by_status) = (drifted(), drifted());
-    by_lease.model.lease = Some(Lease { anchor: lost_record(), log_is_behind: true, ..lease(None, &[]) });
+    by_lease.model.lease =
+        Some(Lease { past: Vec::new(), anchor: lost_record(), log_is_behind: true, ..lease(None, &[]) });
     by_status.daemons[0].distort =
         |seen| seen.status_anchor = Some(StatusAnchor { anchor: lost_record(), log_is_behind: true });
     for (sim, is_disputed) in [(&mut by_lease, false), (&mut by_status, true)] {
@@ -187,7 +189,8 @@ fn a_log_that_is_behind_either_anchor_waits_until_the_loss_is_accepted() {
 #[test]
 fn an_accepted_loss_is_anchored_at_once_and_no_lease_is_taken_for_it() {
     let mut sim = Simulation::new(1, 0, "1.13.9", "talosVersion: 1.13.9");
-    sim.model.lease = Some(Lease { anchor: lost_record(), log_is_behind: true, ..lease(None, &[]) });
+    sim.model.lease =
+        Some(Lease { past: Vec::new(), anchor: lost_record(), log_is_behind: true, ..lease(None, &[]) });
     assert_held(&mut sim, "LogBehind");
     sim.order(Order::AcceptLoss);
     sim.wait(2);

@@ -50,14 +50,16 @@ fn a_signal_is_pending_then_queued_then_confirmed_then_deleted_with_its_operatio
 
 #[test]
 fn each_relapse_gets_its_own_correction_until_the_third_asks_a_person() {
-    let mut sim = drifted();
-    for relapse in 1..=3 {
+    let mut sim = Simulation::new(1, 1, "1.13.8", "drift: {config: correct}, machineConfig: {coalesce: 0s}");
+    sim.model.care.declare("");
+    let edit = driftlog_engine::config::Patch::parse(b"machine: {nodeLabels: {a: b}}").unwrap();
+    for corrections in 0..=3 {
         assert_eq!(sim.come_to_rest(), Verdict::InSync);
-        assert_eq!(phases(&sim), vec![Phase::Succeeded; relapse]);
-        sim.model.nodes[4].boot_into("1.12.6", sim.model.tick);
+        assert_eq!(phases(&sim), vec![Phase::Succeeded; corrections]);
+        let configs = &mut sim.model.nodes[1].configs;
+        configs.apply(&configs.live.active.patched(&edit).unwrap(), ApplyMode::NoReboot, sim.model.tick);
     }
-    assert_eq!(sim.come_to_rest(), Verdict::Stuck);
-    assert_eq!((sim.needs_person().as_deref(), installs(&sim)), (Some("KeepsDrifting"), vec![1, 1, 1, 1, 3]));
+    assert_eq!((sim.come_to_rest(), sim.needs_person().as_deref()), (Verdict::Stuck, Some("KeepsDrifting")));
     assert_eq!(sim.status().signals.values().map(|signal| signal.escalation_counter).max(), Some(3));
     sim.order(Order::Retry);
     assert_eq!(sim.come_to_rest(), Verdict::InSync);
@@ -156,8 +158,8 @@ fn cancelling_a_drain_leaves_drift_correction_on() {
     sim.daemons[0].declaration = Some(declaration("talosVersion: 1.13.8", &drain));
     assert_eq!(sim.come_to_rest(), Verdict::Stuck);
     sim.order(Order::Cancel);
-    sim.model.nodes[1].boot_into("1.13.2", sim.model.tick);
-    assert_eq!((sim.come_to_rest(), installs(&sim)), (Verdict::InSync, vec![0, 1]));
+    sim.model.nodes.push(crate::simulation::Node::new("joiner".into(), Role::Worker, "1.13.2", None));
+    assert_eq!((sim.come_to_rest(), installs(&sim)), (Verdict::InSync, vec![0, 0, 1]));
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] store::Error),
     #[error(transparent)]
+    Damaged(std::sync::Arc<store::Error>),
+    #[error(transparent)]
     Order(#[from] OrderError),
     #[error(transparent)]
     Audit(#[from] audit::Error),
@@ -26,6 +28,13 @@ pub enum Error {
     Remote(String),
     #[error("the daemon on {log} does not answer: {source}")]
     Daemon { log: PathBuf, source: io::Error },
+}
+
+/// An operation that this process has asked for. When this is dropped, or the process dies, the daemon takes back
+/// a wipe that has not begun.
+pub struct Submitted {
+    pub name: String,
+    _connection: BufReader<UnixStream>,
 }
 
 pub struct LogFolder<'a>(pub &'a Path);
@@ -60,24 +69,33 @@ impl LogFolder<'_> {
         Ok(self.ask::<super::Head>(&Question::Head)?.is_some())
     }
 
-    /// The operation's name, or `None` if no daemon runs.
-    pub fn submit(&self, cluster: &str, request: OperationSpec, by: &str) -> Result<Option<String>, Error> {
+    /// `None` if no daemon runs.
+    pub fn submit(
+        &self,
+        cluster: &str,
+        request: OperationSpec,
+        by: &str,
+    ) -> Result<Option<Submitted>, Error> {
         let question =
             Question::Submit { cluster: cluster.to_owned(), request: Box::new(request), by: by.to_owned() };
-        Ok(self.ask::<Result<String, OrderError>>(&question)?.map(|(answer, _)| answer).transpose()?)
+        let Some((name, _connection)) = self.ask::<Result<String, OrderError>>(&question)? else {
+            return Ok(None);
+        };
+        Ok(Some(Submitted { name: name?, _connection }))
     }
 
-    pub fn withdraw(&self, cluster: &str, operation: &str) -> Result<(), Error> {
+    /// Whether it could be taken back.
+    pub fn withdraw(&self, cluster: &str, operation: &str) -> Result<bool, Error> {
         self.ask::<bool>(&Question::Withdraw { cluster: cluster.to_owned(), operation: operation.to_owned() })
-            .map(drop)
+            .map(|answer| answer.is_some_and(|(withdrawn, _)| withdrawn))
     }
 
     /// Whether the log was behind the anchor beside it. No daemon runs on such a log.
     pub fn accept_shortened(&self, by: &str) -> Result<bool, Error> {
+        let accept = || Log::open_accepting_loss(self.0, now(), by).map(|_| true);
         match self.status() {
-            Err(Error::Store(store::Error::Shortened { .. })) => {
-                Ok(Log::open_accepting_loss(self.0, now(), by).map(|_| true)?)
-            }
+            Err(Error::Store(error)) if error.is_shortened() => Ok(accept()?),
+            Err(Error::Damaged(error)) if error.is_shortened() => Ok(accept()?),
             other => other.map(|_| false),
         }
     }

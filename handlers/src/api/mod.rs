@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use client::{Error, LogFolder};
+pub use client::{Error, LogFolder, Submitted};
 use driftlog_engine::{Order, OrderError, Seq, Time, audit, spec::OperationSpec, status::Overview};
 use serde::{Deserialize, Serialize};
 pub(crate) use server::Server;
@@ -25,7 +25,7 @@ use tokio::sync::oneshot;
 
 const SOCKET: &str = "control.sock";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     #[serde(flatten)]
@@ -34,10 +34,26 @@ pub struct Status {
     pub running: bool,
     /// Where the daemon serves its page.
     pub url: Option<String>,
+    /// The same, with the token that the daemon made.
+    pub link: Option<String>,
+    /// What is wrong with the daemon itself. `/healthz` says the same.
+    #[serde(default)]
+    pub daemon_problems: Vec<String>,
+    #[serde(default)]
+    pub failed_hooks: Vec<FailedHook>,
     /// Why the daemon goes on with specs that it read earlier.
     pub spec_error: Option<String>,
     /// When each cluster's Talos client certificate expires. Only a running daemon knows.
     pub certificate_expiry: BTreeMap<String, Time>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedHook {
+    pub cluster: String,
+    pub operation: String,
+    pub step: driftlog_engine::Step,
+    pub last_lines: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,13 +76,18 @@ enum Question {
 }
 
 pub(crate) enum Request {
-    Status(oneshot::Sender<Status>),
+    Status(std::sync::mpsc::Sender<Status>),
     /// The answer is the operation's name.
     Submit {
         cluster: String,
         request: Box<OperationSpec>,
         by: String,
         answer: oneshot::Sender<Result<String, OrderError>>,
+    },
+    /// The command that submitted it is gone.
+    Leave {
+        cluster: String,
+        operation: String,
     },
     Withdraw {
         cluster: String,

@@ -25,6 +25,9 @@ pub(super) struct Remote {
 
 impl Remote {
     pub fn new(url: &str, token: Option<String>) -> Result<Self, Error> {
+        // The link that `status` prints carries the token.
+        let (url, in_link) = url.split_once("#token=").map_or((url, None), |(url, token)| (url, Some(token)));
+        let token = token.or(in_link.map(str::to_owned));
         let base = http::parse_url(&format!("{}/api/v1/", url.trim_end_matches('/')))
             .map_err(|why| audit::Error::Invalid(format!("--server: {why}")))?;
         let client = reqwest::blocking::ClientBuilder::from(http::client_for(&base)).timeout(SILENCE).build();

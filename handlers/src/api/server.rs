@@ -1,7 +1,10 @@
 use std::{
     fs,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    os::unix::{fs::PermissionsExt, net::UnixStream},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt},
+        net::UnixStream,
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -18,6 +21,7 @@ const QUESTION_TIMEOUT: Duration = Duration::from_secs(5);
 /// Listens until it is dropped. Only the user that runs the daemon can connect.
 pub(crate) struct Server {
     socket: PathBuf,
+    inode: u64,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -39,13 +43,20 @@ impl Server {
                 }
             }
         });
-        Ok(Self { socket, _accepting: AbortOnDropHandle::new(accepting) })
+        Ok(Self {
+            inode: fs::metadata(&socket)?.ino(),
+            socket,
+            _accepting: AbortOnDropHandle::new(accepting),
+        })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        _ = fs::remove_file(&self.socket);
+        // If the folder was replaced, the socket in it may be another daemon's.
+        if fs::metadata(&self.socket).is_ok_and(|socket| socket.ino() == self.inode) {
+            _ = fs::remove_file(&self.socket);
+        }
     }
 }
 
@@ -56,16 +67,20 @@ fn serve(stream: &UnixStream, daemon: &Live) -> io::Result<()> {
     BufReader::new(stream.take(MAX_QUESTION_BYTES)).read_line(&mut question)?;
     let mut out = BufWriter::with_capacity(1 << 16, stream);
     match serde_json::from_str(&question)? {
-        Question::Status => say(&mut out, &daemon.ask(Request::Status)?)?,
-        Question::Submit { cluster, request, by } => say(
-            &mut out,
-            &daemon.ask(|answer| Request::Submit {
-                cluster,
-                request,
-                by: driftlog_engine::clip(&by),
-                answer,
-            })?,
-        )?,
+        Question::Status => say(&mut out, &daemon.status())?,
+        Question::Submit { cluster, request, by } => {
+            let by = driftlog_engine::clip(&by);
+            let answer =
+                daemon.ask(|answer| Request::Submit { cluster: cluster.clone(), request, by, answer })?;
+            let said = say(&mut out, &answer).and_then(|()| out.flush());
+            if let Ok(operation) = answer {
+                // The command keeps its connection open for as long as it runs.
+                _ = said
+                    .and_then(|()| stream.set_read_timeout(None))
+                    .and_then(|()| io::copy(&mut { stream }, &mut io::sink()));
+                daemon.tell(Request::Leave { cluster, operation });
+            }
+        }
         Question::Withdraw { cluster, operation } => {
             say(&mut out, &daemon.ask(|answer| Request::Withdraw { cluster, operation, answer })?)?
         }

@@ -1,8 +1,8 @@
 //! Takes backups, prunes old ones, and reads saved configs back.
 
-use std::{collections::BTreeMap, io::Read};
+use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
 
-use driftlog_engine::{BackupPlace, ConfigSource, ConfigSources, Report, Slot, spec::Store};
+use driftlog_engine::{BackupName, BackupPlace, ConfigSource, ConfigSources, Report, Slot, spec::Store};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{
@@ -10,44 +10,39 @@ use super::{
     snapshot::Checksum,
     vault::{Upload, Vault},
 };
-use crate::{config_folder::file_name, talos::live_config};
+use crate::{
+    config_folder::file_name,
+    files::without_stalling,
+    talos::{CallError, Node, live_config},
+};
 
 /// Some 20,000 configs of the usual size.
 const MOST_CONFIG_BYTES: u64 = 256 << 20;
 const READ_AT_ONCE: usize = 8;
-const TIME_IN_NAMES: &str = "%Y%m%dT%H%M%S%3fZ";
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+/// A snapshot beside the log must leave this much room, or the log itself could not be written.
+const ROOM_FOR_THE_LOG: u64 = 64 << 20;
 
 /// One backup on its way into a vault.
 struct Saving<'a> {
     vault: Vault,
-    to: &'a BackupPlace,
+    to: &'a BackupName,
     name: String,
 }
 
-impl Saving<'_> {
+impl<'a> Saving<'a> {
+    fn new(vault: Vault, to: &'a BackupName, extension: &str) -> Self {
+        Self { name: to.with_extension(extension) + vault.ending(), vault, to }
+    }
+
     /// An earlier run of this attempt may have got that far.
     async fn is_there(&self) -> Result<bool, Report> {
         Ok(self.vault.names().await.map_err(failed)?.contains(&self.name))
     }
 
     async fn prune(&self) -> Result<String, Report> {
-        let is_ours = |name: &String| {
-            let time =
-                name.strip_prefix(&self.to.stem).and_then(|rest| rest.split_once('.')).map(|(time, _)| time);
-            time.is_some_and(|time| chrono::NaiveDateTime::parse_from_str(time, TIME_IN_NAMES).is_ok())
-        };
-        // This one stays whatever the clock has done.
-        let others: Vec<String> = self
-            .vault
-            .names()
-            .await
-            .map_err(failed)?
-            .into_iter()
-            .filter(|name| is_ours(name) && *name != self.name)
-            .collect();
-        for name in
-            others.iter().rev().skip(self.to.keep.map_or(usize::MAX, |keep| keep.saturating_sub(1) as usize))
-        {
+        for name in self.to.surplus(&self.vault.names().await.map_err(failed)?) {
             self.vault.delete(name).await.map_err(failed)?;
         }
         Ok(format!("saved {} in {}", self.name, self.vault.place))
@@ -55,39 +50,93 @@ impl Saving<'_> {
 }
 
 impl Chores {
-    async fn saving<'a>(&self, to: &'a BackupPlace, extension: &str) -> Result<Saving<'a>, Report> {
-        let vault = self.vault(&to.store, true).await.map_err(failed)?;
-        Ok(Saving {
-            name: format!("{}{}.{extension}{}", to.stem, to.time.format(TIME_IN_NAMES), vault.ending()),
-            vault,
-            to,
-        })
-    }
-
     pub(super) async fn back_up_etcd(&self, to: &BackupPlace, members: &[String]) -> Result<String, Report> {
-        let saving = self.saving(to, "snapshot").await?;
-        let mut result =
-            if saving.is_there().await? { Ok(()) } else { Err(failed("no member of etcd is healthy")) };
-        for member in members {
-            if result.is_ok() {
-                break;
-            }
-            let mut upload = saving.vault.upload(&saving.name).await.map_err(failed)?;
-            result = self.copy_snapshot(member, &mut upload).await;
-            if result.is_ok() { upload.finish().await.map_err(failed)? } else { upload.abort().await }
-        }
-        result?;
+        let saving = Saving::new(self.vault(&to.store, true).await.map_err(failed)?, &to.name, "snapshot");
+        self.snapshot_from_any(members, &saving).await?.map_err(failed)?;
         saving.prune().await
     }
 
-    async fn copy_snapshot(&self, member: &str, upload: &mut Upload<'_>) -> Result<(), Report> {
-        let (mut stream, mut checksum) =
-            (self.node(member).await?.etcd_snapshot().await.map_err(failed)?, Checksum::default());
-        while let Some(data) = stream.message().await.map_err(|status| failed(status.message()))? {
+    pub(super) async fn save_etcd(
+        &self,
+        to: &BackupName,
+        members: &[String],
+        required: bool,
+    ) -> Result<String, Report> {
+        let saving =
+            Saving::new(Vault::local(&self.snapshot_folder, true).await.map_err(failed)?, to, "snapshot");
+        if !saving.is_there().await? {
+            self.check_room(members).await?;
+        }
+        match self.snapshot_from_any(members, &saving).await? {
+            Ok(()) => saving.prune().await,
+            Err(why) if required => Err(failed(why)),
+            Err(why) => Ok(format!("there was nothing to save: {why}")),
+        }
+    }
+
+    async fn check_room(&self, members: &[String]) -> Result<(), Report> {
+        let Some(member) = members.first() else { return Ok(()) };
+        let status = self.talos.read(Some(member), |node| async move { node.etcd_status().await }).await;
+        let needed = status.map_or(0, |status| status.db_size.unsigned_abs()) + ROOM_FOR_THE_LOG;
+        let measure = |folder: &Path| Ok(rustix::fs::statvfs(folder)?);
+        let space = without_stalling(&self.snapshot_folder, measure).await.map_err(failed)?;
+        // Some network file systems report no size at all.
+        if space.f_blocks == 0 || space.f_bavail.saturating_mul(space.f_frsize) >= needed {
+            return Ok(());
+        }
+        let folder = self.snapshot_folder.display();
+        Err(failed(format_args!("a snapshot of etcd needs {} MiB free in {folder}", needed >> 20)))
+    }
+
+    /// The inner error is that no member gave one, the outer that it could not be stored.
+    async fn snapshot_from_any(
+        &self,
+        members: &[String],
+        saving: &Saving<'_>,
+    ) -> Result<Result<(), String>, Report> {
+        if saving.is_there().await? {
+            return Ok(Ok(()));
+        }
+        let mut why = "no member of etcd is healthy".to_owned();
+        for member in members {
+            let mut upload = saving.vault.upload(&saving.name).await.map_err(failed)?;
+            match self.copy_snapshot(member, &mut upload).await {
+                Ok(Ok(())) => return upload.finish().await.map(Ok).map_err(failed),
+                copied => {
+                    upload.abort().await;
+                    why = copied?.err().unwrap_or(why);
+                }
+            }
+        }
+        Ok(Err(why))
+    }
+
+    async fn copy_snapshot(
+        &self,
+        member: &str,
+        upload: &mut Upload<'_>,
+    ) -> Result<Result<(), String>, Report> {
+        let begin = |node: Node| async move {
+            tokio::time::timeout(LONGEST_SILENCE, node.etcd_snapshot())
+                .await
+                .unwrap_or(Err(CallError::TimedOut))
+        };
+        let stream = self.talos.read(Some(member), begin).await;
+        let (mut stream, mut checksum) = match stream {
+            Ok(stream) => (stream, Checksum::default()),
+            Err(outage) => return Ok(Err(format!("{member}: {outage}"))),
+        };
+        loop {
+            let data = match tokio::time::timeout(LONGEST_SILENCE, stream.message()).await {
+                Ok(Ok(Some(data))) => data,
+                Ok(Ok(None)) => break,
+                Ok(Err(status)) => return Ok(Err(status.message().to_owned())),
+                Err(_) => return Ok(Err(format!("{member} stopped sending its snapshot"))),
+            };
             checksum.add(&data.bytes);
             upload.write(&data.bytes).await.map_err(failed)?;
         }
-        checksum.verify().map(drop).map_err(|why| failed(format_args!("the snapshot from {member} {why}")))
+        Ok(checksum.verify().map(drop).map_err(|why| format!("the snapshot from {member} {why}")))
     }
 
     pub(super) async fn back_up_configs(
@@ -95,7 +144,26 @@ impl Chores {
         to: &BackupPlace,
         nodes: &BTreeMap<String, String>,
     ) -> Result<String, Report> {
-        let saving = self.saving(to, "tar").await?;
+        self.archive_configs(self.vault(&to.store, true).await.map_err(failed)?, &to.name, nodes).await
+    }
+
+    pub(super) async fn save_config(
+        &self,
+        to: &BackupName,
+        node: &str,
+        address: &str,
+    ) -> Result<String, Report> {
+        let vault = Vault::local(&self.snapshot_folder, true).await.map_err(failed)?;
+        self.archive_configs(vault, to, &[(node.to_owned(), address.to_owned())].into()).await
+    }
+
+    async fn archive_configs(
+        &self,
+        vault: Vault,
+        to: &BackupName,
+        nodes: &BTreeMap<String, String>,
+    ) -> Result<String, Report> {
+        let saving = Saving::new(vault, to, "tar");
         if !saving.is_there().await? {
             let read = async |(name, address): (String, String)| {
                 let raw = self

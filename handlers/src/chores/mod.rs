@@ -1,14 +1,22 @@
 //! The steps that the daemon runs itself. Like every step, each looks first and can run any number of times.
 
 mod backup;
+mod draft;
 mod renew;
 mod snapshot;
 mod vault;
+mod volumes;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use driftlog_engine::{
     Chore, ChoreAction, ConfigInput, ConfigSource, DeclaredConfig, Offer, Report, clip, config::Config,
+    intake::HOLD_STILL, spec::UNCHECKED_MACHINE,
 };
 use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
@@ -18,11 +26,8 @@ use crate::{
     credentials::Access,
     daemon::Host,
     executor::{failed_or_cut, until_final},
-    talos::{
-        Node, TalosClient,
-        maintenance::{self, Unreached},
-        pulse,
-    },
+    files::{find_writer, without_stalling},
+    talos::{Node, TalosClient, maintenance, pulse},
 };
 
 const REREAD_EVERY: Duration = Duration::from_secs(1);
@@ -33,6 +38,9 @@ pub(crate) struct Chores {
     pub host: Arc<dyn Host>,
     pub access: Access,
     pub talos: Arc<TalosClient>,
+    /// `None` while the Kubernetes API does not answer.
+    pub kubernetes: tokio::sync::watch::Receiver<Option<kube::Client>>,
+    pub snapshot_folder: PathBuf,
 }
 
 fn failed(why: impl ToString) -> Report {
@@ -51,6 +59,9 @@ impl Chores {
         match &chore.action {
             ChoreAction::BackUpEtcd { to, members } => self.back_up_etcd(to, members).await,
             ChoreAction::BackUpConfigs { to, nodes } => self.back_up_configs(to, nodes).await,
+            ChoreAction::SaveEtcd { to, members, required } => self.save_etcd(to, members, *required).await,
+            ChoreAction::SaveConfig { to, node, address } => self.save_config(to, node, address).await,
+            ChoreAction::CheckVolumes { nodes } => self.check_volumes(nodes).await,
             ChoreAction::CheckSnapshot { store, name } => {
                 self.checked_snapshot(store, name).await.map(|(_, summary)| summary)
             }
@@ -63,8 +74,8 @@ impl Chores {
                     _ => Ok("its member is removed".into()),
                 }
             }
-            ChoreAction::Join { address, fingerprint, config } => {
-                self.join(*address, fingerprint.as_deref(), &config.0).await
+            ChoreAction::Join { address, fingerprint, insecure, config } => {
+                self.join(*address, fingerprint.as_deref(), *insecure, &config.0).await
             }
             ChoreAction::Renew { credentials, valid_for } => self.renew(credentials, *valid_for).await,
         }
@@ -80,6 +91,7 @@ impl Chores {
         &self,
         address: IpAddr,
         fingerprint: Option<&str>,
+        insecure: bool,
         config: &Config,
     ) -> Result<String, Report> {
         if self.talos.read(Some(&address.to_string()), |node| async move { pulse(&node).await }).await.is_ok()
@@ -87,26 +99,30 @@ impl Chores {
             return Ok("it has this cluster's config already".into());
         }
         let port = self.talos.port().await.map_err(|outage| Report::Waiting(outage.to_string()))?;
-        let machine =
-            maintenance::connect((address, port).into(), fingerprint).await.map_err(|unreached| {
-                match unreached {
-                    Unreached::Silent(why) => {
-                        Report::Waiting(format!("no machine in maintenance mode answers: {why}"))
-                    }
-                    Unreached::OtherFingerprint(found) => Report::Refused(format!(
-                        "its fingerprint is {found}, so nothing was sent. It changes with every boot"
-                    )),
-                }
-            })?;
-        // AUTO is the one mode that every release takes here. The reply's text can quote the config.
-        machine.apply(config.to_yaml(), Mode::Auto, None).await.map(|()| "it took its config".into()).map_err(
-            |error| match error.code() {
-                Some(code) if error.is_refusal() => Report::Refused(format!(
-                    "Talos answers {code:?}; `talosctl validate` on the config may say why"
-                )),
-                _ => Report::Waiting("it does not take a config; is it in maintenance mode?".into()),
-            },
-        )
+        let (machine, met) = maintenance::connect((address, port).into())
+            .await
+            .map_err(|why| Report::Waiting(format!("no machine in maintenance mode answers: {why}")))?;
+        match fingerprint {
+            Some(wanted) if wanted != met => {
+                let why =
+                    format!("its fingerprint is {met}, so nothing was sent. It changes with every boot");
+                return Err(Report::Refused(why));
+            }
+            None if !insecure => {
+                return Err(Report::Refused(format!(
+                    "it has the fingerprint {met}, and {UNCHECKED_MACHINE}"
+                )));
+            }
+            _ => {}
+        }
+        // AUTO is the one mode that every release takes here.
+        match machine.apply(config.to_yaml(), Mode::Auto, None).await {
+            Ok(()) => Ok(format!("the machine with the fingerprint {met} took its config")),
+            Err(error) if error.is_refusal() => {
+                Err(Report::Refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
+            }
+            Err(_) => Err(Report::Waiting("it does not take a config; is it in maintenance mode?".into())),
+        }
     }
 
     /// A backup is read until that has worked once. A patch is watched.
@@ -128,22 +144,31 @@ impl Chores {
                 }
             }
             ConfigInput::Patch(source) => {
-                let (place, mut offered, mut last) =
-                    (self.host.resolve(&self.cluster, source, "patch"), None, None);
+                let place = self.host.resolve(&self.cluster, source, "patch");
+                let (mut offered, mut last, mut changed) = (None, None, Instant::now());
                 loop {
-                    // A file that is being written must first hold still.
-                    let read = Some(place.read().await.map_err(|outage| outage.to_string()));
-                    if std::mem::replace(&mut last, read.clone()) == read
-                        && std::mem::replace(&mut offered, read.clone()) != read
-                        && let Some(read) = read
-                    {
-                        offer(Offer::new(read.and_then(|bytes| {
-                            DeclaredConfig::of_patch(ConfigSource { origin: place.to_string(), bytes })
-                        })));
+                    let read = place.read().await.map_err(|outage| outage.to_string());
+                    let is_unchanged = last.replace(read.clone()).as_ref() == Some(&read);
+                    if !is_unchanged {
+                        changed = Instant::now();
+                    }
+                    // An edit counts once the file has held still, as one of the cluster file does.
+                    let is_due = is_unchanged && (offered.is_none() || changed.elapsed() >= HOLD_STILL);
+                    if is_due && offered.as_ref() != Some(&read) && !is_being_written(&place).await {
+                        offered = Some(read.clone());
+                        let origin = place.to_string();
+                        offer(Offer::new(
+                            read.and_then(|bytes| DeclaredConfig::of_patch(ConfigSource { origin, bytes })),
+                        ));
                     }
                     tokio::time::sleep(REREAD_EVERY / 10).await;
                 }
             }
         }
     }
+}
+
+async fn is_being_written(place: &crate::credentials::Credentials) -> bool {
+    let Some(path) = place.file() else { return false };
+    without_stalling(path, |path| Ok(find_writer(&[path.to_owned()]).is_some())).await.unwrap_or(false)
 }

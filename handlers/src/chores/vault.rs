@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Seek, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
@@ -16,8 +15,11 @@ use object_store::{
     local::LocalFileSystem, path::Path, prefix::PrefixStore,
 };
 
-use super::Chores;
-use crate::root_cause;
+use super::{Chores, draft::Draft};
+use crate::{
+    files::{create_private_folder, without_stalling},
+    root_cause,
+};
 
 const AGE_HEADER: &[u8] = b"age-encryption.org/";
 const PARTS_IN_FLIGHT: usize = 2;
@@ -34,9 +36,13 @@ pub(super) struct Vault {
 /// Nothing shows under its name until it is finished.
 pub(super) struct Upload<'a> {
     vault: &'a Vault,
-    name: String,
-    parts: WriteMultipart,
+    sink: Sink,
     encrypting: Option<(age::stream::StreamWriter<Ciphertext>, Ciphertext)>,
+}
+
+enum Sink {
+    Bucket(WriteMultipart),
+    Folder(Draft),
 }
 
 #[derive(Clone, Default)]
@@ -77,17 +83,7 @@ impl Chores {
             return Ok(Vault { objects, place, folder: None, recipients, identity });
         }
         let folder = self.host.folder(store.path.as_deref().unwrap_or_default())?;
-        let place = folder.display().to_string();
-        let made = if create {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)
-        } else {
-            fs::metadata(&folder).map(drop)
-        };
-        made.map_err(|error| format!("{place}: {error}"))?;
-        let objects = Box::new(
-            LocalFileSystem::new_with_prefix(&folder).map_err(|error| error.to_string())?.with_fsync(true),
-        );
-        Ok(Vault { objects, place, folder: Some(folder), recipients, identity })
+        Ok(Vault { recipients, identity, ..Vault::local(&folder, create).await? })
     }
 
     async fn text(&self, source: &driftlog_engine::spec::Source, key: &str) -> Result<Vec<u8>, String> {
@@ -159,6 +155,25 @@ impl Chores {
 }
 
 impl Vault {
+    pub async fn local(folder: &std::path::Path, create: bool) -> Result<Self, String> {
+        let open = move |folder: &std::path::Path| {
+            if create {
+                create_private_folder(folder)?
+            } else {
+                fs::metadata(folder).map(drop)?
+            };
+            LocalFileSystem::new_with_prefix(folder).map_err(io::Error::other)
+        };
+        let place = folder.display().to_string();
+        let objects =
+            Box::new(without_stalling(folder, open).await.map_err(|error| format!("{place}: {error}"))?);
+        Ok(Self { objects, place, folder: Some(folder.to_owned()), recipients: Vec::new(), identity: None })
+    }
+
+    fn explain_locally(&self, error: &io::Error) -> String {
+        format!("{}: {error}", self.place)
+    }
+
     /// A server's reply is not passed on whole: it can quote the request, and need not be S3's at all.
     fn explain(&self, error: &object_store::Error) -> String {
         let cause = crate::causes(error).last().map(ToString::to_string).unwrap_or_default();
@@ -183,6 +198,7 @@ impl Vault {
             .objects
             .iter()
             .filter_map(|object| object.location.filename())
+            .filter(|name| !name.starts_with('.'))
             .map(str::to_owned)
             .collect();
         names.sort();
@@ -203,10 +219,17 @@ impl Vault {
             let writer = encryptor.map_err(|error| error.to_string())?.wrap_output(ciphertext.clone());
             encrypting = Some((writer.map_err(|error| error.to_string())?, ciphertext));
         }
-        let parts = WriteMultipart::new(
-            self.objects.put_multipart(&Path::from(name)).await.map_err(|error| self.explain(&error))?,
-        );
-        Ok(Upload { vault: self, name: name.to_owned(), parts, encrypting })
+        let sink = match &self.folder {
+            Some(folder) => Sink::Folder(
+                Draft::create(folder, name, encrypting.is_some())
+                    .await
+                    .map_err(|error| self.explain_locally(&error))?,
+            ),
+            None => Sink::Bucket(WriteMultipart::new(
+                self.objects.put_multipart(&Path::from(name)).await.map_err(|error| self.explain(&error))?,
+            )),
+        };
+        Ok(Upload { vault: self, sink, encrypting })
     }
 
     /// Its plain contents, in a temporary file that has no name.
@@ -275,33 +298,39 @@ fn decrypt(mut file: File, identity: Option<&[u8]>) -> io::Result<File> {
 
 impl Upload<'_> {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
-        self.parts.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(|error| self.vault.explain(&error))?;
-        match &mut self.encrypting {
-            Some((writer, ciphertext)) => writer
-                .write_all(bytes)
-                .map(|()| self.parts.write(&ciphertext.take()))
-                .map_err(|error| error.to_string()),
-            None => {
-                self.parts.write(bytes);
+        let Some((writer, ciphertext)) = &mut self.encrypting else { return self.store(bytes).await };
+        writer.write_all(bytes).map_err(|error| error.to_string())?;
+        let encrypted = ciphertext.take();
+        self.store(&encrypted).await
+    }
+
+    async fn store(&mut self, bytes: &[u8]) -> Result<(), String> {
+        match &mut self.sink {
+            Sink::Folder(draft) => {
+                draft.write(bytes).await.map_err(|error| self.vault.explain_locally(&error))
+            }
+            Sink::Bucket(parts) => {
+                parts.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(|error| self.vault.explain(&error))?;
+                parts.write(bytes);
                 Ok(())
             }
         }
     }
 
     pub async fn finish(mut self) -> Result<(), String> {
-        if let Some((writer, ciphertext)) = self.encrypting {
+        if let Some((writer, ciphertext)) = self.encrypting.take() {
             writer.finish().map_err(|error| error.to_string())?;
-            self.parts.write(&ciphertext.take());
+            self.store(&ciphertext.take()).await?;
         }
-        self.parts.finish().await.map_err(|error| self.vault.explain(&error))?;
-        let private = self.vault.folder.iter().try_for_each(|folder| {
-            fs::set_permissions(folder.join(&self.name), fs::Permissions::from_mode(0o600))
-        });
-        // Some network file systems have no modes, and the backup is there all the same.
-        private.inspect_err(|error| tracing::warn!("{}: {error}", self.name)).or(Ok(()))
+        match self.sink {
+            Sink::Folder(draft) => draft.finish().await.map_err(|error| self.vault.explain_locally(&error)),
+            Sink::Bucket(parts) => parts.finish().await.map(drop).map_err(|error| self.vault.explain(&error)),
+        }
     }
 
     pub async fn abort(self) {
-        _ = self.parts.abort().await;
+        if let Sink::Bucket(parts) = self.sink {
+            _ = parts.abort().await;
+        }
     }
 }

@@ -8,12 +8,15 @@ use driftlog_store as store;
 
 use super::Daemon;
 
+/// A turn takes a few rounds for each wave that begins or ends in it.
+const MAX_ROUNDS: usize = 200;
+
 impl Daemon {
     pub(super) fn decide_fleets(&mut self, now: Time) -> Result<(), store::Error> {
-        if self.commands_only || self.rollouts.is_empty() {
+        if self.only_for.is_some() || self.rollouts.is_empty() {
             return Ok(());
         }
-        loop {
+        for _ in 0..MAX_ROUNDS {
             let clusters = self.declared.iter().map(|(name, declared)| {
                 let candidate = declared.as_ref().map(|declared| Candidate {
                     labels: &declared.labels,
@@ -42,5 +45,8 @@ impl Daemon {
                 self.turn.clusters.insert(cluster.clone());
             }
         }
+        // The rest waits for the next turn, so that the clusters and the commands get theirs.
+        crate::health::report("the decisions about the FleetRollouts do not come to an end".into());
+        Ok(())
     }
 }

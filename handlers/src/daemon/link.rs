@@ -2,6 +2,8 @@
 
 use std::{
     collections::BTreeMap,
+    panic::AssertUnwindSafe,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -13,6 +15,7 @@ use driftlog_engine::{
     AccessReading, Anchor, ConfigInput, Decision, DeclaredConfig, DeletionStage, GateReading, GateWatch,
     KubernetesReading, Machine, Offer, Outage, Readings, Report, Sample, Seq, TalosReading, Task, Watch,
 };
+use futures::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +32,9 @@ const CLOSE_POLL: Duration = Duration::from_secs(1);
 
 /// Longer, because it lists every Node.
 const CLOSE_RELIST: Duration = Duration::from_secs(5);
+
+/// Keeps a task that panics every time from spinning.
+const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 #[allow(clippy::large_enum_variant, reason = "it only passes through a channel")]
 pub(crate) enum Update {
@@ -72,10 +78,15 @@ struct Observer {
 impl Observer {
     fn spawn<F: Future<Output = ()> + Send + 'static>(
         close: Duration,
-        observe: impl FnOnce(Pace) -> F,
+        observe: impl Fn(Pace) -> F + Send + 'static,
     ) -> Self {
         let (wishes, pace) = Pace::new(close);
-        Self { wishes, _task: AbortOnDropHandle::new(tokio::spawn(observe(pace))) }
+        let observing = async move {
+            while AssertUnwindSafe(observe(pace.clone())).catch_unwind().await.is_err() {
+                tokio::time::sleep(RESTART_AFTER).await;
+            }
+        };
+        Self { wishes, _task: AbortOnDropHandle::new(tokio::spawn(observing)) }
     }
 
     fn wish(&self, new: Watch) {
@@ -102,6 +113,8 @@ pub(crate) struct Link {
     config: super::DeclaredSources,
     gate_observer: Option<(GateWatch, Observer)>,
     pub uplink: Uplink,
+    /// Where snapshots go that nobody asked for, such as the one before a restore.
+    pub snapshot_folder: PathBuf,
     host: Arc<dyn Host>,
     cluster_observer: Observer,
     kubernetes_observer: Observer,
@@ -116,24 +129,25 @@ impl Link {
         let talos = Arc::new(TalosClient::new(access.talos.clone()));
         Self {
             readings: Readings { holder, ..Readings::default() },
-            cluster_observer: Observer::spawn(CLOSE_RELIST, |pace| {
-                talos::observe::cluster(talos.clone(), pace, uplink.clone())
+            cluster_observer: Observer::spawn(CLOSE_RELIST, {
+                let (talos, uplink) = (talos.clone(), uplink.clone());
+                move |pace| talos::observe::cluster(talos.clone(), pace, uplink.clone())
             }),
-            kubernetes_observer: Observer::spawn(CLOSE_RELIST, |pace| {
-                kubernetes::observe::cluster(
-                    access.kubernetes.clone(),
-                    talos.clone(),
-                    kubernetes::OwnPod::from_env(),
-                    pace,
-                    uplink.clone(),
-                )
+            kubernetes_observer: Observer::spawn(CLOSE_RELIST, {
+                let (given, talos, uplink) = (access.kubernetes.clone(), talos.clone(), uplink.clone());
+                move |pace| {
+                    let own_pod = kubernetes::OwnPod::from_env();
+                    kubernetes::observe::cluster(given.clone(), talos.clone(), own_pod, pace, uplink.clone())
+                }
             }),
-            access_observer: Observer::spawn(Pace::SLOW, |pace| {
-                crate::access::observe(access.clone(), talos.clone(), pace, uplink.clone())
+            access_observer: Observer::spawn(Pace::SLOW, {
+                let (access, talos, uplink) = (access.clone(), talos.clone(), uplink.clone());
+                move |pace| crate::access::observe(access.clone(), talos.clone(), pace, uplink.clone())
             }),
             machine_observers: BTreeMap::new(),
             kubernetes: watch::Sender::default(),
             config: None,
+            snapshot_folder: PathBuf::new(),
             gate_observer: None,
             running: BTreeMap::new(),
             started: 0,
@@ -186,7 +200,7 @@ impl Link {
                     self.running.retain(|_, running| !matches!(running.task, Task::Kubernetes(_)));
                 }
                 self.kubernetes.send_replace(connection.map(|connection| connection.client));
-                self.readings.kubernetes = Some(*sample);
+                self.readings.set_kubernetes(*sample, now());
             }
             Update::Report(number, report) => self.hear_report(number, report),
             Update::Gates(reading) => {
@@ -203,6 +217,10 @@ impl Link {
     }
 
     fn hear_report(&mut self, number: u64, report: Report) {
+        // If the clock is back, the next decision has the task again. If not, it ends the step.
+        if report == Report::Expired {
+            self.running.remove(&number);
+        }
         let Some(Running { task, .. }) = self.running.get(&number) else { return };
         if let (Task::Talos(step), true) = (task, report.is_final()) {
             self.machine_observers.get(&step.address).into_iter().for_each(Observer::poke);
@@ -230,13 +248,9 @@ impl Link {
         self.cluster_observer.wish(Watch { closely: decision.kubernetes.closely, ..Watch::default() });
         if self.gate_observer.as_ref().map(|(watch, _)| watch) != decision.gates.as_ref() {
             let observe = |of: &GateWatch| {
-                Observer::spawn(CLOSE_POLL, |pace| {
-                    kubernetes::gates::observe(
-                        self.kubernetes.subscribe(),
-                        of.clone(),
-                        pace,
-                        self.uplink.clone(),
-                    )
+                let (clients, of, uplink) = (self.kubernetes.subscribe(), of.clone(), self.uplink.clone());
+                Observer::spawn(CLOSE_POLL, move |pace| {
+                    kubernetes::gates::observe(clients.clone(), of.clone(), pace, uplink.clone())
                 })
             };
             (self.gate_observer, self.readings.gates) =
@@ -248,13 +262,13 @@ impl Link {
         self.machine_observers.retain(|address, _| decision.machines.contains_key(address));
         self.readings.machines.retain(|address, _| decision.machines.contains_key(address));
         for (address, watch) in &decision.machines {
-            let observe = |pace| {
-                talos::observe::machine(self.talos.clone(), address.clone(), pace, self.uplink.clone())
+            let start = || {
+                let (talos, address, uplink) = (self.talos.clone(), address.clone(), self.uplink.clone());
+                Observer::spawn(CLOSE_POLL, move |pace| {
+                    talos::observe::machine(talos.clone(), address.clone(), pace, uplink.clone())
+                })
             };
-            self.machine_observers
-                .entry(address.clone())
-                .or_insert_with(|| Observer::spawn(CLOSE_POLL, observe))
-                .wish(*watch);
+            self.machine_observers.entry(address.clone()).or_insert_with(start).wish(*watch);
         }
     }
 
@@ -287,57 +301,70 @@ impl Link {
         }
     }
 
+    pub fn chores(&self) -> Chores {
+        Chores {
+            cluster: self.uplink.cluster.clone(),
+            host: self.host.clone(),
+            access: self.access.clone(),
+            talos: self.talos.clone(),
+            kubernetes: self.kubernetes.subscribe(),
+            snapshot_folder: self.snapshot_folder.clone(),
+        }
+    }
+
     fn start(&mut self, task: &Task, anchor: &Anchor) {
         self.started += 1;
         let (number, uplink, host) = (self.started, self.uplink.clone(), self.host.clone());
         let reports = self.uplink.clone();
         let report = move |report| reports.send(Update::Report(number, report));
-        let chores = || Chores {
-            cluster: self.uplink.cluster.clone(),
-            host: self.host.clone(),
-            access: self.access.clone(),
-            talos: self.talos.clone(),
+        // A step may have had its effect before the panic, so only a new attempt may run it again.
+        let after_panic = match task.step() {
+            Some(_) => {
+                Report::Interrupted("driftlog hit a bug in this step. Its output has the place".into())
+            }
+            None => Report::Expired,
         };
-        let handle = match (task.clone(), self.kubernetes.borrow().clone()) {
+        let report_panic = report.clone();
+        let work = match (task.clone(), self.kubernetes.borrow().clone()) {
             (Task::Talos(step), _) => {
                 let talos = self.talos.clone();
-                tokio::spawn(
-                    async move { report(host.run_step(&uplink.cluster, &step, &talos, &report).await) },
-                )
+                async move { report(host.run_step(&uplink.cluster, &step, &talos, &report).await) }.boxed()
             }
             (Task::Hook(step), _) => {
-                tokio::spawn(async move { report(host.run_hook(&uplink.cluster, &step, &report).await) })
+                async move { report(host.run_hook(&uplink.cluster, &step, &report).await) }.boxed()
             }
             (Task::Chore(chore), _) => {
-                let chores = chores();
-                tokio::spawn(async move { report(chores.run(&chore, &report).await) })
+                let chores = self.chores();
+                async move { report(chores.run(&chore, &report).await) }.boxed()
             }
             (Task::Fetch(input), _) => {
-                let chores = chores();
-                tokio::spawn(async move {
+                let chores = self.chores();
+                async move {
                     chores
                         .keep_fetching(&input, |offer| uplink.send(Update::Offer(input.clone(), offer)))
                         .await
-                })
+                }
+                .boxed()
             }
             (Task::Kubernetes(action), Some(client)) => {
                 let stale = move || uplink.send(Update::KubernetesSeemsStale);
-                tokio::spawn(kubernetes::run(
-                    client,
-                    self.talos.clone(),
-                    action,
-                    anchor.clone(),
-                    kubernetes::OwnPod::from_env(),
-                    report,
-                    stale,
-                ))
+                let own_pod = kubernetes::OwnPod::from_env();
+                kubernetes::run(client, self.talos.clone(), action, anchor.clone(), own_pod, report, stale)
+                    .boxed()
             }
             (Task::Kubernetes(_), None) => return,
-            (Task::CleanUp(stage), _) => tokio::spawn(async move {
+            (Task::CleanUp(stage), _) => async move {
                 host.clean_up(&uplink.cluster, stage).await;
                 uplink.send(Update::CleanedUp(stage));
-            }),
+            }
+            .boxed(),
         };
+        let handle = tokio::spawn(async move {
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                tokio::time::sleep(RESTART_AFTER).await;
+                report_panic(after_panic);
+            }
+        });
         self.running.insert(number, Running { task: task.clone(), _handle: AbortOnDropHandle::new(handle) });
     }
 }

@@ -13,14 +13,17 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use driftlog_engine::{
-    Anchor, ConfigSources, Decision, DeletionStage, Event, HookStep, Imported, Proposal, Record, Report,
-    State, StatusAnchor, TalosStep, Time, decide, declare,
+    Anchor, ConfigSources, Decision, DeletionStage, Event, Hold, HookStep, Imported, Proposal, Readings,
+    Record, Report, State, StatusAnchor, TalosStep, Time, Warning, declare,
     fleet::DeclaredRollout,
     narrate,
+    runtime::{self, Journal},
     spec::{ClusterSpec, Declaration, Labels, Source},
+    status::Phase,
 };
 use driftlog_store::{self as store, Log};
 use futures::future::BoxFuture;
@@ -31,10 +34,12 @@ pub(crate) use survey::{look_once, survey};
 use tokio::sync::mpsc;
 
 use crate::{
-    api::{Request, Status},
+    api::{FailedHook, Request, Status},
     credentials::{Access, Credentials},
+    health::{self, Deadline},
     now,
     talos::TalosClient,
+    web::PageAddress,
 };
 
 /// What differs between the ways to run the daemon.
@@ -66,6 +71,11 @@ pub(crate) trait Host: Send + Sync {
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report>;
 
+    /// The output of hooks, where the host has it. It may hold anything, so it stays out of the log.
+    fn failed_hooks(&self) -> Vec<FailedHook> {
+        Vec::new()
+    }
+
     fn clean_up<'a>(&'a self, cluster: &'a str, stage: DeletionStage) -> BoxFuture<'a, ()>;
 }
 
@@ -86,6 +96,17 @@ pub(crate) struct Declared {
     pub authors: BTreeMap<String, String>,
     /// What the cluster's status says of the log, if it has a status.
     pub anchor: Option<Option<Anchor>>,
+    /// Input that the host found and could not use.
+    pub warnings: Vec<Warning>,
+}
+
+/// How the files on disk differ from what is in force.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct FileState {
+    /// Why they cannot be used.
+    pub problem: Option<String>,
+    /// An edit has been seen that does not count yet.
+    pub is_changing: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it only passes through a channel")]
@@ -94,8 +115,7 @@ pub(crate) enum Input {
     DeclaredOnly(BTreeMap<String, Declared>, BTreeMap<String, DeclaredRollout>),
     /// News of some clusters and rollouts. `None` deletes one.
     Declared(BTreeMap<String, Option<Declared>>, BTreeMap<String, Option<DeclaredRollout>>),
-    /// Why what is declared cannot be read just now.
-    Unreadable(String),
+    FileState(FileState),
     Update {
         cluster: String,
         link: u64,
@@ -121,7 +141,7 @@ pub struct Daemon {
     declared: BTreeMap<String, Option<Declared>>,
     rollouts: BTreeMap<String, Option<DeclaredRollout>>,
     fleet_wake: Option<Time>,
-    unreadable: Option<String>,
+    files: FileState,
     links: BTreeMap<String, Link>,
     links_made: u64,
     decisions: BTreeMap<String, Decision>,
@@ -130,9 +150,14 @@ pub struct Daemon {
     sender: mpsc::UnboundedSender<Input>,
     turn: Turn,
     presence: presence::Presence,
-    url: Option<String>,
-    /// It begins nothing but what commands ask for.
-    pub commands_only: bool,
+    last_turn: Time,
+    /// The next turn, and each cluster whose decisions do not end.
+    deadlines: Vec<Deadline>,
+    page: Option<PageAddress>,
+    /// The cluster and the name of each operation that a command follows, once for each command.
+    attended: Vec<(String, String)>,
+    /// The cluster of the one command that this daemon runs for. It then begins nothing else.
+    pub only_for: Option<String>,
 }
 
 impl Daemon {
@@ -147,15 +172,18 @@ impl Daemon {
         let (links, decisions, head, turn) = Default::default();
         let absence = log.state().absence(log.last_sign_of_life());
         let mut daemon = Self {
-            presence: presence::Presence::new(now()),
-            url: None,
-            commands_only: false,
+            presence: presence::Presence::default(),
+            last_turn: now(),
+            deadlines: vec![health::next_turn()],
+            page: None,
+            attended: Vec::new(),
+            only_for: None,
             log,
             host,
             declared: BTreeMap::new(),
             rollouts: BTreeMap::new(),
             fleet_wake: None,
-            unreadable: None,
+            files: FileState::default(),
             links,
             links_made: 0,
             decisions,
@@ -164,7 +192,8 @@ impl Daemon {
             sender,
             turn,
         };
-        let gap = absence.map(|(since, why)| Event::NotWatched { since, why });
+        let set_back = runtime::check_clock(daemon.state(), daemon.last_turn, now());
+        let gap = set_back.or(absence.map(|(since, why)| Event::NotWatched { since, why }));
         let events =
             gap.into_iter().chain([Event::DaemonStarted { version: env!("CARGO_PKG_VERSION").into() }]);
         daemon.stage(None, events.map(|event| event.because(None)).collect(), now());
@@ -179,8 +208,16 @@ impl Daemon {
         self.log.bookmark()
     }
 
-    pub(crate) fn set_url(&mut self, url: Option<String>) {
-        self.url = url;
+    pub(crate) fn set_page(&mut self, page: Option<PageAddress>) {
+        self.page = page;
+    }
+
+    /// Whether what is in force is all that the files say. `None` while an edit waits to count.
+    pub fn follows_its_files(&self) -> Option<bool> {
+        match self.files {
+            FileState { problem: Some(_), .. } => Some(false),
+            FileState { is_changing, .. } => (!is_changing).then_some(true),
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -222,11 +259,20 @@ impl Daemon {
             .links
             .iter()
             .filter_map(|(name, link)| Some((name.clone(), link.talos.certificate_expiry()?)));
+        let mut failed_hooks = self.host.failed_hooks();
+        failed_hooks.retain(|hook| {
+            let operation =
+                overview.clusters.get(&hook.cluster).and_then(|found| found.operations.get(&hook.operation));
+            operation.is_some_and(|operation| operation.phase != Phase::Succeeded)
+        });
         Status {
             overview,
             running: true,
-            url: self.url.clone(),
-            spec_error: self.unreadable.clone(),
+            url: self.page.as_ref().map(|page| page.url.clone()),
+            link: self.page.as_ref().map(|page| page.link.clone()),
+            spec_error: self.files.problem.clone(),
+            daemon_problems: health::problems(),
+            failed_hooks,
             certificate_expiry: expiry.collect(),
         }
     }
@@ -237,9 +283,8 @@ impl Daemon {
     pub async fn turn(&mut self) -> Result<Turn, store::Error> {
         let wake = self.decisions.values().filter_map(|decision| decision.wake).chain(self.fleet_wake).min();
         // The wall clock can jump, so a long sleep is cut into pieces.
-        let sleep = wake
-            .map_or(presence::TICK, |wake| (wake - now()).to_std().unwrap_or_default())
-            .min(presence::TICK);
+        let tick = runtime::TICK.duration();
+        let sleep = wake.map_or(tick, |wake| (wake - now()).to_std().unwrap_or_default()).min(tick);
         let first = tokio::time::timeout(sleep, self.inbox.recv()).await.ok().flatten();
         self.take(first)
     }
@@ -261,14 +306,13 @@ impl Daemon {
 
     fn deal_with(&mut self, first: Option<Input>) -> Result<(), store::Error> {
         let mut requests = Vec::new();
-        let mut next = first;
-        while let Some(input) = next {
+        // Only what is there now, so that a flood of news cannot keep the turn from ending.
+        let waiting: Vec<Input> = (0..self.inbox.len()).map_while(|_| self.inbox.try_recv().ok()).collect();
+        for input in first.into_iter().chain(waiting) {
             self.hear(input, &mut requests)?;
-            next = self.inbox.try_recv().ok();
         }
         let now = now();
-        let gap = self.presence.turn(now).map(|event| event.because(None));
-        self.stage(None, Vec::from_iter(gap), now);
+        self.check_clock(now);
         let answers: Vec<_> = requests.into_iter().map(|request| self.take_request(request, now)).collect();
         let due = self.decisions.iter().filter(|(_, decision)| decision.wake.is_some_and(|wake| wake <= now));
         self.turn.clusters.extend(due.map(|(cluster, _)| cluster.clone()));
@@ -287,8 +331,20 @@ impl Daemon {
                 link.act(decision, self.log.anchor());
             }
         }
+        let looping = self.decisions.values().filter(|decision| decision.holds.contains(&Hold::DecisionLoop));
+        let looping = looping.take(1).map(|_| Deadline::new(Duration::ZERO, Hold::DecisionLoop.to_string()));
+        self.deadlines = looping.chain([health::next_turn()]).collect();
         answers.into_iter().for_each(|answer| answer(self));
         Ok(())
+    }
+
+    /// After a jump, every time at which the daemon meant to wake is wrong.
+    fn check_clock(&mut self, now: Time) {
+        let last_turn = std::mem::replace(&mut self.last_turn, now);
+        let Some(jump) = runtime::check_clock(self.log.state(), last_turn, now) else { return };
+        self.stage(None, vec![jump.because(None)], now);
+        self.links.values_mut().for_each(|link| link.readings.set_clock_back(now));
+        self.turn.clusters.extend(self.decisions.keys().cloned());
     }
 
     fn hear(&mut self, input: Input, requests: &mut Vec<Request>) -> Result<(), store::Error> {
@@ -303,7 +359,6 @@ impl Daemon {
                     rollouts,
                     state.rollout_names().chain(self.rollouts.keys().map(String::as_str)),
                 );
-                self.unreadable = None;
                 return self.hear(Input::Declared(clusters, rollouts), requests);
             }
             Input::Declared(clusters, rollouts) => {
@@ -311,7 +366,7 @@ impl Daemon {
                 self.declared.extend(clusters);
                 self.rollouts.extend(rollouts);
             }
-            Input::Unreadable(why) => self.unreadable = Some(why),
+            Input::FileState(files) => self.files = files,
             Input::Update { cluster, link, mut update } => {
                 if let Update::Kubernetes(sample, _) = &mut update
                     && let Some(lease) =
@@ -340,50 +395,19 @@ impl Daemon {
     /// Decides until nothing more follows. All of it goes to disk in one batch.
     fn decide(&mut self, cluster: &str, now: Time) -> Result<(), store::Error> {
         let Some(declared) = self.declared.get(cluster) else { return Ok(()) };
-        let config = declared.as_ref().and_then(|declared| declared.config.clone());
-        let config_by = declared.as_ref().map(|declared| declared.config_by.clone()).unwrap_or_default();
+        let is_anothers = self.only_for.as_ref().is_some_and(|only| only != cluster);
+        if is_anothers && self.state().has_active_operation(cluster) {
+            return Ok(());
+        }
         let status_anchor = match declared.as_ref().and_then(|declared| declared.anchor.clone()) {
             Some(anchor) => Some(StatusAnchor { log_is_behind: self.is_behind(anchor.as_ref())?, anchor }),
             None => None,
         };
-        loop {
-            if self.stage(Some(cluster), self.declarations(cluster), now) {
-                continue;
-            }
-            self.ensure_link(cluster);
-            let Some(link) = self.links.get_mut(cluster) else {
-                self.decisions.remove(cluster);
-                return Ok(());
-            };
-            link.readings.status_anchor.clone_from(&status_anchor);
-            link.readings.config_author.clone_from(&config_by);
-            link.declare_config(&config);
-            let mut decision = decide(self.log.state(), cluster, &link.readings, now);
-            let events = std::mem::take(&mut decision.events);
-            if events.iter().any(|proposal| proposal.event == Event::ClusterDeleted) {
-                self.links.remove(cluster);
-            }
-            if !self.stage(Some(cluster), events, now) {
-                self.decisions.insert(cluster.to_owned(), decision);
-                return Ok(());
-            }
-        }
-    }
-
-    fn declarations(&self, cluster: &str) -> Vec<Proposal> {
-        let Some(Some(Declared { declaration, by, authors, .. })) = self.declared.get(cluster) else {
-            return declare(self.log.state(), cluster, None, "");
+        match runtime::converge(&mut Deciding { daemon: self, status_anchor }, cluster, now) {
+            Some(decision) => self.decisions.insert(cluster.to_owned(), decision),
+            None => self.decisions.remove(cluster),
         };
-        let mut proposals = declaration
-            .as_ref()
-            .map(|declared| declare(self.log.state(), cluster, Some(declared), by))
-            .unwrap_or_default();
-        for proposal in &mut proposals {
-            if let Event::OperationCreated { operation, by, .. } = &mut proposal.event {
-                *by = authors.get(operation).cloned().or(by.take());
-            }
-        }
-        proposals
+        Ok(())
     }
 
     /// A cluster whose credentials have moved gets a new link, which starts by looking.
@@ -401,8 +425,9 @@ impl Daemon {
             // With the cluster's name in it, two names for one cluster fence each other out too.
             let holder = format!("{}/{cluster}", self.log.holder());
             let mut link = Link::new(access, holder, self.host.clone(), uplink);
-            (link.readings.unbroken_since, link.readings.commands_only) =
-                (self.log.state().seq(), self.commands_only);
+            link.snapshot_folder = self.log.snapshot_folder();
+            link.readings.unbroken_since = self.log.state().seq();
+            link.readings.commands_only = self.only_for.is_some();
             self.links.insert(cluster.to_owned(), link);
         }
     }
@@ -416,6 +441,53 @@ impl Daemon {
             });
         }
         any
+    }
+}
+
+/// The daemon while it decides about one cluster.
+struct Deciding<'a> {
+    daemon: &'a mut Daemon,
+    status_anchor: Option<StatusAnchor>,
+}
+
+impl Journal for Deciding<'_> {
+    fn state(&self) -> &State {
+        self.daemon.state()
+    }
+
+    fn declarations(&self, cluster: &str) -> Vec<Proposal> {
+        let Some(Some(Declared { declaration, by, authors, .. })) = self.daemon.declared.get(cluster) else {
+            return declare(self.state(), cluster, None, "");
+        };
+        let Some(declaration) = declaration else { return Vec::new() };
+        let mut proposals = declare(self.state(), cluster, Some(declaration), by);
+        for proposal in &mut proposals {
+            if let Event::OperationCreated { operation, by, .. } = &mut proposal.event {
+                *by = authors.get(operation).cloned().or(by.take());
+            }
+        }
+        proposals
+    }
+
+    fn record(&mut self, cluster: &str, events: Vec<Proposal>, now: Time) {
+        if events.iter().any(|proposal| proposal.event == Event::ClusterDeleted) {
+            self.daemon.links.remove(cluster);
+        }
+        self.daemon.stage(Some(cluster), events, now);
+    }
+
+    fn inputs(&mut self, cluster: &str) -> Option<(&State, &Readings)> {
+        self.daemon.ensure_link(cluster);
+        let Daemon { links, declared, attended, log, .. } = &mut *self.daemon;
+        let (link, declared) = (links.get_mut(cluster)?, declared.get(cluster).and_then(Option::as_ref));
+        link.declare_config(&declared.and_then(|declared| declared.config.clone()));
+        let readings = &mut link.readings;
+        readings.status_anchor.clone_from(&self.status_anchor);
+        readings.config_author = declared.map(|declared| declared.config_by.clone()).unwrap_or_default();
+        readings.warnings = declared.map(|declared| declared.warnings.clone()).unwrap_or_default();
+        readings.attended =
+            attended.iter().filter(|(of, _)| of == cluster).map(|(_, name)| name.clone()).collect();
+        Some((log.state(), readings))
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::{
 /// What the engine wants of an observer, and how often it has been poked.
 pub(super) type Wish = (Watch, u64);
 
+#[derive(Clone)]
 pub(crate) struct Pace {
     wishes: watch::Receiver<Wish>,
     /// The poll while a roll depends on the reading.

@@ -9,7 +9,7 @@ impl Daemon {
     /// Stages what the request orders. The answer that it gives must wait for the commit.
     pub(super) fn take_request(&mut self, request: Request, now: Time) -> Box<dyn FnOnce(&Self)> {
         match request {
-            Request::Status(answer) => Box::new(|daemon| _ = answer.send(daemon.status())),
+            Request::Status(answer) => Box::new(move |daemon| _ = answer.send(daemon.status())),
             Request::Order { cluster, order, by, answer } => {
                 self.links
                     .get(&cluster)
@@ -23,9 +23,18 @@ impl Daemon {
             Request::Submit { cluster, request, by, answer } => {
                 let taken = submit(self.state(), &cluster, *request, &by).map(|(name, proposals)| {
                     self.stage_for(&cluster, proposals, now);
+                    self.attended.push((cluster, name.clone()));
                     name
                 });
                 Box::new(|_| _ = answer.send(taken))
+            }
+            Request::Leave { cluster, operation } => {
+                let left = (cluster, operation);
+                if let Some(index) = self.attended.iter().position(|attended| *attended == left) {
+                    self.attended.remove(index);
+                }
+                self.turn.clusters.insert(left.0);
+                Box::new(|_| ())
             }
             Request::Withdraw { cluster, operation, answer } => {
                 let taken = self.stage_for(&cluster, withdraw(self.state(), &cluster, &operation), now);

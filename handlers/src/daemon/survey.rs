@@ -6,7 +6,9 @@ use std::{
 };
 
 use driftlog_engine::{
-    Blocker, GateWatch, Hold, Preview, Proposal, Record, Report, State, Step, decide, declare, preview,
+    Blocker, GateWatch, Hold, Preview, Proposal, Readings, Record, Report, State, Step, Time, declare,
+    preview,
+    runtime::{Journal, converge},
     spec::{Declaration, OperationSpec},
 };
 use serde::Serialize;
@@ -14,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::{DeclaredSources, Host, Input, Link, Uplink};
 use crate::{
-    kubernetes::{budget_blockers, gates, manifests},
+    kubernetes::{drain, gates, manifests},
     now,
 };
 
@@ -25,8 +27,38 @@ pub struct Survey {
     pub preview: Preview,
     /// By node. Some budgets give way once the node is cordoned.
     pub drain_blockers: BTreeMap<String, Vec<Blocker>>,
+    /// By node, the pods whose `emptyDir` volumes are lost in its drain.
+    pub empty_dirs: BTreeMap<String, Vec<String>>,
     /// The bootstrap manifests that a Kubernetes upgrade leaves alone unless asked, with what differs.
     pub manifests: BTreeMap<String, Vec<String>>,
+}
+
+/// A state that is folded in memory and thrown away.
+struct DryRun<'a> {
+    state: State,
+    link: Link,
+    declaration: &'a Declaration,
+}
+
+impl Journal for DryRun<'_> {
+    fn state(&self) -> &State {
+        &self.state
+    }
+
+    fn declarations(&self, cluster: &str) -> Vec<Proposal> {
+        declare(&self.state, cluster, Some(self.declaration), "")
+    }
+
+    fn record(&mut self, cluster: &str, events: Vec<Proposal>, time: Time) {
+        for Proposal { cause, event } in events {
+            let (seq, cluster) = (self.state.seq() + 1, Some(cluster.to_owned()));
+            self.state.apply(&Record { seq, time, prev: String::new(), cluster, cause, event });
+        }
+    }
+
+    fn inputs(&mut self, _: &str) -> Option<(&State, &Readings)> {
+        Some((&self.state, &self.link.readings))
+    }
 }
 
 /// The error is why the cluster could not be seen.
@@ -40,37 +72,23 @@ pub(crate) async fn look_once(
     let uplink = Uplink { cluster: cluster.to_owned(), link: 0, head: Arc::new(AtomicU64::new(0)), inbox };
     let mut link = Link::new(host.access(cluster, &declaration.spec), String::new(), host.clone(), uplink);
     link.declare_config(config);
-    let mut state = State::default();
+    let mut dry_run = DryRun { state: State::default(), link, declaration };
     loop {
-        let decision = loop {
-            let declared = declare(&state, cluster, Some(declaration), "");
-            let mut decision = decide(&state, cluster, &link.readings, now());
-            let events = if declared.is_empty() { std::mem::take(&mut decision.events) } else { declared };
-            if events.is_empty() {
-                break decision;
-            }
-            for Proposal { cause, event } in events {
-                state.apply(&Record {
-                    seq: state.seq() + 1,
-                    time: now(),
-                    prev: String::new(),
-                    cluster: Some(cluster.to_owned()),
-                    cause,
-                    event,
-                });
-            }
-        };
+        let decision = converge(&mut dry_run, cluster, now()).unwrap_or_default();
         if let Some(blackout) = decision.holds.iter().find(|hold| hold.is_blackout()) {
             return Err(blackout.to_string());
         }
         if decision.has_seen_all
-            || decision.holds.iter().any(|hold| matches!(hold, Hold::WrongCluster { .. }))
+            || decision
+                .holds
+                .iter()
+                .any(|hold| matches!(hold, Hold::WrongCluster { .. } | Hold::DecisionLoop))
         {
-            return Ok((state, link));
+            return Ok((dry_run.state, dry_run.link));
         }
-        link.observe(&decision);
+        dry_run.link.observe(&decision);
         if let Some(Input::Update { update, .. }) = inputs.recv().await {
-            link.hear(update);
+            dry_run.link.hear(update);
         }
     }
 }
@@ -87,12 +105,7 @@ pub(crate) async fn survey(
         .values()
         .flat_map(|request| request.parts())
         .filter_map(|part| part.config_input());
-    let chores = crate::chores::Chores {
-        cluster: cluster.to_owned(),
-        host: host.clone(),
-        access: link.access.clone(),
-        talos: link.talos.clone(),
-    };
+    let chores = link.chores();
     for input in inputs {
         let (sender, mut offers) = mpsc::unbounded_channel();
         let fetching = async {
@@ -108,6 +121,7 @@ pub(crate) async fn survey(
     let mut survey = Survey {
         preview: preview(&state, cluster, &link.readings, now()),
         drain_blockers: BTreeMap::new(),
+        empty_dirs: BTreeMap::new(),
         manifests: BTreeMap::new(),
     };
     let Some(client) = client else { return Ok(survey) };
@@ -117,11 +131,19 @@ pub(crate) async fn survey(
     let drained: BTreeSet<String> = having(Step::Drain).collect();
     let renderer = having(Step::Manifests).next();
     for node in drained {
-        let blockers = budget_blockers(&client, &node, crate::kubernetes::OwnPod::from_env().as_ref())
-            .await
-            .map_err(|error| error.to_string())?;
-        survey.drain_blockers.extend(Some((node, blockers)).filter(|(_, blockers)| !blockers.is_empty()));
+        let own_pod = crate::kubernetes::OwnPod::from_env();
+        let leaving =
+            drain::leaving_pods(&client, &node, own_pod.as_ref()).await.map_err(|error| error.to_string())?;
+        let mut blockers =
+            drain::budget_blockers(&client, &leaving).await.map_err(|error| error.to_string())?;
+        if !declaration.spec.rollout.evict_unowned_pods {
+            blockers.extend(drain::unowned(&leaving));
+        }
+        survey.drain_blockers.insert(node.clone(), blockers);
+        survey.empty_dirs.insert(node, drain::with_empty_dirs(&leaving));
     }
+    survey.drain_blockers.retain(|_, blockers| !blockers.is_empty());
+    survey.empty_dirs.retain(|_, pods| !pods.is_empty());
     if let Some(address) =
         renderer.and_then(|name| state.cluster_status(cluster, None)?.nodes.remove(&name)?.address)
     {

@@ -1,4 +1,4 @@
-//! Sends a machine config. Talos's answers can quote it, so none of their text is passed on.
+//! Sends a machine config. Talos's answers can quote it, so they are passed on only with its values taken out.
 
 use driftlog_engine::{ApplyMode, Report, Span, config::Config};
 use driftlog_proto::machine::apply_configuration_request::Mode;
@@ -47,7 +47,7 @@ impl Executor<'_> {
             false => Ok(()),
         };
         match (&reply, mode) {
-            (Err(error), _) if error.is_refusal() => return Err(refusal(error)),
+            (Err(error), _) if error.is_refusal() => return Err(refusal(error, config)),
             (_, ApplyMode::Try { dwell, .. }) => {
                 return self.prove(own_endpoint.as_ref().unwrap_or(self.client), &wanted, dwell).await;
             }
@@ -104,14 +104,24 @@ impl Executor<'_> {
     }
 }
 
-fn refusal(error: &CallError) -> Report {
+/// Any mode but `Try` would cancel a try that is pending, even in a dry run.
+pub(super) async fn dry_run(node: &Node, config: &Config) -> Result<String, Report> {
+    match node.dry_run_try(config.to_yaml()).await {
+        // Talos says this only of a config that it has found valid.
+        Err(error)
+            if error.message().starts_with("this config change can't be applied in immediate mode") => {}
+        Err(error) if error.is_refusal() => return Err(refusal(&error, config)),
+        Err(_) => return Err(Report::Waiting("the dry run got no answer".into())),
+        Ok(()) => {}
+    }
+    Ok("Talos accepts the config".into())
+}
+
+fn refusal(error: &CallError, config: &Config) -> Report {
+    let reason = config.redact(error.message());
     match error.code() {
-        Some(Code::InvalidArgument) => Report::Refused(
-            "Talos calls it invalid. Its words can quote secrets; `talosctl apply-config --dry-run` on the output of \
-             `driftlog config render` shows them"
-                .into(),
-        ),
+        Some(Code::InvalidArgument) => Report::Refused(format!("Talos rejected the config: {reason}")),
         Some(Code::FailedPrecondition) => Report::Waiting("another apply is running".into()),
-        code => Report::Failed(format!("Talos answers {:?}", code.unwrap_or(Code::Unknown))),
+        code => Report::Failed(format!("Talos answers {:?}: {reason}", code.unwrap_or(Code::Unknown))),
     }
 }

@@ -30,7 +30,12 @@ pub async fn run_alone(
 ) -> Report {
     let client = TalosClient::new(crate::credentials::Credentials::File(talosconfig.to_owned()));
     client.fall_back_on(spare_endpoints);
-    run(&client, step, progress).await
+    // No daemon can call this off, so it keeps its own time.
+    let left = (step.not_after - now()).to_std().unwrap_or_default();
+    match tokio::time::timeout(left, run(&client, step, progress)).await {
+        Ok(Report::Expired) | Err(_) => Report::Interrupted("the step's time ran out".into()),
+        Ok(report) => report,
+    }
 }
 
 /// `progress` hears what the step is waiting for. The result is final.
@@ -43,27 +48,28 @@ pub(crate) async fn run(
 }
 
 /// Tries again for as long as the attempt only waits.
+///
+/// It has no timer of its own: one that was set before the clock jumped would end the step at the wrong time.
+/// The daemon drops it when the engine says that the step is over.
 pub(crate) async fn until_final<F: Future<Output = Report>>(
     not_after: driftlog_engine::Time,
     progress: &(dyn Fn(Report) + Sync),
     attempt: impl Fn() -> F,
 ) -> Report {
-    let left = (not_after - now()).to_std().unwrap_or_default();
-    let work = async {
-        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-        loop {
+    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+    loop {
+        let is_late = now() >= not_after;
+        if !is_late {
             match attempt().await {
                 Report::Waiting(why) => progress(Report::Waiting(why)),
                 report => return report,
             }
-            backoff.wait().await;
         }
-    };
-    tokio::time::timeout(left, work).await.unwrap_or_else(|_| too_late())
-}
-
-fn too_late() -> Report {
-    Report::Interrupted("the step's time ran out".into())
+        backoff.wait().await;
+        if is_late {
+            return Report::Expired;
+        }
+    }
 }
 
 pub(crate) fn failed_or_cut(error: &CallError) -> Report {
@@ -110,6 +116,7 @@ impl Executor<'_> {
                 TalosAction::Configure { mode, replaces, force, config } => {
                     self.configure(target, *mode, replaces, *force, &config.0).await
                 }
+                TalosAction::DryRun { config } => configure::dry_run(&target.node, &config.0).await,
                 TalosAction::ForfeitLeadership => {
                     let leader = self
                         .still(&target)?
@@ -170,7 +177,7 @@ impl Executor<'_> {
     /// The last check before a change.
     fn still<'t>(&self, target: &'t Target) -> Result<&'t Node, Report> {
         if now() >= self.step.not_after {
-            Err(too_late())
+            Err(Report::Waiting("the step's time ran out".into()))
         } else if target.seen.elapsed() > LOOK_LASTS {
             Err(Report::Waiting("the last look at it is too old".into()))
         } else {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Anchor, KubernetesAction, LeaseWrite, Report, Version};
+use driftlog_engine::{Anchor, Blocker, KubernetesAction, LeaseWrite, Report, Version};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client, ResourceExt,
@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::{
     ApiError, OwnPod, call,
-    convert::{self, CORDONED, FELL_BACK_FROM, LEASE_NAME, LEASE_NAMESPACE},
-    drain::{Drain, budget_blockers},
+    convert::{self, CORDONED, FELL_BACK_FROM, INSTALLED, LEASE_NAME, LEASE_NAMESPACE},
+    drain::{Drain, budget_blockers, leaving_pods, unowned},
 };
 use crate::{backoff::Backoff, now};
 
@@ -59,15 +59,23 @@ pub(crate) async fn run(
             KubernetesAction::SyncManifests { address, version, whole, .. } => {
                 super::manifests::sync(&client, &talos, address, version, whole).await.map(Some)
             }
-            KubernetesAction::Drain { node, .. } => drain.round(&client, node).await.map(Some),
+            KubernetesAction::Drain { node, evict_unowned, .. } => {
+                drain.round(&client, node, *evict_unowned).await.map(Some)
+            }
             KubernetesAction::AwaitBudgets { node, .. } => {
-                budget_blockers(&client, node, own_pod.as_ref()).await.map(|blockers| {
-                    Some(if blockers.is_empty() {
-                        Report::Done("the budgets allow it".into())
-                    } else {
-                        Report::Blocked(blockers)
-                    })
-                })
+                let blockers = async {
+                    budget_blockers(&client, &leaving_pods(&client, node, own_pod.as_ref()).await?).await
+                };
+                blockers.await.map(|blockers| Some(done_unless(blockers, "the budgets allow it")))
+            }
+            KubernetesAction::AwaitOwnedPods { node, .. } => {
+                let pods = leaving_pods(&client, node, own_pod.as_ref()).await;
+                pods.map(|pods| Some(done_unless(unowned(&pods), "every pod has an owner")))
+            }
+            KubernetesAction::NoteInstall { node, machine, version } => {
+                let note =
+                    json!({"metadata": {"annotations": {INSTALLED: format!("{version} on {}", machine.0)}}});
+                written(update(&client, node, |_| Some(note.clone())).await)
             }
         };
         match result {
@@ -88,6 +96,10 @@ pub(crate) async fn run(
         }
         backoff.wait().await;
     }
+}
+
+fn done_unless(blockers: Vec<Blocker>, done: &str) -> Report {
+    if blockers.is_empty() { Report::Done(done.into()) } else { Report::Blocked(blockers) }
 }
 
 /// Compares renewals with each other, so that no two clocks need agree.

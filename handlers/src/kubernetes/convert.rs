@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use driftlog_engine::{
-    self as engine, Anchor, ComponentPod, Concern, KubernetesNode, LeaseWrite, Role, Time, clip,
+    self as engine, Anchor, ComponentPod, Concern, KubernetesNode, LeaseWrite, NodeId, Role, Time, clip,
     config::Component,
 };
 use k8s_openapi::{
@@ -20,6 +20,8 @@ pub(super) const LEASE_NAMESPACE: &str = "kube-system";
 pub(super) const LEASE_NAME: &str = "driftlog";
 pub(super) const CORDONED: &str = "driftlog.dev/cordoned";
 pub(super) const FELL_BACK_FROM: &str = "driftlog.dev/fell-back-from";
+pub(super) const INSTALLED: &str = "driftlog.dev/installed";
+const OPERATIONS: &str = "driftlog.dev/operations";
 const NODES_IN_FLIGHT: &str = "driftlog.dev/nodes-in-flight";
 const ANCHOR: &str = "driftlog.dev/anchor";
 
@@ -73,6 +75,10 @@ pub(super) fn node(node: &Node) -> Option<KubernetesNode> {
         cordon_is_ours: node.annotations().contains_key(CORDONED),
         recordoned: is_recordoned(node),
         fell_back_from,
+        installed: node.annotations().get(INSTALLED).and_then(|note| {
+            let (version, machine) = note.split_once(" on ")?;
+            Some((NodeId(clip(machine)), version.parse().ok()?))
+        }),
     })
 }
 
@@ -122,13 +128,22 @@ pub(super) fn read_lease(lease: &Lease) -> engine::Lease {
             .unwrap_or_default(),
         nodes: items(lease.annotations(), NODES_IN_FLIGHT).map(clip).collect(),
         anchor: lease.annotations().get(ANCHOR).and_then(|anchor| serde_json::from_str(anchor).ok()),
+        past: read_operations(lease.annotations().get(OPERATIONS)),
         log_is_behind: false,
     }
 }
 
+/// One entry that cannot be read must not hide the others.
+fn read_operations(note: Option<&String>) -> Vec<engine::PastOperation> {
+    let entries: Vec<serde_json::Value> =
+        note.and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
+    entries.into_iter().filter_map(|entry| serde_json::from_value(entry).ok()).collect()
+}
+
 pub(super) fn write_lease(write: &LeaseWrite, anchor: &Anchor, now: Time) -> Lease {
     let anchor = serde_json::to_string(anchor).expect("an anchor is plain data");
-    let annotations = [(NODES_IN_FLIGHT, write.nodes.join(",")), (ANCHOR, anchor)];
+    let past = serde_json::to_string(&write.past).expect("operations are plain data");
+    let annotations = [(NODES_IN_FLIGHT, write.nodes.join(",")), (ANCHOR, anchor), (OPERATIONS, past)];
     Lease {
         metadata: ObjectMeta {
             name: Some(LEASE_NAME.into()),

@@ -30,7 +30,12 @@ impl Drain {
     }
 
     /// Evicts what has not been evicted yet. Done when no such pod is left and their volumes are detached.
-    pub async fn round(&mut self, client: &Client, node: &str) -> Result<Report, ApiError> {
+    pub async fn round(
+        &mut self,
+        client: &Client,
+        node: &str,
+        evict_unowned: bool,
+    ) -> Result<Report, ApiError> {
         let pods = pods_on(client, node).await?;
         let first = self.first.get_or_insert_with(|| pods.iter().filter_map(Pod::uid).collect());
         // A replacement that the cordon does not keep off can land on the node again, for ever.
@@ -41,7 +46,11 @@ impl Drain {
         let own = own_pods(client, node, &pods, self.own_pod.as_ref()).await?;
         let (leaving, staying): (Vec<Pod>, Vec<Pod>) =
             pods.into_iter().partition(|pod| must_leave(pod, &own) && !is_back(pod));
-        let mut blockers: Vec<Blocker> = if leaving.is_empty() {
+        // Such a pod can have come after the check before the cordon.
+        let spared = if evict_unowned { Vec::new() } else { unowned(&leaving) };
+        let mut blockers: Vec<Blocker> = if !spared.is_empty() {
+            spared
+        } else if leaving.is_empty() {
             volumes::blockers(client, node, staying.iter()).await?
         } else {
             stream::iter(leaving)
@@ -61,7 +70,7 @@ impl Drain {
 }
 
 /// Without those that have ended: they stand in no drain's way, and a node can have thousands.
-async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, ApiError> {
+pub(super) async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, ApiError> {
     let on_node = ListParams::default()
         .fields(&format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"));
     let pods = call(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
@@ -122,7 +131,7 @@ fn names_its_node(pod: &Pod) -> bool {
     fields.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some())
 }
 
-fn qualified(object: &impl ResourceExt) -> String {
+pub(super) fn qualified(object: &impl ResourceExt) -> String {
     clip(&format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any()))
 }
 
@@ -168,21 +177,46 @@ fn blocker(pod: &Pod, budgets: &[PodDisruptionBudget]) -> Option<Blocker> {
     (!names.is_empty()).then(|| Blocker::Budget { pod: qualified(pod), budget: names.join(" and ") })
 }
 
-/// The pods of a node that a disruption budget would keep there right now. It evicts nothing.
-pub(crate) async fn budget_blockers(
+/// The pods that a drain of the node would evict.
+pub(crate) async fn leaving_pods(
     client: &Client,
     node: &str,
     own_pod: Option<&OwnPod>,
-) -> Result<Vec<Blocker>, ApiError> {
-    let mut blockers = Vec::new();
-    let pods = pods_on(client, node).await?;
+) -> Result<Vec<Pod>, ApiError> {
+    let mut pods = pods_on(client, node).await?;
     let own = own_pods(client, node, &pods, own_pod).await?;
-    for pod in pods {
-        if must_leave(&pod, &own) && phase(&pod) != "Pending" && pod.metadata.deletion_timestamp.is_none() {
-            let budgets = budgets_of(client, &pod).await?;
-            let refused = budgets.len() > 1 || budgets.iter().any(|budget| refuses(budget, &pod));
-            blockers.extend(blocker(&pod, &budgets).filter(|_| refused));
-        }
+    pods.retain(|pod| must_leave(pod, &own) && pod.metadata.deletion_timestamp.is_none());
+    Ok(pods)
+}
+
+/// Nothing brings back a pod that has no owner.
+pub(crate) fn unowned(pods: &[Pod]) -> Vec<Blocker> {
+    let is_unowned =
+        |pod: &&Pod| pod.owner_references().is_empty() && pod.metadata.deletion_timestamp.is_none();
+    pods.iter()
+        .filter(is_unowned)
+        .map(|pod| Blocker::Unowned { pod: qualified(pod) })
+        .take(MAX_BLOCKERS)
+        .collect()
+}
+
+pub(crate) fn with_empty_dirs(pods: &[Pod]) -> Vec<String> {
+    let has_one = |pod: &&Pod| {
+        pod.spec
+            .iter()
+            .flat_map(|spec| spec.volumes.iter().flatten())
+            .any(|volume| volume.empty_dir.is_some())
+    };
+    pods.iter().filter(has_one).map(qualified).collect()
+}
+
+/// The ones that a disruption budget would keep in place right now. It evicts nothing.
+pub(crate) async fn budget_blockers(client: &Client, pods: &[Pod]) -> Result<Vec<Blocker>, ApiError> {
+    let mut blockers = Vec::new();
+    for pod in pods.iter().filter(|pod| phase(pod) != "Pending") {
+        let budgets = budgets_of(client, pod).await?;
+        let refused = budgets.len() > 1 || budgets.iter().any(|budget| refuses(budget, pod));
+        blockers.extend(blocker(pod, &budgets).filter(|_| refused));
     }
     blockers.truncate(MAX_BLOCKERS);
     Ok(blockers)

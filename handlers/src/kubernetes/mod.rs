@@ -3,17 +3,16 @@
 mod act;
 mod connect;
 mod convert;
-mod drain;
+pub(crate) mod drain;
 pub(crate) mod gates;
 pub(crate) mod manifests;
 pub(crate) mod observe;
-mod volumes;
+pub(crate) mod volumes;
 
 use std::time::Duration;
 
 pub(crate) use act::run;
 pub(crate) use connect::{client, config_of, kubeconfig, prove};
-pub(crate) use drain::budget_blockers;
 use driftlog_engine::{Outage, clip};
 
 use crate::{is_certificate_error, root_cause};

@@ -106,6 +106,11 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
     let mut reading = KubernetesReading {
         cluster_id: connection.cluster_id.clone(),
         nodes: node_list.iter().filter_map(|node| Some((node.name_any(), convert::node(node)?))).collect(),
+        foreign_nodes: node_list
+            .iter()
+            .filter(|node| convert::node(node).is_none())
+            .map(Node::name_any)
+            .collect(),
         components: by_node(&running),
         proxy_stays: running.values().any(|(_, component, _)| *component == Component::Proxy)
             && super::manifests::proxy_stays(&connection.client).await,
@@ -141,11 +146,15 @@ async fn list_and_watch(connection: &Connection, pace: &mut Pace, uplink: &Uplin
             _ = &mut next_look => return Ok(()),
             event = node_events.next() => change(event).map(|change| change.is_some_and(|(node, exists)| {
                 let (name, new) = (node.name_any(), convert::node(&node).filter(|_| exists));
+                let is_news_of_a_foreigner = match exists && new.is_none() {
+                    true => reading.foreign_nodes.insert(name.clone()),
+                    false => reading.foreign_nodes.remove(&name),
+                };
                 let old = match new.clone() {
                     Some(new) => reading.nodes.insert(name, new),
                     None => reading.nodes.remove(&name),
                 };
-                old != new
+                old != new || is_news_of_a_foreigner
             })),
             event = pod_events.next() => change(event).map(|change| change.is_some_and(|(pod, exists)| {
                 running.remove(&pod.name_any());

@@ -1,13 +1,16 @@
-//! The volumes that a drain waits for.
+//! The volumes that a drain waits for, and those whose data lies on a node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use driftlog_engine::{Blocker, clip};
 use k8s_openapi::api::{
-    core::v1::{Node, PersistentVolumeClaim, Pod},
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
     storage::v1::VolumeAttachment,
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
 
 use super::{ApiError, call};
 
@@ -70,4 +73,48 @@ async fn another_node_takes_pods(client: &Client, node: &str) -> Result<bool, Ap
             .any(|taint| taint.effect != "PreferNoSchedule")
     };
     Ok(nodes.iter().any(|other| other.name_any() != node && !repels(other)))
+}
+
+/// The volumes that keep their data in a folder of this node: what each is called, and that folder.
+pub(crate) async fn stored_on(client: &Client, node: &str) -> Result<Vec<(String, String)>, ApiError> {
+    let mut used = BTreeSet::new();
+    for pod in super::drain::pods_on(client, node).await? {
+        used.extend(used_by(client, &pod).await?);
+    }
+    let found = call(Api::<Node>::all(client.clone()).get_opt(node)).await?;
+    let hostname = found.and_then(|found| found.labels().get("kubernetes.io/hostname").cloned());
+    let mut stored = Vec::new();
+    for volume in call(Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default())).await? {
+        let (name, spec) = (volume.name_any(), volume.spec.unwrap_or_default());
+        let Some(folder) = spec.local.map(|local| local.path).or(spec.host_path.map(|host| host.path)) else {
+            continue;
+        };
+        let terms =
+            spec.node_affinity.and_then(|affinity| affinity.required).unwrap_or_default().node_selector_terms;
+        let rules = terms
+            .into_iter()
+            .flat_map(|term| [term.match_expressions, term.match_fields])
+            .flatten()
+            .flatten();
+        let mut named =
+            rules.filter(|rule| rule.operator == "In").flat_map(|rule| rule.values.unwrap_or_default());
+        if used.contains(&name) || named.any(|value| value == node || Some(&value) == hostname.as_ref()) {
+            let claim =
+                spec.claim_ref.and_then(|claim| Some(format!(" ({}/{})", claim.namespace?, claim.name?)));
+            stored.push((format!("the volume {name}{}", claim.unwrap_or_default()), folder));
+        }
+    }
+    let replicas = ApiResource::from_gvk(&GroupVersionKind::gvk("longhorn.io", "v1beta2", "Replica"));
+    let replicas =
+        match call(Api::<DynamicObject>::all_with(client.clone(), &replicas).list(&ListParams::default()))
+            .await
+        {
+            Err(error) if error.code() == Some(404) => Vec::new(),
+            listed => listed?.items,
+        };
+    for replica in replicas.iter().filter(|replica| replica.data["spec"]["nodeID"] == node) {
+        let folder = replica.data["spec"]["diskPath"].as_str().unwrap_or_default();
+        stored.push((format!("the Longhorn replica {}", replica.name_any()), folder.to_owned()));
+    }
+    Ok(stored)
 }

@@ -2,15 +2,16 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use driftlog_engine::{
-    ConfigSource, ConfigSources, Imported, Role, Slot, bounded_name, clip, config::unpack,
+    ConfigSource, ConfigSources, Imported, Role, Slot, Warning, bounded_name, clip, config::unpack,
     resources::Projection, sha256_hex,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{
     cache::Objects,
-    kinds::{CLUSTER_LABEL, Kind, is_ours, metadata_under},
+    kinds::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, is_ours},
     writes::{Write, merge_patch},
 };
 
@@ -41,6 +42,34 @@ fn content(secret: &DynamicObject) -> Result<(Slot, ConfigSource), String> {
     let bytes = secret.data["data"][KEY].as_str().and_then(|value| BASE64_STANDARD.decode(value).ok());
     let bytes = bytes.ok_or_else(|| format!("{origin} has no key {KEY}"))?;
     Ok((slot, ConfigSource { origin, bytes }))
+}
+
+pub(super) fn unread(secrets: &Objects) -> impl Iterator<Item = Warning> {
+    let looks_like_config = |secret: &DynamicObject| {
+        secret.labels().contains_key(NODE_LABEL) || !secret.data["data"][KEY].is_null()
+    };
+    let unread = secrets
+        .values()
+        .filter(move |secret| looks_like_config(secret) && !secret.labels().contains_key(CLASS_LABEL));
+    unread.map(|secret| Warning::SecretNotRead { secret: secret.name_any() })
+}
+
+/// Whether the data is still all that driftlog wrote. What a person has edited is theirs.
+pub(super) fn is_as_imported(secret: &DynamicObject) -> bool {
+    let wrote_data = |entry: &&ManagedFieldsEntry| {
+        entry
+            .fields_v1
+            .as_ref()
+            .is_none_or(|fields| ["f:data", "f:stringData"].iter().any(|part| fields.0.get(part).is_some()))
+    };
+    let mut writers = secret.managed_fields().iter().filter(wrote_data).peekable();
+    writers.peek().is_some() && writers.all(|entry| entry.manager.as_deref() == Some("driftlog"))
+}
+
+/// Kubernetes would delete a Secret that has an owner along with that owner, edited or not. 0.1.0 gave them one.
+pub(super) fn disown(secrets: &Objects) -> impl Iterator<Item = Write> {
+    let owned = configs(secrets).filter(|secret| is_ours(secret) && !secret.owner_references().is_empty());
+    owned.map(|secret| Write::patch(Kind::Secret, secret, json!({"metadata": {"ownerReferences": null}})))
 }
 
 /// `None` if the cluster has no such Secrets.
@@ -93,8 +122,6 @@ pub(super) fn import(cluster: &DynamicObject, secrets: &Objects, imported: &Impo
         imported.configs.iter().rev().map(|(slot, text)| secret(&cluster.name_any(), slot, text));
     let mut next = wanted
         .find(|secret| !secrets.contains_key(secret["metadata"]["name"].as_str().unwrap_or_default()))?;
-    let mut metadata = metadata_under(cluster, next["metadata"]["name"].as_str()?);
-    metadata["labels"].as_object_mut()?.append(next["metadata"]["labels"].as_object_mut()?);
-    next["metadata"] = metadata;
+    next["metadata"]["labels"][MADE_BY_LABEL] = json!(MADE_BY);
     Some(Write::create(Kind::Secret, next))
 }

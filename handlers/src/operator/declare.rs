@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use driftlog_engine::{
-    clip,
+    Order, Warning, clip,
     spec::{ClusterSpec, Declaration, OperationSpec},
 };
 use kube::{ResourceExt, api::DynamicObject};
@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{
     cache::Cache,
     claim::Claim,
-    kinds::{FINALIZER, Kind, is_deleting, is_ours, split_key},
+    kinds::{FINALIZER, Kind, ORDER_ANNOTATION, is_deleting, is_ours, split_key},
     settings::Settings,
 };
 use crate::daemon::Declared;
@@ -99,8 +99,19 @@ impl Stated {
                 .map(|operation| (operation.object.name_any(), author([&*operation.object])))
                 .collect::<BTreeMap<_, _>>(),
             anchor: Some(serde_json::from_value(cluster.data["status"]["log"].clone()).ok()),
+            warnings: unknown_order(cluster)
+                .into_iter()
+                .chain(super::config_secrets::unread(&self.secrets))
+                .collect(),
         })
     }
+}
+
+fn unknown_order(cluster: &DynamicObject) -> Option<Warning> {
+    let value = cluster.annotations().get(ORDER_ANNOTATION)?;
+    serde_json::from_value::<Order>(json!(value.trim()))
+        .is_err()
+        .then(|| Warning::UnknownOrder { value: clip(value) })
 }
 
 /// By its own status, which outlives a lost log. Running it again could undo a rollback, or restore etcd twice.

@@ -14,13 +14,13 @@ use driftlog_engine::{
 use futures::future::BoxFuture;
 use kube::{
     Client, ResourceExt,
-    api::{DeleteParams, ListParams},
+    api::{DeleteParams, ListParams, Preconditions},
 };
 
 use super::{
     cache::Cache,
     claim::Claim,
-    job_spec, jobs,
+    config_secrets, job_spec, jobs,
     kinds::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, is_deleting, split_key},
     secret::WatchedSecret,
     settings::Settings,
@@ -85,9 +85,14 @@ impl InCluster {
             kind.api(&self.client, namespace),
             ListParams::default().labels(&format!("{MADE_BY_LABEL}={MADE_BY},{CLUSTER_LABEL}={name}")),
         );
-        let left = call(api.list_metadata(&ours)).await?.items;
-        for object in left.iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
-            call(api.delete_opt(&object.name_any(), &DeleteParams::background())).await?;
+        let mut left = call(api.list(&ours)).await?.items;
+        left.retain(|object| kind != Kind::Secret || config_secrets::is_as_imported(object));
+        for object in left.iter().filter(|object| !is_deleting(object)) {
+            // A person may edit a Secret at this very moment.
+            let resource_version = object.resource_version().filter(|_| kind == Kind::Secret);
+            let unchanged =
+                DeleteParams::background().preconditions(Preconditions { uid: None, resource_version });
+            call(api.delete_opt(&object.name_any(), &unchanged)).await?;
         }
         Ok(left.is_empty())
     }

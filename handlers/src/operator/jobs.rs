@@ -168,7 +168,7 @@ fn outcome(uid: Option<&str>, job: Option<&DynamicObject>, pods: &Objects) -> Se
             Seen::Reported(Report::Done("its Job succeeded".into()))
         }
         (None, None, Some(pod)) => Seen::Ended(match state(pod)["terminated"]["exitCode"].as_i64() {
-            Some(code) => format!("exited with {code}"),
+            Some(code) => format!("exited with {code}; `kubectl logs` on that Job shows its output"),
             None => format!("lost its pod ({})", said(pod)),
         }),
         _ if let Some(failed) = ended => Seen::Ended(format!("failed ({})", said(failed))),

@@ -197,7 +197,9 @@ impl Metrics {
         };
         Router::new()
             .route("/metrics", get(metrics))
-            .route("/healthz", get(alive))
+            .route("/healthz", get(crate::web::healthz))
+            // Only what a restart can cure. A restart for one cluster's trouble would disturb all the others.
+            .route("/livez", get(alive))
             .route("/readyz", get(ready))
             .with_state(self.clone())
     }

@@ -47,6 +47,7 @@ impl Projector<'_> {
         if let Some(cluster) = &self.stated.cluster {
             writes.extend(self.cluster(cluster));
             let secrets = &self.stated.secrets;
+            writes.extend(config_secrets::disown(secrets));
             writes.extend(
                 self.imported
                     .as_ref()

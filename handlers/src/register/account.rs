@@ -28,6 +28,8 @@ fn rights() -> [(Option<&'static str>, Value); 3] {
         rule("", &["pods"], &["get", "list"]),
         rule("", &["pods/eviction"], &["create"]),
         rule("", &["persistentvolumeclaims"], &["get"]),
+        rule("", &["persistentvolumes"], &["list"]),
+        rule("longhorn.io", &["replicas"], &["list"]),
         rule("policy", &["poddisruptionbudgets"], &["list"]),
         rule("storage.k8s.io", &["volumeattachments"], &["list"]),
         {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},

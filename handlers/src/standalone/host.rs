@@ -1,8 +1,9 @@
 //! The daemon's host on a person's machine: credentials from files, and steps and hooks run right here.
 
 use std::{
-    io,
+    collections::VecDeque,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use driftlog_engine::{
@@ -11,10 +12,13 @@ use driftlog_engine::{
 };
 use futures::future::BoxFuture;
 
+use super::hook;
 use crate::{
+    api::FailedHook,
     credentials::{Access, Credentials},
     daemon::Host,
     executor,
+    files::lock,
     talos::TalosClient,
 };
 
@@ -27,9 +31,39 @@ pub(super) fn resolve(folder: &Path, path: &str) -> PathBuf {
 }
 
 pub(super) struct Local {
-    pub folder: PathBuf,
+    folder: PathBuf,
     /// For a spec that names none.
-    pub kubernetes: Option<Credentials>,
+    kubernetes: Option<Credentials>,
+    failed_hooks: Mutex<Vec<FailedHook>>,
+}
+
+impl Local {
+    pub fn new(folder: PathBuf, kubernetes: Option<Credentials>) -> Self {
+        Self { folder, kubernetes, failed_hooks: Mutex::default() }
+    }
+}
+
+/// Keeps a hook's last lines when it ends. A hook that times out is dropped, and has no other end.
+struct HookRun<'a> {
+    host: &'a Local,
+    cluster: &'a str,
+    step: &'a HookStep,
+    last_lines: VecDeque<String>,
+}
+
+impl Drop for HookRun<'_> {
+    fn drop(&mut self) {
+        let (id, mut failed) = (&self.step.id, lock(&self.host.failed_hooks));
+        failed.retain(|earlier| earlier.cluster != self.cluster || earlier.step != id.step);
+        if !self.last_lines.is_empty() {
+            failed.push(FailedHook {
+                cluster: self.cluster.to_owned(),
+                operation: id.operation.clone(),
+                step: id.step,
+                last_lines: std::mem::take(&mut self.last_lines).into(),
+            });
+        }
+    }
 }
 
 impl Host for Local {
@@ -69,30 +103,32 @@ impl Host for Local {
         Box::pin(executor::run(talos, step, progress))
     }
 
-    /// Its output goes to the daemon's stderr and not into the log, since it may hold anything.
     fn run_hook<'a>(
         &'a self,
-        _: &'a str,
+        cluster: &'a str,
         step: &'a HookStep,
         _: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
         Box::pin(async move {
-            let (None, [program, arguments @ ..]) = (&step.hook.image, step.hook.command.as_slice()) else {
+            let (None, Some(program)) = (&step.hook.image, step.hook.command.first()) else {
                 return Report::Failed(NO_JOBS.into());
             };
             let folder = std::path::absolute(self.folder.join(".")).unwrap_or_default();
-            let mut command = tokio::process::Command::new(if program.contains('/') {
-                resolve(&folder, program)
-            } else {
-                program.into()
-            });
-            command.args(arguments).envs(step.env.iter().cloned()).current_dir(folder).kill_on_drop(true);
-            match command.stdin(std::process::Stdio::null()).stdout(io::stderr()).status().await {
-                Ok(status) if status.success() => Report::Done("the hook succeeded".into()),
+            let path = if program.contains('/') { resolve(&folder, program) } else { program.into() };
+            let mut run = HookRun { host: self, cluster, step, last_lines: VecDeque::new() };
+            match hook::run(step, &path, &folder, &mut run.last_lines).await {
+                Ok(status) if status.success() => {
+                    run.last_lines.clear();
+                    Report::Done("the hook succeeded".into())
+                }
                 Ok(status) => Report::Failed(format!("the hook ended with {status}")),
                 Err(error) => Report::Failed(driftlog_engine::clip(&format!("{program}: {error}"))),
             }
         })
+    }
+
+    fn failed_hooks(&self) -> Vec<FailedHook> {
+        lock(&self.failed_hooks).clone()
     }
 
     /// This daemon makes no Jobs and no Secrets.

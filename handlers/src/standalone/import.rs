@@ -13,8 +13,9 @@ use driftlog_engine::{
 
 use super::host::Local;
 use crate::{
-    credentials::{Credentials, read_bounded},
+    credentials::Credentials,
     daemon::{Link, look_once},
+    files::read_bounded,
     talos::Talosconfig,
 };
 
@@ -49,6 +50,6 @@ pub(crate) async fn look_at(
         operations: BTreeMap::new(),
     };
     let (state, link) =
-        look_once(Arc::new(Local { folder: PathBuf::new(), kubernetes }), "", &declaration, &None).await?;
+        look_once(Arc::new(Local::new(PathBuf::new(), kubernetes)), "", &declaration, &None).await?;
     Ok((path, state, link))
 }

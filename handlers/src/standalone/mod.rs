@@ -1,39 +1,44 @@
 //! The daemon on a cluster file: specs come from the file, and steps run in the daemon's own tasks.
 
+mod hook;
 mod host;
 mod import;
+mod reread;
 
 use std::{
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use driftlog_engine::{
-    DeclaredConfig,
-    fleet::DeclaredRollout,
+    ConfigSources, DeclaredConfig,
+    intake::Files,
     spec::{Declaration, Documents, FileError, parse_file},
 };
 use driftlog_store::Log;
 use host::{Local, NO_JOBS, resolve};
 pub(crate) use import::look_at;
 pub use import::{current_context, import};
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     config_folder,
-    credentials::{Access, read_bounded},
-    daemon::{Daemon, Declared, DeclaredSources, Host, Input, Survey, survey},
-    local_user, now,
+    credentials::Access,
+    daemon::{Daemon, Host, Survey, survey},
+    files::{find_writer, read_bounded},
+    now,
     outlets::{OutletSettings, Outlets},
     talos::Talosconfig,
 };
 
-/// The file is read, not watched: editors, Git and mounted ConfigMaps all replace it in different ways.
-const REREAD_EVERY: Duration = Duration::from_millis(100);
+/// How long a command waits at its start for a file that is still being written.
+const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
+
+/// A cluster's machine configs, or why they cannot be read.
+type Configs = Result<Arc<ConfigSources>, String>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -43,6 +48,8 @@ pub enum InputError {
     Invalid { path: PathBuf, source: FileError },
     #[error("TalosCluster {cluster}: spec.{field}: {why}")]
     Field { cluster: String, field: String, why: String },
+    #[error("{0}")]
+    Unfinished(String),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +63,8 @@ pub enum StartError {
 pub struct ClusterFile {
     path: PathBuf,
     bytes: Vec<u8>,
-    documents: Documents,
+    is_pipe: bool,
+    files: Files,
     /// With the versions that the file's rollouts hand out in the end.
     pub clusters: BTreeMap<String, Declaration>,
 }
@@ -71,47 +79,69 @@ impl ClusterFile {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let bytes =
             read_bounded(path).map_err(|source| InputError::Read { path: path.to_owned(), source })?;
-        Self::parse(path, bytes)
+        let documents = parse(path, &bytes)?;
+        let folders = config_folders(path, &documents).into_iter();
+        let configs = folders.map(|(cluster, folder)| (cluster, read_configs(&folder))).collect();
+        Ok(Self {
+            path: path.to_owned(),
+            bytes,
+            is_pipe: !path.is_file(),
+            clusters: documents.after_rollouts(),
+            files: Files { documents, configs },
+        })
     }
 
-    fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self, InputError> {
-        let documents =
-            parse_file(&bytes).map_err(|source| InputError::Invalid { path: path.to_owned(), source })?;
-        Ok(Self { path: path.to_owned(), bytes, clusters: documents.after_rollouts(), documents })
+    /// For a command that acts on what it reads. It waits until no program is writing any of the files.
+    pub fn read_whole(path: &Path) -> Result<Self, InputError> {
+        let (began, mut earlier) = (Instant::now(), None);
+        loop {
+            let file = Self::read(path);
+            let paths =
+                file.as_ref().map_or_else(|_| vec![path.to_owned()], |file| files_of(path, &file.files));
+            if path.exists() && !path.is_file() {
+                return file;
+            }
+            // A writer may have finished just after the files were read, so two reads must agree.
+            let read = Some(file.as_ref().map(|file| file.files.clone()).map_err(ToString::to_string));
+            let has_held_still = std::mem::replace(&mut earlier, read) == earlier;
+            match find_writer(&paths) {
+                None if has_held_still => return file,
+                None => {}
+                Some(writer) if began.elapsed() > WAIT_FOR_WRITER => {
+                    return Err(InputError::Unfinished(writer));
+                }
+                Some(_) => {
+                    earlier = None;
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+            }
+        }
+    }
+
+    pub fn documents(&self) -> &Documents {
+        &self.files.documents
     }
 
     /// One look at a cluster that changes nothing. The error is why it could not be seen.
     pub async fn survey(&self, cluster: &str) -> Result<Survey, String> {
         let declaration = self.clusters.get(cluster).ok_or("it is not in the file")?;
-        survey(self.host(), cluster, declaration, &self.config(cluster)).await
+        survey(self.host(), cluster, declaration, &self.files.configs.get(cluster).cloned()).await
     }
 
     fn host(&self) -> Arc<dyn Host> {
-        Arc::new(Local { folder: self.path.with_file_name(""), kubernetes: None })
+        Arc::new(Local::new(self.path.with_file_name(""), None))
     }
 
-    fn config_folder(&self, cluster: &str) -> Option<PathBuf> {
-        Some(resolve(
-            &self.path.with_file_name(""),
-            self.clusters.get(cluster)?.spec.machine_config.path.as_ref()?,
-        ))
-    }
-
-    pub fn config(&self, cluster: &str) -> DeclaredSources {
-        self.config_folder(cluster).map(|folder| config_folder::read(&folder).map(Arc::new))
-    }
-
-    pub fn check_configs(&self) -> Result<(), InputError> {
-        self.clusters.keys().try_for_each(|cluster| {
-            let parsed = self
-                .config(cluster)
-                .map(|sources| sources.and_then(|sources| DeclaredConfig::parse(&sources)));
-            parsed.transpose().map(drop).map_err(|why| InputError::Field {
-                cluster: cluster.clone(),
-                field: "machineConfig".into(),
-                why,
-            })
-        })
+    /// By cluster, for those that declare machine configs.
+    pub fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
+        let mut parsed = BTreeMap::new();
+        for (cluster, sources) in &self.files.configs {
+            let config = sources.clone().and_then(|sources| DeclaredConfig::parse(&sources));
+            let refuse =
+                |why| InputError::Field { cluster: cluster.clone(), field: "machineConfig".into(), why };
+            parsed.insert(cluster.as_str(), config.map_err(refuse)?);
+        }
+        Ok(parsed)
     }
 
     /// Finds at the start what would otherwise only make the daemon wait.
@@ -132,93 +162,61 @@ impl ClusterFile {
                 kubernetes.read().await.map_err(|why| refuse("kubeconfig", &why))?;
             }
         }
-        self.check_mode()?;
-        self.check_configs()
-    }
-
-    /// Refuses what only the operator can do.
-    fn check_mode(&self) -> Result<(), InputError> {
-        self.clusters.iter().try_for_each(|(cluster, Declaration { spec, .. })| {
-            let job =
-                spec.hooks.all().find(|(_, hook)| hook.image.is_some()).map(|(field, _)| (field, NO_JOBS));
-            let import = spec
-                .machine_config
-                .import
-                .then(|| ("machineConfig.import".into(), "it is for the operator; run `driftlog import`"));
-            job.or(import).map_or(Ok(()), |(field, why)| {
-                Err(InputError::Field { cluster: cluster.clone(), field, why: why.into() })
-            })
-        })
-    }
-
-    fn declared(&self) -> Input {
-        let declared = |(name, declaration): (&String, &Declaration)| {
-            let (declaration, config) = (Some(declaration.clone()), self.config(name));
-            (
-                name.clone(),
-                Declared {
-                    declaration,
-                    labels: self.documents.labels.get(name).cloned().unwrap_or_default(),
-                    config,
-                    by: local_user(),
-                    config_by: local_user(),
-                    authors: BTreeMap::new(),
-                    anchor: None,
-                },
-            )
-        };
-        let rollouts = self.documents.rollouts.iter().map(|(name, spec)| {
-            (name.clone(), DeclaredRollout { spec: Some(spec.clone()), by: local_user() })
-        });
-        Input::DeclaredOnly(self.documents.clusters.iter().map(declared).collect(), rollouts.collect())
-    }
-
-    /// The file's text as it is now, and the state of the config folders that it named when it was read.
-    fn fingerprint(&self, text: Option<Vec<u8>>) -> impl PartialEq + Clone + Send + use<> {
-        let folders = self.clusters.keys().filter_map(|cluster| self.config_folder(cluster));
-        (text, folders.map(|folder| config_folder::fingerprint(&folder)).collect::<Vec<_>>())
+        check_mode(&self.files.documents)?;
+        self.configs().map(drop)
     }
 
     pub fn start(self, log: &Path, settings: OutletSettings) -> Result<(Daemon, Attached), StartError> {
         let mut daemon = Daemon::new(Log::open(log, now())?, self.host());
         let outlets = Outlets::open(&mut daemon, log, settings).map_err(StartError::Listen)?;
-        let rereading = tokio::spawn(reread(self, daemon.sender()));
+        let rereading = tokio::spawn(reread::follow(self, daemon.sender()));
         Ok((daemon, Attached { outlets, _rereading: AbortOnDropHandle::new(rereading) }))
     }
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
+    parse_file(bytes).map_err(|source| InputError::Invalid { path: path.to_owned(), source })
+}
+
+fn parse_runnable(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
+    let documents = parse(path, bytes)?;
+    check_mode(&documents).map(|()| documents)
+}
+
+/// Refuses what only the operator can do.
+fn check_mode(documents: &Documents) -> Result<(), InputError> {
+    documents.clusters.iter().try_for_each(|(cluster, Declaration { spec, .. })| {
+        let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some()).map(|(field, _)| (field, NO_JOBS));
+        let import = spec
+            .machine_config
+            .import
+            .then(|| ("machineConfig.import".into(), "it is for the operator; run `driftlog import`"));
+        job.or(import).map_or(Ok(()), |(field, why)| {
+            Err(InputError::Field { cluster: cluster.clone(), field, why: why.into() })
+        })
+    })
+}
+
+/// By cluster.
+fn config_folders(file: &Path, documents: &Documents) -> BTreeMap<String, PathBuf> {
+    let folder = |(name, cluster): (&String, &Declaration)| {
+        Some((name.clone(), resolve(&file.with_file_name(""), cluster.spec.machine_config.path.as_ref()?)))
+    };
+    documents.clusters.iter().filter_map(folder).collect()
+}
+
+fn read_configs(folder: &Path) -> Configs {
+    config_folder::read(folder).map(Arc::new)
+}
+
+/// The cluster file and each machine config.
+fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
+    let configs = files.configs.values().flatten().flat_map(|sources| sources.values());
+    configs.map(|source| PathBuf::from(&source.origin)).chain([file.to_owned()]).collect()
 }
 
 /// A file that people type, in any encoding that a cluster file may have.
 pub fn read_text(path: &Path) -> Result<String, String> {
     let bytes = read_bounded(path).map_err(|error| error.to_string())?;
     driftlog_engine::yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
-}
-
-async fn reread(mut file: ClusterFile, daemon: mpsc::UnboundedSender<Input>) {
-    let mut used = file.fingerprint(Some(file.bytes.clone()));
-    let mut last = used.clone();
-    _ = daemon.send(file.declared());
-    loop {
-        tokio::time::sleep(REREAD_EVERY).await;
-        // A pipe can be read only once.
-        let is_pipe = file.path.exists() && !file.path.is_file();
-        let text = if is_pipe { Some(file.bytes.clone()) } else { read_bounded(&file.path).ok() };
-        let current = file.fingerprint(text.clone());
-        // A file that is being written can look valid and lack a cluster, so it must first hold still.
-        if current == last && current != used {
-            used = current.clone();
-            let parsed = text
-                .map_or_else(|| ClusterFile::read(&file.path), |bytes| ClusterFile::parse(&file.path, bytes));
-            _ = daemon.send(match parsed.and_then(|parsed| parsed.check_mode().map(|()| parsed)) {
-                Ok(parsed) => {
-                    file = parsed;
-                    file.declared()
-                }
-                Err(error) => {
-                    tracing::error!("{error}. Going on with the file as it was last read");
-                    Input::Unreadable(error.to_string())
-                }
-            });
-        }
-        last = current;
-    }
 }

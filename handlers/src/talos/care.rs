@@ -18,14 +18,11 @@ fn percent_used(available: u64, size: u64) -> Option<u8> {
 
 impl Node {
     pub async fn vitals(&self) -> Result<Vitals, CallError> {
-        let (mut for_memory, mut for_mounts) = (self.machine(), self.machine());
-        let (memory, mounts, services) = tokio::try_join!(
-            reply(for_memory.memory(self.request(())?)),
-            reply(for_mounts.mounts(self.request(())?)),
-            self.services()
-        )?;
+        let mut for_memory = self.machine();
+        let (memory, mounts, services) =
+            tokio::try_join!(reply(for_memory.memory(self.request(())?)), self.mounts(), self.services())?;
         // The root is a read-only image, and always full.
-        let var = only(mounts.messages)?.stats.into_iter().find(|mount| mount.mounted_on == "/var");
+        let var = mounts.into_iter().find(|mount| mount.mounted_on == "/var");
         let is_failing = |service: &&machine::ServiceInfo| {
             service.state == "Failed"
                 || (service.state == "Running"
@@ -38,6 +35,10 @@ impl Node {
             disk_percent: var.and_then(|var| percent_used(var.available, var.size)),
             failing_services: services.iter().filter(is_failing).map(|service| clip(&service.id)).collect(),
         })
+    }
+
+    pub async fn mounts(&self) -> Result<Vec<machine::MountStat>, CallError> {
+        Ok(only(reply(self.machine().mounts(self.request(())?)).await?.messages)?.stats)
     }
 
     /// Empty where there is no such service.

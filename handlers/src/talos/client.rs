@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -10,7 +10,7 @@ use driftlog_engine::{Outage, Time};
 use tonic::{Code, transport::Channel};
 
 use super::{CallError, Node, Talosconfig, config::Endpoint};
-use crate::{credentials::Credentials, now, root_cause};
+use crate::{credentials::Credentials, files::lock, now, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -33,10 +33,6 @@ struct Session {
     config: Talosconfig,
     channels: BTreeMap<Endpoint, Arc<Channel>>,
     last_good: Option<Endpoint>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl TalosClient {

@@ -2,7 +2,7 @@
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -21,33 +21,27 @@ use crate::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) enum Unreached {
-    Silent(String),
-    /// With the one that it has.
-    OtherFingerprint(String),
-}
-
+/// Trusts the first key that it meets, and after that no other, should the connection be made again.
 #[derive(Debug)]
 struct Pin {
-    wanted: Option<String>,
-    mismatch: Mutex<Option<String>>,
+    fingerprint: OnceLock<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-pub(crate) async fn connect(address: SocketAddr, fingerprint: Option<&str>) -> Result<Node, Unreached> {
-    let algorithms = crate::crypto().signature_verification_algorithms;
-    let pin =
-        Arc::new(Pin { wanted: fingerprint.map(str::to_owned), mismatch: Mutex::default(), algorithms });
+/// Gives the machine and its fingerprint, which the caller must check before it sends anything.
+pub(crate) async fn connect(address: SocketAddr) -> Result<(Node, String), String> {
+    let pin = Arc::new(Pin {
+        fingerprint: OnceLock::new(),
+        algorithms: crate::crypto().signature_verification_algorithms,
+    });
     let tls = ClientTlsConfig::new().domain_name(address.ip().to_string()).timeout(CONNECT_TIMEOUT);
-    let endpoint = Channel::from_shared(format!("https://{address}"))
-        .map_err(|error| Unreached::Silent(error.to_string()))?;
+    let endpoint = Channel::from_shared(format!("https://{address}")).map_err(|error| error.to_string())?;
     let connected = async {
         endpoint.tls_config_with_verifier(tls, pin.clone())?.connect_timeout(CONNECT_TIMEOUT).connect().await
     };
-    connected.await.map(|channel| Node::new(Arc::new(channel), None)).map_err(|error| {
-        let mismatch = pin.mismatch.lock().unwrap_or_else(PoisonError::into_inner).take();
-        mismatch.map_or_else(|| Unreached::Silent(root_cause(&error)), Unreached::OtherFingerprint)
-    })
+    let channel = connected.await.map_err(|error| root_cause(&error))?;
+    let fingerprint = pin.fingerprint.get().ok_or("it showed no certificate")?;
+    Ok((Node::new(Arc::new(channel), None), fingerprint.clone()))
 }
 
 impl ServerCertVerifier for Pin {
@@ -62,10 +56,9 @@ impl ServerCertVerifier for Pin {
         let (_, leaf) =
             x509_parser::parse_x509_certificate(leaf).map_err(|_| rustls::CertificateError::BadEncoding)?;
         let found = BASE64_STANDARD.encode(Sha256::digest(leaf.public_key().raw));
-        if self.wanted.as_ref().is_none_or(|wanted| *wanted == found) {
+        if *self.fingerprint.get_or_init(|| found.clone()) == found {
             return Ok(ServerCertVerified::assertion());
         }
-        *self.mismatch.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
         Err(rustls::CertificateError::ApplicationVerificationFailure.into())
     }
 

@@ -54,6 +54,11 @@ impl CallError {
         }
     }
 
+    /// Talos's own words, whole. They can quote a config.
+    pub fn message(&self) -> &str {
+        if let Self::Status(status) = self { status.message() } else { "" }
+    }
+
     /// Whether the node itself said no, as opposed to the call or its answer getting lost.
     pub fn is_refusal(&self) -> bool {
         self.code()
@@ -334,6 +339,34 @@ impl Node {
             try_mode_timeout,
         };
         reply(self.machine().apply_configuration(self.request(request)?)).await.map(drop)
+    }
+
+    pub async fn dry_run_try(&self, config: String) -> Result<(), CallError> {
+        let request = machine::ApplyConfigurationRequest {
+            data: config.into_bytes(),
+            mode: machine::apply_configuration_request::Mode::Try as i32,
+            dry_run: true,
+            try_mode_timeout: None,
+        };
+        reply(self.machine().apply_configuration(self.request(request)?)).await.map(drop)
+    }
+
+    /// Whether there is such a folder, with anything in it.
+    pub async fn has_files_in(&self, folder: &str) -> Result<bool, CallError> {
+        let request = self.request(machine::ListRequest { root: folder.into() })?;
+        let search = async {
+            let mut files = self.machine().list(request).await?.into_inner();
+            while let Some(file) = files.message().await? {
+                if file.relative_name != "." {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        match quickly(search).await {
+            Err(error) if error.message().ends_with("no such file or directory") => Ok(false),
+            found => found,
+        }
     }
 
     pub async fn reboot(&self) -> Result<(), CallError> {

@@ -1,4 +1,4 @@
-//! Who may read: whoever has the token, or without one, whoever calls this machine by a loopback name.
+//! Who may read: whoever has the token. Any user of the machine can reach a port on loopback.
 
 use std::path::Path;
 
@@ -11,6 +11,7 @@ use axum::{
 use driftlog_engine::sha256_hex;
 
 use super::routes::refusal;
+use crate::files::{keep_out_of_git, write_private};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -31,6 +32,22 @@ impl Token {
         }
     }
 
+    pub fn random() -> Self {
+        Self(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    /// The one that is kept in a log's folder. It is made when it is first needed.
+    pub fn of_log(log: &Path) -> Result<Self, String> {
+        let path = log.join("token");
+        if !path.exists() {
+            let write = || write_private(&path, format!("{}\n", Self::random().0).as_bytes());
+            keep_out_of_git(log, &["/token"])
+                .and_then(|()| write())
+                .map_err(|error| format!("{}: {error}", path.display()))?;
+        }
+        Self::read(&path)
+    }
+
     pub fn reveal(self) -> String {
         self.0
     }
@@ -41,22 +58,34 @@ impl Token {
     }
 }
 
-pub(super) async fn guard(State(token): State<Option<Token>>, request: Request, next: Next) -> Response {
+#[derive(Clone)]
+pub(super) struct Guard {
+    pub token: Token,
+    /// Whoever gives a token may also put a proxy with another name in front.
+    pub any_host: bool,
+}
+
+pub(super) async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let refused = match &token {
+    // Any site can point a name of its own at 127.0.0.1.
+    let is_local =
+        text(header::HOST).parse::<Authority>().is_ok_and(|host| crate::http::is_loopback(host.host()));
+    let has_token =
+        text(header::AUTHORIZATION).strip_prefix("Bearer ").is_some_and(|given| guard.token.is(given));
+    let refused = if !is_local && !guard.any_host {
+        Some((
+            StatusCode::FORBIDDEN,
+            "without --token-file, only localhost and loopback addresses are served",
+        ))
+    } else if request.uri().path().starts_with("/api/") && !has_token {
         // The page itself holds no data, and has to load before it can ask for the token.
-        Some(token) => (request.uri().path().starts_with("/api/")
-            && !text(header::AUTHORIZATION).strip_prefix("Bearer ").is_some_and(|given| token.is(given)))
-        .then_some((StatusCode::UNAUTHORIZED, "a token is needed")),
-        // Any site can point a name of its own at 127.0.0.1.
-        None => {
-            (!text(header::HOST).parse::<Authority>().is_ok_and(|host| crate::http::is_loopback(host.host())))
-                .then_some((
-                    StatusCode::FORBIDDEN,
-                    "without a token, only localhost and loopback addresses are served",
-                ))
-        }
+        Some((
+            StatusCode::UNAUTHORIZED,
+            "a token is needed. By default it is in the file `token` in the log's folder",
+        ))
+    } else {
+        None
     };
     let mut response = match refused {
         Some((status, why)) => refusal(status, why),

@@ -9,7 +9,7 @@ use std::{
 };
 
 pub use access::Token;
-pub(crate) use routes::ANCHOR_HEADER;
+pub(crate) use routes::{ANCHOR_HEADER, healthz};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::Source;
@@ -23,9 +23,16 @@ pub struct WebSettings {
     token: Option<Token>,
 }
 
+#[derive(Clone)]
+pub struct PageAddress {
+    pub url: String,
+    /// It carries the token, unless a person gave that and so has it.
+    pub link: String,
+}
+
 /// Serves until it is dropped.
 pub struct Web {
-    pub url: String,
+    pub address: PageAddress,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -41,7 +48,14 @@ impl WebSettings {
 }
 
 impl Web {
-    pub fn start(settings: &WebSettings, source: Source) -> Result<Self, String> {
+    /// `own_token` gives the token if the settings have none.
+    pub fn start(
+        settings: &WebSettings,
+        source: Source,
+        own_token: impl FnOnce() -> Result<Token, String>,
+    ) -> Result<Self, String> {
+        let (is_given, token) =
+            (settings.token.is_some(), settings.token.clone().map_or_else(own_token, Ok)?);
         let bind = |address: SocketAddr| {
             let listener = std::net::TcpListener::bind(address)?;
             listener.set_nonblocking(true)?;
@@ -53,10 +67,13 @@ impl Web {
         });
         let (address, listener) =
             bound.map_err(|error: std::io::Error| format!("cannot listen on {wanted}: {error}"))?;
-        let guard = axum::middleware::from_fn_with_state(settings.token.clone(), access::guard);
+        let url = format!("http://{address}/");
+        let link = if is_given { url.clone() } else { format!("{url}#token={}", token.clone().reveal()) };
+        let guard =
+            axum::middleware::from_fn_with_state(access::Guard { token, any_host: is_given }, access::guard);
         let serving = axum::serve(listener, routes::router(Arc::new(source)).layer(guard));
         Ok(Self {
-            url: format!("http://{address}/"),
+            address: PageAddress { url, link },
             _serving: AbortOnDropHandle::new(tokio::spawn(async move { _ = serving.await })),
         })
     }

@@ -28,6 +28,7 @@ type Parameters = Query<BTreeMap<String, String>>;
 pub(super) fn router(source: Arc<Source>) -> Router {
     Router::new()
         .route("/", get(async || file("index.html")))
+        .route("/healthz", get(healthz))
         .route("/{name}", get(async |Path(name): Path<String>| file(&name)))
         .route(
             "/api/v1/head",
@@ -41,6 +42,13 @@ pub(super) fn router(source: Arc<Source>) -> Router {
         .route("/api/v1/{route}", get(question))
         .fallback(async || not_found())
         .with_state(source)
+}
+
+pub(crate) async fn healthz() -> (StatusCode, String) {
+    match crate::health::problems().as_slice() {
+        [] => (StatusCode::OK, "ok\n".into()),
+        problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
+    }
 }
 
 pub(super) fn refusal(status: StatusCode, why: &str) -> Response {

@@ -30,6 +30,7 @@ impl MachineService for Api {
     type EventsStream = Replies<Event>;
     type KubeconfigStream = Replies<Data>;
     type LogsStream = Replies<Data>;
+    type ListStream = Replies<FileInfo>;
     type ReadStream = Replies<Data>;
 
     async fn version(&self, request: Request<()>) -> Reply<VersionResponse> {
@@ -100,6 +101,12 @@ impl MachineService for Api {
 
     async fn logs(&self, request: Request<LogsRequest>) -> Reply<Self::LogsStream> {
         Call::new(&request, READER)?.each_streaming(|node| streams::logs(node, request.get_ref())).await
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<Self::ListStream> {
+        Call::new(&request, READER)?
+            .each_streaming(|node| streams::folder(node, &request.get_ref().root))
+            .await
     }
 
     async fn read(&self, request: Request<ReadRequest>) -> Reply<Self::ReadStream> {

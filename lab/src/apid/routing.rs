@@ -92,6 +92,7 @@ macro_rules! addressed {
 
 addressed!(
     common::Data,
+    machine::FileInfo,
     machine::ApplyConfiguration,
     machine::Bootstrap,
     machine::EtcdDefragment,

@@ -1,10 +1,10 @@
 //! The streaming calls of MachineService.
 
-use std::{future::ready, io::Write, time::Duration};
+use std::{collections::BTreeMap, future::ready, io::Write, time::Duration};
 
 use driftlog_proto::{
     common::Data,
-    machine::{Event, EventsRequest, LogsRequest},
+    machine::{Event, EventsRequest, FileInfo, LogsRequest},
 };
 use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream};
@@ -74,6 +74,23 @@ pub(super) fn file(node: &Handle, path: &str) -> Result<Replies<Data>, Failure> 
     let contents =
         contents.ok_or_else(|| Status::not_found(format!("stat {path}: no such file or directory")))?;
     Ok(chunked(contents.as_bytes()))
+}
+
+/// The folder itself, and then what is directly in it. The only files are those that the config has made.
+pub(super) fn folder(node: &Handle, root: &str) -> Result<Replies<FileInfo>, Failure> {
+    let (root, paths) =
+        (root.trim_end_matches('/'), node.read(|machine| machine.configs.booted.file_paths())?);
+    let inside = paths.iter().filter_map(|path| path.strip_prefix(root)?.strip_prefix('/'));
+    let entries: BTreeMap<&str, bool> =
+        inside.map(|path| path.split_once('/').map_or((path, false), |(folder, _)| (folder, true))).collect();
+    if entries.is_empty() {
+        return Err(Status::unknown(format!("lstat {root}: no such file or directory")).into());
+    }
+    let describe = |(relative, is_dir): (&str, bool)| {
+        let name = if relative == "." { root.to_owned() } else { format!("{root}/{relative}") };
+        Ok(FileInfo { metadata: None, name, is_dir, relative_name: relative.to_owned() })
+    };
+    Ok(stream::iter(Vec::from_iter([(".", true)].into_iter().chain(entries).map(describe))).boxed())
 }
 
 pub(super) fn kubeconfig(node: &Handle) -> Result<Replies<Data>, Failure> {

@@ -55,6 +55,9 @@ pub(super) fn sync(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
         Some(why) => return plan.block(Hold::ConfigInvalid { why }),
         None => {}
     }
+    if let Some(role) = sync.class.filter(|role| view.nodes_of(*role).next().is_none()) {
+        return plan.refuse(asked.name, format!("nodeClass: the cluster has no {role} node"));
+    }
     let declared = (view.input.is_some() && view.cluster.spec.drift.config == DriftMode::Correct)
         .then(|| View { input: None, ..view.clone() });
     let claims = claims(view);
@@ -127,9 +130,10 @@ pub(super) fn sync(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
 fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
     let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
     let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
+    let rebooted = |work: &[Step]| [vec![Step::DryRun], drained(view, node, &[], work)].concat();
     match (reboots, !compared.impact.network.is_empty() && !compared.must_stage) {
-        (true, true) => drained(view, node, &[], &[Step::Try, Step::Heartbeat, Step::Apply, Step::Reboot]),
-        (true, false) => drained(view, node, &[], &[Step::Stage, Step::Reboot, Step::Unstage]),
+        (true, true) => rebooted(&[Step::Try, Step::Heartbeat, Step::Apply, Step::Reboot]),
+        (true, false) => rebooted(&[Step::Stage, Step::Reboot, Step::Unstage]),
         (false, true) => verified(view, &[Step::Try, Step::Heartbeat, Step::Apply], &[]),
         (false, false) => verified(view, &[Step::Apply], &[Step::Heartbeat]),
     }

@@ -72,18 +72,25 @@ fn cannot_renew(view: &View, spec: &PkiSpec) -> Option<String> {
     }
 }
 
-/// Puts the backups that are to come before every upgrade in place of its first stage.
+/// Puts the backups that are to come before every upgrade in place of its first stage. Without any, the only
+/// member of etcd is saved beside the log, since no other member holds its data.
 pub(super) fn back_up_first(view: &View, done: &[String], plan: &mut Plan) {
-    let standing = view.cluster.operations.values().filter(|open| {
-        open.is_open() && open.request.etcd(EtcdAction::Backup).is_some_and(|spec| spec.before_upgrade)
-    });
-    let backups: Vec<NodePlan> =
-        standing.filter_map(|open| saving(view, &open.name, &open.request)).collect();
-    if !plan.blocked
-        && !plan.nodes.is_empty()
-        && !backups.is_empty()
-        && !done.iter().any(|stage| stage == BACKUP_STAGE)
-    {
+    if plan.blocked || plan.nodes.is_empty() || done.iter().any(|stage| stage == BACKUP_STAGE) {
+        return;
+    }
+    let mut backups = Vec::new();
+    for open in view.cluster.operations.values().filter(|open| open.is_open()) {
+        if open.request.etcd(EtcdAction::Backup).is_some_and(|spec| spec.before_upgrade) {
+            plan.refuse(Some(&open.name), open.request.leak().map(str::to_owned));
+            backups.extend(saving(view, &open.name, &open.request));
+        }
+    }
+    let risks_the_only_member = view.nodes_of(Role::ControlPlane).count() == 1
+        && plan.nodes.iter().any(|planned| planned.role == Role::ControlPlane);
+    if backups.is_empty() && risks_the_only_member {
+        backups.extend(absent_plan(view, "etcd", vec![Step::SaveEtcd]));
+    }
+    if !backups.is_empty() {
         (plan.stage, plan.nodes) = (BACKUP_STAGE.into(), backups);
     }
 }
@@ -99,10 +106,11 @@ pub(super) fn restore(view: &View, request: &OperationSpec, asked: Asked, plan: 
     match asked.done.len() {
         0 | 1 if control_planes.is_empty() => plan.block(no_control_plane()),
         0 => {
-            (plan.stage, plan.nodes) = (
-                "check".into(),
-                Vec::from_iter(absent_plan(view, asked.name.unwrap_or_default(), vec![Step::CheckSnapshot])),
-            )
+            let may_wipe_volumes = request.restore().is_some_and(|spec| spec.wipe_volumes);
+            let mut steps = vec![Step::CheckSnapshot, Step::CheckVolumes, Step::SaveEtcd];
+            steps.retain(|step| *step != Step::CheckVolumes || !may_wipe_volumes);
+            plan.stage = "check".into();
+            plan.nodes.extend(absent_plan(view, asked.name.unwrap_or_default(), steps));
         }
         1 => {
             plan.stage = "restore".into();
@@ -111,7 +119,10 @@ pub(super) fn restore(view: &View, request: &OperationSpec, asked: Asked, plan: 
                     .into_iter()
                     .chain((index == 0).then_some(Step::Recover))
                     .chain([Step::Verify]);
-                plan.nodes.push(node_plan(id, node, String::new(), steps.collect()));
+                plan.nodes.push(NodePlan {
+                    kept_volumes: super::user_volumes(view, id),
+                    ..node_plan(id, node, String::new(), steps.collect())
+                });
             }
         }
         _ => {}

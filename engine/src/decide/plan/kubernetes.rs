@@ -204,3 +204,17 @@ pub(super) fn pins(view: &View, id: &NodeId, node: &Node) -> Result<BTreeMap<Com
     });
     Ok(unset.map(|(component, version)| (component, component::image_at(component, None, version))).collect())
 }
+
+/// A correction must not move a component to a version that a person took it back from.
+pub(super) fn spare_rolled_back(view: &View, asked: super::Asked, plan: &mut Plan) {
+    let hops = plan.nodes.iter().filter(|planned| asked.name.is_none() && planned.install.is_none());
+    let versions: Vec<Version> = hops
+        .flat_map(|planned| planned.images.values())
+        .filter_map(|image| component::version_of(image))
+        .collect();
+    for node in view.cluster.nodes.values() {
+        if let Some(left) = node.kubernetes_rolled_back_from.as_ref().filter(|left| versions.contains(left)) {
+            plan.block(Hold::RolledBack { node: node.facts.name.clone(), from: left.clone() });
+        }
+    }
+}

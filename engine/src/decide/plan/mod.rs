@@ -138,9 +138,13 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
         _ if is_first && let Some(why) = nodes::unknown_target(view, request) => {
             plan.refuse(requested_as, why)
         }
+        _ if is_first && let Some(why) = request.destination().and_then(|store| store.refusal()) => {
+            plan.refuse(requested_as, why.to_owned())
+        }
         OperationSpec::UpgradePolicy(upgrade) => {
             upgrade::next_stage(view, upgrade, done, &mut plan);
             talos::spare_rolled_back(view, asked, &mut plan);
+            kubernetes::spare_rolled_back(view, asked, &mut plan);
             etcd::back_up_first(view, done, &mut plan);
         }
         OperationSpec::NodeOperation(spec) if spec.operation == NodeAction::ScaleUp => {
@@ -171,6 +175,7 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
     if done.contains(&plan.stage) {
         return Plan::default();
     }
+    plan.refuse(requested_as, requested_as.and_then(|name| repeated_effect(view, request, name, &plan)));
     for planned in plan.nodes.iter().filter(|_| requested_as.is_none()) {
         let corrections = view
             .cluster
@@ -188,6 +193,37 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
         (!is_cure(view, node), node.role, goes_last(view, node), leads, node.name.len(), node.name.clone())
     });
     plan
+}
+
+/// Why the plan is refused, if it would repeat a restore, wipe or rollback of an earlier document.
+fn repeated_effect(view: &View, request: &OperationSpec, name: &str, plan: &Plan) -> Option<String> {
+    let operation =
+        view.cluster.operations.get(name).filter(|asked| asked.is_declared() && !request.runs_again())?;
+    let steps = plan.nodes.iter().flat_map(|planned| planned.steps.iter().map(|step| (*step, &planned.name)));
+    // A restore is refused at its check, so that it saves no snapshot in vain.
+    let steps = steps.map(|(step, node)| (if step == Step::CheckSnapshot { Step::Wipe } else { step }, node));
+    let mut effects = steps.filter_map(|(step, node)| request.irreversible_effect(step, node));
+    effects.find_map(|effect| {
+        let earlier = view.cluster.past.iter().find(|past| past.irreversible.contains(&effect));
+        match earlier {
+            _ if operation.irreversible.contains(&effect) => None,
+            Some(earlier) => Some(format!(
+                "the {effect} was already done, by {}. To do it again, set `runAgain: true`",
+                earlier.name
+            )),
+            // The cluster's own note of past operations is in Kubernetes, which this log has never seen.
+            None if view.cluster.kubernetes_id.is_none() => Some(format!(
+                "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Use \
+                 `driftlog etcd restore`, or set `runAgain: true`"
+            )),
+            None => None,
+        }
+    })
+}
+
+pub(super) fn unknown_overrides(view: &View) -> Option<Hold> {
+    let names = super::warnings::unknown_override_names(view);
+    (!names.is_empty()).then_some(Hold::OverrideNamesNoNode { names })
 }
 
 /// The daemon runs on it, and the plan could take the daemon away.
@@ -245,7 +281,14 @@ fn node_plan(id: &NodeId, node: &Node, goal: String, steps: Vec<Step>) -> NodePl
         absent: false,
         backup: None,
         join: None,
+        kept_volumes: Vec::new(),
     }
+}
+
+/// The volumes in a node's config that are not on EPHEMERAL.
+fn user_volumes(view: &View, id: &NodeId) -> Vec<String> {
+    let live = view.machine(id).and_then(|machine| machine.config.as_ref().ok());
+    live.map(|live| live.active.user_volumes()).unwrap_or_default()
 }
 
 /// A plan that is about no known machine. `None` until some node is known.

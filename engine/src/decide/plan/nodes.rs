@@ -50,6 +50,7 @@ pub(super) fn each(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
             Some(NodeAction::Rollback) => drained(view, node, &[], &[Step::Rollback]),
             // The last step runs only if it is backed out.
             Some(NodeAction::Decommission) => [
+                Vec::from_iter(wipes.then_some(Step::SaveConfig)),
                 out_of_service,
                 of_etcd(Step::LeaveEtcd),
                 vec![if wipes { Step::Reset } else { Step::Shutdown }],
@@ -64,7 +65,8 @@ pub(super) fn each(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
             None => vec![Step::Defragment, Step::Settle],
         };
         plan.refuse(asked.name, refusal(view, node, action, wipes));
-        plan.nodes.push(node_plan(id, node, String::new(), steps));
+        let kept_volumes = if wipes { super::user_volumes(view, id) } else { Vec::new() };
+        plan.nodes.push(NodePlan { kept_volumes, ..node_plan(id, node, String::new(), steps) });
     }
     if action != Some(NodeAction::Decommission) {
         return;
@@ -75,7 +77,7 @@ pub(super) fn each(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
             .into_iter()
             .chain([Step::DeleteNode])
             .collect();
-        plan.refuse(asked.name, wipes.then(|| cannot_wipe(name)));
+        plan.refuse(asked.name, wipes.then(|| cannot_wipe(name)).or_else(|| is_not_dead(view, name)));
         plan.nodes.extend(absent_plan(view, name, steps).map(|planned| NodePlan { role: *role, ..planned }));
     }
     let leaves_none = view.nodes_of(Role::ControlPlane).all(|(_, node)| targets.contains(&node.facts.name));
@@ -105,6 +107,15 @@ fn refusal(view: &View, node: &Node, action: Option<NodeAction>, wipes: bool) ->
             Some(format!("driftlog itself runs on {name}; move it first"))
         }
         NodeAction::Decommission if wipes && node.health == Health::Unreachable => Some(cannot_wipe(name)),
+        NodeAction::Decommission if node.health == Health::Unreachable => is_not_dead(view, name),
         _ => None,
     }
+}
+
+fn is_not_dead(view: &View, name: &str) -> Option<String> {
+    let sign = crate::decide::observe::sign_of_life(view, name)?;
+    Some(format!(
+        "{name} does not answer the Talos API, but {sign}, so its pods may still run. Repair the way to its \
+         API, or power it off and wait until its Node is NotReady"
+    ))
 }

@@ -5,7 +5,7 @@ use crate::{NodePlan, State, Step, component, config::Component, spec::Operation
 
 /// The first stage, unless a later one would be refused: an upgrade must not strand a cluster half way.
 pub(in crate::decide) fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> Plan {
-    let mut first = plan(view, request, name, &[]);
+    let mut first = plan(view, request, name, inherited(view, name));
     if request.upgrade().is_some() && !first.blocked && !first.nodes.is_empty() {
         let mut future =
             State { clusters: [(view.name.to_owned(), view.cluster.clone())].into(), ..State::default() };
@@ -22,6 +22,11 @@ pub(in crate::decide) fn first_stage(view: &View, request: &OperationSpec, name:
     first
 }
 
+/// The stages that are behind an operation which resumes another.
+fn inherited<'a>(view: &View<'a>, name: Option<&str>) -> &'a [String] {
+    name.and_then(|name| view.cluster.operations.get(name)).map_or(&[], |operation| &operation.inherited)
+}
+
 /// The last of them is blocked or empty. `future` becomes the state after the others.
 pub(in crate::decide) fn rehearse(
     future: &mut State,
@@ -29,11 +34,12 @@ pub(in crate::decide) fn rehearse(
     request: &OperationSpec,
     name: Option<&str>,
 ) -> Vec<Plan> {
-    let (mut stages, mut done) = (Vec::<Plan>::new(), Vec::new());
+    let (mut stages, mut done) = (Vec::<Plan>::new(), inherited(present, name).to_vec());
     let proxy_follows = kubernetes::proxy_follows(present);
     let mut pinned = std::collections::BTreeSet::new();
     while let Some(view) = View::new(future, present.name, present.readings, present.now) {
-        let mut stage = plan(&View { is_rehearsal: true, ..view }, request, name, &done);
+        let mut stage =
+            plan(&View { is_rehearsal: done.is_empty() || !stages.is_empty(), ..view }, request, name, &done);
         if stage.blocked || stage.nodes.is_empty() {
             stages.push(stage);
             break;

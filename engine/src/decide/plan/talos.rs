@@ -14,6 +14,9 @@ pub(super) fn hop(view: &View, route: &Route, plan: &mut Plan) {
             .then_some((*id, node, wanted, next))
     });
     let moves: Vec<_> = moves.collect();
+    if let Some(hold) = super::unknown_overrides(view).filter(|_| !moves.is_empty()) {
+        return plan.block(hold);
+    }
     let lowest = moves.iter().map(|(.., next)| next.minor()).min();
     let moves = || moves.iter().filter(|(.., next)| Some(next.minor()) == lowest);
     plan.stage =

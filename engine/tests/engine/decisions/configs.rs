@@ -34,7 +34,11 @@ fn each_kind_of_change_has_its_own_steps() {
     for (fields, steps, modes) in [
         (LABEL, "apply verify heartbeat settle", vec![ApplyMode::NoReboot]),
         (NETWORK, "try heartbeat apply verify settle", vec![tried, ApplyMode::NoReboot]),
-        (AT_BOOT, "checkEtcd cordon drain stage reboot verify uncordon settle", vec![ApplyMode::Staged]),
+        (
+            AT_BOOT,
+            "dryRun checkEtcd cordon drain stage reboot verify uncordon settle",
+            vec![ApplyMode::Staged],
+        ),
     ] {
         let mut sim = quiet(1, 0, CORRECT);
         sim.model.care.declare(fields);

@@ -83,6 +83,7 @@ fn a_cordon_that_cannot_be_lifted_is_named_unless_it_is_another_driftlogs() {
         (registered.cordoned, registered.cordon_is_ours) = (true, true);
         let (holder, renewed) = (holder.map(str::to_owned), sim.model.now());
         sim.model.lease = Some(Lease {
+            past: Vec::new(),
             resource_version: "1".into(),
             holder,
             renewed,

@@ -36,7 +36,7 @@ impl Fleet {
         for (name, ring) in
             [("team/a", "canary"), ("team/b", "rest"), ("team/c", "rest"), ("other/d", "rest")]
         {
-            let model = Simulation::new(1, 1, "1.13.2", "paused: false").model;
+            let model = Model { id: name.into(), ..Simulation::new(2, 1, "1.13.2", "paused: false").model };
             let (labels, own) =
                 (Labels::from([("ring".into(), ring.into())]), Some(declaration("paused: false", "")));
             fleet.members.insert(name, Some(Member { model, labels, own }));
@@ -169,9 +169,9 @@ fn a_wave_begins_once_the_one_before_has_soaked_and_only_so_many_at_once() {
     fleet.shows("done rolling waiting");
     assert_eq!(fleet.wake, None);
     fleet.arrive("b");
-    fleet.member("a").model.nodes[1].faults.push(Fault::Unreachable);
+    fleet.member("a").model.nodes[2].faults.push(Fault::Unreachable);
     assert!(fleet.shows("unwell soaking waiting").contains("not healthy: worker-1"));
-    fleet.member("a").model.nodes[1].faults.clear();
+    fleet.member("a").model.nodes[2].faults.clear();
     fleet.shows("done soaking rolling");
 }
 
@@ -199,7 +199,7 @@ fn a_canary_must_be_seen_and_past_its_gates() {
 fn one_failure_stops_the_rest_and_neither_a_pause_nor_a_broken_spec_hides_it() {
     let mut fleet = Fleet::new("soak: 0s");
     fleet.arrive("a");
-    fleet.member("b").model.nodes[1].registered.fell_back_from = vec!["1.13.9".parse().unwrap()];
+    fleet.member("b").model.nodes[2].registered.fell_back_from = vec!["1.13.9".parse().unwrap()];
     assert!(fleet.shows("done failed waiting").contains("team/b has failed"));
 
     let mut fleet = Fleet::new("soak: 0s");

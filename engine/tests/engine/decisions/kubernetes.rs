@@ -30,7 +30,7 @@ impl Simulation {
 fn a_hop_moves_the_components_in_the_order_of_the_skew_rules() {
     let mut sim = cluster(1, 1, "kubernetesVersion: 1.34.1");
     sim.assert_converges();
-    let stages = "removed APIs, pull, kube-apiserver, kube-controller-manager, kube-scheduler, kube-proxy's config, kube-proxy and CoreDNS, kubelet";
+    let stages = "etcd backup, removed APIs, pull, kube-apiserver, kube-controller-manager, kube-scheduler, kube-proxy's config, kube-proxy and CoreDNS, kubelet";
     assert_eq!(sim.stages().join(", ").replace("Kubernetes v1.34.1: ", ""), stages);
     assert_eq!(sim.steps_of("worker-1"), "pull patch verify settle");
     assert_eq!(
@@ -81,7 +81,10 @@ fn a_preview_names_what_is_in_the_way() {
     sim.ask("NodeOperation", "operation: reboot, targetNodes: [worker-1]");
     let preview = sim.preview();
     let reasons = Vec::from_iter(preview.holds.iter().map(Hold::reason)).join(" ");
-    assert_eq!(reasons, "BudgetSpent EtcdUnhealthy NodeDown NodeDown OutsideWindow ReportOnly");
+    assert_eq!(
+        reasons,
+        "BudgetSpent EtcdUnhealthy NodeDown NodeDown OtherOperation OutsideWindow ReportOnly"
+    );
     assert!(preview.stages.iter().map(|stage| &stage.name).eq(["reboot", "Talos v1.13.9", "machine config"]));
     assert!(preview.next_window.is_some() && preview.notes.is_empty() && preview.config_changes.len() == 5);
 
@@ -163,7 +166,7 @@ fn an_api_in_use_or_a_misspelt_manifest_stops_it_before_the_control_plane_moves(
     };
     let mut sim = quiet(1, 0, "paused: false");
     asks(&mut sim);
-    sim.intercept(|task| step_of(task).map(|_| Report::Refused("no".into())));
+    sim.intercept(|task| (step_of(task)? == Step::CheckManifests).then(|| Report::Refused("no".into())));
     sim.assert_stops("UnknownManifest");
     sim.intercept(|task| (step_of(task)? == Step::CheckApis).then(|| Report::Refused("v1beta1".into())));
     sim.order(Order::Retry);

@@ -73,6 +73,7 @@ fn a_machine_that_has_never_answered_can_be_removed_but_not_wiped_or_rebooted() 
     ] {
         let mut sim = cluster(3, 0, "paused: false");
         sim.model.nodes[2].faults.push(Fault::Unreachable);
+        sim.model.nodes[2].registered.ready = false;
         sim.ask(NODE, &format!("targetNodes: [cp-3], operation: {spec}"));
         match refusal {
             Some(words) => sim.assert_refused(words),
@@ -219,7 +220,7 @@ fn a_machine_that_goes_silent_before_its_wipe_is_waited_for() {
     sim.until_told("drain started");
     sim.model.nodes[1].faults.push(Fault::Unreachable);
     sim.wait(10);
-    assert!(sim.holds().contains("NodeDown") && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
+    assert!(sim.holds().contains("StillAlive") && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
     sim.model.nodes[1].faults.clear();
     sim.assert_converges();
     assert!(sim.model.nodes[1].life.was_wiped && sim.model.nodes[1].life.is_deleted);

@@ -59,7 +59,8 @@ fn a_gate_must_be_read_open_and_stay_so_before_each_node() {
     sim.model.care.gate = Some(Ok(opened));
     sim.assert_refused(&format!("GateSettling {{ gate: \"apps\", until: {:?}", opened + Span::seconds(20)));
     sim.until_told("cp-1 begins");
-    assert_eq!(sim.records("NodeStarted")[0].time, opened + Span::seconds(20));
+    let late = sim.records("NodeStarted")[0].time - (opened + Span::seconds(20));
+    assert!((0..1000).contains(&late.num_milliseconds()), "{late}");
 
     type Flaw = fn(&mut Readings);
     let flaws: [Flaw; 3] = [
@@ -164,7 +165,7 @@ fn backups_renewals_and_repairs_run_no_hook_and_wait_for_no_window() {
     sim.ask_as("backup", "EtcdMaintenance", "operation: backup, destination: {path: b}");
     sim.ask_as("renew", "PKIRotation", "credentials: [talosconfig]");
     sim.assert_converges();
-    assert!(sim.model.lease.is_none());
+    assert!(sim.model.lease.iter().all(|lease| lease.holder.is_none()));
     (sim.model.nodes[1].reboots, sim.model.nodes[1].faults) = (1, vec![Fault::NotReady]);
     sim.order(Order::Pause);
     sim.wait(5);

@@ -100,9 +100,8 @@ fn an_unknown_install_is_settled_by_a_reboot_and_only_then_made_again() {
     sim.assert_stops("InstallUnknown");
     sim.intercept(|_| None);
     sim.order(Order::Retry);
-    sim.until_told("reboot done");
     sim.come_to_rest();
-    assert_eq!(sim.steps_of("worker-1").matches("install").count(), 1);
+    assert_eq!((sim.model.nodes[1].reboots, sim.steps_of("worker-1").matches("install").count()), (1, 1));
 }
 
 #[test]

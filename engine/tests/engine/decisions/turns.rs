@@ -153,7 +153,8 @@ fn a_cordon_is_left_to_the_driftlog_that_holds_the_lease_until_that_expires() {
     let mut sim = quiet(1, 1, "talosVersion: 1.13.2");
     let (holder, renewed) = (Some("another".into()), sim.model.now());
     let (resource_version, nodes, anchor, log_is_behind) = Default::default();
-    sim.model.lease = Some(Lease { resource_version, holder, renewed, nodes, anchor, log_is_behind });
+    sim.model.lease =
+        Some(Lease { past: Vec::new(), resource_version, holder, renewed, nodes, anchor, log_is_behind });
     let registered = &mut sim.model.nodes[1].registered;
     (registered.cordoned, registered.cordon_is_ours) = (true, true);
     sim.wait(30);

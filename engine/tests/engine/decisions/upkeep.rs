@@ -132,26 +132,34 @@ fn a_schedule_makes_up_for_missed_runs_with_one_and_outlives_a_bad_night() {
 }
 
 #[test]
-fn a_backup_keeps_as_many_as_any_schedule_for_the_same_ones_asks_for() {
-    let (etcd, configs) = (("EtcdMaintenance", "operation: backup, "), ("MachineConfigBackup", ""));
-    let some = ("MachineConfigBackup", "targetNodes: [cp-1], ");
-    for (own, (kind, more), other, keep, stem) in [
-        (etcd, etcd, "{path: b}, keep: 5", Some(5), "-etcd-"),
-        (etcd, etcd, "{path: b}", None, "-etcd-"),
-        (etcd, etcd, "{path: c}, keep: 5", Some(2), "-etcd-"),
-        (etcd, configs, "{path: b}, keep: 5", Some(2), "-etcd-"),
-        (configs, configs, "{path: b}, keep: 5", Some(5), "-configs-"),
-        (configs, some, "{path: b}, keep: 5", Some(2), "-configs-"),
-        (some, some, "{path: b}, keep: 1", Some(2), &format!("-configs-of-{:.6}-", sha256_hex("cp-1"))),
+fn a_backup_prunes_only_its_own_kind_and_never_a_schedules() {
+    for (kind, more, stem) in [
+        ("EtcdMaintenance", "operation: backup, ", "-etcd-"),
+        ("MachineConfigBackup", "", "-configs-"),
+        ("MachineConfigBackup", "targetNodes: [cp-1], ", &format!("-configs-of-{:.6}-", sha256_hex("cp-1"))),
     ] {
         let mut sim = quiet(1, 1, "paused: false");
-        sim.ask_as("standing", kind, &format!("{more}schedule: '@daily', destination: {other}"));
-        sim.ask(own.0, &format!("{}destination: {{path: b}}, keep: 2", own.1));
-        sim.wait(3);
-        let [place] = &sim.backups()[..] else { panic!("{}", sim.history()) };
-        assert_eq!((place.keep, &place.stem), (keep, &format!("home-{:.6}{stem}", sha256_hex("ours"))));
+        sim.jump(10 * 86_400);
+        for name in ["one.a", "one-a"] {
+            sim.ask_as(
+                name,
+                kind,
+                &format!("{more}schedule: '* * * * *', destination: {{path: b}}, keep: 5"),
+            );
+        }
+        sim.ask(kind, &format!("{more}destination: {{path: b}}, keep: 2"));
+        sim.wait(65);
+        let names = Vec::from_iter(sim.backups().into_iter().map(|place| place.name));
+        assert_eq!(
+            Vec::from_iter(names.iter().map(|name| name.keep)),
+            [Some(2), Some(5), Some(5)],
+            "{}",
+            sim.history()
+        );
+        assert!(names.iter().all(|name| name.stem == format!("home-{:.6}{stem}", sha256_hex("ours"))));
+        assert_eq!(std::collections::BTreeSet::from_iter(names.iter().map(|name| &name.owner)).len(), 3);
         let saved = format!("{:?}", sim.daemons[0].started);
-        assert_eq!((saved.contains("cp-1.address"), saved.contains("worker-1")), (true, own == configs));
+        assert_eq!((saved.contains("cp-1.address"), saved.contains("worker-1")), (true, more.is_empty()));
     }
 }
 
@@ -166,7 +174,7 @@ fn nothing_is_pruned_while_a_backup_may_be_restored() {
         sim.ask_as("back", kind, spec);
         sim.ask("EtcdMaintenance", "operation: backup, destination: {path: b}, keep: 2");
         sim.wait(3);
-        assert_eq!(sim.backups()[0].keep, None);
+        assert_eq!(sim.backups()[0].name.keep, None);
     }
 }
 
@@ -201,6 +209,7 @@ fn an_upgrade_begins_with_the_backups_that_ask_for_it_and_stops_if_one_fails() {
 #[test]
 fn a_cordon_that_a_lost_log_left_is_lifted_unless_another_may_still_use_it() {
     let other = |holder: &str| Lease {
+        past: Vec::new(),
         resource_version: "1".into(),
         holder: Some(holder.into()),
         renewed: Time::UNIX_EPOCH,

@@ -43,6 +43,7 @@ pub struct Care {
     pub renewals: u32,
     pub defrag_order: Vec<usize>,
     pub is_checked: bool,
+    pub is_etcd_saved: bool,
     pub restores: u32,
     pub restored_at: Option<u64>,
     /// What every gate says, once it can be read.
@@ -195,8 +196,10 @@ impl Model {
     pub fn do_chore(&mut self, chore: &Chore) -> Option<Report> {
         match &chore.action {
             ChoreAction::BackUpEtcd { to, .. } | ChoreAction::BackUpConfigs { to, .. } => {
-                _ = self.care.backups.insert(to.time)
+                _ = self.care.backups.insert(to.name.time)
             }
+            ChoreAction::SaveEtcd { .. } => self.care.is_etcd_saved = true,
+            ChoreAction::SaveConfig { .. } | ChoreAction::CheckVolumes { .. } => {}
             ChoreAction::Renew { .. } => self.care.renewals += 1,
             ChoreAction::CheckSnapshot { .. } => self.care.is_checked = true,
             ChoreAction::RemoveMember { member, .. } => self.remove_member(*member as usize - 1),

@@ -11,6 +11,8 @@ use driftlog_engine::{
 pub const SECRET: &str = "s3cret";
 /// The model's Talos reads this only when it boots.
 pub const AT_BOOT: &str = "env: {GODEBUG: x}";
+/// This needs a boot too, and the model's Talos refuses it.
+pub const REFUSED: &str = "env: {GODEBUG: refused}";
 /// And this can cut a node off.
 pub const NETWORK: &str = "network: {nameservers: [192.0.2.53]}";
 

@@ -1,6 +1,10 @@
 //! The daemon's loop over the model, with late readings, lost and late replies, Jobs that run twice, and crashes.
 
-use driftlog_engine::{spec::Declaration, *};
+use driftlog_engine::{
+    runtime::{self, Journal},
+    spec::Declaration,
+    *,
+};
 use fastrand::Rng;
 
 use super::{effects, judge::Judge, model::Model, node::Power};
@@ -47,6 +51,7 @@ pub struct Daemon {
     alive: bool,
     last_turn: Time,
     pub readings: Readings,
+    kubernetes_seen: Option<Result<KubernetesReading, Outage>>,
     running: Vec<Running>,
     /// Ticks since each observer last delivered.
     lag: Vec<u8>,
@@ -55,6 +60,39 @@ pub struct Daemon {
     compared: std::collections::BTreeMap<String, Comparison>,
     /// Something was heard since the last decision.
     pub has_news: bool,
+}
+
+/// One run of the engine's own loop, which a crash can end after any of its records.
+struct Turn<'a> {
+    daemon: &'a mut Daemon,
+    model: &'a Model,
+    rng: &'a mut Rng,
+    has_crashed: bool,
+}
+
+impl Journal for Turn<'_> {
+    fn state(&self) -> &State {
+        &self.daemon.state
+    }
+
+    fn declarations(&self, cluster: &str) -> Vec<Proposal> {
+        if self.has_crashed {
+            return Vec::new();
+        }
+        declare(&self.daemon.state, cluster, self.daemon.declaration.as_ref(), "ann")
+    }
+
+    fn record(&mut self, cluster: &str, events: Vec<Proposal>, now: Time) {
+        let Daemon { judge, state, own_node, .. } = &*self.daemon;
+        events.iter().for_each(|proposal| judge.check_event(&proposal.event, state, self.model, *own_node));
+        self.daemon.record(Some(cluster), events, now);
+        assert!(self.daemon.log.len() < 6000, "the log is flooded");
+        self.has_crashed = self.rng.u8(..100) < self.daemon.crash_rate;
+    }
+
+    fn inputs(&mut self, _: &str) -> Option<(&State, &Readings)> {
+        (!self.has_crashed).then_some((&self.daemon.state, &self.daemon.readings))
+    }
 }
 
 impl Daemon {
@@ -78,6 +116,7 @@ impl Daemon {
             alive: false,
             last_turn: Time::UNIX_EPOCH,
             readings,
+            kubernetes_seen: None,
             running,
             lag,
             duplicates: Vec::new(),
@@ -129,19 +168,14 @@ impl Daemon {
             self.readings.holder = self.holder.clone();
             self.readings.unbroken_since = self.state.seq();
             self.readings.own_node = self.own_node.map(|index| model.nodes[index].name.clone());
-            self.record(
-                None,
-                vec![Event::DaemonStarted { version: String::new() }.because(None)],
-                model.now(),
-            );
+            let set_back = runtime::check_clock(&self.state, model.now(), model.now());
+            let events = set_back.into_iter().chain([Event::DaemonStarted { version: String::new() }]);
+            self.record(None, events.map(|event| event.because(None)).collect(), model.now());
         }
         let since = std::mem::replace(&mut self.last_turn, model.now());
-        if model.now() > since + Span::seconds(15) {
-            self.record(
-                None,
-                vec![Event::NotWatched { since, why: Absence::Frozen }.because(None)],
-                model.now(),
-            );
+        if let Some(jump) = runtime::check_clock(&self.state, since, model.now()) {
+            self.record(None, vec![jump.because(None)], model.now());
+            self.readings.set_clock_back(model.now());
         }
         if self.observe(model, rng) | model.care.supply(&mut self.readings, &self.decision) {
             // Comparing is slow, and what a crash has dropped is used again only if its configs are the very same.
@@ -159,26 +193,16 @@ impl Daemon {
             self.declared.clone_from(&self.declaration);
         }
         // As the real one, it decides only when it hears something or has asked to be woken.
-        while std::mem::take(&mut self.has_news) || is_due || is_redeclared {
-            let mut events = declare(&self.state, CLUSTER, self.declaration.as_ref(), "ann");
-            if events.is_empty() {
-                self.decision = decide(&self.state, CLUSTER, &self.readings, model.now());
-                events = std::mem::take(&mut self.decision.events);
-            }
-            if events.is_empty() {
-                self.judge.check_decision(&self.decision, &self.readings, self.declaration.is_none());
-                break;
-            }
-            events.iter().for_each(|proposal| {
-                self.judge.check_event(&proposal.event, &self.state, model, self.own_node)
-            });
-            self.record(Some(CLUSTER), events, model.now());
-            assert!(self.log.len() < 6000, "the log is flooded");
-            if rng.u8(..100) < self.crash_rate {
+        if self.has_news || is_due || is_redeclared {
+            let mut turn = Turn { daemon: self, model, rng, has_crashed: false };
+            let decision = runtime::converge(&mut turn, CLUSTER, model.now());
+            if turn.has_crashed {
                 return self.crash();
             }
+            (self.decision, self.has_news) = (decision.unwrap_or_default(), false);
+            self.judge.check_decision(&self.decision, &self.readings, self.declaration.is_none());
+            self.judge.check_overrides(&self.decision, self.declaration.as_ref(), model);
         }
-
         self.act(model, rng);
         // Between an effect and the record of its outcome.
         if rng.u32(..2000) < u32::from(self.crash_rate) {
@@ -223,12 +247,11 @@ impl Daemon {
         }
         if due(1) {
             let (result, watch) = (model.read_kubernetes(), &self.decision.kubernetes);
-            if readings
-                .kubernetes
-                .as_ref()
-                .is_none_or(|last| last.result != result || polls(watch, (last.after, last.at)))
+            let is_news = self.kubernetes_seen.replace(result.clone()).as_ref() != Some(&result);
+            if readings.kubernetes.as_ref().is_none_or(|last| is_news || polls(watch, (last.after, last.at)))
             {
-                (readings.kubernetes, has_heard) = (Some(Sample { after, at, result }), true);
+                readings.set_kubernetes(Sample { after, at, result }, at);
+                has_heard = true;
             }
         }
         for (_, (address, watch)) in
@@ -308,6 +331,8 @@ impl Daemon {
                 running.reply = Some((model.tick + delay, report));
             }
         }
+        let has_expired = |running: &mut Running| matches!(running.reply, Some((_, Report::Expired)));
+        self.has_news |= self.running.extract_if(.., has_expired).count() > 0;
         for running in &mut self.running {
             if let Some((_, report)) = running.reply.take_if(|(arrives, _)| *arrives <= model.tick) {
                 self.readings.reports.insert(running.task.step().unwrap().clone(), (model.now(), report));

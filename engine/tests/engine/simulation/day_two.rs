@@ -51,7 +51,7 @@ const CASES: [Case; 15] = [
     ),
     (
         "NodeOperation",
-        "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker",
+        "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker, insecure: true",
         Model::add_newcomer,
         |model| model.nodes[5].answers() && model.nodes[5].build.talos.to_string() == "v1.13.8",
     ),

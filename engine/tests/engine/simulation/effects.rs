@@ -25,12 +25,16 @@ pub fn advance(model: &mut Model, task: &Task, memory: &mut u32, head: &Anchor) 
 fn talos(model: &mut Model, step: &TalosStep, sent: &mut u32) -> Option<Report> {
     let index =
         model.index_at(&step.address).filter(|index| model.has_endpoint() && model.nodes[*index].answers());
-    if model.now() >= step.not_after || model.swapped {
-        return Some(Report::Interrupted("too late, or another machine".into()));
+    if model.now() >= step.not_after {
+        return Some(Report::Expired);
+    } else if model.swapped {
+        return Some(Report::Interrupted("another machine".into()));
     }
     let (index, tick) = (index?, model.tick);
     let node = &mut model.nodes[index];
-    if node.boot_id() != step.boot_id || node.power != Power::Running {
+    let takes_calls =
+        node.power == Power::Running || (step.while_booting && matches!(node.power, Power::Booting { .. }));
+    if node.boot_id() != step.boot_id || !takes_calls {
         return Some(if step.id.step.takes_down() {
             Report::Done("rebooting".into())
         } else {
@@ -69,6 +73,10 @@ fn talos(model: &mut Model, step: &TalosStep, sent: &mut u32) -> Option<Report> 
         TalosAction::Configure { mode, replaces, force, config } => {
             return configure(node, (*mode, replaces, *force, &config.0), sent, tick);
         }
+        TalosAction::DryRun { config } if configs::has(&config.0, "refused") => {
+            return Some(Report::Refused("Talos rejected the config".into()));
+        }
+        TalosAction::DryRun { .. } => {}
         TalosAction::Rollback if node.previous.is_none() => {
             return Some(Report::Failed("no other slot".into()));
         }
@@ -108,6 +116,14 @@ fn configure(
     if live.active_hash != replaces && live.active_hash != wanted {
         return Some(Report::Failed("its config changed".into()));
     }
+    if configs::has(config, "refused") {
+        assert!(
+            !node.registered.cordon_is_ours || node.cordoned_by_person,
+            "{} left service for a config that Talos refuses",
+            node.name
+        );
+        return Some(Report::Refused("Talos rejected the config".into()));
+    }
     let is_saved = live.saved_hash.as_ref() == Some(&wanted);
     let is_there = match mode {
         ApplyMode::NoReboot => live.active_hash == wanted && is_saved,
@@ -136,7 +152,7 @@ fn kubernetes(
 ) -> Option<Report> {
     let now = model.now();
     let name = match action {
-        KubernetesAction::WriteLease(LeaseWrite { replaces, holder, nodes }) => {
+        KubernetesAction::WriteLease(LeaseWrite { replaces, holder, nodes, past }) => {
             if model.lease.as_ref().map(|lease| &lease.resource_version) == replaces.as_ref() {
                 let (resource_version, anchor) =
                     (format!("{}-{holder:?}-{}", model.tick, head.seq), Some(head.clone()));
@@ -146,6 +162,7 @@ fn kubernetes(
                     renewed: now,
                     nodes: nodes.clone(),
                     anchor,
+                    past: past.clone(),
                     log_is_behind: false,
                 });
             }
@@ -166,6 +183,8 @@ fn kubernetes(
         | KubernetesAction::Uncordon { node }
         | KubernetesAction::Drain { node, .. }
         | KubernetesAction::AwaitBudgets { node, .. }
+        | KubernetesAction::AwaitOwnedPods { node, .. }
+        | KubernetesAction::NoteInstall { node, .. }
         | KubernetesAction::NoteFallbacks { node, .. } => node,
     };
     let node = model.nodes.iter_mut().find(|node| node.name == *name)?;
@@ -190,6 +209,14 @@ fn kubernetes(
             node.life.is_deleted = true;
         }
         KubernetesAction::NoteFallbacks { versions, .. } => registered.fell_back_from = versions.clone(),
+        KubernetesAction::NoteInstall { machine, version, .. } => {
+            registered.installed = Some((machine.clone(), version.clone()))
+        }
+        KubernetesAction::Drain { evict_unowned: false, .. } | KubernetesAction::AwaitOwnedPods { .. }
+            if node.faults.contains(&Fault::UnownedPod) =>
+        {
+            return Some(Report::Blocked(vec![Blocker::Unowned { pod: "lab/notebook".into() }]));
+        }
         KubernetesAction::Drain { .. } | KubernetesAction::AwaitBudgets { .. }
             if node.faults.contains(&Fault::BudgetBlocks) =>
         {
@@ -206,7 +233,9 @@ fn kubernetes(
             node.drained = true;
             return Some(Report::Done("empty".into()));
         }
-        KubernetesAction::AwaitBudgets { .. } => return Some(Report::Done("free".into())),
+        KubernetesAction::AwaitBudgets { .. } | KubernetesAction::AwaitOwnedPods { .. } => {
+            return Some(Report::Done("free".into()));
+        }
         _ => {}
     }
     None

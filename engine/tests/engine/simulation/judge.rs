@@ -16,6 +16,7 @@ pub struct Judge {
     stops: BTreeSet<(Option<String>, NodeId)>,
     is_paused: bool,
     stages: u32,
+    warnings: Vec<Warning>,
 }
 
 impl Judge {
@@ -28,6 +29,7 @@ impl Judge {
             Event::OrderGiven { order: order @ (Order::Pause | Order::Resume), .. } => {
                 self.is_paused = *order == Order::Pause
             }
+            Event::WarningsChanged { warnings } => self.warnings.clone_from(warnings),
             Event::InterventionObsolete { node } => self.stops.retain(|(_, at)| at != node),
             Event::OperationFinished { operation, .. } => {
                 self.stops.retain(|(of, _)| of.as_ref() != Some(operation))
@@ -65,7 +67,10 @@ impl Judge {
             open.map(|(_, (_, seq))| *seq).min().unwrap_or_else(|| panic!("{task:?} was never recorded"));
         // A restore goes on without Kubernetes, and so without the Lease, which it then takes away.
         let is_blind = readings.kubernetes.iter().any(|sample| sample.result.is_err());
-        if step != Step::Pull && !(step == Step::Wipe && is_blind) && !model.was_just_restored() {
+        if !matches!(step, Step::Pull | Step::DryRun)
+            && !(step == Step::Wipe && is_blind)
+            && !model.was_just_restored()
+        {
             let lease = model.lease.as_ref().filter(|lease| {
                 lease.holder.as_ref() == Some(&readings.holder) && lease.nodes.contains(name)
             });
@@ -137,8 +142,23 @@ impl Judge {
         }
     }
 
+    /// A name that matches no node is never passed over in silence.
+    pub fn check_overrides(&self, decision: &Decision, declared: Option<&spec::Declaration>, model: &Model) {
+        let overrides = declared.into_iter().flat_map(|declared| &declared.spec.overrides);
+        for name in overrides.flat_map(|rule| &rule.selector.names) {
+            let is_named = |warning: &Warning| matches!(warning, Warning::UnknownNode { name: said, .. } if said == name);
+            let is_known =
+                model.nodes.iter().any(|node| node.name == *name) || self.warnings.iter().any(is_named);
+            assert!(
+                is_known || decision.verdict == Verdict::Working || !decision.has_seen_all,
+                "nothing says that {name} is no node"
+            );
+        }
+    }
+
     pub fn check_decision(&self, decision: &Decision, readings: &Readings, is_deleting: bool) {
         let Decision { verdict, holds, tasks, .. } = decision;
+        assert!(!holds.contains(&Hold::DecisionLoop), "its decisions panic or do not end");
         let silent = *verdict == Verdict::Working && holds.is_empty() && tasks.is_empty() && !is_deleting;
         assert!(!silent || readings.commands_only, "it waits without a reason");
         let misled =

@@ -11,6 +11,7 @@ mod judge;
 mod model;
 mod node;
 mod released;
+mod slips;
 mod together;
 mod upgrades;
 
@@ -31,8 +32,7 @@ use driftlog_engine::{
 };
 use fastrand::Rng;
 pub use model::Model;
-use node::Node;
-pub use node::{Fault, Power};
+pub use node::{Fault, Node, Power};
 pub use together::eventful_log;
 
 pub struct Simulation {
@@ -72,6 +72,7 @@ impl Simulation {
             lease: None,
             api_outage: false,
             swapped: false,
+            id: "ours".into(),
             max_unavailable: 1,
             reboot_order: Vec::new(),
             care: Default::default(),
@@ -140,6 +141,7 @@ impl Simulation {
                 return;
             }
         }
+        println!("{}", self.history());
         panic!(
             "never {what}: {:?}",
             Vec::from_iter(self.daemons.iter().map(|daemon| &daemon.decision.holds))

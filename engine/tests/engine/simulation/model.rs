@@ -17,6 +17,7 @@ pub struct Model {
     pub api_outage: bool,
     /// The credentials lead to another cluster.
     pub swapped: bool,
+    pub id: String,
     pub max_unavailable: usize,
     pub reboot_order: Vec<usize>,
     pub care: Care,
@@ -129,7 +130,7 @@ impl Model {
     }
 
     pub fn cluster_id(&self) -> String {
-        if self.swapped { "another" } else { "ours" }.into()
+        if self.swapped { "another".into() } else { self.id.clone() }
     }
 
     pub fn read_talos(&self) -> Result<TalosReading, Outage> {
@@ -148,6 +149,7 @@ impl Model {
         let reading = KubernetesReading {
             cluster_id: self.cluster_id(),
             nodes,
+            foreign_nodes: Default::default(),
             components: self.pods(),
             proxy_stays: false,
             lease: self.lease.clone(),

@@ -30,10 +30,11 @@ pub enum Fault {
     LogLost,
     /// A network change takes it off the network.
     CutOff,
+    UnownedPod,
 }
 
 impl Fault {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Fallback,
         Self::NeverReturns,
         Self::PullFails,
@@ -47,6 +48,7 @@ impl Fault {
         Self::BudgetBlocks,
         Self::LogLost,
         Self::CutOff,
+        Self::UnownedPod,
     ];
 }
 
@@ -109,6 +111,7 @@ impl Node {
             cordon_is_ours: false,
             recordoned: false,
             fell_back_from: Vec::new(),
+            installed: None,
         };
         Self {
             build: Build {

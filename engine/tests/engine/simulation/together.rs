@@ -22,7 +22,7 @@ const REQUESTS: [(&str, &str); 17] = [
     ("NodeOperation", "operation: rollback, targetNodes: [NODE]"),
     ("NodeOperation", "operation: decommission, targetNodes: [NODE]"),
     ("NodeOperation", "operation: decommission, targetNodes: [NODE], performWipe: true"),
-    ("NodeOperation", "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker"),
+    ("NodeOperation", "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker, insecure: true"),
     ("NodeMaintenance", "operation: drain, targetNodes: [NODE]"),
     ("NodeMaintenance", "operation: patch, patch: {path: p}"),
     ("MachineConfigSync", "forceApply: false"),

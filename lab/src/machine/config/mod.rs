@@ -184,6 +184,10 @@ impl Config {
         })
     }
 
+    pub fn file_paths(&self) -> Vec<String> {
+        list(&self.machine()["files"]).iter().map(|file| spelling(&file["path"])).collect()
+    }
+
     fn sysctl_is_on(&self, name: &str) -> bool {
         [&self.machine()["sysctls"], &self.document("SysctlConfig")["params"]]
             .iter()

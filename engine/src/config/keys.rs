@@ -1,0 +1,143 @@
+//! Which Talos release first has each key of a config, and keys that none has.
+
+use std::{collections::BTreeMap, fmt, sync::LazyLock};
+
+use super::{
+    ConfigError,
+    document::Document,
+    node::{Key, Node},
+    path::Path,
+    read,
+    schema::{Form, Shape},
+};
+use crate::{Version, version::Minor};
+
+/// The newest Talos whose fields are in the tables. A later one may have more.
+const NEWEST_KNOWN: Minor = (1, 14);
+
+static FIRST_IN: LazyLock<BTreeMap<&str, Minor>> = LazyLock::new(|| {
+    let lines = include_str!("../../data/machine-config-versions.txt").lines();
+    let entry = |line: &'static str| {
+        let (path, minor) = line.split_once(' ')?;
+        Some((path, crate::compatibility::minor(minor)?))
+    };
+    lines.filter_map(entry).collect()
+});
+
+/// A key or a kind of document that not every Talos release has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyUse {
+    pub line: u32,
+    pub path: String,
+    /// `None` if no release that driftlog knows has it.
+    first_in: Option<Minor>,
+}
+
+impl KeyUse {
+    /// Why a node that runs `talos` would refuse it, if it would. Without a version, only if every node would.
+    pub fn refusal(&self, talos: Option<&Version>) -> Option<String> {
+        match (self.first_in, talos) {
+            (None, Some(talos)) if self.may_be_new_in(talos) => None,
+            (None, _) => Some(format!("{self} is unknown to Talos")),
+            (Some((major, minor)), Some(talos)) if talos.minor() < (major, minor) => {
+                Some(format!("{self} needs Talos {major}.{minor}, and is unknown to {talos}"))
+            }
+            (Some(_), _) => None,
+        }
+    }
+
+    pub fn may_be_new_in(&self, talos: &Version) -> bool {
+        self.first_in.is_none() && talos.minor() > NEWEST_KNOWN
+    }
+}
+
+impl fmt::Display for KeyUse {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "line {}: `{}`", self.line, self.path)
+    }
+}
+
+/// What a declared file holds, be it a patch or a whole config.
+#[derive(Debug, Default)]
+pub struct Outline {
+    /// Such as `v1alpha1` and `UserVolumeConfig/data`.
+    pub documents: Vec<String>,
+    pub keys: Vec<KeyUse>,
+}
+
+impl Outline {
+    /// Also refuses a file that cannot be meant, although it is YAML.
+    pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
+        let bodies = read::documents(bytes)?;
+        if bodies.is_empty() {
+            return Err(ConfigError::new("it is empty. If that is meant, delete it"));
+        }
+        let mut outline = Self::default();
+        for (line, body) in bodies {
+            refuse_stray_keys(&body)?;
+            // A JSON patch has no keys of its own. Talos's dry run judges its result.
+            if !matches!(body, Node::List(_)) {
+                let document = Document::new(body).map_err(|error| error.on_line(line))?;
+                outline.documents.push(Path::new(&document.id).to_string());
+                outline.keys.extend(uses_in(&document, line as u32));
+            }
+        }
+        Ok(outline)
+    }
+}
+
+pub(super) fn uses_in(document: &Document, line: u32) -> Vec<KeyUse> {
+    let (id, mut uses) = (&document.id, Vec::new());
+    if super::removal::is_marker(&document.body) {
+        return uses;
+    }
+    let kind = if id.is_v1alpha1() { "v1alpha1" } else { &id.kind };
+    let first_in = FIRST_IN.get(kind).copied();
+    if id.shape().is_free() || first_in.is_some() {
+        uses.push(KeyUse {
+            line,
+            path: Path::new(id).to_string(),
+            first_in: first_in.filter(|_| !id.shape().is_free()),
+        });
+    }
+    find(&document.body, id.shape(), &Path::new(id), kind, &mut uses);
+    uses
+}
+
+/// `entry` is the place as the tables spell it.
+fn find<'a>(node: &'a Node, shape: &Shape, path: &Path<'a>, entry: &str, uses: &mut Vec<KeyUse>) {
+    if let Form::List(item) = &shape.form {
+        for (index, node) in node.items().iter().enumerate() {
+            find(node, item, &path.index(index), &format!("{entry}[]"), uses);
+        }
+    }
+    let is_header =
+        |key: &str| !entry.contains('.') && !path.is_in_v1alpha1() && ["apiVersion", "kind"].contains(&key);
+    for (key, value) in node.entries().filter(|(key, _)| key.text() != "$patch" && !is_header(key.text())) {
+        let (line, path) = (key.0.line, path.key(key.text()));
+        match (&shape.form, shape.field(key.text())) {
+            (Form::Map(inner), _) => find(value, inner, &path, &format!("{entry}.*"), uses),
+            (Form::Section(_), None) => uses.push(KeyUse { line, path: path.to_string(), first_in: None }),
+            (Form::Section(_), Some(field)) if !super::removal::is_marker(value) => {
+                let entry = format!("{entry}.{}", key.text());
+                let first_in = FIRST_IN.get(entry.as_str()).copied();
+                uses.extend(first_in.map(|_| KeyUse { line, path: path.to_string(), first_in }));
+                find(value, field, &path, &entry, uses);
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn stray_keys(node: &Node) -> Vec<&Key> {
+    let own = node.entries().map(|(key, _)| key).filter(|key| key.0.is_stray);
+    let inner = node.entries().map(|(_, value)| value).chain(node.items()).flat_map(stray_keys);
+    own.chain(inner).collect()
+}
+
+pub(super) fn refuse_stray_keys(node: &Node) -> Result<(), ConfigError> {
+    stray_keys(node).first().map_or(Ok(()), |key| {
+        let cause = "a key in `{…}` has no value. If a value has a comma or a brace, put it in quotes";
+        Err(ConfigError::new(cause).on_line(key.0.line as usize))
+    })
+}

@@ -1,0 +1,77 @@
+//! What declared operations have done to a cluster, so that none of it is done twice.
+//!
+//! The log keeps this for as long as it knows the cluster. A copy is kept in the cluster's Lease, for a
+//! driftlog that starts with an empty log.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{NodeId, Outcome, Time};
+
+/// Kubernetes allows 256 KiB for all annotations of an object.
+const MAX_NOTE_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PastOperation {
+    pub name: String,
+    /// See `OperationSpec::fingerprint`.
+    pub fingerprint: String,
+    /// `None` if it is still running, or if its document was taken away before it ended.
+    pub outcome: Option<Outcome>,
+    /// When it ended, or else when it last finished a node.
+    pub time: Time,
+    /// The restores, wipes and rollbacks that it began, such as `rollback of worker-1`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub irreversible: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// How far an operation had got when it last finished a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Which of a bundle's operations, from 0.
+    pub part: usize,
+    pub stages: Vec<String>,
+    pub nodes: BTreeSet<NodeId>,
+}
+
+impl PastOperation {
+    pub(crate) fn is(&self, name: &str, fingerprint: &str) -> bool {
+        self.name == name && self.fingerprint == fingerprint
+    }
+
+    /// Whether this says more about the operation than anything in `known` does.
+    pub(crate) fn is_news_to(&self, known: &[Self]) -> bool {
+        let same = known.iter().find(|other| other.is(&self.name, &self.fingerprint));
+        same.is_none_or(|same| same.progress() < self.progress())
+    }
+
+    /// Grows as the operation goes on. Times cannot be compared, since two logs have two clocks.
+    fn progress(&self) -> impl Ord {
+        let checkpoint = self.checkpoint.as_ref().map(|reached| (reached.part, reached.nodes.len()));
+        (self.outcome.is_some(), checkpoint, self.irreversible.len())
+    }
+}
+
+/// Adds `entry` to `known`, in place of any earlier one about the same operation.
+pub(crate) fn remember(known: &mut Vec<PastOperation>, entry: PastOperation) {
+    known.retain(|other| !other.is(&entry.name, &entry.fingerprint));
+    known.push(entry);
+}
+
+/// As many as fit in the Lease: first those that did something irreversible, then the newest.
+pub(crate) fn note_for_the_cluster(known: &[PastOperation]) -> Vec<PastOperation> {
+    let mut by_importance: Vec<&PastOperation> = known.iter().collect();
+    by_importance.sort_by_key(|past| {
+        (past.irreversible.is_empty(), std::cmp::Reverse(past.time), &past.name, &past.fingerprint)
+    });
+    let mut bytes = 0;
+    let fitting = by_importance.into_iter().take_while(|past| {
+        bytes += serde_json::to_string(past).map_or(0, |json| json.len() + 1);
+        bytes <= MAX_NOTE_BYTES
+    });
+    fitting.cloned().collect()
+}

@@ -1,0 +1,157 @@
+//! Follows the cluster file and its machine configs, and tells the daemon of each edit that counts.
+//!
+//! The files are read and compared, not watched: editors, Git, Nix and mounted ConfigMaps all replace them in
+//! different ways, and some keep the size and the time.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use driftlog_engine::{
+    fleet::DeclaredRollout,
+    intake::{Files, Intake, Pauses},
+    spec::Documents,
+};
+use tokio::sync::mpsc;
+
+use super::{ClusterFile, InputError, config_folders, files_of, parse_runnable};
+use crate::{
+    daemon::{Declared, FileState, Input},
+    files::{self, read_regular, without_stalling},
+    local_user,
+};
+
+/// Often, so that a pause counts at once.
+const READ_FILE_EVERY: Duration = Duration::from_millis(100);
+const READ_CONFIGS_EVERY: Duration = Duration::from_millis(500);
+
+/// A fleet's configs are read less often, so that reading takes at most one part in this many of the time.
+const CONFIGS_REST: u32 = 100;
+
+struct Reader {
+    path: PathBuf,
+    is_pipe: bool,
+    intake: Intake,
+    started: Instant,
+    /// As they were last read, whether they count yet or not.
+    text: Result<Vec<u8>, String>,
+    documents: Result<Documents, String>,
+    files: Result<Files, String>,
+    configs_due: Instant,
+}
+
+pub(super) async fn follow(file: ClusterFile, daemon: mpsc::UnboundedSender<Input>) {
+    let mut reader = Reader {
+        intake: Intake::new(file.files.clone()),
+        started: Instant::now(),
+        text: Ok(file.bytes),
+        documents: Ok(file.files.documents.clone()),
+        files: Ok(file.files.clone()),
+        configs_due: Instant::now() + READ_CONFIGS_EVERY,
+        is_pipe: file.is_pipe,
+        path: file.path,
+    };
+    let (mut declared, mut state) = (file.files, FileState::default());
+    _ = daemon.send(declaration(&declared));
+    loop {
+        tokio::time::sleep(READ_FILE_EVERY).await;
+        // What the file says is told before the configs are read, since their mount may hang.
+        if !reader.read_file().await {
+            reader.read_configs().await;
+        }
+        let intake = &reader.intake;
+        if *intake.in_force() != declared {
+            declared = intake.in_force().clone();
+            _ = daemon.send(declaration(&declared));
+        }
+        let now =
+            FileState { problem: intake.problem().map(str::to_owned), is_changing: intake.is_waiting() };
+        if now != state {
+            if let Some(why) = now.problem.as_ref().filter(|_| now.problem != state.problem) {
+                tracing::error!("{why}. Going on with the files as they were last read");
+            }
+            state = now;
+            _ = daemon.send(Input::FileState(state.clone()));
+        }
+    }
+}
+
+impl Reader {
+    /// Whether it has changed.
+    async fn read_file(&mut self) -> bool {
+        // A pipe can be read only once.
+        if self.is_pipe {
+            return false;
+        }
+        let text = without_stalling(&self.path, read_regular).await;
+        let text = text.map_err(|source| InputError::Read { path: self.path.clone(), source }.to_string());
+        if text == self.text {
+            return false;
+        }
+        let parse = |bytes: &Vec<u8>| parse_runnable(&self.path, bytes).map_err(|error| error.to_string());
+        self.documents = text.as_ref().map_err(String::clone).and_then(parse);
+        self.text = text;
+        let configs = self.files.as_ref().unwrap_or(self.intake.in_force()).configs.clone();
+        self.take(self.documents.clone().map(|documents| Files { documents, configs }));
+        self.configs_due = Instant::now();
+        true
+    }
+
+    /// An edit is accepted only here, straight after all the files have been found unchanged.
+    async fn read_configs(&mut self) {
+        let began = Instant::now();
+        if began < self.configs_due && !self.intake.is_waiting() {
+            return;
+        }
+        if let Ok(documents) = self.documents.clone() {
+            let folders = config_folders(&self.path, &documents);
+            let files = Ok(Files { documents, configs: read_folders(folders).await });
+            if files != self.files {
+                self.take(files);
+            }
+        }
+        self.configs_due =
+            began + READ_CONFIGS_EVERY.max(began.elapsed() * CONFIGS_REST).min(Duration::from_secs(5));
+        if self.intake.is_due(self.started.elapsed()) {
+            let paths = files_of(&self.path, self.files.as_ref().unwrap_or(self.intake.in_force()));
+            let writer = without_stalling(&self.path, move |_| Ok(files::find_writer(&paths))).await;
+            self.intake.advance(self.started.elapsed(), writer.unwrap_or_default());
+        }
+    }
+
+    fn take(&mut self, files: Result<Files, String>) {
+        let pauses = self.text.as_deref().map(Pauses::in_file).unwrap_or_default();
+        self.intake.changed(files.clone(), &pauses, self.started.elapsed());
+        self.files = files;
+    }
+}
+
+async fn read_folders(folders: BTreeMap<String, PathBuf>) -> BTreeMap<String, super::Configs> {
+    let mut configs = BTreeMap::new();
+    for (cluster, folder) in folders {
+        let read = without_stalling(&folder, |folder: &Path| Ok(super::read_configs(folder))).await;
+        configs.insert(cluster, read.unwrap_or_else(|error| Err(format!("{}: {error}", folder.display()))));
+    }
+    configs
+}
+
+fn declaration(Files { documents, configs }: &Files) -> Input {
+    let clusters = documents.clusters.iter().map(|(name, declaration)| {
+        let declared = Declared {
+            declaration: Some(declaration.clone()),
+            labels: documents.labels.get(name).cloned().unwrap_or_default(),
+            config: configs.get(name).cloned(),
+            by: local_user(),
+            config_by: local_user(),
+            authors: BTreeMap::new(),
+            anchor: None,
+            warnings: Vec::new(),
+        };
+        (name.clone(), declared)
+    });
+    let rollouts = (documents.rollouts.iter())
+        .map(|(name, spec)| (name.clone(), DeclaredRollout { spec: Some(spec.clone()), by: local_user() }));
+    Input::DeclaredOnly(clusters.collect(), rollouts.collect())
+}
