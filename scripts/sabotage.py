@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Breaks each of the twelve rules in a copy of the engine, and fails unless the simulation notices."""
+"""Breaks each of the fifteen rules in a copy of the engine, and fails unless the simulation notices."""
 
 import os
 import re
@@ -97,6 +97,36 @@ BREACHES = [
         "view.readings.own_node.as_ref() == Some(&plan.name)",
         "view.readings.own_node.as_ref() == Some(&plan.goal)",
     ),
+    Breach(
+        "13. a file counts only when it is whole",
+        "intake.rs",
+        "if let Some(writer) = writer {",
+        "if let Some(writer) = writer.filter(|_| false) {",
+    ),
+    Breach(
+        "13. memory belongs to the identity",
+        "state/memory.rs",
+        "cluster.paused_by_order |= former.paused_by_order;",
+        "",
+    ),
+    Breach(
+        "13. what has run outlasts the log",
+        "decide/memory.rs",
+        "if !operations.is_empty() {",
+        "if !operations.is_empty() && false {",
+    ),
+    Breach(
+        "14. nothing is skipped in silence",
+        "decide/warnings.rs",
+        "if warnings != view.cluster.warnings {",
+        "if warnings != view.cluster.warnings && false {",
+    ),
+    Breach(
+        "15. find out before the cordon",
+        "decide/plan/config.rs",
+        "[vec![Step::DryRun], drained(",
+        "[vec![], drained(",
+    ),
 ]
 
 
@@ -108,7 +138,7 @@ def simulate() -> str | None:
     )
     if built.returncode != 0:
         sys.exit(built.stderr)
-    for scenario in ["upgrades", "together"]:
+    for scenario in ["upgrades", "together", "slips"]:
         ran = subprocess.run(
             [*test, f"simulation::{scenario}"],
             cwd=COPY,

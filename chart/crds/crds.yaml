@@ -365,8 +365,8 @@ spec:
                 type: object
               identity:
                 description: >-
-                  Credentials that lead to any other cluster are not used. `driftlog register`
-                  sets it, and it cannot be changed.
+                  Credentials that lead to any other cluster are not used. `driftlog import` and
+                  `driftlog register` set it, and it cannot be changed.
                 properties:
                   kubernetes:
                     description: The uid of the namespace kube-system.
@@ -532,6 +532,9 @@ spec:
                     maxLength: 32
                     pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
                     type: string
+                  evictUnownedPods:
+                    description: Lets a drain evict pods that have no owner. Nothing brings those back.
+                    type: boolean
                   maxRetry:
                     default: 3
                     description: All attempts at one step, the first included.
@@ -1857,7 +1860,7 @@ spec:
             description: Adds a node, removes nodes, reboots them or boots their previous image.
             properties:
               certFingerprint:
-                description: "For scale-up: the fingerprint on the machine's console. Without it, whoever has the address gets the cluster's secrets."
+                description: "For scale-up: the fingerprint on the machine's console."
                 type: string
               clusterRef:
                 description: The cluster. Left out inside a MaintenanceBundle.
@@ -1873,6 +1876,9 @@ spec:
                 x-kubernetes-validations:
                 - message: clusterRef cannot be changed
                   rule: self == oldSelf
+              insecure:
+                description: "For scale-up, in place of certFingerprint: send the cluster's secrets to whatever answers at the address."
+                type: boolean
               maxRetry:
                 description: >-
                   All attempts at one step, the first included. By default the cluster's
@@ -1895,7 +1901,10 @@ spec:
                 - rollback
                 type: string
               performWipe:
-                description: "For decommission: erase its config and data, and leave it in maintenance mode. Otherwise it is shut down."
+                description: "For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down."
+                type: boolean
+              runAgain:
+                description: "For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again."
                 type: boolean
               targetNodeIP:
                 description: "For scale-up: where the machine waits in maintenance mode."
@@ -2510,13 +2519,16 @@ spec:
                     required:
                     - bucket
                     type: object
+                  unencrypted:
+                    description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                    type: boolean
                 required:
                 - s3
                 type: object
               keep:
                 description: >-
-                  How many of this cluster's newest backups stay in the destination; all by
-                  default.
+                  How many of its newest backups stay; all by default. A schedule deletes only
+                  the backups that it made.
                 minimum: 1
                 type: integer
               lostNodes:
@@ -2538,6 +2550,9 @@ spec:
                 - restore
                 - defrag
                 type: string
+              runAgain:
+                description: "For restore: do it although an earlier document did the very same. Without this, a renamed document does not run again."
+                type: boolean
               schedule:
                 description: "Repeats it: five crontab fields, or @daily and its kin."
                 maxLength: 256
@@ -2617,6 +2632,9 @@ spec:
                     required:
                     - bucket
                     type: object
+                  unencrypted:
+                    description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                    type: boolean
                 required:
                 - s3
                 type: object
@@ -2625,6 +2643,9 @@ spec:
                 maxLength: 64
                 minLength: 1
                 type: string
+              wipeVolumes:
+                description: "For restore: go on although workloads keep data on a control plane. That data is lost."
+                type: boolean
             required:
             - clusterRef
             - operation
@@ -2932,13 +2953,16 @@ spec:
                     required:
                     - bucket
                     type: object
+                  unencrypted:
+                    description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                    type: boolean
                 required:
                 - s3
                 type: object
               keep:
                 description: >-
-                  How many of this cluster's newest backups stay in the destination; all by
-                  default.
+                  How many of its newest backups stay; all by default. A schedule deletes only
+                  the backups that it made.
                 minimum: 1
                 type: integer
               maxRetry:
@@ -3211,6 +3235,11 @@ spec:
                 maximum: 100
                 minimum: 1
                 type: integer
+              runAgain:
+                description: >-
+                  Do it although an earlier document did the very same. Without this, a renamed
+                  document does not run again.
+                type: boolean
               source:
                 description: Where the backup lies.
                 properties:
@@ -3285,6 +3314,9 @@ spec:
                     required:
                     - bucket
                     type: object
+                  unencrypted:
+                    description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                    type: boolean
                 required:
                 - s3
                 type: object
@@ -3881,13 +3913,16 @@ spec:
                               required:
                               - bucket
                               type: object
+                            unencrypted:
+                              description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                              type: boolean
                           required:
                           - s3
                           type: object
                         keep:
                           description: >-
-                            How many of this cluster's newest backups stay in the destination; all by
-                            default.
+                            How many of its newest backups stay; all by default. A schedule deletes only
+                            the backups that it made.
                           minimum: 1
                           type: integer
                         lostNodes:
@@ -3909,6 +3944,9 @@ spec:
                           - restore
                           - defrag
                           type: string
+                        runAgain:
+                          description: "For restore: do it although an earlier document did the very same. Without this, a renamed document does not run again."
+                          type: boolean
                         schedule:
                           description: "Repeats it: five crontab fields, or @daily and its kin."
                           maxLength: 256
@@ -3988,6 +4026,9 @@ spec:
                               required:
                               - bucket
                               type: object
+                            unencrypted:
+                              description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                              type: boolean
                           required:
                           - s3
                           type: object
@@ -3996,6 +4037,9 @@ spec:
                           maxLength: 64
                           minLength: 1
                           type: string
+                        wipeVolumes:
+                          description: "For restore: go on although workloads keep data on a control plane. That data is lost."
+                          type: boolean
                       required:
                       - operation
                       type: object
@@ -4076,13 +4120,16 @@ spec:
                               required:
                               - bucket
                               type: object
+                            unencrypted:
+                              description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                              type: boolean
                           required:
                           - s3
                           type: object
                         keep:
                           description: >-
-                            How many of this cluster's newest backups stay in the destination; all by
-                            default.
+                            How many of its newest backups stay; all by default. A schedule deletes only
+                            the backups that it made.
                           minimum: 1
                           type: integer
                         maxRetry:
@@ -4128,6 +4175,11 @@ spec:
                           maximum: 100
                           minimum: 1
                           type: integer
+                        runAgain:
+                          description: >-
+                            Do it although an earlier document did the very same. Without this, a renamed
+                            document does not run again.
+                          type: boolean
                         source:
                           description: Where the backup lies.
                           properties:
@@ -4202,6 +4254,9 @@ spec:
                               required:
                               - bucket
                               type: object
+                            unencrypted:
+                              description: "Of a destination in S3: send the backup without ageRecipients, although it holds all of the cluster's secrets."
+                              type: boolean
                           required:
                           - s3
                           type: object
@@ -4270,8 +4325,11 @@ spec:
                       description: The spec of a NodeOperation.
                       properties:
                         certFingerprint:
-                          description: "For scale-up: the fingerprint on the machine's console. Without it, whoever has the address gets the cluster's secrets."
+                          description: "For scale-up: the fingerprint on the machine's console."
                           type: string
+                        insecure:
+                          description: "For scale-up, in place of certFingerprint: send the cluster's secrets to whatever answers at the address."
+                          type: boolean
                         maxRetry:
                           description: >-
                             All attempts at one step, the first included. By default the cluster's
@@ -4294,7 +4352,10 @@ spec:
                           - rollback
                           type: string
                         performWipe:
-                          description: "For decommission: erase its config and data, and leave it in maintenance mode. Otherwise it is shut down."
+                          description: "For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down."
+                          type: boolean
+                        runAgain:
+                          description: "For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again."
                           type: boolean
                         targetNodeIP:
                           description: "For scale-up: where the machine waits in maintenance mode."

@@ -12,7 +12,7 @@ pub struct BackupName {
     /// The cluster and what is saved, such as `home-1a2b3c-etcd-`.
     pub stem: String,
     pub time: Time,
-    /// Such as `-nightly-4d5e6f` for a schedule. It is empty for a backup that a person asked for.
+    /// Such as `-nightly-4d5e6f` for a schedule. It is empty for a backup that a person asked for without `keep`.
     pub owner: String,
     /// How many backups with this stem and owner stay, this one included. `None` keeps all.
     pub keep: Option<u32>,

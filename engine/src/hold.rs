@@ -49,6 +49,7 @@ pub enum Hold {
     OtherOperation { operation: String },
     DeclaredTwice { other: String },
     DecisionLoop,
+    EditPending,
     RolledBack { node: String, from: Version },
     Paused { by_spec: bool },
     Cancelled,
@@ -323,6 +324,7 @@ impl fmt::Display for Hold {
             Self::StillAlive { node, why } => {
                 write!(f, "{node} does not answer the Talos API, but {why}, so it is not taken for dead")
             }
+            Self::EditPending => f.write_str("the files have just changed, and no node begins until they hold still"),
             Self::DecisionLoop => f.write_str(
                 "driftlog's decisions about this cluster did not come to an end, which is a bug. It does nothing \
                  more here. Report it with the output of `driftlog history`, then run `driftlog retry`",

@@ -73,11 +73,11 @@ impl ClusterStatus {
 }
 
 impl OperationStatus {
-    /// Whether it has stopped at a check, before it changed anything. A command then takes it back, so that
-    /// it keeps no other operation waiting.
-    pub fn has_failed_a_check(&self) -> bool {
+    /// Whether it has failed without changing the cluster, as a backup or a check does. A command then takes it
+    /// back, so that it keeps nothing waiting and the same command can be tried again.
+    pub fn has_failed_harmlessly(&self) -> bool {
         let mut failed = self.nodes.iter().filter(|node| node.phase == Phase::Failed);
         let is_check = |step| matches!(step, Step::CheckSnapshot | Step::CheckVolumes | Step::Join);
-        failed.any(|node| node.step.is_some_and(is_check))
+        failed.any(|node| self.request.is_harmless() || node.step.is_some_and(is_check))
     }
 }

@@ -37,6 +37,8 @@ pub struct Readings {
     pub unbroken_since: Seq,
     /// This daemon runs for the sake of one command, and begins nothing of its own accord.
     pub commands_only: bool,
+    /// The files have been edited, and that does not count yet.
+    pub edit_pending: bool,
     /// The operations whose command is still running and following them.
     pub attended: BTreeSet<String>,
     /// What the host found in its own input.

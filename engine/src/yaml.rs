@@ -18,7 +18,9 @@ pub struct YamlError(String);
 /// Reads every document that is not empty. Errors name the field, the line and the cause.
 pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
     parse(bytes, |error, text| {
-        let field = error.location().map(|at| field_at(text, (at.line() as usize, at.column() as usize)));
+        let field = error.location().map(|at| {
+            field_at(text, (at.line() as usize, at.column() as usize), wanted_form(error).is_some())
+        });
         let field =
             field.filter(|field| !field.is_empty()).map(|field| format!("{field}: ")).unwrap_or_default();
         crate::clip(&match wanted_form(error).zip(error.location()) {
@@ -51,7 +53,7 @@ fn wanted_form(error: &Error) -> Option<&'static str> {
 }
 
 /// The path of the key or the value at this line and column, such as `spec.windows[0].start`.
-fn field_at(text: &str, place: (usize, usize)) -> String {
+fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> String {
     enum Level {
         List { items: usize },
         Mapping { key: String, next_is_key: bool },
@@ -85,10 +87,10 @@ fn field_at(text: &str, place: (usize, usize)) -> String {
             Level::List { items } => format!("[{}]", items - 1),
             Level::Mapping { key, .. } => format!(".{key}"),
         };
-        // A mapping without braces begins at the same place as its first key, and the error is about the outer one.
+        // Without brackets, a mapping begins at the same place as its first key, and a list as its first item.
         let is_exact = (span.start.line(), span.start.col() + 1) == place;
         field = levels.iter().map(name).collect();
-        if is_exact {
+        if is_exact && (may_be_a_list || !matches!(opened, Some(Level::List { .. }))) {
             break;
         }
         levels.extend(opened);

@@ -55,7 +55,7 @@ pub(crate) async fn observe(access: Access, talos: Arc<TalosClient>, mut pace: P
 }
 
 async fn silent_endpoints(talos: &TalosClient) -> Vec<String> {
-    let probes = talos.one_by_one().await.into_iter().map(async |(endpoint, client)| {
+    let probes = talos.one_by_one().await.into_iter().map(|(endpoint, client)| async move {
         client
             .read(None, |node| async move { node.version().await })
             .await

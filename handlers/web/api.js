@@ -8,6 +8,7 @@ const TICK_POLLS = 3;
 /** An open page must not keep the daemon busy, so a refresh waits this many times as long as the last one took. */
 const REST = 3;
 const TOKEN = "driftlog.token";
+const storedToken = () => sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
 
 export const server = {
   /** @type {Head | undefined} */
@@ -28,15 +29,16 @@ export const now = () => Date.now() + skew;
 
 /** @param {string} path @param {Params} params @param {number} [timeout] */
 export async function get(path, params, timeout = 60_000) {
-  const token = sessionStorage.getItem(TOKEN);
+  const token = storedToken();
   const response = await fetch(`api/v1/${path}${query(params)}`, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     cache: "no-store",
     signal: AbortSignal.timeout(timeout),
   });
-  if (response.status === 401 && token === sessionStorage.getItem(TOKEN) && !server.locked) {
+  if (response.status === 401 && token === storedToken() && !server.locked) {
     Object.assign(server, { locked: true, refusedToken: Boolean(token) });
     sessionStorage.removeItem(TOKEN);
+    localStorage.removeItem(TOKEN);
   }
   // The header has whole seconds, so a small difference says nothing.
   const ahead = Date.parse(response.headers.get("Date") ?? "") - Date.now();
@@ -67,9 +69,10 @@ export async function watch() {
   }
 }
 
-/** @param {string} token */
-export function unlock(token) {
-  sessionStorage.setItem(TOKEN, token);
+/** @param {string} token @param {Storage} [storage] By default it is kept for this tab only. */
+export function unlock(token, storage = sessionStorage) {
+  sessionStorage.removeItem(TOKEN);
+  storage.setItem(TOKEN, token);
   Object.assign(server, { locked: false, head: undefined });
   slots.clear();
   poll();

@@ -150,7 +150,8 @@ addEventListener("keydown", (event) => {
 function takeTokenFromLink() {
   const [, token] = location.hash.match(/^#token=([!-~]+)$/) ?? [];
   if (!token) return;
-  unlock(token);
+  // For every tab, so that a link can be opened in a new one.
+  unlock(token, localStorage);
   location.replace("#/");
 }
 

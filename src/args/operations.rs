@@ -91,7 +91,7 @@ pub enum Etcd {
         /// Send it to S3 without --age-recipient, although it holds all of the cluster's secrets
         #[arg(long, conflicts_with = "age_recipient")]
         unencrypted: bool,
-        /// Delete all but this many of the snapshots that this command has saved there
+        /// Delete all but this many of the snapshots that were saved there with --keep
         #[arg(long, value_name = "N")]
         keep: Option<u32>,
         #[command(flatten)]

@@ -51,6 +51,16 @@ pub async fn import(args: Import, format: Format) -> Outcome {
             "these files are there already and differ from the cluster: {names}. Nothing is written; --force replaces them"
         )));
     }
+    if let Some(path) = replaced
+        .iter()
+        .find(|path| fs::read_to_string(path).is_ok_and(|text| text.contains("ENC[AES256_GCM,")))
+    {
+        return Err(Error::Refused(format!(
+            "{} is encrypted, so it is probably in Git, and would be replaced with plain secrets. Nothing is written; \
+             import into another --dir",
+            path.display()
+        )));
+    }
     let aside =
         args.dir.join(REPLACED).join(driftlog_handlers::now().format("%Y%m%dT%H%M%S%3fZ").to_string());
     write(&args.dir, &files, &replaced, &aside)

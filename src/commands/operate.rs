@@ -156,7 +156,7 @@ fn follow(
         let is_refused = cluster.refusal_of(follower.name).is_some();
         if operation.finished.is_some() || operation.phase == Phase::Failed || is_drained || is_refused {
             failed_hooks.iter().flat_map(super::status::hook_lines).for_each(|line| note(&printable(&line)));
-            if operation.has_failed_a_check() {
+            if operation.has_failed_harmlessly() {
                 follower.take_back()?;
             }
             let summary = if is_drained { "drained".into() } else { format!("{:?}", operation.phase) };

@@ -90,7 +90,7 @@ fn guarded<T>(path: &Path, call: impl FnOnce() -> sled::Result<T>) -> Result<T, 
         {
             Err(Error::io(path)(source))
         }
+        Ok(Err(sled::Error::Corruption { .. })) | Err(_) => Err(Error::damaged(path, "sled cannot read it")),
         Ok(Err(error)) => Err(Error::damaged(path, error)),
-        Err(_) => Err(Error::damaged(path, "sled cannot read it")),
     }
 }

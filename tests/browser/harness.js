@@ -18,6 +18,9 @@ export const driftlog = (...args) => promisify(execFile)(binary, args, { maxBuff
 /** @type {Set<import("node:child_process").ChildProcess>} */
 const children = new Set();
 
+/** The link that each server printed, by its origin. @type {Map<string, string>} */
+const links = new Map();
+
 /** Starts a command that listens, and waits for its URL. @param {string[]} args */
 export async function listen(...args) {
   const address = args.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"];
@@ -31,8 +34,10 @@ export async function listen(...args) {
     for (const input of [child.stdout, child.stderr]) {
       createInterface({ input }).on("line", (line) => {
         said.push(line);
-        const found = line.match(/http:\/\/127\.0\.0\.1:\d+/);
-        if (found) resolve(found[0]);
+        const [link, origin] = line.match(/(http:\/\/127\.0\.0\.1:\d+)\S*/) ?? [];
+        if (!link || !origin) return;
+        links.set(origin, link);
+        resolve(origin);
       });
     }
     closed.then(() => reject(new Error(`driftlog ${args.join(" ")} ended:\n${said.join("\n")}`)), reject);
@@ -88,6 +93,13 @@ export async function visit(url, use, { colorScheme = "light", expected } = {}) 
     );
   }
   try {
+    const link = links.get(origin);
+    if (link?.includes("#token=")) {
+      const first = await context.newPage();
+      await first.goto(link);
+      await first.waitForURL(`${origin}/#/`);
+      await first.close();
+    }
     await page.goto(url);
     await use(page);
   } catch (error) {

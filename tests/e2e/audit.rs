@@ -74,7 +74,7 @@ async fn a_night_is_explained_alike_by_every_source_even_after_its_objects_are_g
     let failure = rig.records("StepFailed").await[0]["seq"].clone();
     rig.cli(&format!("why {failure} --log log")).await.exits(0).says_in_order(&story);
     let status = rig.cli("status --log log -o json").await.json();
-    let (end, url) = (&status["seq"], status["url"].as_str().unwrap());
+    let (end, url) = (&status["seq"], status["link"].as_str().unwrap());
     shell(rig.dir.path(), "$D export --log log --gzip > log.gz").await.exits(0);
     for question in [
         format!("history --node worker-1 --until {end}"),

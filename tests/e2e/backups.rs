@@ -29,11 +29,11 @@ impl Rig {
         identity.to_public().to_string()
     }
 
-    fn backups(&self) -> Vec<String> {
+    pub fn backups(&self) -> Vec<String> {
         let entries = fs::read_dir(self.path("backups")).into_iter().flatten();
         let mut names: Vec<String> = entries
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-            .filter(|name| !name.contains('#'))
+            .filter(|name| !name.starts_with('.'))
             .collect();
         names.sort();
         names
@@ -50,11 +50,12 @@ async fn etcd_goes_to_s3_encrypted_and_comes_back_with_a_new_log_after_the_quoru
     rig.declare(json!({"rollout": {"maxRetry": 1}}));
     rig.kubectl("create configmap precious --from-literal=word=hunter2").await.exits(0);
 
-    rig.short(&format!("etcd backup --to s3://no-such-bucket/etcd {server}"))
+    let in_clear = format!("etcd backup --to s3://{}/etcd {server}", s3.bucket());
+    rig.short(&in_clear).await.exits(3).says(&["would go to S3 unencrypted", "--unencrypted"]);
+    rig.short(&format!("etcd backup --to s3://no-such-bucket/etcd {server} --unencrypted"))
         .await
         .exits(3)
         .says(&["s3://no-such-bucket/etcd: the server answers NoSuchBucket"]);
-    rig.order("cancel").await;
     let store = json!({"s3": {"bucket": s3.bucket(), "prefix": "home/", "endpoint": s3.endpoint(), "credentials": {"path": "s3.keys"}}, "ageRecipients": [recipient]});
     rig.request("EtcdMaintenance", "save", json!({"operation": "backup", "destination": store}));
     assert_eq!(run_killed_at_every_step(&rig).await, 0);
@@ -102,9 +103,10 @@ async fn a_cut_snapshot_is_neither_kept_nor_restored_and_a_restore_survives_a_ki
         .into_iter()
         .for_each(|node| rig.lab.add_fault(node, Fault::SnapshotCut).unwrap());
     rig.short("etcd backup --to backups").await.exits(3).says(&["checksum does not match"]);
-    assert_eq!(fs::read_dir(rig.path("backups")).unwrap().count(), 0);
-    rig.order("cancel").await;
+    assert_eq!(fs::read_dir(rig.path("backups")).unwrap().count(), 1, "only .gitignore");
+    rig.write("backups/.driftlog-killed.partial", "half a snapshot");
     rig.short("etcd backup --to backups").await.exits(0);
+    assert!(!rig.path("backups/.driftlog-killed.partial").exists());
     let name = rig.backups().remove(0);
     let mut snapshot = fs::read(rig.path("backups").join(&name)).unwrap();
     assert_eq!(fs::metadata(rig.path("backups").join(&name)).unwrap().permissions().mode() & 0o777, 0o600);
@@ -156,7 +158,7 @@ async fn a_standing_backup_runs_before_an_upgrade_and_by_its_schedule_and_prunes
     );
     let _daemon = rig.daemon();
     rig.truth_once("the upgrade", |truth| !truth.timeline.is_empty()).await;
-    assert!(rig.backups().len() == 2 && !rig.backups().contains(&first), "{:?}", rig.backups());
+    assert!(rig.backups().len() == 3 && rig.backups().contains(&first), "{:?}", rig.backups());
 
     rig.request(
         "MachineConfigBackup",
@@ -181,7 +183,8 @@ async fn a_standing_backup_runs_before_an_upgrade_and_by_its_schedule_and_prunes
     rig.request("MachineConfigBackup", "one", json!({"destination": to, "targetNodes": ["cp-1"], "keep": 1}));
     rig.reaches("few", "Succeeded").await;
     rig.reaches("one", "Succeeded").await;
-    assert!(before.iter().all(|name| rig.backups().contains(name)), "{:?}", rig.backups());
+    let after = rig.backups();
+    assert!(before.iter().all(|name| after.contains(name)), "{after:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

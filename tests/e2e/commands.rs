@@ -81,7 +81,10 @@ async fn check_needs_no_credentials_and_tells_invalid_from_unsafe() {
     driftlog(dir, "check -f near --from old").await.exits(0).says(&["home: ok"]);
     assert_eq!(driftlog(dir, "check -f old --from near -o json").await.exits(3).json()["ok"], false);
     driftlog(dir, "check -f far --from old").await.exits(3).says(&["spec.compatibility"]);
-    driftlog(dir, "check -f bad").await.exits(2).says(&["bad: `latest` is not a version", "line 6"]);
+    driftlog(dir, "check -f bad")
+        .await
+        .exits(2)
+        .says(&["bad: spec.talosVersion: `latest` is not a version", "line 6"]);
     driftlog(dir, "check -f nothing").await.exits(2).says(&["nothing: No such file"]);
     driftlog(dir, "run -f near --log log").await.exits(2).says(&["spec.talosconfig: missing: No such file"]);
     driftlog(dir, "status --log log").await.exits(1).says(&["there is no log"]);

@@ -56,9 +56,11 @@ async fn a_refused_eviction_is_tried_again_within_the_one_deadline() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn pods_that_have_ended_are_left_where_they_are() {
+async fn a_pod_without_an_owner_is_evicted_only_if_allowed_and_those_that_have_ended_stay() {
     let rig = one_worker_to_go(NEW_API).await;
-    let spec = pod_spec(json!({"nodeName": "worker-1", "restartPolicy": "Never"}));
+    let spec = pod_spec(
+        json!({"nodeName": "worker-1", "restartPolicy": "Never", "volumes": [{"name": "work", "emptyDir": {}}]}),
+    );
     let pod = |name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
     rig.apply(&["failed", "running", "succeeded"].map(pod)).await;
     rig.kubectl("wait pods --all --for condition=Ready --timeout 100s").await.exits(0);
@@ -66,6 +68,12 @@ async fn pods_that_have_ended_are_left_where_they_are() {
         let patch = json!({"status": {"phase": phase}});
         rig.kubectl(&format!("patch pod {name} --subresource status --type merge -p {patch}")).await.exits(0);
     }
+    rig.declare(json!({"rollout": {"nodeTimeout": "2s"}}));
+    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["default/running"]);
+    rig.once().await.exits(3).says(&["default/running", "rollout.evictUnownedPods"]);
+    rig.assert_untouched();
+    rig.declare(json!({"rollout": {"nodeTimeout": "1m", "evictUnownedPods": true}}));
+    rig.cli("plan -v -f cluster.yaml").await.exits(3).says(&["emptyDir", "worker-1: default/running"]);
     rig.once().await.exits(0);
     let left = rig.kubectl("get pods -o name").await.exits(0).stdout;
     assert_eq!((rig.installs(), left.as_str()), (1, "pod/failed\npod/succeeded\n"));
@@ -103,7 +111,7 @@ fn pod_with_volume(name: &str, node: &str) -> serde_json::Value {
 async fn the_reboot_waits_for_evicted_pods_volumes_to_detach() {
     let rig = one_worker_to_go(NEW_API).await;
     rig.apply(&[&volume("ceph", "worker-1")[..], &[pod_with_volume("ceph", "worker-1")]].concat()).await;
-    rig.declare(json!({"rollout": {"drainTimeout": "5m"}}));
+    rig.declare(json!({"rollout": {"drainTimeout": "5m", "evictUnownedPods": true}}));
     let _daemon = rig.daemon();
     rig.status_once("the volume is named", |status| {
         status["holds"].to_string().contains("volume ceph is still attached")

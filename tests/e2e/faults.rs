@@ -49,7 +49,9 @@ async fn a_fallback_stops_the_roll_and_is_not_retried_even_by_a_new_log() {
         rig.order("retry").await;
         rig.once().await.exits(0);
         assert_eq!(rig.installs(), 3);
-        assert!(!rig.kubectl("get node worker-1 -o yaml").await.exits(0).stdout.contains("driftlog.dev/"));
+        assert!(
+            !rig.kubectl("get node worker-1 -o yaml").await.exits(0).stdout.contains("driftlog.dev/fell")
+        );
     }
 }
 

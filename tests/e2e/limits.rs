@@ -137,7 +137,7 @@ async fn no_file_is_read_without_end() {
     for (args, code, words) in [
         ("check -f /dev/zero", 2, "16 MiB"),
         ("config render /dev/zero", 2, "16 MiB"),
-        ("import --talosconfig /dev/zero --dir out", 1, "16 MiB"),
+        ("import --talosconfig /dev/zero --dir out", 1, "a pipe or a device"),
         ("verify --file input --anchor /dev/zero", 2, "16 MiB"),
         ("verify --file /dev/zero", 1, "4096 bytes"),
         ("history --file input", 1, "4096 bytes"),
@@ -233,10 +233,16 @@ async fn answers_about_a_long_log_have_their_limits() {
         .unwrap();
     let said = BufReader::new(server.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let address = said.split_once("http://").unwrap().1.split(['/', ' ']).next().unwrap();
+    let token = &said.split_once("#token=").unwrap().1[..32];
     let get = async |path: &str| {
         let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
         stream
-            .write_all(format!("GET /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())
+            .write_all(
+                format!(
+                    "GET /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\r\n"
+                )
+                .as_bytes(),
+            )
             .await
             .unwrap();
         stream.read_to_string(&mut reply).await.unwrap();

@@ -95,7 +95,7 @@ impl Reader {
         self.status_says("`drift.versions` is `report`").await;
         self.types("driftlog plan -f home/cluster.yaml    # in sync").await.says(&["installer:v1.13.9"]);
         self.types("driftlog etcd backup --to ~/backups").await.exits(0);
-        assert_eq!(fs::read_dir(self.rig.path("backups")).unwrap().count(), 1);
+        assert_eq!(self.rig.backups().len(), 1);
         self.rig.assert_untouched();
 
         self.edit("home/cluster.yaml", "versions: report", "versions: correct");
@@ -211,7 +211,9 @@ impl Reader {
 
         self.sh("driftlog import --secrets --dir talos").await.exits(0);
         self.sh(&self.line("sops encrypt").replace("age1…", &recipient)).await.exits(0);
-        assert!(!self.rig.read("talos/secrets.yaml").contains(self.rig.lab.secret_marker()));
+        assert!(!self.rig.read("talos/secrets.sops.yaml").contains(self.rig.lab.secret_marker()));
+        // Flux sees what Git has.
+        self.sh("cd talos && git init -q && git clean -qfX && rm -r .git").await.exits(0);
         self.rig.write("flux.yaml", &block("yaml", "fluxcd.io"));
         let flux = "flux install --export --components kustomize-controller | kubectl create -f - --dry-run=client -o json";
         let objects = self.sh(flux).await.exits(0).stdout;

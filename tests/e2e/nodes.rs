@@ -152,13 +152,14 @@ async fn a_machine_in_maintenance_mode_becomes_a_ready_node_on_the_declared_vers
         .exits(3)
         .says(&[&own, "nothing was sent"]);
     assert!(rig.lab.truth().timeline.is_empty());
-    rig.order("cancel").await;
+    rig.short("node add 127.0.2.2 --role worker").await.exits(3).says(&[&own, "--insecure"]);
+    assert!(rig.lab.truth().timeline.is_empty());
 
     rig.request("NodeOperation", "worker", json!({"operation": "scale-up", "targetNodeIP": "127.0.2.2", "nodeRole": "worker", "certFingerprint": own}));
     rig.request(
         "NodeOperation",
         "cp",
-        json!({"operation": "scale-up", "targetNodeIP": "127.0.1.2", "nodeRole": "controlplane"}),
+        json!({"operation": "scale-up", "targetNodeIP": "127.0.1.2", "nodeRole": "controlplane", "insecure": true}),
     );
     assert_eq!(run_killed_at_every_step(&rig).await, 0);
     let truth = rig.lab.truth();

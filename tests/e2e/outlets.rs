@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::rig::{OLD_API, Rig, eventually, terminate};
 
-async fn status_of(url: &str, request: &str, headers: &str) -> String {
+pub async fn status_of(url: &str, request: &str, headers: &str) -> String {
     let mut stream =
         TcpStream::connect(url.trim_start_matches("http://").trim_end_matches('/')).await.unwrap();
     stream
@@ -27,7 +27,7 @@ async fn status_of(url: &str, request: &str, headers: &str) -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_api_is_read_only_and_needs_a_loopback_name_or_the_token() {
+async fn the_api_is_read_only_and_always_needs_a_token() {
     let rig = Rig::start("controlPlanes: 1, workers: 0").await;
     let url = async || {
         rig.status_once("it runs", |_| true).await;
@@ -36,6 +36,10 @@ async fn the_api_is_read_only_and_needs_a_loopback_name_or_the_token() {
     let mut daemon = rig.daemon();
     let open = url().await;
     assert!(open.starts_with("http://127.0.0.1:"));
+    let token = rig.read("log/token").trim().to_owned();
+    rig.cli("status --log log").await.says(&[&format!("{open}#token={token}")]);
+    assert_eq!(status_of(&open, "GET /api/v1/export", "Host: localhost").await, "401");
+    assert_eq!(status_of(&open, "GET /healthz", "Host: localhost").await, "200");
     for (request, host, status) in [
         ("GET /", "localhost:1", "200"),
         ("GET /api/v1/timeline?cluster=lab&since=2h", "[::1]", "200"),
@@ -47,7 +51,11 @@ async fn the_api_is_read_only_and_needs_a_loopback_name_or_the_token() {
         ("GET /api/v1/replay?at=18446744073709551615", "localhost", "400"),
         ("GET /..%2Fanchor", "localhost", "404"),
     ] {
-        assert_eq!(status_of(&open, request, &format!("Host: {host}")).await, status, "{request}");
+        assert_eq!(
+            status_of(&open, request, &format!("Host: {host}\r\nAuthorization: Bearer {token}")).await,
+            status,
+            "{request}"
+        );
     }
     terminate(&mut daemon).await;
 

@@ -122,9 +122,18 @@ pub fn merge(into: &mut Value, patch: &Value) {
 impl Rig {
     /// `scenario` is the inside of a YAML flow mapping.
     pub async fn start(scenario: &str) -> Self {
+        Self::start_with(scenario, Kubernetes::Real).await
+    }
+
+    /// For what is about files and processes. It starts at once, with the lab's stand-in for Kubernetes.
+    pub async fn light(scenario: &str) -> Self {
+        Self::start_with(scenario, Kubernetes::BuiltIn).await
+    }
+
+    async fn start_with(scenario: &str, kubernetes: Kubernetes) -> Self {
         let dir = TempDir::new().unwrap();
         let scenario = Scenario::parse(&format!("{{{scenario}}}")).unwrap();
-        Self { lab: Lab::start(&scenario, dir.path(), Kubernetes::Real).await.unwrap(), dir }
+        Self { lab: Lab::start(&scenario, dir.path(), kubernetes).await.unwrap(), dir }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

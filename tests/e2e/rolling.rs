@@ -49,15 +49,19 @@ async fn drift_is_planned_corrected_and_can_be_replayed() {
     rig.once().await.exits(0);
     assert_eq!((rig.records("OperationCreated").await.len(), rig.installs()), (1, 6));
 
-    // A second drift gets its own signal and correction.
+    // A person's rollback stands, for a new log too, until a policy asks for the release again.
     rig.talosctl("-n worker-2 rollback").await;
     rig.truth_once("the rollback", |truth| {
         truth.nodes["worker-2"].talos == "v1.12.6" && truth.nodes["worker-2"].up
     })
     .await;
+    rig.once().await.exits(3).says(&["worker-2 was rolled back"]);
+    rig.cli("run -f cluster.yaml --log other --once").await.exits(3).says(&["worker-2 was rolled back"]);
+    assert_eq!(rig.installs(), 6);
+    rig.request("UpgradePolicy", "again", json!({"targetTalosVersion": "v1.13.9"}));
     let status = rig.cli("run -f cluster.yaml --log log --once -o json").await.exits(0).json();
     let count = |key: &str| status["clusters"]["lab"][key].as_object().unwrap().len();
-    assert_eq!((count("signals"), count("operations"), rig.installs()), (2, 2, 7));
+    assert_eq!((count("signals"), rig.installs()), (2, 7));
     assert_eq!(rig.lab.truth().nodes["worker-2"].talos, "v1.13.9");
 }
 

@@ -121,6 +121,10 @@ impl<'a> Turn<'a> {
             Origin::Schedule(name) => name,
             // A backup before an upgrade is planned under the name of the document that asks for it.
             _ if self.operation.request.upgrade().is_some() => &self.run.plan.name,
+            // Only backups that were made with `keep` can be deleted by a later one with `keep`.
+            _ if self.run.plan.backup.as_ref().is_some_and(|backup| backup.keep.is_some()) => {
+                return "-rotated".into();
+            }
             _ => return String::new(),
         };
         format!("-{}", crate::bounded_name(&format!("{schedule:.30}"), &crate::sha256_hex(schedule)[..6]))

@@ -51,3 +51,11 @@ pub(super) fn gates_are_open(view: &View, after: Seq, decision: &mut Decision) -
     decision.gates_after = after;
     open
 }
+
+/// An edit that does not count yet may be the one that forbids the next node.
+pub(super) fn awaits_an_edit(view: &View, decision: &mut Decision) -> bool {
+    if view.readings.edit_pending {
+        decision.hold(Hold::EditPending);
+    }
+    view.readings.edit_pending
+}

@@ -121,6 +121,9 @@ pub(super) fn begin_next(view: &View, repair: &Operation, decision: &mut Decisio
     if super::machine::backs_off(view, run, decision) {
         return;
     }
+    if super::permission::awaits_an_edit(view, decision) {
+        return;
+    }
     if is_down(view, id, &repair.name) {
         decision
             .record(Event::NodeStarted { operation: repair.name.clone(), node: id.clone() }, repair.since);
@@ -142,6 +145,9 @@ fn begin_all(view: &View, restore: &Operation, decision: &mut Decision) {
             why: "another operation is at work on it".into(),
         }),
     };
+    if waiting().next().is_some() && super::permission::awaits_an_edit(view, decision) {
+        return;
+    }
     let holds: Vec<Hold> = waiting().filter_map(hold).collect();
     for id in waiting().filter(|_| holds.is_empty()) {
         decision

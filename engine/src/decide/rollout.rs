@@ -305,6 +305,9 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     decision.hold_all(holds.iter().cloned());
     // The daemon dies with its own node, so no other may be in flight then.
     let Some(run) = next.filter(|run| holds.is_empty() && !(busy && is_own(run))) else { return };
+    if permission::awaits_an_edit(view, decision) {
+        return;
+    }
     let gates_are_open = permission::gates_are_open(view, operation.since, decision);
     let is_fresh =
         gates_are_open && safety::is_fresh_for_start(view, &run.plan.node, operation.since, decision);

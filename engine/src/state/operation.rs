@@ -190,7 +190,7 @@ impl Operation {
         match &record.event {
             Event::NodeFinished { .. } | Event::NodeSkipped { .. } => _ = self.covered.insert(node.clone()),
             Event::StepSucceeded {
-                step: Step::BackUpEtcd | Step::BackUpConfigs | Step::Renew,
+                step: Step::BackUpEtcd | Step::BackUpConfigs | Step::Renew | Step::Reset,
                 evidence,
                 ..
             } => self.result = Some(evidence.clone()),

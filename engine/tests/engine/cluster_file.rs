@@ -93,3 +93,24 @@ fn a_version_move_is_checked_against_the_older_file() {
     let pinned = "talosVersion: 1.13.9\noverrides: [{selector: {names: [a]}, talosVersion: 1.14.0}]";
     assert!(refusals(pinned, "talosVersion: 1.13.9").contains("allowDowngrade"));
 }
+
+#[test]
+fn an_error_names_the_field_and_the_form_that_is_wanted() {
+    for (spec, words) in [
+        ("paused: 'true'", "spec.paused: it must be true or false"),
+        ("hooks: {beforeNode: {command: a b}}", "spec.hooks.beforeNode.command: it must be a list"),
+        ("windows:\n  - {name: a}\n  - durationMinutes: '4'", "spec.windows[0]"),
+        (
+            "overrides:\n  - selector:\n      names: [a, [b]]",
+            "spec.overrides[0].selector.names[1]: it must be a single",
+        ),
+        ("drift: correct", "spec.drift: it must be a mapping"),
+        ("rollout: {maxRetry: many}", "spec.rollout.maxRetry: it must be a whole number"),
+    ] {
+        let file = format!(
+            "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata: {{name: a}}\nspec:\n  {spec}"
+        );
+        let error = driftlog_engine::spec::parse_file(file.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

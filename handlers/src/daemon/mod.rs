@@ -366,7 +366,10 @@ impl Daemon {
                 self.declared.extend(clusters);
                 self.rollouts.extend(rollouts);
             }
-            Input::FileState(files) => self.files = files,
+            Input::FileState(files) => {
+                self.files = files;
+                self.turn.clusters.extend(self.decisions.keys().cloned());
+            }
             Input::Update { cluster, link, mut update } => {
                 if let Update::Kubernetes(sample, _) = &mut update
                     && let Some(lease) =
@@ -478,10 +481,12 @@ impl Journal for Deciding<'_> {
 
     fn inputs(&mut self, cluster: &str) -> Option<(&State, &Readings)> {
         self.daemon.ensure_link(cluster);
+        let edit_pending = self.daemon.follows_its_files().is_none();
         let Daemon { links, declared, attended, log, .. } = &mut *self.daemon;
         let (link, declared) = (links.get_mut(cluster)?, declared.get(cluster).and_then(Option::as_ref));
         link.declare_config(&declared.and_then(|declared| declared.config.clone()));
         let readings = &mut link.readings;
+        readings.edit_pending = edit_pending;
         readings.status_anchor.clone_from(&self.status_anchor);
         readings.config_author = declared.map(|declared| declared.config_by.clone()).unwrap_or_default();
         readings.warnings = declared.map(|declared| declared.warnings.clone()).unwrap_or_default();

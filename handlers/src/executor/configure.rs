@@ -70,7 +70,7 @@ impl Executor<'_> {
     ///
     /// Once the try has begun it is too late to ask, and only the address can tell.
     async fn own_endpoint(&self, can_ask: bool) -> Option<TalosClient> {
-        let judged = self.client.one_by_one().await.into_iter().map(async |(endpoint, client)| {
+        let judged = self.client.one_by_one().await.into_iter().map(|(endpoint, client)| async move {
             let is_own = match can_ask {
                 true => client
                     .read(None, |node| async move { pulse(&node).await })

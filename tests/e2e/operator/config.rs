@@ -84,6 +84,8 @@ async fn the_operator_imports_watches_and_corrects_configs_and_no_secret_shows_a
         .await
         .exits(0)
         .stdout;
+    rig.in_namespace("annotate taloscluster lab driftlog.dev/order=puase").await.exits(0);
+    rig.get_once("events", |events| events.to_string().contains("`puase`, which is no order")).await;
     rig.assert_no_secret_in(&[objects, log, rig.lab.pod_logs("driftlog", "")].concat());
     rig.assert_never_denied();
 }

@@ -62,6 +62,7 @@ async fn only_the_named_cluster_gets_the_operators_access_and_the_others_problem
         rig.kubectl("apply -f bad.json").await.exits(1).says(&[words]);
     }
 
+    rig.kubectl("-n team delete tcl reads-files --timeout 100s").await.exits(0);
     // Credentials from a Secret, with the kubeconfig asked from Talos, and Jobs in the cluster's namespace.
     rig.apply(&[cluster(
         "team",

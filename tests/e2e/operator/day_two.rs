@@ -35,9 +35,10 @@ async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it
     let own = rig.in_namespace("get pod driftlog-0 -o jsonpath={.spec.nodeName}").await.stdout;
     let other = if own == "worker-1" { "worker-2" } else { "worker-1" };
     let store = json!({"s3": {"bucket": s3.bucket(), "endpoint": s3.endpoint(), "credentials": {"secretRef": {"name": "s3"}}}});
+    let in_clear = json!({"s3": store["s3"], "unencrypted": true});
     let parts = json!([
-        {"etcdMaintenance": {"operation": "backup", "destination": store}},
-        {"machineConfigBackup": {"destination": store}},
+        {"etcdMaintenance": {"operation": "backup", "destination": in_clear}},
+        {"machineConfigBackup": {"destination": in_clear}},
         {"nodeMaintenance": {"operation": "patch", "patch": {"secretRef": {"name": "s3"}}, "targetNodes": [other]}},
         {"etcdMaintenance": {"operation": "defrag"}},
         {"nodeOperation": {"operation": "reboot", "targetNodes": [other]}},
@@ -47,7 +48,8 @@ async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it
         secret("s3", json!({"credentials": s3_keys(&s3), "patch": "machine: {sysctls: {vm.swappiness: '9'}}"})),
         object("MaintenanceBundle", "night", "lab", json!({"operations": parts})),
         object("EtcdMaintenance", "back", "lab", json!({"operation": "restore", "source": store, "backup": "any", "confirm": "lab"})),
-        object("EtcdMaintenance", "nightly", "lab", json!({"operation": "backup", "destination": store, "schedule": "0 3 1 1 *", "timezone": "Europe/Berlin"})),
+        object("EtcdMaintenance", "nightly", "lab", json!({"operation": "backup", "destination": in_clear, "schedule": "0 3 1 1 *", "timezone": "Europe/Berlin"})),
+        object("EtcdMaintenance", "leaky", "lab", json!({"operation": "backup", "destination": store, "schedule": "@daily"})),
     ]).await;
     assert_eq!(rig.object_reaches("bundle night", "Succeeded").await["stages"].as_array().unwrap().len(), 6);
     assert!(
@@ -60,6 +62,8 @@ async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it
         found["status"]["waitingFor"].to_string().contains("from outside")
     })
     .await;
+    rig.cluster_once(|cluster| crate::rig::condition(cluster, "ScheduleRefused")["status"] == "True").await;
+    rig.get_once("events", |events| events.to_string().contains("would go to S3 unencrypted")).await;
     let steps: Vec<Value> =
         rig.job_runs().into_iter().map(|(order, _)| order["id"]["step"].clone()).collect();
     assert_eq!(

@@ -27,7 +27,13 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"suspend": true, "template": {"spec": pod_spec(json!({"restartPolicy": "Never"}))}}});
     let mut persons = secret("driftlog", "persons", json!({}));
     persons["metadata"]["labels"] = json!({"driftlog.dev/cluster": "lab"});
-    rig.apply(&[held(job), held(secret("", "", json!({}))), persons]).await;
+    rig.apply(&[held(job), persons]).await;
+    let mut imported = held(secret("", "", json!({"a": "b"})));
+    rig.write("held.json", &imported.to_string());
+    (imported["metadata"]["name"], imported["metadata"]["finalizers"]) = (json!("edited"), json!([]));
+    rig.write("edited.json", &imported.to_string());
+    rig.kubectl("create -f held.json -f edited.json --field-manager driftlog").await.exits(0);
+    rig.in_namespace(r#"patch secret edited -p {"stringData":{"a":"c"}}"#).await.exits(0);
     let let_go = async |kind: &str| {
         rig.in_namespace(&format!(
             r#"patch {kind} held --type merge -p {{"metadata":{{"finalizers":null}}}}"#
@@ -77,7 +83,7 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
     );
     assert_eq!(
         rig.in_namespace("get secrets -l driftlog.dev/cluster -o name").await.stdout,
-        "secret/persons\n"
+        "secret/edited\nsecret/persons\n"
     );
     let history = format!("history --log {}/log", rig.lab.claim_dir("driftlog", "log-driftlog-0").display());
     let history = crate::rig::eventually("the end", async || {

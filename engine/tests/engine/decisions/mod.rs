@@ -6,6 +6,7 @@ mod deletion;
 mod etcd;
 mod fleet;
 mod kubernetes;
+mod memory;
 mod nodes;
 mod observing;
 mod permission;

@@ -13,6 +13,7 @@ pub struct Judge {
     plans: BTreeMap<(String, NodeId), NodePlan>,
     open_steps: BTreeMap<(String, NodeId), (Step, Seq)>,
     repairs: BTreeSet<String>,
+    backups: BTreeSet<String>,
     stops: BTreeSet<(Option<String>, NodeId)>,
     is_paused: bool,
     stages: u32,
@@ -22,6 +23,13 @@ pub struct Judge {
 impl Judge {
     pub fn note(&mut self, event: &Event, seq: Seq) {
         match event {
+            // A backup that has failed stops nothing but itself.
+            Event::HumanInterventionRequired { operation: Some(operation), .. }
+                if self.backups.contains(operation) => {}
+            Event::OperationCreated { operation, request, .. } => {
+                let spec = serde_json::to_value(request).unwrap();
+                self.backups.extend(spec["spec"]["destination"].is_object().then(|| operation.clone()));
+            }
             Event::HumanInterventionRequired { operation, node, .. } => {
                 _ = self.stops.insert((operation.clone(), node.clone()))
             }
@@ -67,10 +75,8 @@ impl Judge {
             open.map(|(_, (_, seq))| *seq).min().unwrap_or_else(|| panic!("{task:?} was never recorded"));
         // A restore goes on without Kubernetes, and so without the Lease, which it then takes away.
         let is_blind = readings.kubernetes.iter().any(|sample| sample.result.is_err());
-        if !matches!(step, Step::Pull | Step::DryRun)
-            && !(step == Step::Wipe && is_blind)
-            && !model.was_just_restored()
-        {
+        let needs_no_lease = matches!(step, Step::Pull | Step::DryRun) || (step == Step::Wipe && is_blind);
+        if !needs_no_lease && !model.was_just_restored() {
             let lease = model.lease.as_ref().filter(|lease| {
                 lease.holder.as_ref() == Some(&readings.holder) && lease.nodes.contains(name)
             });

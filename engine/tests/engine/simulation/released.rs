@@ -1,17 +1,15 @@
 //! Operations that driftlog 0.1.0 left in the middle are finished by this build.
 
-use std::fs::File;
-
 use driftlog_engine::{config::Component, spec::Declaration, status::Phase, *};
 use driftlog_store::{Chain, Log};
 
 use super::{AT_BOOT, Simulation, daemon::CLUSTER};
 
-const FIXTURE: &str = "../tests/fixtures/logs/format-1-operations/log.tar.gz";
+const FIXTURE: &[u8] = include_bytes!("../../../../tests/fixtures/logs/format-1-operations/log.tar.gz");
 
 fn released_records() -> Vec<Record> {
     let dir = tempfile::tempdir().unwrap();
-    tar::Archive::new(flate2::read::GzDecoder::new(File::open(FIXTURE).unwrap())).unpack(&dir).unwrap();
+    tar::Archive::new(flate2::read::GzDecoder::new(FIXTURE)).unpack(&dir).unwrap();
     let log = Log::open_existing(&dir.path().join("log"), Time::UNIX_EPOCH).unwrap();
     Chain::new(log.reader().lines_after(0), None).map(Result::unwrap).collect()
 }

@@ -77,6 +77,9 @@ impl Desk<'_> {
         for _ in 0..ticks {
             self.intake.advance(self.uptime(), self.is_open_for_writing.then(|| "a writer".into()));
             self.sim.daemons[0].declaration = self.intake.in_force().documents.clusters.get(CLUSTER).cloned();
+            let is_pending = self.intake.is_waiting() && self.intake.problem().is_none();
+            let daemon = &mut self.sim.daemons[0];
+            daemon.has_news |= std::mem::replace(&mut daemon.readings.edit_pending, is_pending) != is_pending;
             self.sim.tick();
         }
     }
