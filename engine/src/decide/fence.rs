@@ -40,13 +40,20 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
     let mut nodes: Vec<String> = view.in_flight().map(|run| run.plan.name.clone()).collect();
     nodes.dedup();
     let may_roll = super::permission::rest(view).is_none() && view.cluster.blocking_stop().is_none();
+    let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
+    // The next holder learns of a fallback only from the Node, so the note must be there first.
+    let owes_a_note = ours.is_some()
+        && decision
+            .tasks
+            .iter()
+            .any(|task| matches!(task, Task::Kubernetes(KubernetesAction::NoteFallbacks { .. })));
     let wanted = !nodes.is_empty()
+        || owes_a_note
         || view.cluster.running().is_some_and(|operation| {
             (may_roll && view.may_advance(operation)) || operation.armed_hooks().is_some()
         })
         || view.cluster.repairs().any(|repair| super::repair::has_work(view, repair))
         || upkeep::stray_cordons(view).next().is_some();
-    let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
     // Accepting a loss lasts only until the Lease anchors this log again.
     let behind = lease.is_some_and(|lease| lease.log_is_behind && (lease.holder.is_none() || ours.is_some()));
     let outdated = match (ours, lease) {

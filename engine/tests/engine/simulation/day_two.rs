@@ -132,7 +132,8 @@ fn play(sim: &mut Simulation, seed: u64) {
 
     let seconds = sim.rng.u64(0..12);
     sim.wait(seconds);
-    match sim.rng.u8(..4) {
+    let trouble = sim.rng.u8(..4);
+    match trouble {
         0 => sim.for_a_while(|model, out| model.api_outage = out),
         1 => {
             sim.order(Order::Pause);
@@ -153,8 +154,13 @@ fn play(sim: &mut Simulation, seed: u64) {
         if phase(sim) != Some(Phase::Failed) {
             break;
         }
-        // Only a rollback that was cut off may ask for a person, who then has it sent without a crash.
-        assert!(round < 4 && sim.needs_person().is_some_and(|reason| reason == "RollbackUnknown"));
+        // A rollback that was cut off asks for a person, who then has it sent without a crash. So does a
+        // Kubernetes API that stays away after a control plane's reboot, since that node may be the cause.
+        let reason = sim.needs_person().unwrap_or_default();
+        assert!(
+            round < 4 && (reason == "RollbackUnknown" || (reason == "NeverReady" && trouble == 0)),
+            "{reason}"
+        );
         sim.daemons[0].crash_rate = 0;
         sim.order(Order::Retry);
     }

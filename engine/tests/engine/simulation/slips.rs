@@ -206,6 +206,8 @@ impl Desk<'_> {
 fn start(seed: u64) -> Simulation {
     let mut rng = Rng::with_seed(seed);
     let mut sim = Simulation::new(rng.choice([1, 3]).unwrap(), 2, "1.13.8", "paused: false");
+    // No real clock reads earlier than 1970, however far it is set back.
+    sim.model.clock_error = TimeDelta::days(30);
     sim.model.care.declare("");
     for node in &mut sim.model.nodes {
         node.previous = Some(Build { talos: "1.13.1".parse().unwrap(), ..node.build.clone() });
