@@ -166,6 +166,10 @@ impl Desk<'_> {
         self.mean(file(CLUSTER, &["talosVersion: 1.13.9", if is_by_order { "" } else { safeguard }], ""));
         self.pass(24);
         self.slip_a_few_times();
+        // The wrong branch stays checked out until the cluster counts as deleted.
+        self.put(&file("staging", &[], ""));
+        self.pass(80);
+        self.put(&self.meant.clone());
         self.pass(80);
         assert_eq!(self.reboots(), reboots, "a safeguard is lifted");
         self.mean(file(CLUSTER, &[], ""));

@@ -7,7 +7,7 @@ use driftlog_engine::{
 use fastrand::Rng;
 
 use super::{
-    Simulation,
+    Fault, Simulation,
     daemon::{CLUSTER, Daemon},
     for_each_seed,
 };
@@ -81,6 +81,11 @@ impl Simulation {
         let before: Vec<Version> = self.model.nodes.iter().map(|node| node.build.talos.clone()).collect();
         if troubled {
             (0..self.rng.u8(..3)).for_each(|_| self.add_fault());
+            // Chance alone seldom leaves a worker down for the whole of a roll, which is what the budget is for.
+            if self.rng.u8(..6) == 0 {
+                self.wait(2);
+                self.model.nodes.last_mut().unwrap().faults.push(Fault::Unreachable);
+            }
             for _ in 0..self.rng.u8(..4) {
                 let seconds = self.rng.u64(1..25);
                 self.wait(seconds);
