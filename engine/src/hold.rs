@@ -91,7 +91,7 @@ impl Hold {
             | Self::GuardedChange { .. }
             | Self::CannotTry { .. }
             | Self::ClosesPort { .. }
-            | Self::RemovedSettings { .. } => format!("{:.8}", crate::sha256_hex(self.to_string())),
+            | Self::RemovedSettings { .. } => digest(self),
             Self::ConfigPending { node, .. }
             | Self::ConfigUnreadable { node, .. }
             | Self::NoInstaller { node, .. }
@@ -103,7 +103,7 @@ impl Hold {
             | Self::RolledBack { node, .. }
             | Self::UncordonPending { node, .. } => node.clone(),
             Self::UnsafeMove { node, refusal } => {
-                format!("{node}/{:.8}", crate::sha256_hex(refusal.to_string()))
+                format!("{node}/{}", digest(refusal))
             }
             Self::Fenced { holder, .. } | Self::HolderGone { holder, .. } => holder.clone(),
             Self::TargetNotDeclared { operation, .. } => operation.clone(),
@@ -223,6 +223,11 @@ impl Hold {
             Self::Credentials { .. } | Self::TalosUnreachable { .. } | Self::KubernetesUnreachable { .. }
         )
     }
+}
+
+/// Of the stored fields and not of the message, so that rewording a message changes no key.
+fn digest(fields: &impl Serialize) -> String {
+    format!("{:.8}", crate::sha256_hex(serde_json::to_vec(fields).unwrap_or_default()))
 }
 
 /// Joins the first few items and counts the rest, so that a message stays short in a large cluster.

@@ -259,3 +259,50 @@ fn a_node_whose_own_kubelet_is_too_old_for_the_release_is_not_given_it() {
     });
     sim.assert_refused("UnsafeMove { node: \"worker-1\"");
 }
+
+#[test]
+fn a_roll_does_not_install_a_control_plane_while_a_repair_reboots_another() {
+    let mut sim = cluster(3, 0, super::UPGRADE);
+    (sim.spec().rollout.drain_timeout, sim.spec().rollout.node_timeout) =
+        (Span::seconds(99), Span::seconds(99));
+    sim.daemons[0].is_mute = |task| step_of(task) == Some(Step::Drain);
+    sim.until_sent(Step::Drain);
+    (sim.model.nodes[2].reboots, sim.model.nodes[2].faults) = (1, vec![Fault::NotReady]);
+    sim.wait(3);
+    sim.daemons[0].is_mute = |task| matches!(step_of(task), Some(Step::Drain | Step::Reboot));
+    sim.ask(NODE, "operation: rollback, targetNodes: [cp-3]");
+    sim.intercept(|task| (step_of(task)? == Step::Rollback).then(|| Report::Done("accepted".into())));
+    sim.until_sent(Step::Rollback);
+    // The node looks well again, but the call may still take it down.
+    sim.model.nodes[2].faults.clear();
+    sim.daemons[0].is_mute = |_| false;
+    sim.wait(10);
+    assert!(sim.model.nodes[1].drained && sim.model.nodes[1].installs == 0, "{}", sim.history());
+}
+
+#[test]
+fn a_config_for_a_node_that_is_not_ready_is_not_backed_out_and_begun_again_for_ever() {
+    let mut sim = quiet(1, 1, super::CORRECT);
+    (sim.model.nodes[1].reboots, sim.model.nodes[1].faults) = (1, vec![Fault::NotReady]);
+    sim.daemons[0].is_mute = |task| step_of(task) == Some(Step::Try);
+    sim.wait(2);
+    sim.model.care.declare(crate::simulation::NETWORK);
+    sim.until_sent(Step::Try);
+    sim.intercept(|task| (step_of(task)? == Step::Try).then(|| Report::Interrupted("cut".into())));
+    sim.daemons[0].is_mute = |_| false;
+    sim.model.nodes[1].faults.push(Fault::Unreachable);
+    sim.wait(60);
+    assert!(sim.begun().len() <= 3, "{}", sim.history());
+}
+
+#[test]
+fn the_lease_is_kept_until_a_fallback_is_noted_on_the_node() {
+    let mut sim = workers(1);
+    sim.model.nodes[1].faults.push(Fault::Fallback);
+    sim.daemons[0].is_mute = |task| matches!(task, Task::Kubernetes(KubernetesAction::NoteFallbacks { .. }));
+    for is_held in [true, false] {
+        sim.wait(30);
+        assert_eq!(sim.model.lease.as_ref().unwrap().holder.is_some(), is_held);
+        sim.daemons[0].is_mute = |_| false;
+    }
+}

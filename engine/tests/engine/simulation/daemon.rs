@@ -60,6 +60,8 @@ pub struct Daemon {
     compared: std::collections::BTreeMap<String, Comparison>,
     /// Something was heard since the last decision.
     pub has_news: bool,
+    /// The holds, tasks and verdict of each decision that differed from the one before.
+    pub trace: String,
 }
 
 /// One run of the engine's own loop, which a crash can end after any of its records.
@@ -123,6 +125,7 @@ impl Daemon {
             judge: Judge::default(),
             compared: Default::default(),
             has_news: true,
+            trace: String::new(),
         };
         daemon.record(
             None,
@@ -200,6 +203,7 @@ impl Daemon {
                 return self.crash();
             }
             (self.decision, self.has_news) = (decision.unwrap_or_default(), false);
+            self.trace_decision();
             self.judge.check_decision(&self.decision, &self.readings, self.declaration.is_none());
             self.judge.check_overrides(&self.decision, self.declaration.as_ref(), model);
         }
@@ -207,6 +211,15 @@ impl Daemon {
         // Between an effect and the record of its outcome.
         if rng.u32(..2000) < u32::from(self.crash_rate) {
             self.crash();
+        }
+    }
+
+    fn trace_decision(&mut self) {
+        let Decision { holds, tasks, spared, wake, verdict, .. } = &self.decision;
+        let steps = Vec::from_iter(tasks.iter().map(Task::step));
+        let line = format!("{} {verdict:?}\n", serde_json::json!([holds, steps, spared, wake]));
+        if !self.trace.ends_with(&line) {
+            self.trace += &line;
         }
     }
 

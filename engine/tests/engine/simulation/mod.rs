@@ -12,6 +12,7 @@ mod model;
 mod node;
 mod released;
 mod slips;
+mod streams;
 mod together;
 mod upgrades;
 
@@ -233,11 +234,13 @@ fn for_each_seed(usual: u64, start: fn(u64) -> Simulation, play: fn(&mut Simulat
         .split_once("..")
         .map_or_else(|| (number(&wanted), number(&wanted) + 1), |(from, to)| (number(from), number(to)));
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end
             && failures.lock().unwrap().len() < 10
         {
+            streams::name_this_run(format!("{test}.{seed}"));
             let mut simulation = start(seed);
             let Err(panic) = catch_unwind(AssertUnwindSafe(|| play(&mut simulation, seed))) else { continue };
             let why =

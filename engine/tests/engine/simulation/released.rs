@@ -105,6 +105,17 @@ fn every_kind_of_operation_that_the_release_left_open_is_finished() {
     }
 }
 
+/// A snapshot from an older fold would give another state than its log does.
+#[test]
+fn the_fold_changes_only_together_with_the_shape() {
+    let (mut state, mut digest) = (State::default(), String::new());
+    for record in released_records() {
+        state.apply(&record);
+        digest = sha256_hex(digest + &serde_json::to_string(&state).unwrap());
+    }
+    assert_eq!((State::SHAPE, &digest[..16]), (6, "c113a8646de87411"), "raise State::SHAPE, then put both new values here");
+}
+
 #[test]
 fn a_hold_that_the_release_left_open_is_the_same_hold_now() {
     let mut sim = taken_over(&released_records(), "refused");
