@@ -30,15 +30,31 @@ pub struct Files {
 
 /// The documents that say `paused: true`, by kind and name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pauses(BTreeSet<(String, String)>);
+pub struct Pauses {
+    named: BTreeSet<(String, String)>,
+    /// The file says `paused: true` somewhere, and is too broken to tell for which document.
+    is_for_all: bool,
+}
 
 impl Pauses {
-    /// A mistake elsewhere in the file does not hide a pause, as long as the file is YAML.
+    /// A mistake elsewhere in the file does not hide a pause.
     pub fn in_file(bytes: &[u8]) -> Self {
-        let documents: Vec<Value> = yaml::documents(bytes).unwrap_or_default();
+        let Ok(documents) = yaml::documents::<Value>(bytes) else {
+            let text = yaml::text(bytes).unwrap_or_default();
+            let mut code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
+            return Self {
+                named: BTreeSet::new(),
+                is_for_all: code.any(|line| line.contains("paused: true")),
+            };
+        };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let paused = documents.iter().filter(|document| document["spec"]["paused"] == true);
-        Self(paused.map(|document| (text(&document["kind"]), text(&document["metadata"]["name"]))).collect())
+        let named = paused.map(|document| (text(&document["kind"]), text(&document["metadata"]["name"])));
+        Self { named: named.collect(), is_for_all: false }
+    }
+
+    fn covers(&self, kind: &str, name: &str) -> bool {
+        self.is_for_all || self.named.contains(&(kind.to_owned(), name.to_owned()))
     }
 }
 
@@ -55,6 +71,11 @@ impl Intake {
         Self { in_force, problem: None, pending: None }
     }
 
+    /// For files that were written just before the start, and whose writer may not be done.
+    pub fn of_new_files(in_force: Files) -> Self {
+        Self { pending: Some((Ok(in_force.clone()), Duration::ZERO)), ..Self::new(in_force) }
+    }
+
     pub fn in_force(&self) -> &Files {
         &self.in_force
     }
@@ -69,18 +90,13 @@ impl Intake {
     }
 
     /// Takes the files as they are after a change. `now` is from a clock that never jumps.
-    pub fn changed(&mut self, read: Result<Files, String>, Pauses(pauses): &Pauses, now: Duration) {
+    pub fn changed(&mut self, read: Result<Files, String>, pauses: &Pauses, now: Duration) {
         let Documents { clusters, rollouts, .. } = &mut self.in_force.documents;
-        for (kind, name) in pauses {
-            match kind.as_str() {
-                "TalosCluster" => {
-                    clusters.get_mut(name).into_iter().for_each(|cluster| cluster.spec.paused = true)
-                }
-                "FleetRollout" => {
-                    rollouts.get_mut(name).into_iter().for_each(|rollout| rollout.paused = true)
-                }
-                _ => {}
-            }
+        for (name, cluster) in clusters {
+            cluster.spec.paused |= pauses.covers("TalosCluster", name);
+        }
+        for (name, rollout) in rollouts {
+            rollout.paused |= pauses.covers("FleetRollout", name);
         }
         if read.as_ref() == Ok(&self.in_force) {
             (self.pending, self.problem) = (None, None);

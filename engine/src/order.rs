@@ -135,11 +135,11 @@ pub fn submit(
     Ok((operation, vec![created.because(None)]))
 }
 
-/// Takes back what a command asked for. A restore that has wiped a node can only go forward, and stays.
+/// Takes back what a command asked for. A restore that may have wiped a node can only go forward, and stays.
 pub fn withdraw(state: &State, name: &str, operation: &str) -> Vec<Proposal> {
     let found = state.clusters.get(name).and_then(|cluster| cluster.operations.get(operation));
     let open = found.filter(|found| {
-        let has_wiped = found.runs.iter().any(|run| run.has_reached(crate::Step::AwaitEmpty));
+        let has_wiped = found.runs.iter().any(|run| run.attempts_at(crate::Step::Wipe) > 0);
         found.is_open() && found.origin == Origin::Command && !found.withdrawn && !has_wiped
     });
     Vec::from_iter(open.map(|open| Event::OperationWithdrawn { operation: open.name.clone() }.because(None)))

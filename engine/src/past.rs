@@ -18,6 +18,12 @@ pub struct PastOperation {
     pub name: String,
     /// See `OperationSpec::fingerprint`.
     pub fingerprint: String,
+    /// See `OperationSpec::fingerprint_without_nodes`.
+    #[serde(default)]
+    pub action: String,
+    /// Its document said `runAgain: true`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_again: bool,
     /// `None` if it is still running, or if its document was taken away before it ended.
     pub outcome: Option<Outcome>,
     /// When it ended, or else when it last finished a node.
@@ -41,6 +47,11 @@ pub struct Checkpoint {
 impl PastOperation {
     pub(crate) fn is(&self, name: &str, fingerprint: &str) -> bool {
         self.name == name && self.fingerprint == fingerprint
+    }
+
+    /// Whether the document of this name differs from this one at most in its list of nodes.
+    pub(crate) fn is_edited_to(&self, name: &str, action: &str) -> bool {
+        self.name == name && self.action == action
     }
 
     /// Whether this says more about the operation than anything in `known` does.

@@ -48,6 +48,7 @@ pub enum Problem {
     RollbackUnknown,
     Renamed { from: String, to: String },
     KeepsDrifting { corrections: u32 },
+    TakenBack { from: Version },
 }
 
 impl Problem {
@@ -58,7 +59,9 @@ impl Problem {
     /// What happened to `node`, what is safe, and the next command.
     pub(crate) fn explain(&self, node: &str) -> String {
         let advice = match self {
-            Self::RetriesExhausted { .. } => "No other node begins. Fix the cause, then run `driftlog retry`",
+            Self::RetriesExhausted { .. } => {
+                "The operation has stopped. Fix the cause, then run `driftlog retry`"
+            }
             Self::FellBack { .. } => {
                 "Another install could overwrite its only working slot. Find the cause on its console, then run \
                  `driftlog retry`"
@@ -91,6 +94,9 @@ impl Problem {
             Self::RollbackUnknown => {
                 "It has not rebooted, so the call most likely never arrived. Since a second one would undo the first, only `driftlog retry` sends it again"
             }
+            Self::TakenBack { .. } => {
+                "It stays there, and no other node begins. `driftlog retry` goes on with the others, and `driftlog cancel` does not"
+            }
             Self::UnknownManifest { .. } => "No node is changed. Put `applyManifests` right",
             Self::KeepsDrifting { .. } | Self::ConfigUndone => {
                 "Find what keeps changing it, then run `driftlog retry`"
@@ -121,6 +127,7 @@ impl fmt::Display for Problem {
             Self::StepRefused { step, why } => write!(f, "cannot {step}: {why}"),
             Self::RollbackUnknown => f.write_str("it is unknown whether it got the call to roll back"),
             Self::UnknownManifest { why } => f.write_str(why),
+            Self::TakenBack { from } => write!(f, "someone took it back from {from} during the upgrade"),
             Self::LostExtensions => f.write_str("came back without its extensions"),
             Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
             Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),

@@ -70,7 +70,11 @@ fn read_into(
         // A copy beside the real file, such as worker.yaml.bak or worker.yaml.age, is fine.
         let is_unused = match stem_of_config(&name) {
             Some(stem) => slot_of(stem).is_none_or(|slot| !sources.contains_key(&slot)),
-            None => is_bare_name(&name) && slot_of(&name).is_some_and(|slot| !sources.contains_key(&slot)),
+            None => {
+                let stem = name.split('.').next().unwrap_or_default();
+                !is_a_note(&name)
+                    && slot_of(&stem.to_lowercase()).is_none_or(|slot| !sources.contains_key(&slot))
+            }
         };
         if is_unused {
             return Err(refuse(&path));
@@ -96,9 +100,12 @@ fn stem_of_config(name: &str) -> Option<&str> {
     [".yaml", ".yml", ".json"].iter().find_map(|ending| lower.find(ending)).map(|end| &name[..end])
 }
 
-/// Such as `worker-1`, and not `README`.
-fn is_bare_name(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+/// Such as `README`, `Makefile`, `notes.md` or `render.sh`.
+fn is_a_note(name: &str) -> bool {
+    let (stem, ending) = name.rsplit_once('.').unwrap_or((name, ""));
+    ["md", "rst", "sh", "png", "svg"].contains(&ending)
+        || stem.to_ascii_lowercase().ends_with("file")
+        || stem.chars().all(|letter| letter.is_ascii_uppercase())
 }
 
 fn find_config(folder: &Path, depth: usize) -> Option<PathBuf> {
@@ -130,6 +137,10 @@ mod tests {
             "nodes/worker-2.YAML",
             "nodes/worker-2.json",
             "nodes/worker-2",
+            "nodes/worker-2.yam",
+            "nodes/worker-2.txt",
+            "nodes/Worker-2",
+            "worker-2",
             "controlplane.yaml.tmp",
             "controlplane",
             "workers.yaml",

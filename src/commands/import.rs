@@ -69,9 +69,14 @@ pub async fn import(args: Import, format: Format) -> Outcome {
         note(&printable(&format!("Replaced or removed: {names}. The old files are in {}.", aside.display())));
     }
     if has_cluster_file {
-        note(&printable(&format!("{} is yours, and is left as it is.", cluster_file.display())));
+        note(&printable(&format!(
+            "{} is yours, and is left as it is. To use the imported configs, it needs `machineConfig: {{path: machineconfig}}`.",
+            cluster_file.display()
+        )));
     }
-    note("The machine configs hold the cluster's secrets, so .gitignore keeps them out of Git.");
+    note(
+        "The machine configs hold the cluster's secrets, so they are in .gitignore. That has no effect on files that Git tracks already.",
+    );
     for (what, versions) in [("Talos", &imported.talos), ("Kubernetes", &imported.kubernetes)]
         .into_iter()
         .filter(|(_, versions)| versions.len() > 1)
@@ -164,6 +169,10 @@ fn stale_configs(args: &Import, imported: &Imported) -> impl Iterator<Item = Pat
 fn write(dir: &Path, files: &[(PathBuf, String)], replaced: &[PathBuf], aside: &Path) -> io::Result<()> {
     create_private_folder(dir)?;
     keep_out_of_git(dir, &["/machineconfig/", "/secrets.yaml", &format!("/{REPLACED}/")])?;
+    // Git does not follow the link, so the line above says nothing of the folder that it leads to.
+    if dir.join("machineconfig").is_symlink() {
+        keep_out_of_git(&dir.join("machineconfig"), &["*.yaml"])?;
+    }
     for path in replaced {
         write_private(&aside.join(path.strip_prefix(dir).unwrap_or(path)), &fs::read(path)?)?;
     }

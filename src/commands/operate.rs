@@ -36,11 +36,11 @@ const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn carry_out(request: Request, format: Format) -> Outcome {
-    let (log, interrupted) = (request.operate.target.log.clone(), watch_for_interrupt()?);
+    let log = request.operate.target.log.clone();
     progress::start_tracing(Format::Text, false);
     match (LogFolder(&log).has_daemon()?, request.operate.file.clone()) {
-        (true, _) => follow_on_a_thread(request, None, interrupted, format).await,
-        (false, Some(file)) => with_own_daemon(request, &file, &log, interrupted, format).await,
+        (true, _) => follow_on_a_thread(request, None, watch_for_interrupt()?, format).await,
+        (false, Some(file)) => with_own_daemon(request, &file, &log, format).await,
         (false, None) => {
             Err(Error::Invalid(format!("no daemon runs on {}; give -f with the cluster file", log.display())))
         }
@@ -62,14 +62,9 @@ fn watch_for_interrupt() -> std::io::Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-async fn with_own_daemon(
-    request: Request,
-    file: &Path,
-    log: &Path,
-    interrupted: Arc<AtomicBool>,
-    format: Format,
-) -> Outcome {
+async fn with_own_daemon(request: Request, file: &Path, log: &Path, format: Format) -> Outcome {
     let file = ClusterFile::read_whole(file)?;
+    let interrupted = watch_for_interrupt()?;
     file.check_runnable().await?;
     let cluster =
         steer::choose_among(file.clusters.keys(), request.operate.target.cluster.as_deref())?.to_owned();

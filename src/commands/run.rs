@@ -16,8 +16,8 @@ use crate::{
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
 
 pub async fn run(args: Run, format: Format) -> Outcome {
-    let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
     let file = ClusterFile::read_whole(&args.file.file)?;
+    let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
     file.check_runnable().await?;
     let (mut daemon, attached) =
         file.start(&args.log, super::serve::outlet_settings(&args.outlets, args.once)?)?;

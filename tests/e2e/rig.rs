@@ -146,6 +146,9 @@ impl Rig {
 
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.path("draft"), text).unwrap();
+        // A command waits for a file that has only just been written, which would slow every test down.
+        let earlier = std::time::SystemTime::now() - Duration::from_secs(60);
+        fs::File::open(self.path("draft")).unwrap().set_modified(earlier).unwrap();
         fs::rename(self.path("draft"), self.path(name)).unwrap();
     }
 

@@ -183,3 +183,15 @@ async fn a_run_that_is_stopped_or_cannot_read_its_file_is_not_in_sync() {
     rig.declare(json!({"talosVersion": "latest"}));
     assert_eq!(run.wait().await.unwrap().code(), Some(3));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_daemon_that_starts_while_its_file_is_being_written_waits_for_the_rest() {
+    let rig = Rig::light("controlPlanes: 1, workers: 0").await;
+    let whole = rig.read("cluster.yaml");
+    fs::write(rig.path("cluster.yaml"), whole.replace("v1.12.6", "v1.13.9")).unwrap();
+    let _daemon = rig.daemon();
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    rig.write("cluster.yaml", &whole);
+    rig.is_ready().await;
+    assert!(!rig.cli("history --log log -o json").await.exits(0).stdout.contains("NodeStarted"));
+}

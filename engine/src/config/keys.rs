@@ -69,7 +69,8 @@ impl Outline {
     /// Also refuses a file that cannot be meant, although it is YAML.
     pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
         let bodies = read::documents(bytes)?;
-        if bodies.is_empty() {
+        // A file that is cut after its first line says `machine:` and nothing else.
+        if bodies.iter().all(|(_, body)| matches!(body, Node::Map(map) if map.values().all(Node::is_null))) {
             return Err(ConfigError::new("it is empty. If that is meant, delete it"));
         }
         let mut outline = Self::default();

@@ -33,7 +33,9 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
                 decision,
             );
         }
-        if operation.cancelled.is_some() && (stopped || !turn.is_committed() || turn.can_skip_its_wipe()) {
+        if view.cancellation(operation).is_some()
+            && (stopped || !turn.is_committed() || turn.can_skip_its_wipe())
+        {
             return turn.back_out("the operation was cancelled", decision);
         }
         if !stopped && view.cluster.has_stopped(operation) && !turn.is_committed() {
@@ -218,7 +220,7 @@ impl Turn<'_> {
             holds.iter().filter(|hold| !hold.is_routine() && !hold.is_blackout()).collect();
         let overdue =
             real.iter().any(|hold| self.view.cluster.holds.get(&hold.key()).is_some_and(|held| held.overdue));
-        let cancelled = self.operation.cancelled.is_some() && !real.is_empty();
+        let cancelled = self.view.cancellation(self.operation).is_some() && !real.is_empty();
         let is_under_repair = self.operation.is_repair || super::plan::is_cure(self.view, &self.run.plan);
         if self.run.phase == RunPhase::InFlight
             && !self.run.has_reached(Step::Verify)

@@ -65,10 +65,10 @@ fn recall(view: &View, pending: &Operation, decision: &mut Decision) {
         let event = Event::OperationAlreadyRan { operation, outcome: *outcome, ended: *time };
         return decision.record(event, pending.created);
     }
+    let action = pending.request.fingerprint_without_nodes();
     let unfinished = view.cluster.past.iter().filter(|past| {
-        past.fingerprint == pending.fingerprint
-            && past.checkpoint.is_some()
-            && (past.name == pending.name || view.now < past.time + RENAMED_WITHIN)
+        let is_renamed = past.fingerprint == pending.fingerprint && view.now < past.time + RENAMED_WITHIN;
+        past.checkpoint.is_some() && (is_renamed || past.is_edited_to(&pending.name, &action))
     });
     // An operation under the old name may still be finishing a node, so the checkpoint can move once more.
     let furthest = unfinished.max_by_key(|past| past.checkpoint.as_ref().map(|at| (at.part, at.nodes.len())));

@@ -27,7 +27,15 @@ pub(super) fn advance(view: &View, operation: &Operation, decision: &mut Decisio
         return;
     }
     let stopped = view.cluster.has_stopped(operation);
-    let (outcome, held) = match operation.cancelled {
+    if !stopped
+        && operation.cancelled.is_none()
+        && let Some((node, problem)) = taken_back(view, operation)
+    {
+        let name = Some(operation.name.clone());
+        return decision
+            .record(Event::HumanInterventionRequired { operation: name, node, problem }, operation.since);
+    }
+    let (outcome, held) = match view.cancellation(operation) {
         Some(order) => (Some((Outcome::Cancelled, order)), false),
         None if stopped => (None, true),
         None if operation.runs.iter().all(NodeRun::is_over) => (next_stage(view, operation, decision), true),
@@ -201,6 +209,28 @@ pub(super) fn targets_changed(view: &View, operation: &Operation) -> bool {
     let is_redeclared = view.cluster.config.as_ref().is_none_or(|config| config.seq > operation.planned)
         || view.config_error().is_some();
     !allowed || (request.upgrade().is_none() && is_redeclared) || operation.runs.iter().any(is_outdated)
+}
+
+/// Whoever rolls back a node that has just been upgraded has probably found a fault that the others would get too.
+fn taken_back(view: &View, operation: &Operation) -> Option<(crate::NodeId, crate::Problem)> {
+    waiting(operation).next()?;
+    operation.runs.iter().filter(|run| run.phase == RunPhase::Done).find_map(
+        |NodeRun { plan, since, .. }| {
+            // A `retry` moves `since` on, so each rollback stops the operation once.
+            let node = view.node(&plan.node).filter(|node| node.versions_seen > *since)?;
+            let from = match plan.install {
+                Some(_) => node.left_behind().filter(|left| left.same_image(&plan.to))?.talos.clone(),
+                None => {
+                    let left = node.kubernetes_rolled_back_from.as_ref()?;
+                    plan.images
+                        .values()
+                        .filter_map(|image| crate::version_of(image))
+                        .find(|moved| moved == left)?
+                }
+            };
+            Some((plan.node.clone(), crate::Problem::TakenBack { from }))
+        },
+    )
 }
 
 /// The record that shows a waiting node to be other than it was planned for.

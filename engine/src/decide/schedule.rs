@@ -10,6 +10,14 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             decision.hold(Hold::Refused { operation: standing.name.clone(), why: why.into() });
             continue;
         }
+        let mut targets = standing.request.target_nodes().iter().filter(|_| standing.request.is_standing());
+        if view.can_plan()
+            && let Some(name) = targets.find(|name| view.node_named(name).is_none())
+        {
+            let why = format!("there is no node `{name:.100}`");
+            decision.hold(Hold::Refused { operation: standing.name.clone(), why });
+            continue;
+        }
         let Some(due) =
             standing.request.next_run(standing.last_run).filter(|due| decision.reached(view.now, *due))
         else {

@@ -43,7 +43,13 @@ pub(super) fn tidy(view: &View, decision: &mut Decision) {
                 .insert(Task::Kubernetes(KubernetesAction::NoteFallbacks { node: name.clone(), versions }));
         }
         // With this note, a driftlog with an empty log still sees that the node was rolled back.
-        let installed = node.installed.as_ref().filter(|installed| **installed == node.facts.build.talos);
+        let has_a_note = found.and_then(|found| found.installed.as_ref()).is_some_and(|(on, _)| on == id);
+        let left = node
+            .left_behind()
+            .map(|left| &left.talos)
+            .filter(|left| !has_a_note && **left > node.facts.build.talos);
+        let installed =
+            node.installed.as_ref().filter(|installed| **installed == node.facts.build.talos).or(left);
         if let Some(version) = installed.filter(|_| !someone_else_acts(view))
             && found.is_some_and(|found| {
                 found.installed.as_ref().is_none_or(|(on, noted)| (on, noted) != (id, version))

@@ -259,12 +259,22 @@ impl<'a> View<'a> {
         self.own_lease().is_some_and(|lease| lease.anchor.as_ref().is_none_or(is_older))
     }
 
+    /// The record that cancels the operation, if that counts now. A restore that has begun to wipe would leave
+    /// the cluster without etcd, so it goes on for as long as it can.
+    pub fn cancellation(&self, operation: &crate::state::Operation) -> Option<crate::Seq> {
+        let order = operation.cancelled?;
+        let must_go_on = operation.request.restore().is_some()
+            && super::withdrawal::may_have_wiped(self, operation)
+            && !self.cluster.has_stopped(operation);
+        (!must_go_on).then_some(order)
+    }
+
     /// A daemon that runs for one command leaves every other operation as it is, except to put the nodes of a
     /// cancelled one back into service.
     pub fn may_advance(&self, operation: &crate::state::Operation) -> bool {
         let only_backs_out = || {
             let mut runs = operation.in_flight();
-            operation.cancelled.is_some()
+            self.cancellation(operation).is_some()
                 && !runs.any(|run| run.has_begun(|step| step.commits() && !step.wipes() || step.configures()))
                 && !operation.runs.iter().any(|run| super::withdrawal::is_wiping(self, run))
         };

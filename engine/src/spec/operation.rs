@@ -85,9 +85,21 @@ impl OperationSpec {
     /// Tells whether two documents ask for the same thing. It leaves out the cluster's name and `maxRetry`,
     /// so that changing those runs nothing again. It is stored, so it must stay the same in every release.
     pub fn fingerprint(&self) -> String {
+        self.hash_without(&["clusterRef", "confirm", "maxRetry"])
+    }
+
+    /// The same for two documents that ask for the same thing on different nodes.
+    pub(crate) fn fingerprint_without_nodes(&self) -> String {
+        self.hash_without(&["clusterRef", "confirm", "maxRetry", "targetNodes"])
+    }
+
+    fn hash_without(&self, fields: &[&str]) -> String {
         let mut tagged = serde_json::json!(self);
         if let Some(spec) = tagged["spec"].as_object_mut() {
-            spec.retain(|field, _| !["clusterRef", "confirm", "maxRetry"].contains(&field.as_str()));
+            spec.retain(|field, _| !fields.contains(&field.as_str()));
+            if let Some(serde_json::Value::Array(nodes)) = spec.get_mut("targetNodes") {
+                nodes.sort_by_key(ToString::to_string);
+            }
         }
         tagged.sort_all_objects();
         crate::sha256_hex(tagged.to_string())[..16].to_owned()

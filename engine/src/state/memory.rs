@@ -56,6 +56,8 @@ impl Cluster {
         let mut entry = known.cloned().unwrap_or_else(|| PastOperation {
             name: operation.name.clone(),
             fingerprint: operation.fingerprint.clone(),
+            action: operation.request.fingerprint_without_nodes(),
+            ran_again: operation.request.runs_again(),
             ..PastOperation::default()
         });
         match &record.event {
@@ -66,12 +68,16 @@ impl Cluster {
                 entry.checkpoint = Some(operation.checkpoint())
             }
             Event::OperationFinished { outcome, .. }
-                if !operation.withdrawn && *outcome != Outcome::Superseded =>
+                if *outcome == Outcome::Succeeded
+                    || (*outcome == Outcome::Cancelled && !operation.withdrawn) =>
             {
-                // An earlier name of this operation must not go on from its own checkpoint either.
-                let same = self.past.iter_mut().filter(|past| past.fingerprint == entry.fingerprint);
-                for past in same.filter(|past| past.outcome.is_none()) {
-                    (past.outcome, past.checkpoint) = (Some(*outcome), None);
+                // An earlier name or node list of this operation must not go on from its own checkpoint either.
+                for past in self.past.iter_mut().filter(|past| past.outcome.is_none()) {
+                    if past.fingerprint == entry.fingerprint
+                        || past.is_edited_to(&operation.name, &entry.action)
+                    {
+                        (past.outcome, past.checkpoint) = (Some(*outcome), None);
+                    }
                 }
                 (entry.outcome, entry.checkpoint) = (Some(*outcome), None);
             }

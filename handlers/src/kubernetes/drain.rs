@@ -189,10 +189,12 @@ pub(crate) async fn leaving_pods(
     Ok(pods)
 }
 
-/// Nothing brings back a pod that has no owner.
+/// Nothing brings back a pod that has no controller. Any other owner only deletes it.
 pub(crate) fn unowned(pods: &[Pod]) -> Vec<Blocker> {
-    let is_unowned =
-        |pod: &&Pod| pod.owner_references().is_empty() && pod.metadata.deletion_timestamp.is_none();
+    let is_unowned = |pod: &&Pod| {
+        !pod.owner_references().iter().any(|owner| owner.controller == Some(true))
+            && pod.metadata.deletion_timestamp.is_none()
+    };
     pods.iter()
         .filter(is_unowned)
         .map(|pod| Blocker::Unowned { pod: qualified(pod) })
@@ -230,4 +232,21 @@ fn refuses(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
     let spare = policy == Some("AlwaysAllow")
         || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy);
     status.disruptions_allowed <= 0 && (ready || !spare)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_controller_brings_a_pod_back() {
+        let owned_by = |controller: bool| {
+            let owner = serde_json::json!({"apiVersion": "v1", "kind": "K", "name": "o", "uid": "1", "controller": controller});
+            serde_json::from_value::<Pod>(
+                serde_json::json!({"metadata": {"name": "p", "ownerReferences": [owner]}}),
+            )
+            .unwrap()
+        };
+        assert_eq!([true, false].map(|controller| unowned(&[owned_by(controller)]).len()), [0, 1]);
+    }
 }

@@ -168,6 +168,8 @@ impl ClusterFile {
 
     pub fn start(self, log: &Path, settings: OutletSettings) -> Result<(Daemon, Attached), StartError> {
         let mut daemon = Daemon::new(Log::open(log, now())?, self.host());
+        // A log inside a Git checkout works without this, so a failure is no reason to stop.
+        _ = crate::files::keep_out_of_git(log, &["/sled*/", "/index/"]);
         let outlets = Outlets::open(&mut daemon, log, settings).map_err(StartError::Listen)?;
         let rereading = tokio::spawn(reread::follow(self, daemon.sender()));
         Ok((daemon, Attached { outlets, _rereading: AbortOnDropHandle::new(rereading) }))

@@ -11,7 +11,7 @@ use std::{
 
 use driftlog_engine::{
     fleet::DeclaredRollout,
-    intake::{Files, Intake, Pauses},
+    intake::{Files, HOLD_STILL, Intake, Pauses},
     spec::Documents,
 };
 use tokio::sync::mpsc;
@@ -43,8 +43,15 @@ struct Reader {
 }
 
 pub(super) async fn follow(file: ClusterFile, daemon: mpsc::UnboundedSender<Input>) {
+    let age = |path: PathBuf| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let is_new = !file.is_pipe
+        && files_of(&file.path, &file.files).into_iter().filter_map(age).any(|age| age < HOLD_STILL);
     let mut reader = Reader {
-        intake: Intake::new(file.files.clone()),
+        intake: if is_new {
+            Intake::of_new_files(file.files.clone())
+        } else {
+            Intake::new(file.files.clone())
+        },
         started: Instant::now(),
         text: Ok(file.bytes),
         documents: Ok(file.files.documents.clone()),
@@ -53,7 +60,8 @@ pub(super) async fn follow(file: ClusterFile, daemon: mpsc::UnboundedSender<Inpu
         is_pipe: file.is_pipe,
         path: file.path,
     };
-    let (mut declared, mut state) = (file.files, FileState::default());
+    let (mut declared, mut state) = (file.files, FileState { problem: None, is_changing: is_new });
+    _ = daemon.send(Input::FileState(state.clone()));
     _ = daemon.send(declaration(&declared));
     loop {
         tokio::time::sleep(READ_FILE_EVERY).await;

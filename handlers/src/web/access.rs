@@ -45,6 +45,8 @@ impl Token {
                 .and_then(|()| write())
                 .map_err(|error| format!("{}: {error}", path.display()))?;
         }
+        // A copy of the folder may have lost the mode.
+        _ = std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600));
         Self::read(&path)
     }
 

@@ -44,12 +44,13 @@ pub(super) fn sync(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
         (Some(why), _) => Some(why),
         (_, None) if view.input.is_some() => return plan.block(Hold::Looking),
         (_, None) => Some("the cluster declares no machine config".to_owned()),
-        _ => sync
-            .names
-            .iter()
-            .find(|name| asked.done.is_empty() && view.node_named(name).is_none())
-            .map(|name| format!("nodeRef: there is no node `{}`", crate::clip(name))),
+        _ => None,
     };
+    if let Some(name) =
+        sync.names.iter().find(|name| asked.done.is_empty() && view.node_named(name).is_none())
+    {
+        return plan.refuse(asked.name, format!("nodeRef: there is no node `{}`", crate::clip(name)));
+    }
     match unusable {
         Some(why) if view.input.is_some() => return plan.refuse(asked.name, why),
         Some(why) => return plan.block(Hold::ConfigInvalid { why }),

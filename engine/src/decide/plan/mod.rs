@@ -94,7 +94,7 @@ pub(super) fn plan(
     for part in
         parts.iter().take_while(|part| done.is_empty() && part.node_action() != Some(NodeAction::ScaleUp))
     {
-        plan.refuse(requested_as, nodes::unknown_target(view, part));
+        plan.refuse(requested_as, nodes::unknown_target(view, part, false));
     }
     for (index, part) in
         parts.iter().enumerate().skip(done.last().and_then(number).map_or(0, |number| number - 1))
@@ -127,6 +127,7 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
         .and_then(|name| view.cluster.operations.get(name))
         .filter(|_| !done.is_empty() && !view.is_rehearsal);
     let (none, is_first) = (BTreeSet::new(), done.is_empty());
+    let is_resumed = operation.is_some_and(|operation| operation.stages.is_empty());
     let asked =
         Asked { name: requested_as, done, covered: operation.map_or(&none, |operation| &operation.covered) };
     // A person's operation is not over while a node is left out. A correction leaves that to the next one.
@@ -135,7 +136,9 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
         _ if let Some(hold) = requested_as.and_then(|name| request.tug_of_war(name, &view.cluster.spec)) => {
             plan.block(hold)
         }
-        _ if is_first && let Some(why) = nodes::unknown_target(view, request) => {
+        _ if (is_first || is_resumed)
+            && let Some(why) = nodes::unknown_target(view, request, is_resumed) =>
+        {
             plan.refuse(requested_as, why)
         }
         _ if is_first && let Some(why) = request.destination().and_then(|store| store.refusal()) => {
@@ -197,18 +200,23 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
 
 /// Why the plan is refused, if it would repeat a restore, wipe or rollback of an earlier document.
 fn repeated_effect(view: &View, request: &OperationSpec, name: &str, plan: &Plan) -> Option<String> {
-    let operation =
-        view.cluster.operations.get(name).filter(|asked| asked.is_declared() && !request.runs_again())?;
+    let operation = view.cluster.operations.get(name).filter(|asked| asked.is_declared())?;
     let steps = plan.nodes.iter().flat_map(|planned| planned.steps.iter().map(|step| (*step, &planned.name)));
     // A restore is refused at its check, so that it saves no snapshot in vain.
     let steps = steps.map(|(step, node)| (if step == Step::CheckSnapshot { Step::Wipe } else { step }, node));
     let mut effects = steps.filter_map(|(step, node)| request.irreversible_effect(step, node));
     effects.find_map(|effect| {
-        let earlier = view.cluster.past.iter().find(|past| past.irreversible.contains(&effect));
-        match earlier {
-            _ if operation.irreversible.contains(&effect) => None,
+        let mut earlier = view.cluster.past.iter().filter(|past| past.irreversible.contains(&effect));
+if operation.irreversible.contains(&effect) {
+return None;
+}
+// `runAgain` counts once, or any later edit of the document would set it off.
+if request.runs_again() {
+return earlier.any(|past| past.name == name && past.ran_again).then(|| format!("the {effect} was already done again, by this document. To do it once more, rename the document"));
+}
+match earlier.next() {
             Some(earlier) => Some(format!(
-                "the {effect} was already done, by {}. To do it again, set `runAgain: true`",
+                "the {effect} was already begun, by {}. To do it again, set `runAgain: true`",
                 earlier.name
             )),
             // The cluster's own note of past operations is in Kubernetes, which this log has never seen.

@@ -8,11 +8,13 @@ use crate::{
     state::Node,
 };
 
-pub(super) fn unknown_target(view: &View, request: &OperationSpec) -> Option<String> {
+pub(super) fn unknown_target(view: &View, request: &OperationSpec, may_have_left: bool) -> Option<String> {
     let action = request.node_action();
     let may_be_silent = action == Some(NodeAction::Decommission);
     let is_known = |name: &String| {
-        view.node_named(name).is_some() || (may_be_silent && view.cluster.unidentified.contains_key(name))
+        view.node_named(name).is_some()
+            || (may_have_left && view.cluster.departed.contains(name))
+            || (may_be_silent && view.cluster.unidentified.contains_key(name))
     };
     let is_exempt = action == Some(NodeAction::ScaleUp) || request.restore().is_some();
     let unknown = request.target_nodes().iter().find(|name| !is_exempt && !is_known(name))?;

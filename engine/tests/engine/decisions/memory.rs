@@ -187,3 +187,85 @@ fn decisions_that_do_not_end_stop_their_cluster_and_not_the_daemon() {
     let decision = converge(&mut Forgetful(&mut sim, State::default()), "home", now).unwrap();
     assert_eq!((decision.holds, decision.verdict), (vec![Hold::DecisionLoop], Verdict::Stuck));
 }
+
+const RESTORE: &str = "operation: restore, source: {path: b}, backup: s, confirm: home";
+
+#[test]
+fn a_restore_that_has_begun_to_wipe_ends_with_etcd_restored_whatever_is_taken_away() {
+    let slips: [fn(&mut Simulation); 3] = [
+        |sim| sim.order(Order::Cancel),
+        |sim| sim.daemons[0].declaration.as_mut().unwrap().operations.clear(),
+        |sim| sim.daemons[0].declaration = None,
+    ];
+    for slip in slips {
+        let mut sim = quiet(3, 0, "paused: false");
+        sim.model.nodes[2].faults.push(Fault::SlowBoot);
+        sim.ask("EtcdMaintenance", RESTORE);
+        sim.run_until("a wipe", |sim| sim.model.nodes[0].reboots == 1);
+        let declared = sim.daemons[0].declaration.clone();
+        slip(&mut sim);
+        sim.wait(30);
+        sim.daemons[0].declaration = declared;
+        sim.assert_converges();
+        assert_eq!((sim.model.care.restores, sim.model.nodes[0].reboots), (1, 1));
+    }
+}
+
+#[test]
+fn run_again_is_not_set_off_by_a_later_edit() {
+    let mut sim = quiet(1, 0, "paused: false");
+    for (spec, restores) in [(RESTORE, 1), (&format!("{RESTORE}, runAgain: true"), 2)] {
+        sim.ask("EtcdMaintenance", spec);
+        sim.come_to_rest();
+        assert_eq!(sim.model.care.restores, restores);
+    }
+    sim.ask("EtcdMaintenance", &format!("{RESTORE}, runAgain: true").replace("path: b", "path: ./b"));
+    assert_eq!((sim.come_to_rest(), sim.model.care.restores), (Verdict::Stuck, 2));
+}
+
+#[test]
+fn an_edit_of_the_list_of_nodes_reboots_none_twice() {
+    let mut sim = quiet(1, 3, "paused: false");
+    sim.ask(NODE, "operation: reboot, targetNodes: [worker-1, worker-2, worker-3]");
+    sim.run_until("a reboot", |sim| sim.model.reboot_order.len() == 1);
+    for nodes in ["worker-1, worker-2", "worker-2, worker-1"] {
+        sim.ask(NODE, &format!("operation: reboot, targetNodes: [{nodes}]"));
+        sim.assert_converges();
+        assert_eq!(sim.model.reboot_order, [1, 2]);
+    }
+}
+
+#[test]
+fn a_rollback_by_hand_stops_the_upgrade_that_is_running() {
+    let mut sim = workers(3);
+    sim.spec().rollout.settle = Span::seconds(5);
+    sim.run_until("the second reboot", |sim| sim.model.reboot_order.len() == 2);
+    sim.model.nodes[1].boot_into("1.13.2", 0);
+    sim.assert_stops("TakenBack");
+    assert_eq!(sim.model.nodes[3].installs, 0);
+    sim.order(Order::Retry);
+    sim.come_to_rest();
+    assert_eq!((sim.model.nodes[1].installs, sim.model.nodes[3].installs), (1, 1));
+}
+
+#[test]
+fn a_rollback_by_hand_is_noted_on_a_node_that_has_no_note() {
+    let mut sim = quiet(1, 1, "talosVersion: 1.13.2");
+    sim.model.nodes[1].boot_into("1.13.1", 0);
+    sim.come_to_rest();
+    assert_eq!(sim.model.nodes[1].registered.installed.as_ref().unwrap().1.to_string(), "v1.13.2");
+}
+
+#[test]
+fn a_pause_counts_in_a_file_that_is_not_yaml() {
+    let file = "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata: {name: home}\nspec:\n  pinned: true\n";
+    let files = intake::Files { documents: spec::parse_file(file.as_bytes()).unwrap(), ..Default::default() };
+    for (more, is_paused) in
+        [("   paused: true", true), ("  paused: true\n---\n[", true), ("  # paused: true\n[", false)]
+    {
+        let mut intake = intake::Intake::new(files.clone());
+        let pauses = intake::Pauses::in_file(format!("{file}{more}").as_bytes());
+        intake.changed(Err("broken".into()), &pauses, Default::default());
+        assert_eq!(intake.in_force().documents.clusters["home"].spec.paused, is_paused, "{more}");
+    }
+}

@@ -113,7 +113,11 @@ fn the_fold_changes_only_together_with_the_shape() {
         state.apply(&record);
         digest = sha256_hex(digest + &serde_json::to_string(&state).unwrap());
     }
-    assert_eq!((State::SHAPE, &digest[..16]), (6, "c113a8646de87411"), "raise State::SHAPE, then put both new values here");
+    assert_eq!(
+        (State::SHAPE, &digest[..16]),
+        (7, "434f1d184cf5cdc3"),
+        "raise State::SHAPE, then put both new values here"
+    );
 }
 
 #[test]
