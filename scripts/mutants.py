@@ -21,7 +21,7 @@ from tree_sitter import Language, Node, Parser
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "mutants"
-FILES = ["engine/src/decide/**/*.rs", "engine/src/fleet/decide.rs"]
+FILES = ["engine/src/decide/**/*.rs", "engine/src/fleet.rs"]
 # The quick ones first.
 TESTS = ["guards", "decisions", "lifecycle", "simulation"]
 CHOSEN = "crate::chosen_mutant()"

@@ -38,7 +38,7 @@ BREACHES = [
     ),
     Breach(
         "3. a step may run twice",
-        "install_log.rs",
+        "talos/install_log.rs",
         "if name == image => Self::Installed,",
         "if name == image => Self::NotBegun,",
     ),
@@ -99,7 +99,7 @@ BREACHES = [
     ),
     Breach(
         "13. a file counts only when it is whole",
-        "intake.rs",
+        "runtime/intake.rs",
         "if let Some(writer) = writer {",
         "if let Some(writer) = writer.filter(|_| false) {",
     ),

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use driftlog_engine::OrderError;
+use driftlog_engine::{decide::OrderError, report::audit};
 use driftlog_handlers::{api, register, standalone};
 
 use crate::output::printable;
@@ -65,9 +65,7 @@ impl From<api::Error> for Error {
     fn from(error: api::Error) -> Self {
         match error {
             api::Error::Order(OrderError::UnknownCluster(_) | OrderError::Invalid(_))
-            | api::Error::Audit(driftlog_engine::audit::Error::Invalid(_)) => {
-                Self::Invalid(error.to_string())
-            }
+            | api::Error::Audit(audit::Error::Invalid(_)) => Self::Invalid(error.to_string()),
             api::Error::Order(_) => Self::Refused(error.to_string()),
             _ => Self::CouldNot(error.to_string()),
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use driftlog_engine::Time;
+use driftlog_engine::model::Time;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]

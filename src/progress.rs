@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use console::style;
 use driftlog_engine::{
-    Event, Record,
-    status::{ClusterStatus, NodeProgress, Phase},
+    log::{Event, Record},
+    report::{ClusterStatus, NodeProgress, Phase},
 };
 use driftlog_handlers::daemon::{Daemon, Turn};
 use tracing::level_filters::LevelFilter;

@@ -2,7 +2,10 @@
 
 use std::{fs::File, io::Write, path::Path, time::Instant};
 
-use driftlog_engine::{Event, NodeId, Step};
+use driftlog_engine::{
+    log::{Event, Step},
+    model::NodeId,
+};
 use driftlog_handlers::now;
 use driftlog_store::Log;
 use tempfile::TempDir;

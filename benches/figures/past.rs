@@ -11,7 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{Event, Record, Span, Time};
+use driftlog_engine::{
+    log::{Event, Record},
+    model::{Span, Time},
+};
 use driftlog_handlers::{api::Source, now};
 use driftlog_store::Log;
 use tempfile::TempDir;

@@ -2,6 +2,7 @@
 
 use std::{fs, process::Stdio, time::Instant};
 
+use driftlog_engine::model::yaml;
 use driftlog_lab::{Kubernetes, Lab, Scenario};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -69,8 +70,7 @@ pub async fn roll(scenario: &Scenario) -> f64 {
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let lab = Lab::start(scenario, dir.path(), Kubernetes::Real).await.unwrap();
     let file = dir.path().join("cluster.yaml");
-    let mut cluster: serde_json::Value =
-        driftlog_engine::yaml::documents(&fs::read(&file).unwrap()).unwrap().remove(0);
+    let mut cluster: serde_json::Value = yaml::documents(&fs::read(&file).unwrap()).unwrap().remove(0);
     cluster["spec"]["rollout"]["settle"] = "0s".into();
     fs::write(&file, cluster.to_string()).unwrap();
 

@@ -2,7 +2,15 @@
 
 use std::{collections::BTreeMap, hint::black_box, sync::Arc, time::Instant};
 
-use driftlog_engine::{config::Config, spec::parse_file, *};
+use driftlog_engine::{
+    config::Config,
+    config::{ConfigSource, Slot},
+    decide::*,
+    log::*,
+    model::*,
+    spec::parse_file,
+    state::State,
+};
 
 const NOW: Time = Time::UNIX_EPOCH;
 const CONFIG: &[u8] = b"version: v1alpha1\nmachine: {kubelet: {image: 'k.example/kubelet:v1.33.1'}}";
@@ -62,7 +70,7 @@ fn readings(nodes: usize) -> Readings {
             install_image: Some("ghcr.io/siderolabs/installer:v1.13.2".into()),
             has_extensions: false,
             config: Ok(live.clone()),
-            stage: Stage::Running,
+            stage: MachineStage::Running,
             ready: true,
             unmet: Vec::new(),
             etcd: (number < 3).then_some(Ok(Etcd { member: number as u64, leader: 0, members: voters })),

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{AccessReading, clip, spec::Credential};
+use driftlog_engine::{decide::AccessReading, model::clip, spec::Credential};
 
 use crate::{
     certificate::ClientCertificate,

@@ -1,7 +1,7 @@
 //! The client certificate in a talosconfig or a kubeconfig.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use driftlog_engine::{Time, yaml};
+use driftlog_engine::model::{Time, yaml};
 
 /// A certificate and its key, each as the base64 that stands in the file.
 #[derive(Clone)]

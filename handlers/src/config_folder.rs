@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use driftlog_engine::{ConfigSource, ConfigSources, Role, Slot};
+use driftlog_engine::{
+    config::{ConfigSource, ConfigSources, Slot},
+    model::Role,
+};
 
 use crate::files::read_regular;
 

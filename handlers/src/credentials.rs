@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use driftlog_engine::Outage;
+use driftlog_engine::{decide::Outage, model::clip};
 
 use crate::{
     files::{lock, read_bounded, read_regular, without_stalling},
@@ -81,7 +81,7 @@ impl Credentials {
     }
 
     pub(crate) fn unusable(&self, why: impl fmt::Display) -> Outage {
-        Outage::Credentials(driftlog_engine::clip(&format!("{self}: {why}")))
+        Outage::Credentials(clip(&format!("{self}: {why}")))
     }
 }
 

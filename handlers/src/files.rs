@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::yaml;
+use driftlog_engine::model::{clip, yaml};
 
 use crate::health::{self, Deadline};
 
@@ -86,7 +86,7 @@ pub(crate) fn find_writer(paths: &[PathBuf]) -> Option<String> {
             let is_for_writing = descriptor.metadata().ok()?.mode() & 0o200 != 0;
             let program = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
             is_for_writing.then(|| {
-                let (program, id) = (driftlog_engine::clip(&program), process.file_name());
+                let (program, id) = (clip(&program), process.file_name());
                 format!("{} is still being written, by {program} (process {})", path.display(), id.display())
             })
         })

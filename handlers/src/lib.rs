@@ -24,7 +24,10 @@ pub mod web;
 pub mod webhook;
 
 use chrono::SubsecRound;
-use driftlog_engine::{Time, clip};
+use driftlog_engine::{
+    model::{Time, clip},
+    report::audit::Moment,
+};
 
 /// Milliseconds are what the log keeps, so they are all that a decision may depend on.
 pub fn now() -> Time {
@@ -32,8 +35,8 @@ pub fn now() -> Time {
 }
 
 /// A moment as a person typed it, in this machine's time zone.
-pub fn typed_moment(text: &str) -> Result<driftlog_engine::audit::Moment, String> {
-    driftlog_engine::audit::Moment::typed(text, &now().with_timezone(&chrono::Local))
+pub fn typed_moment(text: &str) -> Result<Moment, String> {
+    Moment::typed(text, &now().with_timezone(&chrono::Local))
 }
 
 /// Who is running this process, for the log.

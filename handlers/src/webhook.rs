@@ -8,8 +8,8 @@ use std::{
 };
 
 use driftlog_engine::{
-    Seq,
-    audit::{Filter, History, NOTICE, Told, headline},
+    model::Seq,
+    report::audit::{Filter, History, NOTICE, Told, headline},
 };
 use driftlog_store::Bookmark;
 use reqwest::{Client, Url};

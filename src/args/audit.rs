@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use driftlog_engine::audit::Moment;
+use driftlog_engine::report::audit::Moment;
 use driftlog_handlers::typed_moment;
 
 use super::MOMENTS;

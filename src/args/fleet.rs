@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use driftlog_engine::Span;
+use driftlog_engine::{model::Span, spec::is_object_name};
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -48,7 +48,7 @@ pub struct Unregister {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    let is_name = text.len() <= 63 && driftlog_engine::spec::is_object_name(text);
+    let is_name = text.len() <= 63 && is_object_name(text);
     is_name
         .then(|| text.to_owned())
         .ok_or("it must be lower-case letters, digits, `-` and `.`, at most 63 of them")

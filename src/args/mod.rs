@@ -5,14 +5,20 @@ mod operations;
 
 use std::path::PathBuf;
 
-pub use audit::*;
 use clap::{CommandFactory, Parser, Subcommand};
-use driftlog_engine::{Seq, Span, Time, Version, audit::Moment};
+use driftlog_engine::{
+    decide::TalosStep,
+    model::{Seq, Span, Time, Version},
+    report::audit::Moment,
+};
 use driftlog_handlers::typed_moment;
-pub use fleet::*;
-pub use operations::*;
 
 use crate::output::Format;
+
+pub use audit::*;
+
+pub use fleet::*;
+pub use operations::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
                           3 something differs, is refused, is held or needs a person.";
@@ -319,8 +325,8 @@ pub struct Step {
     #[arg(long)]
     pub talosconfig: PathBuf,
     /// The machine's identity, its expected boot id, a not-after time and the action, as JSON
-    #[arg(long, value_parser = |json: &str| serde_json::from_str::<driftlog_engine::TalosStep>(json).map(Box::new))]
-    pub order: Box<driftlog_engine::TalosStep>,
+    #[arg(long, value_parser = |json: &str| serde_json::from_str::<TalosStep>(json).map(Box::new))]
+    pub order: Box<TalosStep>,
     /// A control plane's address, for when no configured endpoint answers; may be repeated
     #[arg(long, value_name = "ADDRESS")]
     pub spare_endpoint: Vec<String>,

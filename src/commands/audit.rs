@@ -5,8 +5,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::audit::{Diff, Filter, Gap, History, Moment, Question, Replay, Told, Why};
-
+use driftlog_engine::report::audit::{Diff, Filter, Gap, History, Moment, Question, Replay, Told, Why};
 use driftlog_handlers::api::Source;
 
 use super::records::open;

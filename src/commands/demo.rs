@@ -9,9 +9,9 @@ use std::{
 
 use console::style;
 use driftlog_engine::{
-    Seq,
-    audit::{Moment, Question, Replay},
     config::{Config, Patch},
+    model::Seq,
+    report::audit::{Moment, Question, Replay},
 };
 use driftlog_handlers::{
     api::{LogFolder, Source},

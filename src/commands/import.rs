@@ -5,7 +5,9 @@ use std::{
 };
 
 use driftlog_engine::{
-    Imported, Slot, Version, bounded_name,
+    config::Slot,
+    model::{Version, bounded_name},
+    report::Imported,
     spec::{API_VERSION, parse_file},
 };
 use driftlog_handlers::{

@@ -21,7 +21,7 @@ mod windows;
 
 use std::time::Duration;
 
-use driftlog_engine::Order;
+use driftlog_engine::log::Order;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{args::Command, exit::Outcome, output::Format};

@@ -10,10 +10,12 @@ use std::{
 };
 
 use driftlog_engine::{
-    Event, Hold, Obstacle, Step,
-    audit::{Filter, History, Question},
+    log::{Event, Hold, Step},
+    report::{
+        ClusterStatus, Obstacle, OperationStatus, Phase,
+        audit::{Filter, History, Question},
+    },
     spec::OperationSpec,
-    status::{ClusterStatus, OperationStatus, Phase},
 };
 use driftlog_handlers::{
     api::{FailedHook, LogFolder, Source},

@@ -2,7 +2,7 @@
 
 use std::{io::Write, pin::pin};
 
-use driftlog_engine::Report;
+use driftlog_engine::decide::Report;
 use driftlog_handlers::{
     executor,
     operator::{Operator, OwnCluster, Settings},

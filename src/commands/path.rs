@@ -1,4 +1,4 @@
-use driftlog_engine::path::{self, Stack};
+use driftlog_engine::talos::path::{self, Stack};
 use driftlog_handlers::standalone::ClusterFile;
 use serde_json::json;
 

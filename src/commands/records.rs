@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use driftlog_engine::{Anchor, Seq};
+use driftlog_engine::{log::Anchor, model::Seq};
 use driftlog_handlers::{
     api::{self, Source},
     standalone::read_text,

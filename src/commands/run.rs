@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use driftlog_engine::Hold;
+use driftlog_engine::log::Hold;
 use driftlog_handlers::{api::Status, daemon::Daemon, standalone::ClusterFile};
 use tokio::time::{Instant, sleep_until};
 

@@ -1,5 +1,9 @@
-use driftlog_engine::status::{
-    ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, NodeStatus, Overview, Phase, Truth,
+use driftlog_engine::{
+    model::{Health, Version},
+    report::{
+        ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, NodeStatus, Overview, Phase, RolloutStatus,
+        Truth,
+    },
 };
 use driftlog_handlers::api::{FailedHook, LogFolder, Status};
 
@@ -62,20 +66,15 @@ pub fn lines(overview: &Overview) -> Vec<String> {
         .collect()
 }
 
-fn rollout_lines(
-    name: &str,
-    rollout: &driftlog_engine::fleet::RolloutStatus,
-    overview: &Overview,
-) -> Vec<String> {
+fn rollout_lines(name: &str, rollout: &RolloutStatus, overview: &Overview) -> Vec<String> {
     let mut rows =
         vec![["WAVE", "CLUSTER", "TALOS", "KUBELET", "STANDING", "WHY"].map(String::from).to_vec()];
     for (wave, member) in
         rollout.waves.iter().flat_map(|wave| wave.clusters.iter().map(move |member| (wave, member)))
     {
         let Some(cluster) = overview.clusters.get(&member.name) else { continue };
-        let oldest = |of: fn(&NodeStatus) -> Option<&driftlog_engine::Version>| {
-            or_dash(cluster.nodes.values().filter_map(of).min())
-        };
+        let oldest =
+            |of: fn(&NodeStatus) -> Option<&Version>| or_dash(cluster.nodes.values().filter_map(of).min());
         rows.push(vec![
             wave.name.clone(),
             member.name.clone(),
@@ -143,7 +142,7 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             or_dash(node.kubelet.as_ref()),
             or_dash(node.schematic.as_ref().map(|id| format!("{id:.12}"))),
             or_dash(node.config_hash.as_ref().map(|hash| format!("{hash:.11}"))),
-            if node.health == driftlog_engine::Health::Ready && !node.concerns.is_empty() {
+            if node.health == Health::Ready && !node.concerns.is_empty() {
                 format!("degraded: {}", node.concerns.join(", "))
             } else {
                 node.health.to_string()

@@ -1,4 +1,4 @@
-use driftlog_engine::{Order, status::Overview};
+use driftlog_engine::{log::Order, report::Overview};
 use driftlog_handlers::{api::LogFolder, local_user};
 use serde::Serialize;
 

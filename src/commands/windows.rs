@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use driftlog_engine::{Time, window};
+use driftlog_engine::{model::Time, spec::window};
 use driftlog_handlers::standalone::ClusterFile;
 
 use crate::{

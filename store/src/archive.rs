@@ -1,6 +1,11 @@
 use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
-use driftlog_engine::{Anchor, Seq, State, audit::Gap};
+use driftlog_engine::{
+    log::Anchor,
+    model::{Seq, shell_word},
+    report::audit::Gap,
+    state::State,
+};
 use tempfile::TempDir;
 
 use crate::{
@@ -68,7 +73,7 @@ impl Archive {
             (open_export(path)?, "--file")
         };
         let (shelf, _) = Shelf::of_export(Chain::new(lines, None))?;
-        let source_flag = format!("{flag} {}", driftlog_engine::shell_word(&path.to_string_lossy()));
+        let source_flag = format!("{flag} {}", shell_word(&path.to_string_lossy()));
         let damage = Error::Salvaged { cause: Box::new(cause), readable: shelf.line_count(), source_flag };
         if shelf.line_count() == 0 { Err(damage) } else { Ok((Self::of_lines(shelf)?, damage)) }
     }

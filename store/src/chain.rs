@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use driftlog_engine::{Anchor, Event, Record, Seq, clip, sha256_hex};
+use driftlog_engine::{
+    log::{Anchor, Event, Record},
+    model::{Seq, clip, sha256_hex},
+};
 use serde::Deserialize;
 
 use crate::{

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::{Anchor, Seq, sha256_hex};
+use driftlog_engine::{
+    log::Anchor,
+    model::{Seq, sha256_hex},
+};
 
 use crate::{Error, Lines};
 

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use driftlog_engine::Seq;
+use driftlog_engine::model::Seq;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

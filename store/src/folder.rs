@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::{Anchor, Seq, Time};
+use driftlog_engine::{
+    log::Anchor,
+    model::{Seq, Time, bounded_name, clip},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -182,10 +185,10 @@ impl Folder {
     pub fn holder(&self) -> Result<String, Error> {
         if !self.path.join("holder").exists() {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            let id = driftlog_engine::bounded_name(&host, &uuid::Uuid::new_v4().simple().to_string()[..12]);
+            let id = bounded_name(&host, &uuid::Uuid::new_v4().simple().to_string()[..12]);
             self.replace("holder", format!("{id}\n").as_bytes())?;
         }
-        self.read("holder", |text| Some(driftlog_engine::clip(text)).filter(|id| !id.is_empty()))
+        self.read("holder", |text| Some(clip(text)).filter(|id| !id.is_empty()))
     }
 
     pub fn ensure_room(&self, on_this_disk: &File, bytes: u64) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! For each chapter of the log, its keys and the state at its end. All of it can be thrown away, so
+//! For each segment of the log, its keys and the state at its end. All of it can be thrown away, so
 //! anything odd about a file means "none".
 
 use std::{
@@ -10,8 +10,10 @@ use std::{
 };
 
 use driftlog_engine::{
-    Anchor, Record, Seq, State,
-    audit::{Chapter, Summary},
+    log::{Anchor, Record},
+    model::Seq,
+    report::audit::{Segment, Summary},
+    state::State,
 };
 use flate2::{Compression, Crc, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
@@ -23,10 +25,10 @@ pub(crate) const CHAPTER_RECORDS: Seq = 10_000;
 
 #[derive(Clone)]
 pub(crate) struct Index {
-    /// Where new chapters go.
+    /// Where new segments go.
     folder: PathBuf,
     pub closed: Arc<Vec<Closed>>,
-    pub open: Arc<Chapter>,
+    pub open: Arc<Segment>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -94,7 +96,7 @@ impl Index {
         Self { folder, closed: Arc::default(), open: Arc::default() }
     }
 
-    /// The chapters in `stored` that are whole and of this log, and the state after the last of them.
+    /// The segments in `stored` that are whole and of this log, and the state after the last of them.
     pub fn load(stored: &Path, folder: PathBuf, reader: &Reader, up_to: Seq) -> (Self, State) {
         let mut paths: Vec<PathBuf> =
             fs::read_dir(stored).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -112,7 +114,7 @@ impl Index {
                 return (
                     Self {
                         folder,
-                        open: Arc::new(Chapter::after(last.summary.last)),
+                        open: Arc::new(Segment::after(last.summary.last)),
                         closed: Arc::new(closed),
                     },
                     state,
@@ -134,7 +136,7 @@ impl Index {
         entries.filter(|entry| !is_used(&entry.path())).for_each(|entry| _ = fs::remove_file(entry.path()));
     }
 
-    /// The records after the last closed chapter.
+    /// The records after the last closed segment.
     pub fn rest(&self, shelf: &Shelf, anchor: Option<Anchor>) -> Chain {
         let (seq, hash) = self.closed.last().map_or((0, FIRST_PREV), |last| (last.head.seq, &last.head.hash));
         Chain::resume(shelf.lines_after(seq), seq, hash.to_owned(), anchor)
@@ -181,7 +183,7 @@ impl Index {
         };
         write().map_err(Error::io(&self.folder))?;
         Arc::make_mut(&mut self.closed).push(closed);
-        self.open = Arc::new(Chapter::after(summary.last));
+        self.open = Arc::new(Segment::after(summary.last));
         Ok(())
     }
 }

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use driftlog_engine::{Record, Seq, Time, sha256_hex};
+use driftlog_engine::{
+    log::Record,
+    model::{Seq, Time, sha256_hex},
+};
 use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 

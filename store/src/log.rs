@@ -5,7 +5,11 @@ use std::{
     path::Path,
 };
 
-use driftlog_engine::{Anchor, Event, Proposal, Record, Seq, State, Time, sha256_hex};
+use driftlog_engine::{
+    log::{Anchor, Event, Proposal, Record},
+    model::{Seq, Time, sha256_hex},
+    state::State,
+};
 
 use crate::{
     Bookmark, Chain, Error, FORMAT, Reader,

@@ -8,14 +8,16 @@ use std::{
 };
 
 use driftlog_engine::{
-    Anchor, Record, Seq, State, Time,
-    audit::{self, Gap, Past, Summary},
+    log::{Anchor, Record},
+    model::{Seq, Time},
+    report::audit::{self, Gap, Past, Summary},
+    state::State,
 };
 use serde::Deserialize;
 
 use crate::{Chain, Error, Lines, index::Index, line::Part, shelf::Shelf};
 
-/// Searches walk from chapter to chapter, and look back a little.
+/// Searches walk from segment to segment, and look back a little.
 const CHAPTERS_KEPT: usize = 8;
 
 /// Leads to a log as far as it is on disk.
@@ -29,7 +31,7 @@ pub struct Bookmark {
 pub(crate) struct Shared {
     /// Includes what is staged.
     pub index: Index,
-    /// The open chapter and the head, as far as they are on disk.
+    /// The open segment and the head, as far as they are on disk.
     durable: Summary,
     head: Anchor,
 }
@@ -38,14 +40,14 @@ pub(crate) struct Shared {
 pub struct Volume {
     shelf: Shelf,
     index: Index,
-    chapters: Vec<Summary>,
+    segments: Vec<Summary>,
     gap: Option<Gap>,
     keys: RefCell<VecDeque<Consulted>>,
 }
 
-/// One chapter's keys, and those of them that have been asked for.
+/// One segment's keys, and those of them that have been asked for.
 struct Consulted {
-    chapter: usize,
+    segment: usize,
     text: String,
     found: HashMap<String, Rc<[Seq]>>,
 }
@@ -82,8 +84,8 @@ impl Bookmark {
             let shared = self.shared();
             (shared.index.clone(), shared.durable)
         };
-        let chapters = index.closed.iter().map(|closed| closed.summary).chain([durable]).collect();
-        Volume { shelf: self.shelf.clone(), index, chapters, gap: self.gap.clone(), keys: RefCell::default() }
+        let segments = index.closed.iter().map(|closed| closed.summary).chain([durable]).collect();
+        Volume { shelf: self.shelf.clone(), index, segments, gap: self.gap.clone(), keys: RefCell::default() }
     }
 }
 
@@ -94,14 +96,14 @@ impl From<Error> for audit::Error {
 }
 
 impl Past for Volume {
-    fn chapters(&self) -> &[Summary] {
-        &self.chapters
+    fn segments(&self) -> &[Summary] {
+        &self.segments
     }
 
-    fn having(&self, chapter: usize, key: &str) -> Result<Rc<[Seq]>, audit::Error> {
-        let (closed, mut kept) = (self.index.closed.get(chapter), self.keys.borrow_mut());
+    fn having(&self, segment: usize, key: &str) -> Result<Rc<[Seq]>, audit::Error> {
+        let (closed, mut kept) = (self.index.closed.get(segment), self.keys.borrow_mut());
         let mut consulted =
-            match kept.iter().position(|other| other.chapter == chapter).and_then(|at| kept.remove(at)) {
+            match kept.iter().position(|other| other.segment == segment).and_then(|at| kept.remove(at)) {
                 Some(consulted) => consulted,
                 None => {
                     let text = closed.map_or(Some(String::new()), |closed| closed.keys());
@@ -110,7 +112,7 @@ impl Past for Volume {
                             "the log's index is damaged; the next start rebuilds it".into(),
                         )
                     })?;
-                    Consulted { chapter, text, found: HashMap::new() }
+                    Consulted { segment, text, found: HashMap::new() }
                 }
             };
         let having = consulted
@@ -141,13 +143,13 @@ impl Past for Volume {
             .ok_or_else(missing)??)
     }
 
-    fn times(&self, chapter: usize) -> Result<Vec<(Seq, Time)>, audit::Error> {
+    fn times(&self, segment: usize) -> Result<Vec<(Seq, Time)>, audit::Error> {
         #[derive(Deserialize)]
         struct Stamp {
             seq: Seq,
             time: Time,
         }
-        let Summary { after, last, .. } = self.chapters[chapter];
+        let Summary { after, last, .. } = self.segments[segment];
         let stamps = self.shelf.lines_after(after.seq).zip(after.seq + 1..=last.seq).map(|(line, seq)| {
             let stamp: Stamp = serde_json::from_slice(&line?)
                 .map_err(|_| Error::BadRecord { seq, why: "it is not a record".into() })?;

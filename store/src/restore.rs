@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
 
-use driftlog_engine::{Anchor, State};
+use driftlog_engine::{log::Anchor, state::State};
 
 use crate::{
     Chain, Error, Reader,

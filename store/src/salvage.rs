@@ -11,7 +11,10 @@ use std::{
     path::PathBuf,
 };
 
-use driftlog_engine::{Anchor, Seq, sha256_hex};
+use driftlog_engine::{
+    log::Anchor,
+    model::{Seq, sha256_hex},
+};
 use serde::Deserialize;
 
 use crate::{Error, Lines, MAX_RECORD_BYTES, line::FIRST_PREV};

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use driftlog_engine::Seq;
+use driftlog_engine::model::Seq;
 
 use crate::{Chain, Error, Lines, Reader};
 

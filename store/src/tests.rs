@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use driftlog_engine::{Event, Order, Record, Seq, Time, sha256_hex};
+use driftlog_engine::{
+    log::{Event, Order, Record},
+    model::{Seq, Time, sha256_hex},
+};
 use tempfile::TempDir;
 
 use crate::{

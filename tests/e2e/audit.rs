@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path, process::Stdio};
 
-use driftlog_engine::{Event, Order, Time};
+use driftlog_engine::{
+    log::{Event, Order},
+    model::Time,
+};
 use driftlog_store::Log;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use driftlog_engine::model::yaml;
 use driftlog_lab::Fault;
 use serde_json::{Value, json};
 use tokio::{
@@ -47,8 +48,7 @@ async fn firewall_rules_that_shut_the_control_planes_out_need_a_persons_word() {
 async fn a_try_that_shuts_driftlog_out_of_an_endpoint_is_not_proved_through_another() {
     let rig = Rig::imported("workers: 0").await;
     rig.declare(json!({"rollout": {"nodeTimeout": "10s"}}));
-    let mut talosconfig: Value =
-        driftlog_engine::yaml::documents(rig.read("talosconfig").as_bytes()).unwrap().remove(0);
+    let mut talosconfig: Value = yaml::documents(rig.read("talosconfig").as_bytes()).unwrap().remove(0);
     let context = talosconfig["contexts"].as_object_mut().unwrap().values_mut().next().unwrap();
     let behind: SocketAddr = serde_json::from_value(context["endpoints"][1].clone()).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

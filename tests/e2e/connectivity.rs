@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use driftlog_engine::model::yaml;
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -51,8 +52,7 @@ async fn forward(tasks: &mut JoinSet<()>, from: SocketAddr, to: SocketAddr) -> u
 #[tokio::test(flavor = "multi_thread")]
 async fn a_virtual_ip_that_is_the_only_endpoint_and_goes_away_is_replaced_by_the_control_planes() {
     let rig = Rig::start(&format!("{OLD_API}, workers: 0")).await;
-    let mut talosconfig: Value =
-        driftlog_engine::yaml::documents(rig.read("talosconfig").as_bytes()).unwrap().remove(0);
+    let mut talosconfig: Value = yaml::documents(rig.read("talosconfig").as_bytes()).unwrap().remove(0);
     let context = talosconfig["contexts"].as_object_mut().unwrap().values_mut().next().unwrap();
     let listeners: Vec<SocketAddr> = serde_json::from_value(context["endpoints"].clone()).unwrap();
     let (mut virtual_ip, mut own_addresses) = (JoinSet::new(), JoinSet::new());
@@ -101,7 +101,7 @@ async fn credentials_that_lead_to_another_cluster_stop_everything() {
     let (rig, other) = tokio::join!(Rig::start(scenario), Rig::start(scenario));
     let [talosconfig, kubeconfig] = ["talosconfig", "kubeconfig"].map(|name| rig.read(name));
 
-    let mut proxied: Value = driftlog_engine::yaml::documents(kubeconfig.as_bytes()).unwrap().remove(0);
+    let mut proxied: Value = yaml::documents(kubeconfig.as_bytes()).unwrap().remove(0);
     proxied["clusters"][0]["cluster"]["proxy-url"] = json!("http://127.0.0.1:1");
     rig.write("kubeconfig", &proxied.to_string());
     rig.cli("plan -f cluster.yaml").await.exits(1).says(&["`proxy-url`"]);

@@ -2,9 +2,8 @@
 
 use std::{process::Stdio, time::Duration};
 
-use tokio::io::{AsyncBufReadExt, BufReader};
-
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::rig::{NEW_API, OLD_API, Rig};
 

@@ -2,7 +2,12 @@
 
 use std::{fs, path::Path};
 
-use driftlog_engine::{Hold, Problem, config::Patch, spec::parse_file, yaml};
+use driftlog_engine::{
+    config::Patch,
+    log::{Hold, Problem},
+    model::yaml,
+    spec::parse_file,
+};
 use serde_json::{Value, json};
 
 fn texts_in(folder: &str) -> Vec<String> {

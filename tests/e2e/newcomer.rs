@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeSet, fs, path::Path, process::Stdio};
 
 use age::secrecy::ExposeSecret;
-use driftlog_engine::yaml;
+use driftlog_engine::model::yaml;
 use serde_json::{Value, json};
 use tokio::process::Command;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use driftlog_engine::model::Time;
 use serde_json::json;
 
 use crate::{
@@ -33,8 +34,7 @@ async fn credentials_are_renewed_only_where_allowed_and_the_real_tools_connect_w
     rig.kubectl("get nodes").await.exits(0);
     let days_left = async || {
         let mut status = rig.cli("run -f cluster.yaml --log log --once -o json").await.exits(0).json();
-        let expiry: driftlog_engine::Time =
-            serde_json::from_value(status["clusters"]["lab"]["pkiExpiryDate"].take()).unwrap();
+        let expiry: Time = serde_json::from_value(status["clusters"]["lab"]["pkiExpiryDate"].take()).unwrap();
         (expiry - driftlog_handlers::now()).num_days()
     };
     assert_eq!(days_left().await, 364);

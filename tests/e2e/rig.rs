@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use driftlog_engine::model::yaml;
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -153,7 +154,7 @@ impl Rig {
     }
 
     pub fn documents(&self) -> Vec<Value> {
-        driftlog_engine::yaml::documents(self.read("cluster.yaml").as_bytes()).unwrap()
+        yaml::documents(self.read("cluster.yaml").as_bytes()).unwrap()
     }
 
     pub fn write_documents(&self, documents: &[Value]) {

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use driftlog_engine::model::yaml;
 use driftlog_lab::S3;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -99,7 +100,7 @@ impl Subject {
     }
 
     fn document(&self, file: &str) -> Value {
-        driftlog_engine::yaml::documents(self.rig.read(file).as_bytes()).unwrap().remove(0)
+        yaml::documents(self.rig.read(file).as_bytes()).unwrap().remove(0)
     }
 }
 

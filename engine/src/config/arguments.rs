@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Component, Config, node::Node};
+use super::{Config, node::Node};
+use crate::model::Component;
 
 impl Config {
     /// A component's `extraArgs`: each flag's name, without dashes, and its values.

@@ -9,8 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, document::DocumentId, harmless::shown_value, keys::stray_keys, meaning::Meaning, path::Path,
-    schema::Shape,
+    Config, document_id::DocumentId, harmless::shown_value, keys::stray_keys, path::Path, schema::Shape,
+    spelling::Meaning,
 };
 
 /// One changed place. Safe to print and to record.

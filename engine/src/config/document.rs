@@ -2,15 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    ConfigError,
-    meaning::Meaning,
-    node::Node,
-    path::Path,
-    schema::{FREE, Shape},
-};
+use super::{ConfigError, document_id::DocumentId, node::Node, path::Path, spelling::Meaning};
 
-const V1ALPHA1: &str = "v1alpha1";
 const V1ALPHA1_MARKS: [&str; 5] = ["version", "machine", "cluster", "debug", "persist"];
 
 /// The kinds that describe a network link and can give it addresses.
@@ -32,14 +25,6 @@ const VOLUME_KINDS: &[&str] = &["ExistingVolumeConfig", "UserVolumeConfig"];
 pub(super) struct Document {
     pub id: DocumentId,
     pub body: Node,
-}
-
-/// The default, with every part empty, is the v1alpha1 document's.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct DocumentId {
-    pub kind: String,
-    pub name: String,
-    api_version: String,
 }
 
 impl Document {
@@ -71,35 +56,6 @@ impl Document {
     /// Whether it holds nothing but what identifies it.
     pub fn is_bare(&self) -> bool {
         self.body.entries().all(|(key, _)| self.id.is_header(key.text()))
-    }
-}
-
-impl DocumentId {
-    pub fn is_v1alpha1(&self) -> bool {
-        self.kind.is_empty()
-    }
-
-    /// Whether the order among the documents of this kind matters.
-    pub fn is_chained(&self) -> bool {
-        self.kind == "KubeAuthorizerConfig"
-    }
-
-    pub fn is_header(&self, field: &str) -> bool {
-        match field {
-            "version" => self.is_v1alpha1(),
-            "apiVersion" | "kind" => !self.is_v1alpha1(),
-            "name" => !self.name.is_empty(),
-            _ => false,
-        }
-    }
-
-    pub fn shape(&self) -> &'static Shape {
-        let known = match self.api_version.as_str() {
-            "" => Shape::of_kind(V1ALPHA1),
-            V1ALPHA1 => Shape::of_kind(&self.kind),
-            _ => None,
-        };
-        known.unwrap_or(&FREE)
     }
 }
 

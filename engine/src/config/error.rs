@@ -1,4 +1,4 @@
-use super::path::Path;
+//! Why a machine config cannot be used.
 
 /// Why a config or patch cannot be used. Names the place and the cause, and never quotes a value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,7 +10,7 @@ impl ConfigError {
         Self(cause.into())
     }
 
-    pub(super) fn at(path: &Path, cause: &str) -> Self {
+    pub(super) fn at(path: &impl std::fmt::Display, cause: &str) -> Self {
         Self(format!("{path}: {cause}"))
     }
 

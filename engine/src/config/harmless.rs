@@ -1,9 +1,9 @@
 //! Decides which values a diff may print. Whatever is not allowed here stays unprinted.
 
 use super::{
-    meaning::Meaning,
     path::Path,
     schema::{Form, ScalarType, Shape},
+    spelling::Meaning,
 };
 
 const MAX_VALUE: usize = 250;

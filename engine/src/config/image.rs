@@ -1,36 +1,12 @@
 //! The images that carry a version, in whichever document they live.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
 use super::{
     Config,
     node::{Node, Scalar},
 };
-use crate::image::Image;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Component {
-    Installer,
-    Kubelet,
-    ApiServer,
-    ControllerManager,
-    Scheduler,
-    Proxy,
-}
+use crate::model::{Component, Image, Schematic};
 
 impl Component {
-    pub const ALL: [Self; 6] = [
-        Self::Installer,
-        Self::Kubelet,
-        Self::ApiServer,
-        Self::ControllerManager,
-        Self::Scheduler,
-        Self::Proxy,
-    ];
-
     /// Its section of the v1alpha1 document.
     pub(super) fn section(self) -> &'static str {
         match self {
@@ -61,19 +37,6 @@ impl Component {
 
     fn image_in_document(self) -> &'static str {
         if self == Self::Installer { "installer.image" } else { "image" }
-    }
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Installer => "installer",
-            Self::Kubelet => "kubelet",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::Proxy => "kube-proxy",
-        })
     }
 }
 
@@ -162,7 +125,7 @@ impl<'a> Image<'a> {
 
     /// The end of the name, which a mirror keeps: its last part, and the one before a schematic.
     fn artifact(&self) -> Vec<&'a str> {
-        let is_schematic = |part: &str| part.parse::<crate::installer::Schematic>().is_ok();
+        let is_schematic = |part: &str| part.parse::<Schematic>().is_ok();
         let parts = self.repository.rsplit('/');
         let count = if parts.clone().next().is_some_and(is_schematic) { 2 } else { 1 };
         parts.take(count).collect()

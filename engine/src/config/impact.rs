@@ -4,10 +4,10 @@ use super::{
     Config,
     diff::{Difference, for_each_difference},
     document::{LINK_KINDS, VIP_KINDS},
-    meaning::Meaning,
     path::Path,
+    spelling::Meaning,
 };
-use crate::{Version, version::Minor};
+use crate::model::{Minor, Version};
 
 /// The first Talos that accepts every change without a reboot, whether or not it takes effect.
 const ACCEPTS_EVERYTHING: Minor = (1, 14);

@@ -2,11 +2,11 @@
 
 use super::{
     ConfigError,
-    meaning::Meaning,
     node::{Key, Node},
     path::Path,
     read::Budget,
     schema::FREE,
+    spelling::Meaning,
 };
 
 type Pointer = Vec<String>;

@@ -7,10 +7,10 @@ use super::{
     document::Document,
     node::{Key, Node},
     path::Path,
-    read,
+    read, removal,
     schema::{Form, Shape},
 };
-use crate::{Version, version::Minor};
+use crate::model::{Minor, Version, parse_minor};
 
 /// The newest Talos whose fields are in the tables. A later one may have more.
 const NEWEST_KNOWN: Minor = (1, 14);
@@ -19,7 +19,7 @@ static FIRST_IN: LazyLock<BTreeMap<&str, Minor>> = LazyLock::new(|| {
     let lines = include_str!("../../data/machine-config-versions.txt").lines();
     let entry = |line: &'static str| {
         let (path, minor) = line.split_once(' ')?;
-        Some((path, crate::compatibility::minor(minor)?))
+        Some((path, parse_minor(minor)?))
     };
     lines.filter_map(entry).collect()
 });
@@ -89,7 +89,7 @@ impl Outline {
 
 pub(super) fn uses_in(document: &Document, line: u32) -> Vec<KeyUse> {
     let (id, mut uses) = (&document.id, Vec::new());
-    if super::removal::is_marker(&document.body) {
+    if removal::is_marker(&document.body) {
         return uses;
     }
     let kind = if id.is_v1alpha1() { "v1alpha1" } else { &id.kind };
@@ -119,7 +119,7 @@ fn find<'a>(node: &'a Node, shape: &Shape, path: &Path<'a>, entry: &str, uses: &
         match (&shape.form, shape.field(key.text())) {
             (Form::Map(inner), _) => find(value, inner, &path, &format!("{entry}.*"), uses),
             (Form::Section(_), None) => uses.push(KeyUse { line, path: path.to_string(), first_in: None }),
-            (Form::Section(_), Some(field)) if !super::removal::is_marker(value) => {
+            (Form::Section(_), Some(field)) if !removal::is_marker(value) => {
                 let entry = format!("{entry}.{}", key.text());
                 let first_in = FIRST_IN.get(entry.as_str()).copied();
                 uses.extend(first_in.map(|_| KeyUse { line, path: path.to_string(), first_in }));

@@ -5,21 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use super::{
     node::Node,
     schema::{FREE, Form, ScalarType, Shape},
-    spelling,
+    spelling::{self, Meaning},
 };
-
-/// Displays as the text that is hashed, secrets included.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Meaning {
-    Null,
-    Bool(bool),
-    Number(String),
-    Text(String),
-    /// The base64 of a string that is not UTF-8.
-    Binary(String),
-    List(Vec<Meaning>),
-    Map(BTreeMap<String, Meaning>),
-}
 
 /// What to do with a field that holds an empty list, map or section.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{
     ConfigError,
-    meaning::{Meaning, is_unset},
+    meaning::is_unset,
     node::Node,
     path::Path,
     schema::{Form, ScalarType, Shape},
+    spelling::Meaning,
 };
 
 /// Identifies an interface that has no name.

@@ -25,6 +25,7 @@
 mod arguments;
 mod diff;
 mod document;
+mod document_id;
 mod emit;
 mod error;
 mod firewall;
@@ -43,25 +44,29 @@ mod read;
 mod redact;
 mod removal;
 mod schema;
+mod slot;
 mod spelling;
 mod split;
 mod unpack;
 
 use std::fmt;
 
+use document::Document;
+use document_id::DocumentId;
+use node::Node;
+use spelling::Meaning;
+
+use crate::model::{clip, sha256_hex};
+
 pub use diff::{Change, ChangeKind};
 pub use error::ConfigError;
 pub use identity::Identity;
-pub use image::Component;
 pub use impact::{Impact, impact, refused_without_reboot};
 pub use keys::{KeyUse, Outline};
 pub use patch::{Patch, render_node};
+pub use slot::*;
 pub use split::{Split, split};
 pub use unpack::unpack;
-
-use document::{Document, DocumentId};
-use meaning::Meaning;
-use node::Node;
 
 /// All documents of one machine config. Two configs are equal if they mean the same.
 #[derive(Clone)]
@@ -103,7 +108,7 @@ impl Config {
 
     /// The hash of the [canonical form](self), with that form's version in front.
     pub fn hash(&self) -> String {
-        format!("v1:{}", crate::sha256_hex(self.meaning().to_string()))
+        format!("v1:{}", sha256_hex(self.meaning().to_string()))
     }
 
     /// What `machine.type` says, if it is set to a type that Talos knows.
@@ -136,7 +141,7 @@ impl Config {
         let named = volumes.filter(|volume| volume.text_at("volumeType") != Some("directory"));
         let disks =
             self.v1alpha1.body.items_at("machine.disks").iter().filter_map(|disk| disk.text_at("device"));
-        named.filter_map(|volume| volume.text_at("name")).chain(disks).map(crate::clip).collect()
+        named.filter_map(|volume| volume.text_at("name")).chain(disks).map(clip).collect()
     }
 
     fn meaning(&self) -> Meaning {

@@ -47,16 +47,6 @@ impl Scalar {
         Self { text: text.into(), style, line: 0, is_stray: false }
     }
 
-    /// A string, quoted if it would otherwise read as something else.
-    pub fn string(text: &str) -> Self {
-        let plain = Self::new(text, Style::Plain);
-        if super::spelling::untyped(&plain).text().is_some() && text != "<<" {
-            plain
-        } else {
-            Self { style: Style::DoubleQuoted, ..plain }
-        }
-    }
-
     pub fn is_null(&self) -> bool {
         self.style == Style::Plain && matches!(&*self.text, "" | "~" | "null" | "Null" | "NULL")
     }

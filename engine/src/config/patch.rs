@@ -6,8 +6,10 @@ use indexmap::IndexMap;
 
 use super::{
     Config, ConfigError,
-    document::{self, Document, DocumentId},
+    document::{self, Document},
+    document_id::DocumentId,
     json_patch::{self, Operation},
+    keys,
     merge::{check_types, merge},
     node::Node,
     path::Path,
@@ -37,7 +39,7 @@ impl Patch {
     /// Reads YAML or JSON, plain or gzipped. An empty file changes nothing.
     pub fn parse(bytes: &[u8]) -> Result<Patch, ConfigError> {
         let bodies = read::documents(bytes)?;
-        bodies.iter().try_for_each(|(_, body)| super::keys::refuse_stray_keys(body))?;
+        bodies.iter().try_for_each(|(_, body)| keys::refuse_stray_keys(body))?;
         if let [(_, Node::List(operations))] = bodies.as_slice() {
             return Ok(Patch(Content::Json(json_patch::parse(operations)?)));
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use super::document::DocumentId;
+use super::document_id::DocumentId;
 
 const HIDDEN: &str = "<hidden>";
 const MAX_NAME: usize = 100;

@@ -10,7 +10,7 @@ use super::{
     node::{Key, Map, Node, Scalar, Style},
     unpack,
 };
-use crate::yaml::{self, MAX_BYTES};
+use crate::model::yaml::{self, MAX_BYTES};
 
 /// Keeps every recursion over a tree far from the end of the stack. A static pod nests about 15 deep.
 const MAX_DEPTH: usize = 64;

@@ -1,6 +1,7 @@
 //! Makes Talos's reason for refusing a config safe to show. Talos quotes the config's values in it.
 
-use super::{Config, node::Node, path::looks_random};
+use super::{Config, node::Node, path::looks_random, schema};
+use crate::model::{clip, list};
 
 const HIDDEN: &str = "<hidden>";
 
@@ -17,16 +18,12 @@ impl Config {
             let is_quoted =
                 |path: &String| quoted.contains(&format!("{}:", path.rsplit('.').next().unwrap_or(path)));
             let named: Vec<String> = keys.filter(is_quoted).collect();
-            return crate::clip(&format!(
-                "{}unknown keys: {}",
-                self.redact(before),
-                crate::hold::list(&named)
-            ));
+            return clip(&format!("{}unknown keys: {}", self.redact(before), list(&named)));
         }
         let mut values = Vec::new();
         self.documents().for_each(|document| collect_values(&document.body, &mut values));
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        let is_public = |value: &str| super::schema::is_name_in_table(value);
+        let is_public = |value: &str| schema::is_name_in_table(value);
         for value in values.iter().filter(|value| value.len() >= SHORTEST_VALUE && !is_public(value)) {
             text = text.replace(value, HIDDEN);
         }
@@ -44,7 +41,7 @@ impl Config {
             word.contains("://") || word.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
         };
         let words = text.split_whitespace().map(|word| if may_be_secret(word) { HIDDEN } else { word });
-        crate::clip(&words.collect::<Vec<_>>().join(" "))
+        clip(&words.collect::<Vec<_>>().join(" "))
     }
 }
 

@@ -3,10 +3,10 @@
 use super::{
     ConfigError,
     document::Document,
-    meaning::Meaning,
     node::{Key, Map, Node},
     path::Path,
     schema::Shape,
+    spelling::Meaning,
 };
 
 const DIRECTIVE: &str = "$patch";

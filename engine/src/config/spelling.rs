@@ -1,11 +1,13 @@
 //! What a scalar's spelling means to Talos.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use base64::prelude::*;
 
 use super::{
-    meaning::Meaning,
     node::{Scalar, Style},
     schema::ScalarType,
 };
@@ -190,4 +192,29 @@ fn address(text: &str) -> Option<String> {
 fn ports(text: &str) -> Option<String> {
     let (low, high) = text.split_once('-').unwrap_or((text, text));
     Some(format!("{}-{}", low.parse::<u16>().ok()?, high.parse::<u16>().ok()?))
+}
+
+/// Displays as the text that is hashed, secrets included.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Meaning {
+    Null,
+    Bool(bool),
+    Number(String),
+    Text(String),
+    /// The base64 of a string that is not UTF-8.
+    Binary(String),
+    List(Vec<Meaning>),
+    Map(BTreeMap<String, Meaning>),
+}
+
+impl Scalar {
+    /// A string, quoted if it would otherwise read as something else.
+    pub fn string(text: &str) -> Self {
+        let plain = Self::new(text, Style::Plain);
+        if untyped(&plain).text().is_some() && text != "<<" {
+            plain
+        } else {
+            Self { style: Style::DoubleQuoted, ..plain }
+        }
+    }
 }

@@ -6,12 +6,12 @@ use super::{
     Config,
     document::{Document, LINK_KINDS},
     emit,
-    meaning::Meaning,
     merge::{identities, is_left_out},
     node::{Map, Node},
     path::Path,
     render_node,
     schema::{Form, Shape},
+    spelling::Meaning,
 };
 
 /// Besides the kinds for links: what belongs to one node. It is shared whole or not at all, because

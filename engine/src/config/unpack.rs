@@ -3,7 +3,7 @@ use std::{borrow::Cow, io::Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::ConfigError;
-use crate::yaml::MAX_BYTES;
+use crate::model::yaml::MAX_BYTES;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 

@@ -2,7 +2,8 @@
 
 use super::{Decision, View};
 use crate::{
-    AccessFacts, Certificate, Event, Health, Hold, Origin, Role, Span, Time,
+    log::{AccessFacts, Certificate, Event, Hold, Origin},
+    model::{Health, Role, Span, Time},
     spec::{ClusterRef, Credential, OperationSpec, PkiSpec},
 };
 

@@ -1,6 +1,10 @@
 //! Whether a change on a node is the work of one of driftlog's steps.
 
-use crate::{NodeFacts, Seq, config::Change, state::Node};
+use crate::{
+    config::Change,
+    model::{NodeFacts, Seq},
+    state::Node,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Author {

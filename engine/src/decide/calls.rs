@@ -1,10 +1,17 @@
 //! Hands a step's work to a task, and reads its report.
 
-use super::steps::{Progress, Turn, ended, fatal, watching};
-use crate::{Hold, KubernetesAction, Problem, Report, TalosAction, TalosStep, Task, Time, state::Attempt};
+use super::{
+    KubernetesAction, LocalAction, LocalStep, Placement, Report, TalosAction, TalosStep, Task,
+    steps::{Progress, StepContext, ended, fatal, watching},
+};
+use crate::{
+    log::{Hold, Problem, Step, StepId},
+    model::Time,
+    state::Attempt,
+};
 
 /// A call waits for the Lease after its record, and the cluster can change meanwhile.
-pub(super) enum Objection {
+pub(super) enum DispatchGuard {
     None,
     InService(&'static str),
     Holds(Vec<Hold>),
@@ -12,19 +19,19 @@ pub(super) enum Objection {
     Refusal(&'static str),
 }
 
-impl From<Vec<Hold>> for Objection {
+impl From<Vec<Hold>> for DispatchGuard {
     fn from(holds: Vec<Hold>) -> Self {
         if holds.is_empty() { Self::None } else { Self::Holds(holds) }
     }
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     pub fn report(&self, attempt: &Attempt) -> Option<&(Time, Report)> {
         self.view.readings.reports.get(&self.operation.step_id(self.run, self.step, attempt.number))
     }
 
-    pub fn placement(&self, id: &crate::StepId) -> crate::Placement {
-        crate::Placement {
+    pub fn placement(&self, id: &StepId) -> Placement {
+        Placement {
             job_name: self.view.state.job_name(self.view.cluster, id),
             keep_off: self.view.nodes_to_keep_off(&self.run.plan.name),
             runs_in_its_cluster: self.view.readings.own_node.is_some(),
@@ -47,9 +54,9 @@ impl Turn<'_> {
         })
     }
 
-    pub fn chore(&self, attempt: &Attempt, action: crate::ChoreAction, doing: &str) -> Progress {
+    pub fn chore(&self, attempt: &Attempt, action: LocalAction, doing: &str) -> Progress {
         self.run_task(attempt, doing.to_owned(), |id, not_after| {
-            Task::Chore(crate::Chore { id, not_after, action })
+            Task::Local(LocalStep { id, not_after, action })
         })
     }
 
@@ -57,12 +64,10 @@ impl Turn<'_> {
         &self,
         attempt: &Attempt,
         doing: String,
-        task: impl FnOnce(crate::StepId, Time) -> Task,
+        task: impl FnOnce(StepId, Time) -> Task,
     ) -> Progress {
         let detail = match self.report(attempt) {
-            Some((_, Report::Refused(why)))
-                if !self.step.configures() && self.step != crate::Step::DryRun =>
-            {
+            Some((_, Report::Refused(why))) if !self.step.configures() && self.step != Step::DryRun => {
                 return self.refused(why);
             }
             Some((_, report)) if let Some(ended) = ended(report) => return ended,
@@ -85,17 +90,17 @@ impl Turn<'_> {
     /// Against an objection no call begins, but one that may be on its way is left to finish.
     pub fn call_unless(
         &self,
-        objection: Objection,
+        objection: DispatchGuard,
         attempt: &Attempt,
         action: TalosAction,
         doing: &str,
     ) -> Progress {
         let has_ended = self.report(attempt).is_some_and(|(_, report)| report.is_final());
         match objection {
-            Objection::None => self.call(attempt, action, doing.into()),
-            Objection::InService(why) if self.is_unsent(attempt) => Progress::BackOut(why),
-            Objection::Holds(holds) if self.is_unsent(attempt) => Progress::Held(holds),
-            Objection::Refusal(why) if self.is_unsent(attempt) => self.refused(why),
+            DispatchGuard::None => self.call(attempt, action, doing.into()),
+            DispatchGuard::InService(why) if self.is_unsent(attempt) => Progress::BackOut(why),
+            DispatchGuard::Holds(holds) if self.is_unsent(attempt) => Progress::Held(holds),
+            DispatchGuard::Refusal(why) if self.is_unsent(attempt) => self.refused(why),
             _ if has_ended => self.call(attempt, action, doing.into()),
             _ => watching("the call may have been sent"),
         }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    Decision, observe, safety,
-    steps::{Entry, Progress, Turn, ended, fatal, watching},
+    ApplyMode, Decision, HookStep, KubernetesAction, Payload, Report, TalosAction, Task, observe, safety,
+    steps::{Precondition, Progress, StepContext, ended, fatal, watching},
 };
 use crate::{
-    ApplyMode, Failure, Health, Hold, HookStep, KubernetesAction, Payload, Problem, Report, Span, Step,
-    TalosAction, Task, Version, component,
-    config::{Component, Config},
+    config::Config,
+    log::{Failure, Hold, Problem, Step},
+    model::{Component, Health, Span, Version, version_of},
     state::Attempt,
 };
 
@@ -19,9 +19,9 @@ const LONGEST_TRY: Span = Span::seconds(60);
 /// A network change takes effect a little after the call has returned.
 const SHORTEST_DWELL: Span = Span::seconds(1);
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// The config to send, if the node and the declaration are still what the plan was made for.
-    pub fn config_to_send(&self) -> Result<Arc<Config>, Entry> {
+    pub fn config_to_send(&self) -> Result<Arc<Config>, Precondition> {
         let (plan, name) = (&self.run.plan, self.run.plan.name.clone());
         let live = self
             .view
@@ -29,12 +29,15 @@ impl Turn<'_> {
             .filter(|machine| self.takes_calls(machine))
             .and_then(|machine| machine.config.as_ref().ok());
         if self.step == Step::Unstage {
-            let live = live.ok_or(Entry::Skip("it does not answer"))?;
-            return self.has_staged().then(|| live.active.clone()).ok_or(Entry::Skip("nothing is staged"));
+            let live = live.ok_or(Precondition::Skip("it does not answer"))?;
+            return self
+                .has_staged()
+                .then(|| live.active.clone())
+                .ok_or(Precondition::Skip("nothing is staged"));
         }
         let (Some(live), Some(held)) = (live, &self.node.config) else {
             let blackouts = self.view.blackouts();
-            return Err(Entry::Held(if blackouts.is_empty() {
+            return Err(Precondition::Held(if blackouts.is_empty() {
                 vec![observe::down(self.node)]
             } else {
                 blackouts
@@ -47,10 +50,10 @@ impl Turn<'_> {
             };
             let due: Vec<_> = plan.images.iter().filter(|(of, image)| is_due(**of, image)).collect();
             return match (due.is_empty(), held.active == held.saved) {
-                (true, _) => Err(Entry::Skip("its config has these images")),
+                (true, _) => Err(Precondition::Skip("its config has these images")),
                 // A patch would make a try stay, and throw a staged config away.
                 (false, false) => {
-                    Err(Entry::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
+                    Err(Precondition::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
                 }
                 (false, true) => {
                     Ok(Arc::new(due.into_iter().fold(Config::clone(&live.active), |config, (of, image)| {
@@ -65,18 +68,19 @@ impl Turn<'_> {
             // A patch must not be laid over its own result.
             _ if self.view.input.is_some() && held.active == planned.to => Ok(live.active.clone()),
             None if self.view.input.is_some() && self.view.configs().is_none() => {
-                Err(Entry::Held(vec![Hold::Looking]))
+                Err(Precondition::Held(vec![Hold::Looking]))
             }
-            None => Err(Entry::BackOut("the declared config has changed")),
-            Some(_) if !is_as_planned => Err(Entry::BackOut("its config has changed since the plan")),
+            None => Err(Precondition::BackOut("the declared config has changed")),
+            Some(_) if !is_as_planned => Err(Precondition::BackOut("its config has changed since the plan")),
             Some(compared) => Ok(compared.wanted.clone()),
         }
     }
 
-    pub fn dry_run_config(&self) -> Result<Arc<Config>, Entry> {
+    pub fn dry_run_config(&self) -> Result<Arc<Config>, Precondition> {
         // The node has not begun, so there is nothing to back out of. The plan is made again instead.
-        self.config_to_send()
-            .map_err(|entry| if let Entry::BackOut(why) = entry { Entry::Skip(why) } else { entry })
+        self.config_to_send().map_err(|entry| {
+            if let Precondition::BackOut(why) = entry { Precondition::Skip(why) } else { entry }
+        })
     }
 
     pub fn dry_run(&self, attempt: &Attempt) -> Progress {
@@ -84,7 +88,7 @@ impl Turn<'_> {
             Ok(config) => {
                 self.call(attempt, TalosAction::DryRun { config: Payload(config) }, "asking Talos".into())
             }
-            Err(Entry::Skip(why)) => Progress::Done(why.into()),
+            Err(Precondition::Skip(why)) => Progress::Done(why.into()),
             Err(_) => watching(observe::health(self.view, &self.run.plan.node, self.node).1),
         }
     }
@@ -167,8 +171,8 @@ impl Turn<'_> {
         }
         let config = match self.config_to_send() {
             Ok(config) => config,
-            Err(Entry::Skip(evidence)) => return Progress::Done(evidence.into()),
-            Err(Entry::BackOut(why)) => return Progress::BackOut(why),
+            Err(Precondition::Skip(evidence)) => return Progress::Done(evidence.into()),
+            Err(Precondition::BackOut(why)) => return Progress::BackOut(why),
             // The task goes on, if it runs: a try may have cut the node off for the moment.
             Err(_) => return watching(observe::health(self.view, &plan.node, self.node).1),
         };
@@ -209,7 +213,7 @@ impl Turn<'_> {
                     .filter(|pod| pod.ready)
                     .map(|pod| &pod.version),
             };
-            found != component::version_of(image).as_ref()
+            found != version_of(image).as_ref()
         };
         let lagging = plan.images.iter().filter(|_| plan.install.is_none()).find(lags);
         lagging.map(|(component, image)| watching(format!("{component} is not ready on {image}")))
@@ -227,8 +231,7 @@ impl Turn<'_> {
             _ => "asking Kubernetes".into(),
         };
         let id = self.operation.step_id(self.run, self.step, attempt.number);
-        let version: Option<Version> =
-            self.run.plan.images.values().find_map(|image| component::version_of(image));
+        let version: Option<Version> = self.run.plan.images.values().find_map(|image| version_of(image));
         let address = self.node.facts.address.clone();
         let whole = self
             .operation

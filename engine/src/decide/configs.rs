@@ -1,10 +1,14 @@
 //! Records machine configs, the nodes' and the declared ones, by their hashes.
 
 use super::{
-    Decision, View,
+    Decision, LiveConfig, Machine, View,
     attribution::{self, Author},
 };
-use crate::{Event, Hold, LiveConfig, Machine, Proposal, spec::DriftMode, state::Node};
+use crate::{
+    log::{Event, Hold, Proposal},
+    spec::DriftMode,
+    state::Node,
+};
 
 pub(super) fn record(view: &View, decision: &mut Decision) {
     for (id, node) in &view.cluster.nodes {

@@ -1,7 +1,11 @@
 //! Lets go of a cluster that is no longer declared. Its machines are never touched, and its history stays.
 
-use super::{Decision, View};
-use crate::{DeletionStage, Event, Outcome, Span, Task, state::Deletion};
+use super::{Decision, Task, View};
+use crate::{
+    log::{DeletionStage, Event, Outcome},
+    model::Span,
+    state::Deletion,
+};
 
 /// How long a stage waits for a cluster that does not answer, unless a node may be rebooting.
 const PATIENCE: Span = Span::seconds(30);

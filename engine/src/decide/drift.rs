@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Decision, View, index::in_order};
+use super::{Compared, Decision, View, in_order};
 use crate::{
-    Drift, DriftKind, Event, NodeId, Version,
     config::Change,
-    spec::DriftMode,
+    log::{Drift, Event},
+    model::{NodeId, Version},
+    spec::{DriftKind, DriftMode},
     state::{Node, Signal},
 };
 
@@ -142,7 +143,7 @@ fn of_kubernetes(view: &View, node: &Node) -> Option<Drift> {
 }
 
 /// A node holds two configs, and the one for its next boot counts as much as the one that it runs.
-fn of_config(node: &Node, compared: &crate::comparison::Compared) -> Option<Drift> {
+fn of_config(node: &Node, compared: &Compared) -> Option<Drift> {
     let held = node.config.as_ref().filter(|held| !held.is_at(&compared.wanted_hash))?;
     let pending = (held.active != held.saved)
         .then(|| if held.trying { "(in try mode)" } else { "(another config is staged)" }.to_owned());

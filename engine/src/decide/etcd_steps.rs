@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Decision, safety,
-    steps::{Entry, Progress, Turn, watching},
+    BackupName, BackupPlace, Decision, Etcd, LocalAction, TalosAction,
+    plan::backup_stem,
+    safety,
+    steps::{Precondition, Progress, StepContext, watching},
 };
 use crate::{
-    BackupName, BackupPlace, ChoreAction, Etcd, Hold, NodeFacts, NodeId, Origin, Role, Step, TalosAction,
+    log::{Hold, Origin, Step},
+    model::{NodeFacts, NodeId, Role, bounded_name, sha256_hex},
     spec::OperationSpec,
     state::{Attempt, Node},
 };
@@ -27,7 +30,7 @@ pub(super) fn node_label(hostname: &str) -> String {
         .to_owned()
 }
 
-impl<'a> Turn<'a> {
+impl<'a> StepContext<'a> {
     /// The other control planes whose members are healthy.
     fn peers(&self) -> Vec<(&'a NodeId, &'a Node, &'a Etcd)> {
         let others = self.view.nodes_of(Role::ControlPlane).filter(|(id, _)| **id != self.run.plan.node);
@@ -50,9 +53,9 @@ impl<'a> Turn<'a> {
             .map(|member| member.id)
     }
 
-    pub fn may_leave_etcd(&self, decision: &mut Decision) -> Option<Entry> {
+    pub fn may_leave_etcd(&self, decision: &mut Decision) -> Option<Precondition> {
         if let Some(hold) = self.still_alive() {
-            return Some(Entry::Held(vec![hold]));
+            return Some(Precondition::Held(vec![hold]));
         }
         let peers = self.peers();
         let voters = peers
@@ -61,18 +64,21 @@ impl<'a> Turn<'a> {
             .max()
             .unwrap_or(usize::MAX);
         if !peers.is_empty() && self.member().is_none() {
-            return Some(Entry::Skip("etcd does not list it"));
+            return Some(Precondition::Skip("etcd does not list it"));
         }
         let staying = peers.iter().filter(|(id, ..)| !self.view.is_being_changed(id)).count();
         if 2 * staying <= voters.saturating_sub(1) {
             let why = "without it, too few healthy members would be left for a quorum".into();
-            return Some(Entry::Held(vec![Hold::EtcdUnhealthy { node: self.run.plan.name.clone(), why }]));
+            return Some(Precondition::Held(vec![Hold::EtcdUnhealthy {
+                node: self.run.plan.name.clone(),
+                why,
+            }]));
         }
         let is_fresh =
             safety::are_fresh(self.view, peers.iter().map(|(id, ..)| *id), self.run.since, decision);
         match self.operation.is_repair || self.run.attempts_at(self.step) > 0 {
-            _ if !is_fresh => Some(Entry::Held(vec![Hold::Looking])),
-            true => Some(Entry::Go { log_mark: None }),
+            _ if !is_fresh => Some(Precondition::Held(vec![Hold::Looking])),
+            true => Some(Precondition::Go { log_mark: None }),
             false => None,
         }
     }
@@ -92,7 +98,7 @@ impl<'a> Turn<'a> {
             }
             (Some((_, peer, _)), Some(member)) => self.chore(
                 attempt,
-                ChoreAction::RemoveMember { peer: peer.facts.address.clone(), member },
+                LocalAction::RemoveMember { peer: peer.facts.address.clone(), member },
                 "removing its member",
             ),
             _ => watching("asking the other members"),
@@ -111,7 +117,7 @@ impl<'a> Turn<'a> {
         let is_restoring = open
             .flat_map(|open| open.request.parts())
             .any(|part| part.restore().is_some() || matches!(part, OperationSpec::MachineConfigRestore(_)));
-        let stem = format!("{}{what}-", super::plan::backup_stem(self.view));
+        let stem = format!("{}{what}-", backup_stem(self.view));
         BackupName { stem, time: attempt.started, owner, keep: keep.filter(|_| !is_restoring) }
     }
 
@@ -127,7 +133,7 @@ impl<'a> Turn<'a> {
             }
             _ => return String::new(),
         };
-        format!("-{}", crate::bounded_name(&format!("{schedule:.30}"), &crate::sha256_hex(schedule)[..6]))
+        format!("-{}", bounded_name(&format!("{schedule:.30}"), &sha256_hex(schedule)[..6]))
     }
 
     fn addresses_of(&self, is_selected: impl Fn(&NodeFacts) -> bool) -> BTreeMap<String, String> {
@@ -150,16 +156,16 @@ impl<'a> Turn<'a> {
         let what = match self.step {
             Step::BackUpEtcd => "etcd".to_owned(),
             // An archive of some nodes must not push out those of all.
-            _ if !targets.is_empty() => format!("configs-of-{:.6}", crate::sha256_hex(targets.join(","))),
+            _ if !targets.is_empty() => format!("configs-of-{:.6}", sha256_hex(targets.join(","))),
             _ => "configs".to_owned(),
         };
         let name = self.backup_name(attempt, &what, self.backup_owner(), backup.keep);
         let to = BackupPlace { store: backup.store.clone(), name };
         let action = if self.step == Step::BackUpEtcd {
-            ChoreAction::BackUpEtcd { to, members: self.healthy_members() }
+            LocalAction::BackUpEtcd { to, members: self.healthy_members() }
         } else {
             let nodes = self.addresses_of(|facts| targets.is_empty() || targets.contains(&facts.name));
-            ChoreAction::BackUpConfigs { to, nodes }
+            LocalAction::BackUpConfigs { to, nodes }
         };
         self.chore(attempt, action, "saving")
     }
@@ -179,20 +185,20 @@ impl<'a> Turn<'a> {
                 self.backup_name(attempt, "etcd", "-before-upgrade".into(), Some(SNAPSHOTS_BEFORE_UPGRADES))
             }
         };
-        self.chore(attempt, ChoreAction::SaveEtcd { to, members, required }, "saving")
+        self.chore(attempt, LocalAction::SaveEtcd { to, members, required }, "saving")
     }
 
     pub fn save_config(&self, attempt: &Attempt) -> Progress {
         let to = self.backup_name(attempt, "configs", "-before-wipe".into(), None);
         let (node, address) = (self.node.facts.name.clone(), self.node.facts.address.clone());
-        self.chore(attempt, ChoreAction::SaveConfig { to, node, address }, "saving")
+        self.chore(attempt, LocalAction::SaveConfig { to, node, address }, "saving")
     }
 
     pub fn check_volumes(&self, attempt: &Attempt) -> Progress {
         let lost = self.operation.action.target_nodes();
         let nodes =
             self.addresses_of(|facts| facts.role == Role::ControlPlane && !lost.contains(&facts.name));
-        self.chore(attempt, ChoreAction::CheckVolumes { nodes }, "looking for volumes")
+        self.chore(attempt, LocalAction::CheckVolumes { nodes }, "looking for volumes")
     }
 
     pub fn await_empty(&self, attempt: &Attempt) -> Progress {
@@ -236,7 +242,7 @@ impl<'a> Turn<'a> {
             return self.refused("it was not planned");
         };
         if self.step == Step::CheckSnapshot {
-            return self.chore(attempt, ChoreAction::CheckSnapshot { store, name }, "reading it");
+            return self.chore(attempt, LocalAction::CheckSnapshot { store, name }, "reading it");
         }
         if self.etcd().is_some() {
             return Progress::Done(format!("etcd runs on {name}"));
@@ -246,7 +252,7 @@ impl<'a> Turn<'a> {
         }
         match self.chore(
             attempt,
-            ChoreAction::Recover { store, name, address: self.node.facts.address.clone() },
+            LocalAction::Recover { store, name, address: self.node.facts.address.clone() },
             "uploading the snapshot",
         ) {
             Progress::Done(_) => watching("waiting for etcd to start"),

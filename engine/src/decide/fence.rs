@@ -1,7 +1,10 @@
 //! The Lease in the cluster: one driftlog acts at a time, and a log that went backwards does not act.
 
-use super::{Decision, View, upkeep};
-use crate::{Hold, KubernetesAction, Lease, LeaseWrite, Span, Step, Task, past};
+use super::{Decision, KubernetesAction, Lease, LeaseWrite, Task, View, permission, repair, upkeep};
+use crate::{
+    log::{Anchor, Hold, Step, past_for_the_lease, remember_past},
+    model::Span,
+};
 
 const RENEW_AFTER: Span = Span::seconds(20);
 
@@ -19,7 +22,7 @@ pub(super) fn check_lease_anchor(view: &View, decision: &mut Decision) {
     );
 }
 
-fn check_anchor(view: &View, ahead_of_the_log: Option<crate::Anchor>, decision: &mut Decision) {
+fn check_anchor(view: &View, ahead_of_the_log: Option<Anchor>, decision: &mut Decision) {
     let Some(anchor) = ahead_of_the_log else { return };
     let accepted_with_the_log = anchor.seq <= view.state.accepted_loss.max(view.cluster.accepted_up_to);
     let hold = Hold::LogBehind { anchor };
@@ -39,7 +42,7 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
     let (lease, me) = (view.lease(), &view.readings.holder);
     let mut nodes: Vec<String> = view.in_flight().map(|run| run.plan.name.clone()).collect();
     nodes.dedup();
-    let may_roll = super::permission::rest(view).is_none() && view.cluster.blocking_stop().is_none();
+    let may_roll = permission::rest(view).is_none() && view.cluster.blocking_stop().is_none();
     let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
     // The next holder learns of a fallback only from the Node, so the note must be there first.
     let owes_a_note = ours.is_some()
@@ -52,7 +55,7 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
         || view.cluster.running().is_some_and(|operation| {
             (may_roll && view.may_advance(operation)) || operation.armed_hooks().is_some()
         })
-        || view.cluster.repairs().any(|repair| super::repair::has_work(view, repair))
+        || view.cluster.repairs().any(|repair| repair::has_work(view, repair))
         || upkeep::stray_cordons(view).next().is_some();
     // Accepting a loss lasts only until the Lease anchors this log again.
     let behind = lease.is_some_and(|lease| lease.log_is_behind && (lease.holder.is_none() || ours.is_some()));
@@ -64,8 +67,7 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
         (None, Some(lease)) if wanted => is_free(view, lease, decision),
         (None, _) => wanted,
     };
-    let (noted, past) =
-        (lease.map_or(&[][..], |lease| &lease.past), past::note_for_the_cluster(&view.cluster.past));
+    let (noted, past) = (lease.map_or(&[][..], |lease| &lease.past), past_for_the_lease(&view.cluster.past));
     let has_news = past.iter().any(|entry| entry.is_news_to(noted))
         && lease.is_none_or(|lease| lease.holder.is_none() || ours.is_some());
     if !outdated && !behind && !has_news {
@@ -75,7 +77,7 @@ pub(super) fn keep_lease(view: &View, decision: &mut Decision) {
     let mut past = past;
     for entry in noted {
         if entry.is_news_to(&view.cluster.past) {
-            past::remember(&mut past, entry.clone());
+            remember_past(&mut past, entry.clone());
         }
     }
     let replaces = lease.map(|lease| lease.resource_version.clone());

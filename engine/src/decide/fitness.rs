@@ -1,19 +1,7 @@
 //! What a FleetRollout needs to know of one cluster: whether it could begin, and how it is doing.
 
-use super::{Decision, View, permission};
-use crate::{Hold, hold::list, status::NodeState};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Fitness {
-    /// No rollout asks, or it is too early to say.
-    #[default]
-    Unknown,
-    Busy,
-    Unwell(String),
-    Failed(String),
-    /// Idle, healthy and past its gates.
-    Fit,
-}
+use super::{Decision, Fitness, View, permission};
+use crate::{log::Hold, model::list, state::NodeState};
 
 pub(super) fn assess(view: &View, cluster: &str, decision: &mut Decision) {
     if view.state.memberships(cluster).next().is_none() {

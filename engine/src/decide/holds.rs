@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Decision, Verdict, View};
-use crate::{Event, Hold, KubernetesAction, Task};
+use super::{Decision, KubernetesAction, Task, Verdict, View};
+use crate::log::{Event, Hold};
 
 pub(super) fn record(view: &View, decision: &mut Decision) {
     // A daemon that has only just started knows too little to say that a wait is over.

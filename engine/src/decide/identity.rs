@@ -1,7 +1,7 @@
 //! A cluster is its identity: pinned at first contact, and compared at every look.
 
 use super::{Decision, View};
-use crate::{Event, Hold};
+use crate::log::{Event, Hold};
 
 fn wrong(api: &str, pinned: &str, found: &str) -> Hold {
     Hold::WrongCluster { api: api.to_owned(), pinned: pinned.to_owned(), found: found.to_owned() }

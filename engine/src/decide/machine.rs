@@ -1,11 +1,12 @@
 //! The step machine: attempts, deadlines, retries, backing out and giving up, for every kind of step.
 
 use super::{
-    Decision, View,
-    steps::{Entry, Progress, Turn},
+    Decision, MachineStage, Task, View, plan,
+    steps::{Precondition, Progress, StepContext},
 };
 use crate::{
-    Event, Failure, Hold, Problem, Span, Step, Task,
+    log::{Anchor, Event, Failure, Hold, Problem, Step},
+    model::Span,
     state::{Attempt, NodeRun, Operation, RunPhase},
 };
 
@@ -24,7 +25,7 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
         };
         return decision.record(done, run.since);
     };
-    let turn = Turn { view, operation, run, node, step };
+    let turn = StepContext { view, operation, run, node, step };
     let stopped = view.cluster.stop_at(operation, &id).is_some();
     if run.phase == RunPhase::InFlight {
         if run.plan.install.is_some() && node.fell_back_from(&run.plan.to.talos) {
@@ -66,26 +67,27 @@ pub(super) fn advance(view: &View, operation: &Operation, run: &NodeRun, decisio
     }
     match &run.attempt {
         Some(attempt) => turn.follow(attempt, decision),
-        None if run.setback.as_ref().is_some_and(|setback| setback.step == step)
+        None if run.last_failure.as_ref().is_some_and(|last_failure| last_failure.step == step)
             && backs_off(view, run, decision) => {}
         None => turn.begin(decision),
     }
 }
 
 pub(super) fn backs_off(view: &View, run: &NodeRun, decision: &mut Decision) -> bool {
-    let Some((setback, until)) = run.setback.as_ref().and_then(|setback| Some((setback, setback.retry_at?)))
+    let Some((last_failure, until)) =
+        run.last_failure.as_ref().and_then(|last_failure| Some((last_failure, last_failure.retry_at?)))
     else {
         return false;
     };
     let early = !decision.reached(view.now, until);
     if early {
-        let (node, failure) = (run.plan.name.clone(), setback.failure.to_string());
-        decision.hold(Hold::Backoff { node, step: setback.step, until, failure });
+        let (node, failure) = (run.plan.name.clone(), last_failure.failure.to_string());
+        decision.hold(Hold::Backoff { node, step: last_failure.step, until, failure });
     }
     early
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// Whether the node has been changed, or may have been, so that the only way out is forward.
     fn is_committed(&self) -> bool {
         // A call that is still on its way could land after the config was unstaged.
@@ -103,8 +105,8 @@ impl Turn<'_> {
     fn can_skip_its_wipe(&self) -> bool {
         self.step.wipes()
             && !self.run.has_begun(|step| step == Step::LeaveEtcd)
-            && !super::withdrawal::is_wiping(self.view, self.run)
-            && (self.step == Step::Reset || !super::withdrawal::may_have_wiped(self.view, self.operation))
+            && !self.view.is_wiping(self.run)
+            && (self.step == Step::Reset || !self.view.may_have_wiped(self.operation))
     }
 
     /// Whether it is drained for an install or a reboot, and still runs as it did before.
@@ -112,7 +114,7 @@ impl Turn<'_> {
         let runs = self
             .view
             .machine(&self.run.plan.node)
-            .is_some_and(|machine| machine.stage == crate::Stage::Running);
+            .is_some_and(|machine| machine.stage == MachineStage::Running);
         let has_booted_it =
             self.node.install.as_ref().is_some_and(|install| install.boot_id != self.node.facts.boot_id);
         let due =
@@ -127,19 +129,19 @@ impl Turn<'_> {
     fn begin(&self, decision: &mut Decision) {
         let (operation, node, step) = (self.operation.name.clone(), self.run.plan.node.clone(), self.step);
         match self.entry(decision) {
-            Entry::Go { log_mark } => {
+            Precondition::Go { log_mark } => {
                 let (attempt, boot_id) = (self.run.attempts_at(step) + 1, self.node.facts.boot_id.clone());
                 decision.record(
                     Event::StepStarted { operation, node, step, attempt, boot_id, log_mark },
                     self.run.since,
                 );
             }
-            Entry::Skip(why) => {
+            Precondition::Skip(why) => {
                 decision.record(Event::StepSkipped { operation, node, step, why: why.into() }, self.run.since)
             }
-            Entry::Held(holds) => self.wait(holds, decision),
-            Entry::Fail(failure) => self.fail(failure, decision),
-            Entry::BackOut(why) => self.back_out(why, decision),
+            Precondition::Held(holds) => self.wait(holds, decision),
+            Precondition::Fail(failure) => self.fail(failure, decision),
+            Precondition::BackOut(why) => self.back_out(why, decision),
         }
     }
 
@@ -191,11 +193,12 @@ impl Turn<'_> {
     fn is_fenced_for(&self, task: &Task, attempt: &Attempt) -> bool {
         let reachable = !matches!(task, Task::Talos(_)) || self.view.machine(&self.run.plan.node).is_some();
         // A pause lets go of the Lease, and a pull that has begun must not run out of time for want of it.
-        if self.view.without_kubernetes || self.operation.request.is_harmless() || self.step.prepares() {
+        if self.view.without_kubernetes || self.operation.request.is_non_disruptive() || self.step.prepares()
+        {
             return reachable;
         }
         self.view.own_lease().is_some_and(|lease| {
-            let reaches = |anchor: Option<&crate::Anchor>| {
+            let reaches = |anchor: Option<&Anchor>| {
                 anchor.is_some_and(|anchor| {
                     anchor.log_id == self.view.state.log_id && anchor.seq >= attempt.seq
                 })
@@ -221,7 +224,7 @@ impl Turn<'_> {
         let overdue =
             real.iter().any(|hold| self.view.cluster.holds.get(&hold.key()).is_some_and(|held| held.overdue));
         let cancelled = self.view.cancellation(self.operation).is_some() && !real.is_empty();
-        let is_under_repair = self.operation.is_repair || super::plan::is_cure(self.view, &self.run.plan);
+        let is_under_repair = self.operation.is_repair || plan::fixes_unready_node(self.view, &self.run.plan);
         if self.run.phase == RunPhase::InFlight
             && !self.run.has_reached(Step::Verify)
             && !self.run.has_begun(|step| step == Step::LeaveEtcd)

@@ -1,8 +1,9 @@
 //! Brings back what is known of a cluster and its operations, under whatever name they return.
 
-use super::{Decision, View};
+use super::{Decision, View, operations};
 use crate::{
-    Event, Hold, PastOperation, Span,
+    log::{Event, Hold, PastOperation},
+    model::Span,
     state::{Operation, StoppedWork},
 };
 
@@ -50,9 +51,7 @@ pub(super) fn recall_operations(view: &View, decision: &mut Decision) {
     }
     let targets =
         (!view.cluster.dormant_stops.is_empty()).then(|| StoppedWork::Targets(view.cluster.targets()));
-    if let Some(targets) =
-        targets.filter(|_| view.can_plan() && super::operations::has_drift_to_correct(view))
-    {
+    if let Some(targets) = targets.filter(|_| view.can_plan() && operations::has_drift_to_correct(view)) {
         wake_stops(view, &targets, None, decision);
     }
 }

@@ -1,26 +1,28 @@
 //! The steps that roll a node back, hold it out of service, add it or remove it, and renew credentials.
 
 use super::{
-    Decision,
-    calls::Objection,
+    Decision, KubernetesAction, LocalAction, MachineStage, Payload, Report, TalosAction,
+    calls::DispatchGuard,
     observe, plan, safety,
-    steps::{Entry, Progress, REBOOT_SHOWS_WITHIN, Turn, fatal, watching},
+    steps::{Precondition, Progress, REBOOT_SHOWS_WITHIN, StepContext, fatal, watching},
 };
 use crate::{
-    ChoreAction, Failure, Health, Hold, KubernetesAction, Payload, Problem, Report, Role, Span, Stage, Step,
-    TalosAction, spec::OperationSpec, state::Attempt,
+    log::{Failure, Hold, Problem, Step},
+    model::{Health, Role, Span},
+    spec::OperationSpec,
+    state::Attempt,
 };
 
 /// How long a rollback that may have been sent gets to show. A Job may still be starting.
 const ROLLBACK_SHOWS_WITHIN: Span = Span::seconds(120);
 const YEAR: Span = Span::seconds(365 * 86_400);
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// `None` for a step that begins like any other.
-    pub fn day_two_entry(&self, decision: &mut Decision) -> Option<Entry> {
+    pub fn day_two_entry(&self, decision: &mut Decision) -> Option<Precondition> {
         let has_left_etcd = self.run.plan.role == Role::ControlPlane;
         let holds = match self.step {
-            Step::Stay if self.was_uncordoned() => return Some(Entry::Skip("someone uncordoned it")),
+            Step::Stay if self.was_uncordoned() => return Some(Precondition::Skip("someone uncordoned it")),
             Step::Stay => vec![Hold::Drained { node: self.run.plan.name.clone() }],
             Step::Shutdown | Step::Reset | Step::DeleteNode if let Some(hold) = self.still_alive() => {
                 vec![hold]
@@ -31,12 +33,12 @@ impl Turn<'_> {
                     .machine(&self.run.plan.node)
                     .is_some_and(|machine| machine.etcd_service == "Preparing") =>
             {
-                return Some(Entry::Skip("its etcd is empty already"));
+                return Some(Precondition::Skip("its etcd is empty already"));
             }
             Step::Shutdown | Step::Reset
                 if self.node.health == Health::Unreachable && !self.wipes_later() =>
             {
-                return Some(Entry::Skip("it does not answer"));
+                return Some(Precondition::Skip("it does not answer"));
             }
             Step::Shutdown | Step::Reset if self.view.machine(&self.run.plan.node).is_none() => {
                 vec![observe::down(self.node)]
@@ -48,7 +50,7 @@ impl Turn<'_> {
             Step::Recover => self.awaits_the_other_wipes(),
             _ => return None,
         };
-        Some(if holds.is_empty() { Entry::Go { log_mark: None } } else { Entry::Held(holds) })
+        Some(if holds.is_empty() { Precondition::Go { log_mark: None } } else { Precondition::Held(holds) })
     }
 
     /// The hold for a node that is to be removed as dead, but shows signs of life.
@@ -84,7 +86,7 @@ impl Turn<'_> {
             _ if attempt.seq > self.view.readings.unbroken_since => {
                 let objection = self
                     .is_in_service()
-                    .map_or_else(|| self.takedown_holds(0, decision).into(), Objection::InService);
+                    .map_or_else(|| self.takedown_holds(0, decision).into(), DispatchGuard::InService);
                 return self.call_unless(objection, attempt, TalosAction::Rollback, "asking it to");
             }
             _ => {
@@ -124,7 +126,8 @@ impl Turn<'_> {
                 Progress::Fail(Failure::Failed { why: "it came back as it was".into() })
             }
             (Some(machine), report)
-                if machine.stage != Stage::Leaving && report.is_none_or(|(_, report)| !report.is_final()) =>
+                if machine.stage != MachineStage::Leaving
+                    && report.is_none_or(|(_, report)| !report.is_final()) =>
             {
                 self.call_unless(self.objection_to_retiring(), attempt, action, "asking it to")
             }
@@ -132,23 +135,27 @@ impl Turn<'_> {
         }
     }
 
-    fn objection_to_retiring(&self) -> Objection {
+    fn objection_to_retiring(&self) -> DispatchGuard {
         let is_cordoned = || self.view.kubernetes_node(&self.run.plan.name).is_some_and(|node| node.cordoned);
         match (self.is_in_service(), self.run.plan.role) {
-            (Some(why), Role::Worker) => Objection::InService(why),
+            (Some(why), Role::Worker) => DispatchGuard::InService(why),
             // It has left etcd by now, so it cannot start over.
             (Some(_), Role::ControlPlane) if !is_cordoned() && !self.operation.is_repair => {
-                Objection::Refusal(
+                DispatchGuard::Refusal(
                     "someone uncordoned it after it had left etcd, so it needs a `kubectl drain`",
                 )
             }
-            _ => Objection::None,
+            _ => DispatchGuard::None,
         }
     }
 
     pub fn delete_node(&self) -> Progress {
         // It was only away when its turn to be shut down came.
-        if self.view.machine(&self.run.plan.node).is_some_and(|machine| machine.stage != Stage::Leaving) {
+        if self
+            .view
+            .machine(&self.run.plan.node)
+            .is_some_and(|machine| machine.stage != MachineStage::Leaving)
+        {
             return Progress::BackOut("its machine answers again");
         }
         let node = self.run.plan.name.clone();
@@ -181,7 +188,7 @@ impl Turn<'_> {
                 return match plan::joining_config(self.view, spec) {
                     Ok(config) => self.chore(
                         attempt,
-                        ChoreAction::Join {
+                        LocalAction::Join {
                             address,
                             fingerprint: spec.cert_fingerprint.clone(),
                             insecure: spec.insecure,
@@ -213,7 +220,7 @@ impl Turn<'_> {
         }
         self.chore(
             attempt,
-            ChoreAction::Renew { credentials, valid_for: spec.valid_for.unwrap_or(YEAR) },
+            LocalAction::Renew { credentials, valid_for: spec.valid_for.unwrap_or(YEAR) },
             "renewing",
         )
     }

@@ -3,19 +3,20 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
-    Decision, View, Watch,
+    Decision, Machine, MachineStage, Outage, Seen, Set, View, Watch,
     attribution::{self, Author},
-    index::Seen,
+    etcd_steps, permission, vitals,
 };
 use crate::{
-    Event, Health, Hold, Machine, NodeFacts, NodeId, Outage, Role, Stage, Step, config::Component,
-    state::Node,
+    log::{Event, Hold, Proposal, Step},
+    model::{Build, Component, Health, NodeFacts, NodeId, Role, Span},
+    state::{Node, Operation},
 };
 
 const LEAVING: &str = "it is on its way down";
 const BOOTING: &str = "it is booting";
 const UNREPORTED: &str = "its kubelet has not reported since the boot";
-const BOOT_EXPLAINS: crate::Span = crate::Span::seconds(60);
+const BOOT_EXPLAINS: Span = Span::seconds(60);
 
 pub(super) fn choose_watches(view: &View, decision: &mut Decision) {
     decision.machines = view
@@ -31,16 +32,16 @@ pub(super) fn choose_watches(view: &View, decision: &mut Decision) {
         .collect();
     decision.control_planes =
         view.nodes_of(Role::ControlPlane).map(|(_, node)| node.facts.address.clone()).collect();
-    let is_moving = |operation: &crate::state::Operation| {
-        let rests = !operation.is_repair && super::permission::rest(view).is_some();
+    let is_moving = |operation: &Operation| {
+        let rests = !operation.is_repair && permission::rest(view).is_some();
         !(rests || view.cluster.has_stopped(operation))
             || operation.in_flight().any(|run| view.cluster.stop_at(operation, &run.plan.node).is_none())
     };
-    if !view.cluster.active().filter(|operation| !operation.request.is_harmless()).any(is_moving) {
+    if !view.cluster.active().filter(|operation| !operation.request.is_non_disruptive()).any(is_moving) {
         return;
     }
     decision.kubernetes.closely = true;
-    decision.gates = Some(super::permission::watch_gates(view)).filter(|watch| !watch.gates.is_empty());
+    decision.gates = Some(permission::watch_gates(view)).filter(|watch| !watch.gates.is_empty());
     for address in &decision.control_planes {
         decision.machines.entry(address.clone()).or_default().closely = true;
     }
@@ -99,7 +100,7 @@ pub(super) fn record_nodes(view: &View, decision: &mut Decision) {
 }
 
 /// Whether someone else took the node back, as with `talosctl rollback`. That is their repair, and it stands.
-fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<crate::Proposal> {
+fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal> {
     let was = &node.facts;
     let is_other_slot = now.build.talos == was.build.talos
         && node.previous_build.as_ref().is_some_and(|previous| previous.same_image(&now.build));
@@ -123,9 +124,7 @@ pub(super) fn sign_of_life(view: &View, name: &str) -> Option<&'static str> {
         members.any(|etcd| {
             let leader =
                 etcd.members.iter().find(|member| member.id == etcd.leader && member.id != etcd.member);
-            leader.is_some_and(|leader| {
-                super::etcd_steps::node_label(&leader.name) == super::etcd_steps::node_label(name)
-            })
+            leader.is_some_and(|leader| etcd_steps::node_label(&leader.name) == etcd_steps::node_label(name))
         })
     };
     if view.kubernetes_node(name).is_some_and(|node| node.ready) {
@@ -144,7 +143,7 @@ fn is_news(
     decision: &mut Decision,
 ) -> bool {
     if health != node.health {
-        return view.is_in_flight(id) || !super::vitals::is_damped(view, node, health, decision);
+        return view.is_in_flight(id) || !vitals::is_damped(view, node, health, decision);
     }
     let is_of_a_boot = |why: &str| [LEAVING, BOOTING, UNREPORTED].contains(&why);
     is_of_a_boot(&node.health_why)
@@ -160,7 +159,7 @@ fn new_facts(
     runs_no_proxy: bool,
 ) -> Option<NodeFacts> {
     // A booting node can carry a default hostname for a moment.
-    let settled = machine.stage == Stage::Running && machine.ready;
+    let settled = machine.stage == MachineStage::Running && machine.ready;
     let name = known.filter(|_| !settled).map_or(&machine.name, |node| &node.facts.name);
     let registered = view.kubernetes_node(name).filter(|node| node.boot_id == machine.boot_id);
     let kubelet = registered
@@ -212,8 +211,8 @@ pub(super) fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) 
         };
     };
     let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {
-        (Stage::Booting, ..) => BOOTING.into(),
-        (Stage::Leaving, ..) => LEAVING.into(),
+        (MachineStage::Booting, ..) => BOOTING.into(),
+        (MachineStage::Leaving, ..) => LEAVING.into(),
         (_, Some(Err(why)), _) => format!("etcd: {why}"),
         _ if !machine.ready => format!("Talos waits for {}", machine.unmet.join(", ")),
         _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
@@ -227,7 +226,7 @@ pub(super) fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) 
 
 /// What became of an install shows in the boots after it, whether or not an operation still cares.
 fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision) {
-    let runs = || view.machine(id).is_some_and(|machine| machine.stage == Stage::Running);
+    let runs = || view.machine(id).is_some_and(|machine| machine.stage == MachineStage::Running);
     if let Some(install) =
         node.install.as_ref().filter(|install| runs() && install.boot_id != node.facts.boot_id)
     {
@@ -248,7 +247,7 @@ fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision)
         installed.filter(|(machine, talos)| machine == id && *talos > node.facts.build.talos)
         && is_unknown_to_this_log
     {
-        let talos = Some(crate::Build { talos: talos.clone(), ..node.facts.build.clone() });
+        let talos = Some(Build { talos: talos.clone(), ..node.facts.build.clone() });
         decision.record(Event::NodeRolledBack { node: id.clone(), talos, kubernetes: None }, None);
     }
     // A note that this log knows nothing of was left by another, perhaps a lost one.
@@ -261,7 +260,7 @@ fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision)
 fn record_unidentified(view: &View, decision: &mut Decision) {
     let Some(kubernetes) = view.kubernetes.filter(|_| view.is_complete()) else { return };
     let facts = || view.cluster.nodes.values().map(|node| &node.facts);
-    let names: super::index::Set<&str> = facts().map(|facts| facts.name.as_str()).collect();
+    let names: Set<&str> = facts().map(|facts| facts.name.as_str()).collect();
     // The Node that a renamed machine left behind has that machine's address: it is not a second one.
     let unidentified: BTreeMap<String, Role> = (kubernetes.nodes.iter())
         .filter(|(name, node)| {

@@ -1,13 +1,10 @@
 //! Which operation runs: people's in the order of asking, then a correction.
 
-use super::{
-    Decision, View,
-    plan::{self, Plan},
-    repair, rollout,
-};
+use super::{Decision, Task, View, drift, observe, plan, plan::Plan, repair, rollout};
 use crate::{
-    DriftKind, Event, Health, Hold, Origin, Outcome, Span, Task,
-    spec::{DriftMode, OperationSpec},
+    log::{Event, Hold, Origin, Outcome, Problem, Step},
+    model::{Health, Span},
+    spec::{DriftKind, DriftMode, OperationSpec},
     state::Operation,
 };
 
@@ -56,8 +53,10 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
         return;
     }
     if view.can_plan() {
-        let others =
-            view.cluster.active().filter(|other| !view.may_advance(other) && !other.request.is_harmless());
+        let others = view
+            .cluster
+            .active()
+            .filter(|other| !view.may_advance(other) && !other.request.is_non_disruptive());
         decision.hold_all(others.map(|other| Hold::OtherOperation { operation: other.name.clone() }));
     }
     if let Some(operation) = view.cluster.running() {
@@ -66,7 +65,8 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
         }
         return;
     }
-    pending.retain(|operation| !operation.request.is_harmless() && operation.request.restore().is_none());
+    pending
+        .retain(|operation| !operation.request.is_non_disruptive() && operation.request.restore().is_none());
     let drift: Vec<DriftKind> = view
         .cluster
         .open_signals()
@@ -114,7 +114,7 @@ fn correct(view: &View, request: OperationSpec, decision: &mut Decision) {
         let signals = view.cluster.open_signals().filter(|(_, signal)| request.corrects(signal.kind));
         let drifted =
             signals.flat_map(|(_, signal)| &signal.open).filter_map(|id| view.cluster.nodes.get(id));
-        decision.hold_all(drifted.filter(|node| node.health != Health::Ready).map(super::observe::down));
+        decision.hold_all(drifted.filter(|node| node.health != Health::Ready).map(observe::down));
     }
     if is_sound(&plan, None, decision) && !plan.nodes.is_empty() {
         let cause = view
@@ -164,8 +164,8 @@ pub(super) fn planned(view: &View, operation: &str, plan: Plan) -> Event {
     let with_hooks = !plan.repair
         && plan.nodes.iter().any(|node| {
             node.backup.is_none()
-                && !node.steps.contains(&crate::Step::Renew)
-                && !node.steps.contains(&crate::Step::SaveEtcd)
+                && !node.steps.contains(&Step::Renew)
+                && !node.steps.contains(&Step::SaveEtcd)
         })
         && (hooks.before_operation.is_some() || hooks.after_operation.is_some());
     Event::OperationPlanned {
@@ -191,7 +191,7 @@ pub(super) fn is_sound(plan: &Plan, operation: Option<&Operation>, decision: &mu
 pub(super) fn has_drift_to_correct(view: &View) -> bool {
     let mut corrected =
         DriftKind::ALL.into_iter().filter(|kind| view.cluster.spec.drift.of(*kind) == DriftMode::Correct);
-    corrected.any(|kind| !super::drift::drifted(view, kind, None).is_empty())
+    corrected.any(|kind| !drift::drifted(view, kind, None).is_empty())
 }
 
 /// A stop is final, with two exceptions in which going on touches nothing that a person should see
@@ -204,14 +204,14 @@ fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
         DriftKind::ALL
             .into_iter()
             .filter(|kind| corrects(*kind))
-            .all(|kind| super::drift::drifted(view, kind, None).is_empty())
+            .all(|kind| drift::drifted(view, kind, None).is_empty())
     };
     for (id, intervention) in &view.cluster.interventions {
         let obsolete =
             match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
                 None => !has_drift_to_correct(view),
                 Some(operation) => {
-                    let refused = matches!(intervention.problem, crate::Problem::ConfigRefused { .. });
+                    let refused = matches!(intervention.problem, Problem::ConfigRefused { .. });
                     let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
                     rollout::targets_changed(view, operation)
                         && (untouched || is_gone(&|kind| operation.request.corrects(kind)))

@@ -1,7 +1,7 @@
 //! When the owner allows a node to begin: inside a window, and with every gate open.
 
-use super::{Decision, View};
-use crate::{GateWatch, Hold, Seq, window};
+use super::{Decision, GateWatch, View, safety::MAX_AGE};
+use crate::{log::Hold, model::Seq, spec::window};
 
 /// Why no work may begin just now, by the owner's choice.
 pub(super) fn rest(view: &View) -> Option<Hold> {
@@ -40,9 +40,7 @@ pub(super) fn gates_are_open(view: &View, after: Seq, decision: &mut Decision) -
         let hold = match settled {
             Err(why) => Hold::GateClosed { gate, why: why.clone() },
             Ok(until) if reading.at < until => Hold::GateSettling { gate, until },
-            Ok(_) if reading.after < after || view.now >= reading.at + super::safety::MAX_AGE => {
-                Hold::Looking
-            }
+            Ok(_) if reading.after < after || view.now >= reading.at + MAX_AGE => Hold::Looking,
             Ok(_) => continue,
         };
         decision.hold(hold);

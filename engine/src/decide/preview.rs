@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{View, drift, observe, permission, plan, safety};
+use super::{Readings, View, drift, observe, permission, plan, safety};
 use crate::{
-    Drift, DriftKind, Health, Hold, NodePlan, Readings, Role, State, Time,
     config::Change,
-    path::Stack,
-    spec::DriftMode,
-    window::{self, Opening},
+    log::{Drift, Hold, NodePlan},
+    model::{Health, Role, Time, list},
+    spec::{
+        DriftKind, DriftMode,
+        window::{self, Opening},
+    },
+    state::State,
+    talos::path::Stack,
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -115,7 +119,7 @@ fn add_warnings(view: &View, preview: &mut Preview) {
     preview.warnings.extend(losing.into_iter().map(|(document, nodes)| {
         format!(
             "the whole document {document} is no longer declared, and a sync removes it from {}",
-            crate::hold::list(&nodes)
+            list(&nodes)
         )
     }));
     let wipes: Vec<String> = preview.nodes().filter_map(NodePlan::wipe_notice).collect();

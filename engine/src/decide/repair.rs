@@ -1,16 +1,17 @@
 //! A person's operation on nodes that are down already. It takes nothing from the budget, and runs beside
 //! any other, so that a stuck operation never blocks its own cure.
 
-use super::{Decision, View, observe, operations, plan, rollout, safety};
+use super::{Decision, View, machine, observe, operations, permission, plan, rollout, safety};
 use crate::{
-    Event, Health, Hold, NodeId, Outcome, Role, Seq, Step,
+    log::{Event, Hold, Outcome, Step},
+    model::{Health, NodeId, Role, Seq},
     state::{NodeRun, Operation, RunPhase},
 };
 
 /// Moves on all that runs beside the one disruptive operation, and plans any pending operation that may.
 pub(super) fn advance(view: &View, pending: &[&Operation], decision: &mut Decision) {
     for operation in
-        view.cluster.active().filter(|operation| operation.is_beside() && view.may_advance(operation))
+        view.cluster.active().filter(|operation| operation.runs_concurrently() && view.may_advance(operation))
     {
         if let Some(wipe) = wiped_by_another_restore(view, operation) {
             // One that was only superseded would be planned afresh, and the two would wipe by turns.
@@ -32,7 +33,7 @@ pub(super) fn advance(view: &View, pending: &[&Operation], decision: &mut Decisi
             && let Some(pause) = view.cluster.pause()
         {
             decision.hold(pause);
-        } else if (plan.repair || request.is_harmless())
+        } else if (plan.repair || request.is_non_disruptive())
             && operations::is_sound(&plan, Some(operation), decision)
         {
             decision.record(operations::planned(view, &operation.name, plan), operation.created);
@@ -60,7 +61,7 @@ pub(super) fn is_down(view: &View, id: &NodeId, asking: &str) -> bool {
     });
     let asked = view.cluster.operations.get(asking).map(|operation| operation.created);
     let is_explained = |(other, run): (&Operation, &NodeRun)| {
-        let in_a_roll = !other.is_beside();
+        let in_a_roll = !other.runs_concurrently();
         match run.plan.node == *id {
             // What was waiting for its turn when the node was rebooted is no cure for that boot.
             true => {
@@ -118,10 +119,10 @@ pub(super) fn begin_next(view: &View, repair: &Operation, decision: &mut Decisio
         return;
     };
     let id = &run.plan.node;
-    if super::machine::backs_off(view, run, decision) {
+    if machine::backs_off(view, run, decision) {
         return;
     }
-    if super::permission::awaits_an_edit(view, decision) {
+    if permission::awaits_an_edit(view, decision) {
         return;
     }
     if is_down(view, id, &repair.name) {
@@ -145,7 +146,7 @@ fn begin_all(view: &View, restore: &Operation, decision: &mut Decision) {
             why: "another operation is at work on it".into(),
         }),
     };
-    if waiting().next().is_some() && super::permission::awaits_an_edit(view, decision) {
+    if waiting().next().is_some() && permission::awaits_an_edit(view, decision) {
         return;
     }
     let holds: Vec<Hold> = waiting().filter_map(hold).collect();

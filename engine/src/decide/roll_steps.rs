@@ -1,15 +1,17 @@
 //! The steps that take a node out of service, install and reboot it, and bring it back.
 
 use super::{
-    Decision, observe, safety,
-    steps::{Progress, REBOOT_SHOWS_WITHIN, Turn, fatal, watching},
+    Decision, KubernetesAction, MachineStage, Report, TalosAction, Task, observe, safety,
+    steps::{Progress, REBOOT_SHOWS_WITHIN, StepContext, fatal, watching},
 };
 use crate::{
-    Failure, Health, KubernetesAction, Problem, Report, Stage, TalosAction, Task, Time, hold::list,
+    log::{Failure, Problem},
+    model::{Health, Time, list},
+    spec::OnDrainTimeout,
     state::Attempt,
 };
 
-impl Turn<'_> {
+impl StepContext<'_> {
     pub fn check_etcd(&self, attempt: &Attempt) -> Progress {
         let holds = safety::control_plane_holds(self.view);
         match self.etcd().filter(|_| holds.is_empty()) {
@@ -47,7 +49,7 @@ impl Turn<'_> {
         if self.was_uncordoned() {
             return Progress::Fail(Failure::Failed { why: "someone uncordoned it".into() });
         }
-        let proceed = self.view.rollout().on_drain_timeout == crate::spec::OnDrainTimeout::Proceed;
+        let proceed = self.view.rollout().on_drain_timeout == OnDrainTimeout::Proceed;
         let detail = match self.report(attempt) {
             Some((_, Report::Done(evidence))) => return Progress::Done(evidence.clone()),
             Some((_, Report::Blocked(blockers))) if expired && proceed => {
@@ -124,7 +126,7 @@ impl Turn<'_> {
     pub fn verify(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         let (plan, facts) = (&self.run.plan, &self.node.facts);
         let machine = self.view.machine(&plan.node);
-        let running = machine.is_some_and(|machine| machine.stage == Stage::Running);
+        let running = machine.is_some_and(|machine| machine.stage == MachineStage::Running);
         let (health, why) = observe::health(self.view, &plan.node, self.node);
         // A plain reboot or a rollback promises no build.
         let delivered = plan.to.is_delivered_by(&facts.build)

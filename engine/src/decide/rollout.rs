@@ -1,10 +1,14 @@
 //! The running operation: which node begins next, and when it is over.
 
-use super::{Decision, View, machine, observe, operations, permission, plan, repair, safety, vitals};
+use super::{
+    Decision, KubernetesAction, MachineStage, Report, Task, View, machine, observe, operations, permission,
+    plan, repair, safety, vitals,
+};
 use crate::{
-    Blocker, Event, Failure, Health, Hold, KubernetesAction, Outcome, Report, Role, Seq, Stage, Step, Task,
-    spec::DriftMode,
-    state::{NodeRun, Operation, RunPhase},
+    log::{Blocker, Event, Failure, Hold, NodePlan, Outcome, Problem, Step},
+    model::{Health, NodeId, Role, Seq, version_of},
+    spec::{DriftKind, DriftMode},
+    state::{Node, NodeRun, Operation, RunPhase},
 };
 
 /// Keeps a large cluster from asking its registry for every image at once.
@@ -57,7 +61,7 @@ pub(super) fn advance(view: &View, operation: &Operation, decision: &mut Decisio
         },
     };
     // A node that is down does not wait for a window.
-    let rest = if operation.is_beside() {
+    let rest = if operation.runs_concurrently() {
         view.cluster.pause().filter(|_| operation.is_repair)
     } else {
         permission::rest(view)
@@ -70,11 +74,12 @@ pub(super) fn advance(view: &View, operation: &Operation, decision: &mut Decisio
     if outcome.is_some() || held || rest.is_some() {
         return wind_down(view, operation, outcome, decision);
     }
-    let is_fenced = view.own_lease().is_some() || view.without_kubernetes || operation.request.is_harmless();
+    let is_fenced =
+        view.own_lease().is_some() || view.without_kubernetes || operation.request.is_non_disruptive();
     if !is_fenced || !prepare(view, operation, decision) {
         return;
     }
-    if operation.is_beside() {
+    if operation.runs_concurrently() {
         return repair::begin_next(view, operation, decision);
     }
     if view.cluster.repairs().any(|repair| repair.in_flight().next().is_some()) {
@@ -165,7 +170,7 @@ fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision) {
     }
 }
 
-fn is_already_there(plan: &crate::NodePlan, node: &crate::state::Node) -> bool {
+fn is_already_there(plan: &NodePlan, node: &Node) -> bool {
     let build = &node.facts.build;
     let installed = plan.install.as_ref().is_some_and(|install| {
         install.wanted.is_met_by(build) || (!plan.from.same_image(build) && plan.to.same_image(build))
@@ -182,7 +187,7 @@ fn is_already_there(plan: &crate::NodePlan, node: &crate::state::Node) -> bool {
 
 pub(super) fn targets_changed(view: &View, operation: &Operation) -> bool {
     let (spec, request) = (&view.cluster.spec, &operation.request);
-    if !crate::DriftKind::ALL.into_iter().any(|kind| request.corrects(kind)) {
+    if !DriftKind::ALL.into_iter().any(|kind| request.corrects(kind)) {
         return false;
     }
     let allowed = match (&operation.by, request.upgrade()) {
@@ -212,7 +217,7 @@ pub(super) fn targets_changed(view: &View, operation: &Operation) -> bool {
 }
 
 /// Whoever rolls back a node that has just been upgraded has probably found a fault that the others would get too.
-fn taken_back(view: &View, operation: &Operation) -> Option<(crate::NodeId, crate::Problem)> {
+fn taken_back(view: &View, operation: &Operation) -> Option<(NodeId, Problem)> {
     waiting(operation).next()?;
     operation.runs.iter().filter(|run| run.phase == RunPhase::Done).find_map(
         |NodeRun { plan, since, .. }| {
@@ -222,13 +227,10 @@ fn taken_back(view: &View, operation: &Operation) -> Option<(crate::NodeId, crat
                 Some(_) => node.left_behind().filter(|left| left.same_image(&plan.to))?.talos.clone(),
                 None => {
                     let left = node.kubernetes_rolled_back_from.as_ref()?;
-                    plan.images
-                        .values()
-                        .filter_map(|image| crate::version_of(image))
-                        .find(|moved| moved == left)?
+                    plan.images.values().filter_map(|image| version_of(image)).find(|moved| moved == left)?
                 }
             };
-            Some((plan.node.clone(), crate::Problem::TakenBack { from }))
+            Some((plan.node.clone(), Problem::TakenBack { from }))
         },
     )
 }
@@ -259,7 +261,8 @@ fn changed_behind_our_back(view: &View, operation: &Operation) -> Option<Seq> {
 /// Whether every node that can be reached is prepared. One that is down prepares when it is back.
 fn prepare(view: &View, operation: &Operation, decision: &mut Decision) -> bool {
     let running = |run: &NodeRun| {
-        run.plan.absent || view.machine(&run.plan.node).is_some_and(|machine| machine.stage == Stage::Running)
+        run.plan.absent
+            || view.machine(&run.plan.node).is_some_and(|machine| machine.stage == MachineStage::Running)
     };
     let mut ready = true;
     let mut room =
@@ -289,7 +292,7 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     if (busy && one_at_a_time) || waiting(operation).any(|run| is_set_back(view, operation, run, decision)) {
         return;
     }
-    if !busy && plan::is_cure(view, &first.plan) && view.machine(&first.plan.node).is_some() {
+    if !busy && plan::fixes_unready_node(view, &first.plan) && view.machine(&first.plan.node).is_some() {
         return decision.record(
             Event::NodeStarted { operation: operation.name.clone(), node: first.plan.node.clone() },
             operation.since,
@@ -328,7 +331,7 @@ fn begin_next(view: &View, operation: &Operation, decision: &mut Decision) {
     let is_own = |run: &NodeRun| plan::goes_last(view, &run.plan);
     let fit = group()
         .filter(|run| !run.is_preparing() && node(run).is_some_and(|node| node.health == Health::Ready));
-    let next = fit.min_by_key(|run| (is_own(run), run.setback.is_none()));
+    let next = fit.min_by_key(|run| (is_own(run), run.last_failure.is_none()));
     if next.is_none() && view.blackouts().is_empty() {
         holds.extend(group().filter_map(node).map(observe::down));
     }
@@ -377,13 +380,13 @@ fn has_only_owned_pods(view: &View, operation: &Operation, run: &NodeRun, decisi
 }
 
 fn is_set_back(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) -> bool {
-    let Some(setback) = run.setback.as_ref().filter(|_| !run.is_preparing()) else { return false };
-    if let Failure::DrainTimedOut { blockers } = &setback.failure
+    let Some(last_failure) = run.last_failure.as_ref().filter(|_| !run.is_preparing()) else { return false };
+    if let Failure::DrainTimedOut { blockers } = &last_failure.failure
         && blockers.iter().any(|blocker| matches!(blocker, Blocker::Budget { .. }))
     {
         // Evicting the node's other pods again helps nobody while the budget still says no.
         // Attempts count from 1, so this is no drain's id.
-        let id = operation.step_id(run, setback.step, 0);
+        let id = operation.step_id(run, last_failure.step, 0);
         if !matches!(view.readings.reports.get(&id), Some((_, Report::Done(_)))) {
             let node = run.plan.name.clone();
             decision.hold(Hold::DrainBlocked { node: node.clone(), blockers: blockers.clone() });

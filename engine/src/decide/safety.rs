@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Decision, View, observe};
-use crate::{Health, Hold, NodeId, Role, Sample, Seq, Span, state::NodeRun};
+use super::{Decision, MachineStage, Sample, View, observe};
+use crate::{
+    log::{Hold, Step},
+    model::{Health, NodeId, Role, Seq, Span},
+    state::NodeRun,
+};
 
 /// A reading older than this may be from before the daemon was frozen or its network went away.
 pub(super) const MAX_AGE: Span = Span::seconds(30);
@@ -94,9 +98,9 @@ pub(super) fn takedown_holds(view: &View, run: &NodeRun, after: Seq, decision: &
     }
     if run.plan.role == Role::Worker {
         holds.extend(budget_hold(view, Some(id), |other| {
-            other.has_begun(crate::Step::commits) && !other.has_reached(crate::Step::Settle)
+            other.has_begun(Step::commits) && !other.has_reached(Step::Settle)
         }));
-        let silent = view.machine(id).is_none_or(|machine| machine.stage != crate::Stage::Running);
+        let silent = view.machine(id).is_none_or(|machine| machine.stage != MachineStage::Running);
         holds.extend(
             view.cluster.nodes.get(id).filter(|_| silent && view.blackouts().is_empty()).map(observe::down),
         );

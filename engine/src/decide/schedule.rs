@@ -1,7 +1,10 @@
 //! Has standing operations run when they are due. Runs that were missed are made up for by one.
 
 use super::{Decision, View};
-use crate::{Event, Hold, Origin, Outcome, Time, bounded_name, sha256_hex};
+use crate::{
+    log::{Event, Hold, Origin, Outcome},
+    model::{Time, bounded_name, sha256_hex},
+};
 
 pub(super) fn advance(view: &View, decision: &mut Decision) {
     let open = || view.cluster.operations.values().filter(|operation| operation.is_open());

@@ -1,9 +1,13 @@
 //! What a step needs before it begins, how long it may take, and which rule follows it.
 
-use super::{Decision, View, observe, repair, safety};
+use super::{
+    Decision, Etcd, Machine, MachineStage, Report, TalosAction, Task, View, observe, plan, repair, safety,
+};
 use crate::{
-    Failure, Health, Hold, LogMark, Problem, Report, Span, Stage, Step, TalosAction, Task, Time,
-    state::{Attempt, Node, NodeRun, Operation},
+    log::{Failure, Hold, Problem, Step},
+    model::{Health, Seq, Span, Time},
+    state::{Attempt, Node, NodeRun, Operation, RunPhase},
+    talos::LogMark,
 };
 
 /// What a drain gets after a restart or a blackout, if its one deadline passed in the meantime.
@@ -13,7 +17,7 @@ const DRAIN_GRACE: Span = Span::seconds(30);
 pub(super) const REBOOT_SHOWS_WITHIN: Span = Span::seconds(3);
 
 /// One node at one step.
-pub(super) struct Turn<'a> {
+pub(super) struct StepContext<'a> {
     pub view: &'a View<'a>,
     pub operation: &'a Operation,
     pub run: &'a NodeRun,
@@ -21,7 +25,7 @@ pub(super) struct Turn<'a> {
     pub step: Step,
 }
 
-pub(super) enum Entry {
+pub(super) enum Precondition {
     Go { log_mark: Option<LogMark> },
     Skip(&'static str),
     Held(Vec<Hold>),
@@ -64,64 +68,68 @@ pub(super) fn fatal(problem: Problem) -> Progress {
     Progress::Fail(Failure::Fatal { problem })
 }
 
-impl Turn<'_> {
-    pub fn entry(&self, decision: &mut Decision) -> Entry {
+impl StepContext<'_> {
+    pub fn entry(&self, decision: &mut Decision) -> Precondition {
         if self.step.is_hook() && self.view.cluster.spec.hooks.at(self.step).is_none() {
-            return Entry::Skip("there is no such hook");
+            return Precondition::Skip("there is no such hook");
         }
         if let Some(entry) = self.day_two_entry(decision) {
             return entry;
         }
         if self.step == Step::DryRun {
-            return self.dry_run_config().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
+            return self.dry_run_config().map_or_else(|entry| entry, |_| Precondition::Go { log_mark: None });
         }
         if self.step.configures() {
-            return self.config_to_send().map_or_else(|entry| entry, |_| Entry::Go { log_mark: None });
+            return self.config_to_send().map_or_else(|entry| entry, |_| Precondition::Go { log_mark: None });
         }
         if self.step == Step::Reboot && self.config_is_withdrawn() {
-            return Entry::BackOut("the declared config has changed");
+            return Precondition::BackOut("the declared config has changed");
         }
         if self.step == Step::Settle && self.another_awaits_its_cure() {
-            return Entry::Skip("the cluster cannot be calm until another node has had its config");
+            return Precondition::Skip("the cluster cannot be calm until another node has had its config");
         }
         if !self.step.commits() {
             let needs_etcd =
                 matches!(self.step, Step::CheckEtcd | Step::Settle) && self.node.health == Health::Ready;
             let holds = if needs_etcd { safety::control_plane_holds(self.view) } else { Vec::new() };
-            return if holds.is_empty() { Entry::Go { log_mark: None } } else { Entry::Held(holds) };
+            return if holds.is_empty() {
+                Precondition::Go { log_mark: None }
+            } else {
+                Precondition::Held(holds)
+            };
         }
         if self.step.reboots() && self.has_rebooted() {
-            return Entry::Skip("it has rebooted since it was asked to");
+            return Precondition::Skip("it has rebooted since it was asked to");
         }
         let earlier = self.node.install.as_ref().filter(|_| self.run.plan.install.is_some());
         match earlier {
             Some(install) if install.boot_id != self.node.facts.boot_id => {
-                return Entry::Skip("it has rebooted since the install");
+                return Precondition::Skip("it has rebooted since the install");
             }
             Some(install) if self.step == Step::Install && install.image != self.run.plan.installer() => {
                 let why = format!("{} was already given to it in this boot", install.image);
-                return Entry::Fail(Failure::Fatal { problem: Problem::InstallUnknown { why } });
+                return Precondition::Fail(Failure::Fatal { problem: Problem::InstallUnknown { why } });
             }
             Some(install) if self.step == Step::Install && install.finished => {
-                return Entry::Skip("it is already installed");
+                return Precondition::Skip("it is already installed");
             }
             _ => {}
         }
         if let Some(why) = self.is_in_service() {
-            return Entry::BackOut(why);
+            return Precondition::BackOut(why);
         }
         let holds = self.takedown_holds(self.run.since, decision);
         if !holds.is_empty() {
-            return Entry::Held(holds);
+            return Precondition::Held(holds);
         }
         if self.step != Step::Install {
-            return Entry::Go { log_mark: None };
+            return Precondition::Go { log_mark: None };
         }
         // After an attempt that was cut off, only the first mark can show whether it got anywhere.
         let fresh = self.view.machine(&self.run.plan.node).and_then(|machine| machine.log_mark.as_ref());
         match earlier.and_then(|install| install.log_mark.as_ref()).or(fresh) {
-            Some(mark) => Entry::Go { log_mark: Some(mark.clone()) },
-            None => Entry::Held(vec![Hold::Looking]),
+            Some(mark) => Precondition::Go { log_mark: Some(mark.clone()) },
+            None => Precondition::Held(vec![Hold::Looking]),
         }
     }
 
@@ -246,11 +254,12 @@ impl Turn<'_> {
         }
     }
 
-    pub fn takes_calls(&self, machine: &crate::Machine) -> bool {
-        machine.stage == Stage::Running || (machine.stage == Stage::Booting && self.operation.is_repair)
+    pub fn takes_calls(&self, machine: &Machine) -> bool {
+        machine.stage == MachineStage::Running
+            || (machine.stage == MachineStage::Booting && self.operation.is_repair)
     }
 
-    pub fn takedown_holds(&self, after: crate::Seq, decision: &mut Decision) -> Vec<Hold> {
+    pub fn takedown_holds(&self, after: Seq, decision: &mut Decision) -> Vec<Hold> {
         if self.step == Step::Wipe {
             return Vec::new();
         }
@@ -269,9 +278,8 @@ impl Turn<'_> {
     }
 
     fn another_awaits_its_cure(&self) -> bool {
-        let mut waiting =
-            self.operation.runs.iter().filter(|run| run.phase == crate::state::RunPhase::Waiting);
-        waiting.any(|run| super::plan::is_cure(self.view, &run.plan))
+        let mut waiting = self.operation.runs.iter().filter(|run| run.phase == RunPhase::Waiting);
+        waiting.any(|run| plan::fixes_unready_node(self.view, &run.plan))
     }
 
     pub fn was_uncordoned(&self) -> bool {
@@ -282,7 +290,7 @@ impl Turn<'_> {
         fatal(Problem::NodeLost { why: observe::health(self.view, &self.run.plan.node, self.node).1 })
     }
 
-    pub fn etcd(&self) -> Option<&crate::Etcd> {
+    pub fn etcd(&self) -> Option<&Etcd> {
         self.view.machine(&self.run.plan.node)?.etcd.as_ref()?.as_ref().ok()
     }
 }

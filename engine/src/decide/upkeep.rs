@@ -1,9 +1,11 @@
 //! What is done beside operations: the TTL, notes on Nodes, and cordons that nobody is using.
 
-use super::{Decision, View};
+use super::{Decision, KubernetesAction, KubernetesNode, LeaseWrite, Task, View};
 use crate::{
-    Event, Health, Hold, KubernetesAction, LeaseWrite, NodeId, Span, Task, Version, spec::DriftMode,
-    state::Node, window,
+    log::{Event, Hold},
+    model::{Health, NodeId, Span, Version},
+    spec::{DriftMode, window},
+    state::Node,
 };
 
 pub(super) fn tidy(view: &View, decision: &mut Decision) {
@@ -29,7 +31,7 @@ pub(super) fn tidy(view: &View, decision: &mut Decision) {
         // A version that only the Node knows of is not this log's to remove.
         let known = |version: &Version| node.fallbacks.contains_key(version);
         // Two logs can disagree on a retry. The one that holds the Lease has the say, and at rest a note stays.
-        let may_write = |found: &crate::KubernetesNode| match found
+        let may_write = |found: &KubernetesNode| match found
             .fell_back_from
             .iter()
             .all(|noted| versions.contains(noted))

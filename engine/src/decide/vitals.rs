@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Decision, View};
-use crate::{Concern, Event, Health, Hold, Stage, Vitals, clip, state::Node};
+use super::{Decision, MachineStage, View, Vitals};
+use crate::{
+    log::{Event, Hold},
+    model::{Concern, Health, clip},
+    state::Node,
+};
 
 pub(super) fn record(view: &View, decision: &mut Decision) {
     // What a node shows on its way down or up says nothing of how it runs.
@@ -12,7 +16,7 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
     {
         let Some(vitals) = view
             .machine(id)
-            .filter(|machine| machine.stage == Stage::Running)
+            .filter(|machine| machine.stage == MachineStage::Running)
             .and_then(|machine| machine.vitals.as_ref())
         else {
             continue;

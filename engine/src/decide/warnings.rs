@@ -2,7 +2,8 @@
 
 use super::{Decision, View};
 use crate::{
-    Event, Warning,
+    log::{Event, Warning},
+    model::{NodeFacts, clip},
     spec::{DriftMode, NodeAction, Selector},
 };
 
@@ -19,9 +20,7 @@ pub(super) fn record(view: &View, decision: &mut Decision) {
             warnings.push(Warning::SelectorMatchesNothing { field: field.clone() });
         }
         warnings.extend(
-            unknown
-                .into_iter()
-                .map(|name| Warning::UnknownNode { field: field.clone(), name: crate::clip(name) }),
+            unknown.into_iter().map(|name| Warning::UnknownNode { field: field.clone(), name: clip(name) }),
         );
     }
     let foreign =
@@ -47,7 +46,7 @@ fn selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)
 /// The names in overrides that no node has, or is about to have.
 pub(super) fn unknown_override_names(view: &View) -> Vec<String> {
     let names = view.cluster.spec.overrides.iter().flat_map(|rule| &rule.selector.names);
-    names.filter(|name| !is_known(view, name)).map(|name| crate::clip(name)).collect()
+    names.filter(|name| !is_known(view, name)).map(|name| clip(name)).collect()
 }
 
 fn is_known(view: &View, name: &String) -> bool {
@@ -73,8 +72,7 @@ fn unchecked_configs(view: &View) -> Vec<Warning> {
         None if mode == DriftMode::Correct => None,
         _ => return Vec::new(),
     };
-    let is_unchecked =
-        |facts: &&crate::NodeFacts| declared.is_none_or(|all| !all.covers(&facts.name, facts.role));
+    let is_unchecked = |facts: &&NodeFacts| declared.is_none_or(|all| !all.covers(&facts.name, facts.role));
     let mut unchecked: Vec<String> =
         nodes.clone().filter(is_unchecked).map(|facts| facts.name.clone()).collect();
     unchecked.sort();

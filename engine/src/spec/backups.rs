@@ -1,8 +1,12 @@
+//! EtcdMaintenance, MachineConfigBackup and MachineConfigRestore, and where backups are kept.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterRef, Source, SpecError, ensure, or_default};
-use crate::window::{Cron, Zone};
+use super::{
+    ClusterRef, SecretSource, SpecError, ensure, or_default,
+    window::{Cron, Zone},
+};
 
 /// Where backups lie.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -24,7 +28,7 @@ pub struct Store {
     pub unencrypted: bool,
     /// Of a source: the age private key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub age_identity: Option<Source>,
+    pub age_identity: Option<SecretSource>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +47,7 @@ pub struct Bucket {
     pub region: Option<String>,
     /// Text with the lines aws_access_key_id=… and aws_secret_access_key=…. Outside the operator, the environment by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub credentials: Option<Source>,
+    pub credentials: Option<SecretSource>,
 }
 
 impl Store {

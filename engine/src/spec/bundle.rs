@@ -1,3 +1,5 @@
+//! MaintenanceBundle: several operations in order.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,13 +1,19 @@
+//! TalosCluster: what one cluster should run, and how driftlog may change it.
+
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Credential, HealthPolicy, Hooks, Installer, Schematic, Source, SpecError, ensure, ensure_max_retry,
-    or_default,
+    Credential, DriftPolicy, HealthPolicy, Hooks, SecretSource, SpecError, ensure, ensure_max_retry,
+    gate::Gate, or_default, window::Window,
 };
-use crate::{Build, DriftKind, Role, Span, Version, gate::Gate, path::Compatibility, window::Window};
+use crate::{
+    config::Slot,
+    model::{Role, Schematic, Span, Version, sha256_hex},
+    talos::{Compatibility, Installer, Wanted},
+};
 
 /// The declared state of one Talos cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,10 +39,10 @@ pub struct ClusterSpec {
     pub overrides: Vec<NodeOverride>,
     /// Talos credentials with the role os:admin.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub talosconfig: Option<Source>,
+    pub talosconfig: Option<SecretSource>,
     /// Kubernetes credentials. By default they are asked from Talos.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub kubeconfig: Option<Source>,
+    pub kubeconfig: Option<SecretSource>,
     /// Where the machine configs are declared. The operator finds them in labelled Secrets.
     #[serde(deserialize_with = "or_default")]
     pub machine_config: MachineConfigSource,
@@ -53,7 +59,7 @@ pub struct ClusterSpec {
     pub identity: Option<Identity>,
     /// The pace and the limits of a roll.
     #[serde(deserialize_with = "or_default")]
-    pub rollout: Rollout,
+    pub rollout: RolloutPolicy,
     /// If there are any, a node begins only while one of them is open.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub windows: Vec<Window>,
@@ -111,7 +117,7 @@ impl Default for ClusterSpec {
             health: HealthPolicy::default(),
             renew_credentials: Vec::new(),
             pki_rotation_threshold_days: 30,
-            rollout: Rollout::default(),
+            rollout: RolloutPolicy::default(),
             operation_ttl: Span::seconds(6 * 3600),
         }
     }
@@ -138,37 +144,8 @@ impl Default for MachineConfigSource {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct DriftPolicy {
-    /// For the Talos version, the schematic and the Kubernetes version: correct, report or ignore.
-    pub versions: DriftMode,
-    /// For the machine config: correct, report or ignore.
-    pub config: DriftMode,
-}
-
-impl Default for DriftPolicy {
-    fn default() -> Self {
-        Self { versions: DriftMode::Correct, config: DriftMode::Report }
-    }
-}
-
-impl DriftPolicy {
-    pub(crate) fn of(&self, kind: DriftKind) -> DriftMode {
-        if kind == DriftKind::MachineConfig { self.config } else { self.versions }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DriftMode {
-    Correct,
-    Report,
-    Ignore,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Rollout {
+pub struct RolloutPolicy {
     /// How many workers may be down at once, those already down included: a number or a percentage.
     pub max_unavailable: MaxUnavailable,
     /// All attempts at one step, the first included.
@@ -189,7 +166,7 @@ pub struct Rollout {
     pub node_timeout: Span,
 }
 
-impl Default for Rollout {
+impl Default for RolloutPolicy {
     fn default() -> Self {
         Self {
             max_unavailable: MaxUnavailable::Nodes(1),
@@ -339,35 +316,6 @@ impl Selector {
     }
 }
 
-/// What the spec asks of one node. What is `None` stays as the node has it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
-    pub talos: Option<Version>,
-    pub schematic: Option<Schematic>,
-    pub installer: Option<Installer>,
-}
-
-impl Wanted {
-    fn lay_over(
-        &mut self,
-        talos: &Option<Version>,
-        schematic: &Option<Schematic>,
-        installer: &Option<Installer>,
-    ) {
-        self.talos = talos.clone().or(self.talos.take());
-        if let Some(installer) = installer {
-            self.schematic = installer.schematic().map(|id| Schematic(id.to_owned()));
-            self.installer = Some(installer.clone());
-        }
-        self.schematic = schematic.clone().or(self.schematic.take());
-    }
-
-    pub(crate) fn is_met_by(&self, build: &Build) -> bool {
-        self.talos.as_ref().is_none_or(|talos| *talos == build.talos)
-            && self.schematic.as_ref().is_none_or(|schematic| schematic.0 == build.schematic_or_empty())
-    }
-}
-
 impl ClusterSpec {
     const MAX_OVERRIDES: usize = 1000;
 
@@ -402,7 +350,7 @@ impl ClusterSpec {
     }
 
     pub(crate) fn hash_of_targets(&self) -> String {
-        crate::sha256_hex(serde_json::to_vec(&self.targets()).unwrap_or_default())
+        sha256_hex(serde_json::to_vec(&self.targets()).unwrap_or_default())
     }
 
     pub(crate) fn talos_versions(&self) -> impl Iterator<Item = &Version> {
@@ -410,12 +358,12 @@ impl ClusterSpec {
     }
 
     /// The version that is declared for the nodes which get the config in `slot`, as far as names and roles tell.
-    pub(crate) fn talos_for(&self, slot: &crate::Slot) -> Option<&Version> {
+    pub(crate) fn talos_for(&self, slot: &Slot) -> Option<&Version> {
         let is_for_all = |selector: &Selector| {
             selector.match_labels.is_empty()
                 && match slot {
-                    crate::Slot::Class(role) => selector.names.is_empty() && selector.role == Some(*role),
-                    crate::Slot::Node(name) => selector.names.contains(name),
+                    Slot::Class(role) => selector.names.is_empty() && selector.role == Some(*role),
+                    Slot::Node(name) => selector.names.contains(name),
                 }
         };
         let rules = self.overrides.iter().rev().filter(|rule| is_for_all(&rule.selector));
@@ -423,7 +371,7 @@ impl ClusterSpec {
     }
 
     /// The Talos version then and now, for the cluster and for each selector that either spec has.
-    pub(super) fn moves_from<'a>(
+    pub(crate) fn moves_from<'a>(
         &'a self,
         older: &'a Self,
     ) -> impl Iterator<Item = (&'a Version, &'a Version)> {

@@ -1,24 +1,10 @@
+//! UpgradePolicy and MachineConfigSync, the two operations that correct drift.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SpecError, ensure, or_default};
-use crate::{Role, Version};
-
-/// A TalosCluster in the same file or namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "clusterRef cannot be changed"}]))]
-pub struct ClusterRef {
-    /// Its name.
-    #[schemars(length(min = 1, max = 63))]
-    pub name: String,
-}
-
-impl ClusterRef {
-    pub(super) fn is_unset(&self) -> bool {
-        self.name.is_empty()
-    }
-}
+use super::{ClusterRef, SpecError, ensure, or_default};
+use crate::model::{Role, Version};
 
 /// One upgrade of a cluster's Talos, its Kubernetes, or both.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

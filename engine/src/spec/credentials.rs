@@ -1,41 +1,12 @@
+//! PKIRotation: renewing driftlog's own client certificates.
+
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterRef, SpecError, ensure, or_default};
-use crate::Span;
-
-/// Where credentials or other secret text come from.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(extend("required" = ["secretRef"]))]
-pub struct Source {
-    /// A file, relative to the cluster file. Not for the operator.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub path: Option<String>,
-    /// A Secret in the same namespace. Only for the operator.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub secret_ref: Option<SecretRef>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretRef {
-    /// The Secret's name.
-    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9.-]+$"))]
-    pub name: String,
-    /// By default `config` for a talosconfig, and otherwise the name of the field that refers to it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-}
-
-impl Source {
-    pub(super) fn validate(&self, field: &str) -> Result<(), SpecError> {
-        ensure(self.path.is_some() != self.secret_ref.is_some(), field, "needs either a path or a secretRef")
-    }
-}
+use super::{ClusterRef, or_default};
+use crate::model::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

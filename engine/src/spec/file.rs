@@ -7,8 +7,8 @@ use serde::{
     de::{Error as _, IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{ClusterSpec, Declaration, FleetSpec, Labels, OperationSpec, SpecError};
-use crate::{clip, yaml};
+use super::{ClusterSpec, FleetSpec, Labels, OperationSpec, SpecError};
+use crate::model::{ParseText, clip, yaml};
 
 pub const API_VERSION: &str = "driftlog.dev/v1alpha1";
 
@@ -164,7 +164,7 @@ impl std::str::FromStr for ApiVersion {
 
 impl<'de> Deserialize<'de> for ApiVersion {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(crate::scalar::ParseText(std::marker::PhantomData))
+        deserializer.deserialize_str(ParseText(std::marker::PhantomData))
     }
 }
 
@@ -192,7 +192,7 @@ impl std::str::FromStr for Kind {
 
 impl<'de> Deserialize<'de> for Kind {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(crate::scalar::ParseText(std::marker::PhantomData))
+        deserializer.deserialize_str(ParseText(std::marker::PhantomData))
     }
 }
 
@@ -333,4 +333,11 @@ impl<'de> Visitor<'de> for DocumentVisitor {
             body: body.ok_or_else(|| lacks("spec"))?,
         })
     }
+}
+
+/// All that people declare about one cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Declaration {
+    pub spec: ClusterSpec,
+    pub operations: BTreeMap<String, OperationSpec>,
 }

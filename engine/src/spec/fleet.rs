@@ -1,10 +1,12 @@
+//! FleetRollout: versions for many clusters, wave by wave.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterSpec, SpecError, ensure, or_default};
-use crate::{Span, Version};
+use crate::model::{Span, Version};
 
 const MAX_WAVES: usize = 100;
 

@@ -1,8 +1,10 @@
+//! The thresholds at which a node counts as degraded.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SpecError, ensure};
-use crate::Span;
+use crate::model::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]

@@ -1,8 +1,10 @@
+//! Commands or Jobs that run before and after each operation and each node.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SpecError, ensure, or_default};
-use crate::{Span, Step};
+use crate::model::Span;
 
 /// Each may run more than once, so it must be safe to repeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -45,20 +47,16 @@ fn five_minutes() -> Span {
 }
 
 impl Hooks {
-    pub(crate) fn at(&self, step: Step) -> Option<&Hook> {
-        match step {
-            Step::BeforeOperation => self.before_operation.as_ref(),
-            Step::AfterOperation => self.after_operation.as_ref(),
-            Step::BeforeNode => self.before_node.as_ref(),
-            Step::AfterNode => self.after_node.as_ref(),
-            _ => None,
-        }
-    }
-
     /// Each with its field's name.
     pub fn all(&self) -> impl Iterator<Item = (String, &Hook)> {
-        let steps = [Step::BeforeOperation, Step::AfterOperation, Step::BeforeNode, Step::AfterNode];
-        steps.into_iter().filter_map(|step| Some((format!("hooks.{}", step.name()), self.at(step)?)))
+        let Self { before_operation, after_operation, before_node, after_node } = self;
+        let hooks = [
+            ("beforeOperation", before_operation),
+            ("afterOperation", after_operation),
+            ("beforeNode", before_node),
+            ("afterNode", after_node),
+        ];
+        hooks.into_iter().filter_map(|(field, hook)| Some((format!("hooks.{field}"), hook.as_ref()?)))
     }
 
     pub(super) fn validate(&self) -> Result<(), SpecError> {

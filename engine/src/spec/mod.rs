@@ -5,28 +5,30 @@ mod bundle;
 mod cluster;
 mod corrections;
 mod credentials;
-mod declaration;
+mod drift;
 mod file;
 mod fleet;
+pub mod gate;
 mod health;
 mod hooks;
 mod nodes;
 mod operation;
+mod reference;
+pub mod window;
 
 pub use backups::*;
 pub use bundle::*;
 pub use cluster::*;
 pub use corrections::*;
 pub use credentials::*;
-pub use declaration::Declaration;
-pub use file::{API_VERSION, Documents, FileError, is_object_name, parse_file};
+pub use drift::*;
+pub use file::*;
 pub use fleet::*;
 pub use health::HealthPolicy;
 pub use hooks::*;
 pub use nodes::*;
 pub use operation::*;
-
-pub use crate::installer::{Installer, Schematic};
+pub use reference::*;
 
 /// A spec that parses but cannot be meant.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -1,10 +1,12 @@
+//! NodeOperation and NodeMaintenance.
+
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterRef, Source, SpecError, ensure, or_default};
-use crate::Role;
+use super::{ClusterRef, SecretSource, SpecError, ensure, or_default};
+use crate::model::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -116,7 +118,7 @@ pub struct NodeMaintenanceSpec {
     pub target_nodes: Vec<String>,
     /// A patch as talosctl takes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub patch: Option<Source>,
+    pub patch: Option<SecretSource>,
     /// Guarded changes that it may make, exactly as the refusal names them.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<String>,

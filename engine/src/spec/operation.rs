@@ -1,7 +1,13 @@
+//! The kinds of operation as one type, and what they have in common.
+
 use serde::{Deserialize, Serialize};
 
-use super::*;
-use crate::{ConfigInput, DriftKind, Hold, Step, Time, Version, window};
+use super::{
+    BundleSpec, ConfigBackupSpec, ConfigRestoreSpec, DriftKind, EtcdAction, EtcdSpec, MaintenanceAction,
+    NodeAction, NodeMaintenanceSpec, NodeOperationSpec, PkiSpec, RollingStrategy, SecretSource, SpecError,
+    Store, SyncSpec, UpgradeSpec, ensure, ensure_max_retry, window,
+};
+use crate::model::{Time, Version, sha256_hex};
 
 pub const UNCHECKED_MACHINE: &str = "an unchecked machine would get the cluster's secrets. Give the fingerprint on its \
      console as `certFingerprint` (--cert-fingerprint), or allow it with `insecure: true` (--insecure)";
@@ -102,22 +108,7 @@ impl OperationSpec {
             }
         }
         tagged.sort_all_objects();
-        crate::sha256_hex(tagged.to_string())[..16].to_owned()
-    }
-
-    /// A name for what `step` does to `node`, if a second time would do harm.
-    pub(crate) fn irreversible_effect(&self, step: Step, node: &str) -> Option<String> {
-        match (self, step) {
-            (_, Step::Rollback) => Some(format!("rollback of {node}")),
-            (_, Step::Reset) => Some(format!("wipe of {node}")),
-            (Self::EtcdMaintenance(spec), Step::Wipe) => {
-                Some(format!("restore of {}", spec.backup.as_ref()?))
-            }
-            (Self::MachineConfigRestore(spec), _) if step.configures() => {
-                Some(format!("restore of {} on {node}", spec.backup))
-            }
-            _ => None,
-        }
+        sha256_hex(tagged.to_string())[..16].to_owned()
     }
 
     pub(crate) fn runs_again(&self) -> bool {
@@ -188,7 +179,7 @@ impl OperationSpec {
     }
 
     /// It changes no node, so it needs no Lease and waits for nothing else.
-    pub(crate) fn is_harmless(&self) -> bool {
+    pub(crate) fn is_non_disruptive(&self) -> bool {
         matches!(self, Self::MachineConfigBackup(_) | Self::PKIRotation(_))
             || self.etcd(EtcdAction::Backup).is_some()
     }
@@ -252,7 +243,7 @@ impl OperationSpec {
     /// Whether it may be what a node that is down needs.
     pub(crate) fn can_repair(&self) -> bool {
         self.upgrade().is_none()
-            && !self.is_harmless()
+            && !self.is_non_disruptive()
             && !self.is_drain()
             && self.etcd(EtcdAction::Defrag).is_none()
     }
@@ -274,19 +265,6 @@ impl OperationSpec {
         self.upgrade().is_some_and(|spec| spec.allow_downgrade)
     }
 
-    /// The hold if drift correction would undo what this asks for.
-    pub(crate) fn tug_of_war(&self, name: &str, cluster: &ClusterSpec) -> Option<Hold> {
-        let spec = self.upgrade().filter(|_| cluster.drift.versions == DriftMode::Correct)?;
-        let pairs = [
-            (&spec.target_talos_version, &cluster.talos_version),
-            (&spec.target_kubernetes_version, &cluster.kubernetes_version),
-        ];
-        let mut pairs =
-            pairs.into_iter().filter_map(|(target, declared)| target.clone().zip(declared.clone()));
-        let (target, declared) = pairs.find(|(target, declared)| target != declared)?;
-        Some(Hold::TargetNotDeclared { operation: name.to_owned(), target, declared })
-    }
-
     pub fn validate(&self) -> Result<(), SpecError> {
         ensure(!self.cluster().is_empty(), "clusterRef.name", "is missing or empty")?;
         self.validate_own()
@@ -306,4 +284,12 @@ impl OperationSpec {
         }
         self.max_retry().map_or(Ok(()), |max_retry| ensure_max_retry(max_retry, "maxRetry"))
     }
+}
+
+/// Configs that an operation brings along.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(clippy::large_enum_variant, reason = "there are few at a time")]
+pub enum ConfigInput {
+    Patch(SecretSource),
+    Backup { store: Store, name: String },
 }

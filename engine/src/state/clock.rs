@@ -1,7 +1,7 @@
 //! After the clock is set back, no stored time may lie in the future: its timer would wait until then.
 
 use super::{Cluster, State};
-use crate::Time;
+use crate::model::Time;
 
 impl State {
     pub(super) fn set_clock_back(&mut self, now: Time) {
@@ -38,7 +38,9 @@ impl Cluster {
             times.extend(operation.ended.as_mut().map(|(_, ended)| ended));
             for run in operation.runs.iter_mut().chain(&mut operation.hooks) {
                 times.extend(run.attempt.as_mut().map(|attempt| &mut attempt.started));
-                times.extend(run.setback.as_mut().and_then(|setback| setback.retry_at.as_mut()));
+                times.extend(
+                    run.last_failure.as_mut().and_then(|last_failure| last_failure.retry_at.as_mut()),
+                );
             }
         }
         times

@@ -1,12 +1,14 @@
+//! All that the log says about one cluster.
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, NodeRun, Operation};
 use crate::{
-    AccessFacts, Drift, DriftKind, Hold, NodeId, PastOperation, Problem, Role, Seq, Time, Warning,
-    spec::ClusterSpec,
+    log::{AccessFacts, DeletionStage, Drift, Hold, PastOperation, Problem, Warning},
+    model::{NodeId, Role, Seq, Time},
+    spec::{ClusterSpec, DriftKind},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,17 +122,6 @@ pub(crate) struct Deletion {
     pub left_behind: Vec<String>,
 }
 
-/// In the order in which a deletion walks them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DeletionStage {
-    Operations,
-    Jobs,
-    Nodes,
-    Secrets,
-    Complete,
-}
-
 impl Cluster {
     /// The operations that have a plan and have not ended.
     pub fn active(&self) -> impl Iterator<Item = &Operation> {
@@ -139,7 +130,7 @@ impl Cluster {
 
     /// The one of them that may take nodes out of service.
     pub fn running(&self) -> Option<&Operation> {
-        self.active().find(|operation| !operation.is_beside())
+        self.active().find(|operation| !operation.runs_concurrently())
     }
 
     pub fn repairs(&self) -> impl Iterator<Item = &Operation> {
@@ -148,10 +139,9 @@ impl Cluster {
 
     /// What stops `operation` at `node`. One that runs beside others is stopped only by its own failure.
     pub fn stop_at(&self, operation: &Operation, node: &NodeId) -> Option<&Intervention> {
-        self.interventions
-            .get(node)?
-            .layers()
-            .find(|stop| stop.is_of(&operation.name) || (stop.blocks_others && !operation.is_beside()))
+        self.interventions.get(node)?.layers().find(|stop| {
+            stop.is_of(&operation.name) || (stop.blocks_others && !operation.runs_concurrently())
+        })
     }
 
     pub fn blocking_stop(&self) -> Option<&Intervention> {

@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{HeldConfig, Node, Operation, cluster::*, node::Install};
+use super::{
+    Cluster, ConfigDeclared, Deletion, Install, Intervention, Node, NodeConfig, Operation, RecordedHold,
+    Signal, StoppedWork,
+};
 use crate::{
-    Drift, DriftKind, Event, Failure, Health, Hold, NodeId, Order, Origin, Problem, Record, Role, Seq, Step,
-    Time,
+    log::{Drift, Event, Failure, Hold, Order, Origin, Outcome, Problem, Record, Step, remember_past},
+    model::{Health, NodeId, Role, Seq, Time},
+    spec::DriftKind,
 };
 
 impl Cluster {
@@ -50,7 +54,7 @@ impl Cluster {
                     hash.clone().map(|hash| ConfigDeclared { hash, seq, changed: since, documents });
             }
             Event::OperationsRecalled { operations } => {
-                operations.iter().for_each(|entry| crate::past::remember(&mut self.past, entry.clone()))
+                operations.iter().for_each(|entry| remember_past(&mut self.past, entry.clone()))
             }
             Event::WarningsChanged { warnings } => self.warnings.clone_from(warnings),
             Event::StepSucceeded { step: Step::Verify, .. } | Event::NodeBackedOut { .. } => {
@@ -95,7 +99,7 @@ impl Cluster {
                     }
                 });
                 let stopped = operation.as_ref().and_then(|name| self.operations.get(name));
-                let blocks_others = stopped.is_none_or(|stopped| !stopped.request.is_harmless());
+                let blocks_others = stopped.is_none_or(|stopped| !stopped.request.is_non_disruptive());
                 let (problem, targets) = (problem.clone(), self.targets());
                 self.dormant_stops.retain(|dormant| (&dormant.node, &dormant.problem) != (node, &problem));
                 self.interventions.insert(
@@ -248,7 +252,7 @@ impl Cluster {
                         .as_ref()
                         .is_some_and(|held| (&held.active, &held.saved) != (hash, saved_hash));
                 let earlier = node.config.as_ref().and_then(|held| held.stray_edit).filter(|_| !is_synced);
-                node.config = Some(HeldConfig {
+                node.config = Some(NodeConfig {
                     active: hash.clone(),
                     saved: saved_hash.clone(),
                     trying: *trying,
@@ -437,7 +441,7 @@ impl Cluster {
                     .operations
                     .get(name)
                     .is_some_and(|ended| ended.by.is_none() && ended.origin.is_spec());
-                if is_correction && *outcome == crate::Outcome::Succeeded {
+                if is_correction && *outcome == Outcome::Succeeded {
                     self.dormant_stops.retain(|stop| !matches!(stop.returns_with, StoppedWork::Targets(_)));
                     self.declined = None;
                 }

@@ -1,10 +1,11 @@
 //! What outlasts a cluster or a document that is removed, renamed or put back.
 
-use super::{
-    Cluster, Operation, State,
-    cluster::{DormantStop, Intervention, StoppedWork},
+use super::{Cluster, DormantStop, Intervention, Operation, State, StoppedWork};
+use crate::{
+    log::{Checkpoint, Event, Outcome, PastOperation, Record, Step, remember_past},
+    model::{NodeId, Seq},
+    spec::DriftKind,
 };
-use crate::{Checkpoint, DriftKind, Event, NodeId, Outcome, PastOperation, Record, Seq, Step, past};
 
 impl State {
     pub(super) fn retire(&mut self, name: &str, seq: Seq) {
@@ -28,7 +29,7 @@ impl State {
         cluster.departed.extend(former.departed);
         cluster.dormant_stops.extend(former.dormant_stops);
         cluster.interventions.extend(former.interventions);
-        former.past.into_iter().for_each(|entry| past::remember(&mut cluster.past, entry));
+        former.past.into_iter().for_each(|entry| remember_past(&mut cluster.past, entry));
         cluster.paused_by_order |= former.paused_by_order;
         cluster.declined = cluster.declined.take().or(former.declined);
         cluster.config = cluster.config.take().or(former.config);
@@ -95,7 +96,7 @@ impl Cluster {
             _ => return,
         }
         entry.time = record.time;
-        past::remember(&mut self.past, entry);
+        remember_past(&mut self.past, entry);
     }
 
     /// Keeps a stop that ends although no person has answered it.

@@ -2,6 +2,7 @@
 
 mod clock;
 mod cluster;
+mod fleet;
 mod fold;
 mod memory;
 mod node;
@@ -9,17 +10,18 @@ mod operation;
 
 use std::collections::BTreeMap;
 
-pub use cluster::DeletionStage;
-pub(crate) use cluster::{Cluster, Deletion, Signal, StoppedWork};
-pub(crate) use node::{HeldConfig, Node};
-pub(crate) use operation::{Attempt, NodeRun, Operation, RunPhase};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Absence, Event, Record, Seq, Time,
-    fleet::Fleet,
+    log::{Absence, Event, Hold, Record, StepId},
+    model::{Seq, Time, bounded_name, sha256_hex},
     spec::{ClusterSpec, Identity},
 };
+
+pub(crate) use cluster::*;
+pub(crate) use fleet::*;
+pub use node::*;
+pub(crate) use operation::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -42,7 +44,7 @@ pub struct State {
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 7;
+    pub const SHAPE: u32 = 8;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);
@@ -89,7 +91,7 @@ impl State {
     /// Whether the cluster has the hold `DecisionLoop`, and nobody has steered it or restarted the daemon since.
     pub(crate) fn is_looping(&self, cluster: &str) -> bool {
         self.clusters.get(cluster).is_some_and(|cluster| {
-            let hold = cluster.holds.get(&crate::Hold::DecisionLoop.key());
+            let hold = cluster.holds.get(&Hold::DecisionLoop.key());
             hold.is_some_and(|hold| hold.seq > cluster.last_steered.max(self.started))
         })
     }
@@ -109,6 +111,17 @@ impl State {
     pub fn identity(&self, cluster: &str) -> Option<Identity> {
         let cluster = self.clusters.get(cluster)?;
         Some(Identity { talos: cluster.talos_id.clone()?, kubernetes: cluster.kubernetes_id.clone()? })
+    }
+
+    /// The same for one attempt after any restart, and different for any other attempt in any log.
+    pub(crate) fn job_name(&self, cluster: &Cluster, id: &StepId) -> String {
+        let run = cluster.operations.get(&id.operation).and_then(|operation| operation.run(&id.node));
+        let hash = sha256_hex(format!("{}/{}/{}", self.log_id, id.planned, id.node.0));
+        let node = run.map_or("", |run| &run.plan.name);
+        bounded_name(
+            &format!("{:.22}-{node}", id.operation),
+            &format!("{}-{}-{hash:.8}", id.step.name().to_lowercase(), id.attempt),
+        )
     }
 
     pub fn spec(&self, cluster: &str) -> Option<&ClusterSpec> {

@@ -1,9 +1,13 @@
+//! All that the log says about one machine.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Build, Concern, Health, LogMark, NodeFacts, NodePlan, Seq, Span, Step, Time, Version, config::Component,
+    log::{NodePlan, Step},
+    model::{Build, Component, Concern, Health, NodeFacts, Seq, Span, Time, Version, version_of},
+    talos::LogMark,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,11 +26,11 @@ pub(crate) struct Node {
     pub witnessed_fallbacks: BTreeSet<Version>,
     /// By goal: how often it was brought there, each time within a day of the last, and when last.
     pub corrected: BTreeMap<String, (u32, Time)>,
-    pub config: Option<HeldConfig>,
+    pub config: Option<NodeConfig>,
     pub stray_cordon: bool,
     /// The record that showed its present Talos build and Kubernetes versions.
     pub versions_seen: Seq,
-    pub ordered: Orders,
+    pub ordered: SentSteps,
     pub first_seen: Seq,
     /// Each with its words, and when it was raised.
     pub concerns: BTreeMap<Concern, (String, Time)>,
@@ -55,7 +59,7 @@ pub(crate) struct Install {
 
 /// The latest steps that could change the node. What none of them explains, someone else did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct SentSteps {
     /// With the boot that it was to end.
     pub reboot: Option<(Seq, String)>,
     pub components: BTreeMap<Component, (Seq, Version)>,
@@ -65,7 +69,7 @@ pub(crate) struct Orders {
 
 /// The node's machine config, by its hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HeldConfig {
+pub(crate) struct NodeConfig {
     pub active: String,
     pub saved: String,
     pub trying: bool,
@@ -77,7 +81,7 @@ pub(crate) struct HeldConfig {
     pub stray_edit: Option<(Seq, Time)>,
 }
 
-impl Orders {
+impl SentSteps {
     pub fn note(&mut self, step: Step, plan: &NodePlan, boot_id: &str, seq: Seq) {
         if step.reboots() {
             self.reboot = Some((seq, boot_id.to_owned()));
@@ -86,14 +90,13 @@ impl Orders {
             self.config = Some((seq, plan.config.as_ref().map(|config| config.to.clone())));
         }
         if matches!(step, Step::Patch | Step::Manifests) {
-            self.components.extend(
-                plan.images.iter().filter_map(|(of, image)| Some((*of, (seq, crate::version_of(image)?)))),
-            );
+            self.components
+                .extend(plan.images.iter().filter_map(|(of, image)| Some((*of, (seq, version_of(image)?)))));
         }
     }
 }
 
-impl HeldConfig {
+impl NodeConfig {
     /// Whether that config is running, is saved, and has taken effect.
     pub fn is_at(&self, hash: &str) -> bool {
         self.active == hash && self.saved == hash && self.reboot_pending.is_empty()
@@ -118,7 +121,7 @@ impl Node {
             config: None,
             stray_cordon: false,
             versions_seen: observed,
-            ordered: Orders::default(),
+            ordered: SentSteps::default(),
             first_seen: observed,
             concerns: BTreeMap::new(),
             falls: Vec::new(),
@@ -166,5 +169,34 @@ impl Node {
             let (count, last) = self.corrected.entry(goal.to_owned()).or_default();
             (*count, *last) = (*count + 1, time);
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    Healthy,
+    Degraded,
+    Unreachable,
+    Unknown,
+}
+
+impl Node {
+    pub(crate) fn state(&self) -> NodeState {
+        match self.health {
+            Health::Ready if self.concerns.is_empty() => NodeState::Healthy,
+            Health::Ready | Health::NotReady => NodeState::Degraded,
+            Health::Unreachable => NodeState::Unreachable,
+            Health::Unknown => NodeState::Unknown,
+        }
+    }
+
+    pub(crate) fn ailments(&self) -> Vec<String> {
+        let unready = (self.health != Health::Ready).then(|| self.health_why.clone());
+        unready
+            .into_iter()
+            .chain(self.concerns.values().map(|(why, _)| why.clone()))
+            .filter(|why| !why.is_empty())
+            .collect()
     }
 }

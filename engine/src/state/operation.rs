@@ -1,9 +1,12 @@
+//! How far an operation has come, and each node's run through its steps.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Event, Failure, NodeId, NodePlan, Origin, Outcome, Problem, Record, Seq, Step, StepId, Time,
+    log::{Event, Failure, NodePlan, Origin, Outcome, Problem, Record, Step, StepId},
+    model::{NodeId, Seq, Time},
     spec::OperationSpec,
 };
 
@@ -62,7 +65,7 @@ pub(crate) struct NodeRun {
     pub attempts: BTreeMap<Step, u32>,
     /// Counts against `maxRetry`. A person's `retry` resets it.
     pub failures: BTreeMap<Step, u32>,
-    pub setback: Option<Setback>,
+    pub last_failure: Option<LastFailure>,
     /// Where the cursor returns to once the after-hook of a stopped node has run.
     pub set_aside_at: Option<usize>,
     pub was_set_aside: bool,
@@ -89,7 +92,7 @@ pub(crate) struct Attempt {
 
 /// The failure that the node has yet to get past.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Setback {
+pub(crate) struct LastFailure {
     pub step: Step,
     pub failure: Failure,
     pub retry_at: Option<Time>,
@@ -110,8 +113,8 @@ impl Operation {
     }
 
     /// It takes no node out of service, so it runs beside any other.
-    pub fn is_beside(&self) -> bool {
-        self.is_repair || self.request.is_harmless()
+    pub fn runs_concurrently(&self) -> bool {
+        self.is_repair || self.request.is_non_disruptive()
     }
 
     pub fn stages_done(&self) -> &[String] {
@@ -139,7 +142,7 @@ impl Operation {
     pub fn armed_hooks(&self) -> Option<&NodeRun> {
         self.hooks
             .as_ref()
-            .filter(|hooks| hooks.cursor > 0 || hooks.attempt.is_some() || hooks.setback.is_some())
+            .filter(|hooks| hooks.cursor > 0 || hooks.attempt.is_some() || hooks.last_failure.is_some())
     }
 
     pub fn plan(&mut self, stage: &str, with_hooks: bool, nodes: &[NodePlan], seq: Seq) {
@@ -214,7 +217,7 @@ impl NodeRun {
             since,
             attempts,
             failures,
-            setback: None,
+            last_failure: None,
             set_aside_at: None,
             was_set_aside: false,
             ended_boot: None,
@@ -267,7 +270,7 @@ impl NodeRun {
     /// A person said to try again.
     pub fn retry(&mut self, problem: Option<&Problem>, seq: Seq) {
         self.failures.clear();
-        self.setback = None;
+        self.last_failure = None;
         self.since = seq;
         self.was_set_aside = false;
         // Only a reboot can settle an unknown install, and only a person can say that an API is out of use.
@@ -315,7 +318,7 @@ impl NodeRun {
                 self.seek(self.cursor + 1, Step::cleans_up);
             }
             Event::StepSucceeded { step, .. } | Event::StepSkipped { step, .. } => {
-                self.setback.take_if(|setback| setback.step == *step);
+                self.last_failure.take_if(|last_failure| last_failure.step == *step);
                 self.cursor = match step {
                     Step::AfterOperation => 0,
                     _ => self.set_aside_at.take().unwrap_or(self.cursor + 1),
@@ -328,7 +331,8 @@ impl NodeRun {
             Event::StepFailed { step, failure, retry_at, .. } => {
                 *self.failures.entry(*step).or_default() += 1;
                 self.ended_boot.take_if(|_| matches!(failure, Failure::Failed { .. }));
-                self.setback = Some(Setback { step: *step, failure: failure.clone(), retry_at: *retry_at });
+                self.last_failure =
+                    Some(LastFailure { step: *step, failure: failure.clone(), retry_at: *retry_at });
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use driftlog_engine::config::{Patch, unpack};
+use driftlog_engine::config::{Config, Patch, unpack};
 use flate2::{Compression, write::GzEncoder};
 
 use crate::*;

@@ -1,4 +1,4 @@
-use driftlog_engine::config::{Impact, impact, refused_without_reboot};
+use driftlog_engine::config::{Config, Impact, impact, refused_without_reboot};
 
 use crate::*;
 

@@ -1,4 +1,4 @@
-use driftlog_engine::config::{Component, Identity};
+use driftlog_engine::{config::Identity, model::Component};
 
 use crate::*;
 

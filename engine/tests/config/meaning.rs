@@ -1,6 +1,6 @@
 //! What counts as drift and what does not.
 
-use driftlog_engine::sha256_hex;
+use driftlog_engine::{config::Config, model::sha256_hex};
 
 use crate::*;
 

@@ -1,4 +1,4 @@
-use driftlog_engine::config::Patch;
+use driftlog_engine::config::{Config, Patch};
 use proptest::{collection::vec, prelude::*, sample::select, strategy::ValueTree, test_runner::TestRunner};
 
 use crate::*;

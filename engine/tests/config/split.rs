@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use driftlog_engine::config::{Identity, Patch, Split, render_node, split};
+use driftlog_engine::config::{Config, Identity, Patch, Split, render_node, split};
 
 use crate::*;
 

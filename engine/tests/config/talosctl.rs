@@ -2,7 +2,10 @@
 
 use std::{fs, process::Command, sync::LazyLock};
 
-use driftlog_engine::config::{Component, Config, Patch};
+use driftlog_engine::{
+    config::{Config, Patch},
+    model::Component,
+};
 
 use crate::*;
 

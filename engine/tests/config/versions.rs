@@ -1,4 +1,4 @@
-use driftlog_engine::config::Component::{self, *};
+use driftlog_engine::model::Component::{self, *};
 
 use crate::*;
 

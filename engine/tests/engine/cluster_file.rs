@@ -110,7 +110,7 @@ fn an_error_names_the_field_and_the_form_that_is_wanted() {
         let file = format!(
             "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata: {{name: a}}\nspec:\n  {spec}"
         );
-        let error = driftlog_engine::spec::parse_file(file.as_bytes()).unwrap_err().to_string();
+        let error = parse_file(file.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }

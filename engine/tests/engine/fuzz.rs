@@ -8,10 +8,16 @@ use std::{
 };
 
 use driftlog_engine::{
-    audit::{Chapter, Moment, Place},
-    config::{Component, Config, Patch, impact},
-    spec::parse_file,
-    window::{Window, open_at, openings},
+    config::{Config, impact},
+    spec::{
+        parse_file,
+        window::{Window, open_at, openings},
+    },
+};
+
+use crate::prelude::{
+    audit::{Moment, Place, Segment},
+    config::Patch,
     *,
 };
 use fastrand::Rng;
@@ -191,7 +197,7 @@ fn log_records() {
         let at =
             if rng.bool() && damaged.seq > 0 { damaged.seq as usize - 1 } else { rng.usize(..log.len()) }
                 .min(log.len() - 1);
-        let (mut state, mut chapter) = (states[at].clone(), Chapter::after(Place::default()));
+        let (mut state, mut chapter) = (states[at].clone(), Segment::after(Place::default()));
         // The chain has checked its place.
         for record in
             [&Record { seq: at as Seq + 1, ..damaged }].into_iter().chain(log[at + 1..].iter().take(8))

@@ -1,9 +1,8 @@
 //! Gates, judging objects as their controllers write them.
 
 use driftlog_engine::{
-    Time,
-    gate::{Closed, Fetched, Gate},
-    yaml,
+    model::{Time, yaml},
+    spec::gate::{Closed, Fetched, Gate},
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};

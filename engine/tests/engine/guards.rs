@@ -1,6 +1,6 @@
 //! Each reading that must keep a roll from beginning, on its own.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use crate::simulation::{Fault, Simulation};
 
@@ -107,7 +107,7 @@ fn what_breaks_during_a_drain_holds_the_install() {
         }),
         (3, "NodeDown", |seen| {
             each_machine(seen, "worker-1", |sample| {
-                sample.result.iter_mut().for_each(|machine| machine.stage = Stage::Booting)
+                sample.result.iter_mut().for_each(|machine| machine.stage = MachineStage::Booting)
             })
         }),
     ];
@@ -231,7 +231,7 @@ fn a_boot_that_has_ended_is_not_given_as_the_reason_for_ever() {
     sim.model.nodes[1].boot_into("1.13.9", sim.model.tick);
     sim.daemons[0].distort = |seen| {
         each_machine(seen, "worker-1", |sample| {
-            sample.result.iter_mut().for_each(|machine| machine.stage = Stage::Booting)
+            sample.result.iter_mut().for_each(|machine| machine.stage = MachineStage::Booting)
         })
     };
     sim.wait(10);

@@ -1,9 +1,6 @@
 //! Signals, operations and orders over time, on the simulation's model.
 
-use driftlog_engine::{
-    status::{Phase, SignalState},
-    *,
-};
+use crate::prelude::*;
 
 use crate::simulation::{Fault, Simulation, declaration};
 

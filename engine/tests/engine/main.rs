@@ -9,3 +9,18 @@ mod path;
 mod removals;
 mod simulation;
 mod windows;
+
+/// The tests use most of the engine.
+mod prelude {
+    pub use driftlog_engine::{
+        config::{self, ConfigSource, Slot},
+        decide::*,
+        log::*,
+        model::*,
+        report::*,
+        runtime::*,
+        spec::{self, ConfigInput, DriftKind, gate},
+        state::*,
+        talos::*,
+    };
+}

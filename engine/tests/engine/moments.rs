@@ -1,4 +1,4 @@
-use driftlog_engine::{Time, audit::Moment};
+use driftlog_engine::{model::Time, report::audit::Moment};
 
 #[test]
 fn moments_read_as_people_type_them_in_their_own_zone() {

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use driftlog_engine::{
-    Refusal, Version,
-    path::{Compatibility, Release, Stack, hops, knows, supports},
+    model::Version,
+    talos::{
+        Compatibility, Refusal, Release,
+        path::{Stack, hops, knows, supports},
+    },
 };
 use proptest::prelude::*;
 use serde_json::json;

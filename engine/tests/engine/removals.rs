@@ -1,6 +1,6 @@
 //! What an upgrade removes from a config and from the API.
 
-use driftlog_engine::{Version, config::Config, removals};
+use driftlog_engine::{config::Config, model::Version, talos::removals};
 
 fn version(text: &str) -> Version {
     text.parse().unwrap()

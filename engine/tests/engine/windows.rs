@@ -3,8 +3,8 @@
 use chrono::{Datelike, NaiveDateTime, TimeDelta, Timelike};
 use chrono_tz::Tz;
 use driftlog_engine::{
-    Time,
-    window::{Cron, Window, Zone, open_at, openings},
+    model::Time,
+    spec::window::{Cron, Window, Zone, open_at, openings},
 };
 use proptest::prelude::*;
 use serde_json::json;

@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::{Order, OrderError, audit, give_order, spec::OperationSpec};
+use driftlog_engine::{
+    decide::{OrderError, give_order},
+    log::Order,
+    report::audit,
+    spec::OperationSpec,
+};
 use driftlog_store::{self as store, Log};
 use serde::de::DeserializeOwned;
 

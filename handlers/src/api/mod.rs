@@ -14,14 +14,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use client::{Error, LogFolder, Submitted};
-use driftlog_engine::{Order, OrderError, Seq, Time, audit, spec::OperationSpec, status::Overview};
+use driftlog_engine::{
+    decide::OrderError,
+    log::{Order, Step},
+    model::{Seq, Time},
+    report::{Overview, audit},
+    spec::OperationSpec,
+};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+pub use client::{Error, LogFolder, Submitted};
+
 pub(crate) use server::Server;
 pub(crate) use source::Live;
 pub use source::{Records, Source};
-use tempfile::TempDir;
-use tokio::sync::oneshot;
 
 const SOCKET: &str = "control.sock";
 
@@ -52,7 +60,7 @@ pub struct Status {
 pub struct FailedHook {
     pub cluster: String,
     pub operation: String,
-    pub step: driftlog_engine::Step,
+    pub step: Step,
     pub last_lines: Vec<String>,
 }
 

@@ -2,7 +2,11 @@
 
 use std::{io::BufReader, time::Duration};
 
-use driftlog_engine::{Anchor, Seq, audit, clip};
+use driftlog_engine::{
+    log::Anchor,
+    model::{Seq, clip},
+    report::audit,
+};
 use driftlog_store::{Lines, export_lines};
 use reqwest::{
     StatusCode, Url,

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use driftlog_engine::model::clip;
 use serde::Serialize;
 use tokio::net::UnixListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -69,7 +70,7 @@ fn serve(stream: &UnixStream, daemon: &Live) -> io::Result<()> {
     match serde_json::from_str(&question)? {
         Question::Status => say(&mut out, &daemon.status())?,
         Question::Submit { cluster, request, by } => {
-            let by = driftlog_engine::clip(&by);
+            let by = clip(&by);
             let answer =
                 daemon.ask(|answer| Request::Submit { cluster: cluster.clone(), request, by, answer })?;
             let said = say(&mut out, &answer).and_then(|()| out.flush());
@@ -91,7 +92,7 @@ fn serve(stream: &UnixStream, daemon: &Live) -> io::Result<()> {
             out.write_all(answer.unwrap_or_default().as_bytes())?;
         }
         Question::Order { cluster, order, by } => {
-            let by = driftlog_engine::clip(&by);
+            let by = clip(&by);
             say(&mut out, &daemon.ask(|answer| Request::Order { cluster, order, by, answer })?)?;
         }
         Question::Records { from } => {

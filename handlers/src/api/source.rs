@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
+use driftlog_engine::report::audit::Past;
 use driftlog_engine::{
-    Seq,
-    audit::{self, Past},
-    status::Overview,
+    model::{Seq, clip},
+    report::{Overview, audit},
 };
 use driftlog_store::{self as store, Archive, Bookmark, Chain, export_lines, open_export};
 use serde::de::DeserializeOwned;
@@ -272,8 +272,6 @@ impl Indexed {
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
     serde_json::from_str(json).map_err(|error| {
-        Error::Remote(driftlog_engine::clip(&format!(
-            "the answer is cut off, or from another release of driftlog: {error}"
-        )))
+        Error::Remote(clip(&format!("the answer is cut off, or from another release of driftlog: {error}")))
     })
 }

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
 
-use driftlog_engine::{BackupName, BackupPlace, ConfigSource, ConfigSources, Report, Slot, spec::Store};
+use driftlog_engine::{
+    config::{ConfigSource, ConfigSources, Slot},
+    decide::{BackupName, BackupPlace, Report},
+    spec::Store,
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{

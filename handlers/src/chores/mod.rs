@@ -15,8 +15,11 @@ use std::{
 };
 
 use driftlog_engine::{
-    Chore, ChoreAction, ConfigInput, ConfigSource, DeclaredConfig, Offer, Report, clip, config::Config,
-    intake::HOLD_STILL, spec::UNCHECKED_MACHINE,
+    config::{Config, ConfigSource},
+    decide::{DeclaredConfig, LocalAction, LocalStep, Report, SuppliedConfig},
+    model::clip,
+    runtime::HOLD_STILL,
+    spec::{ConfigInput, UNCHECKED_MACHINE},
 };
 use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
@@ -48,36 +51,36 @@ fn failed(why: impl ToString) -> Report {
 }
 
 impl Chores {
-    pub async fn run(&self, chore: &Chore, progress: &(dyn Fn(Report) + Sync)) -> Report {
+    pub async fn run(&self, chore: &LocalStep, progress: &(dyn Fn(Report) + Sync)) -> Report {
         until_final(chore.not_after, progress, || async {
             self.try_once(chore).await.map_or_else(|report| report, Report::Done).clipped()
         })
         .await
     }
 
-    async fn try_once(&self, chore: &Chore) -> Result<String, Report> {
+    async fn try_once(&self, chore: &LocalStep) -> Result<String, Report> {
         match &chore.action {
-            ChoreAction::BackUpEtcd { to, members } => self.back_up_etcd(to, members).await,
-            ChoreAction::BackUpConfigs { to, nodes } => self.back_up_configs(to, nodes).await,
-            ChoreAction::SaveEtcd { to, members, required } => self.save_etcd(to, members, *required).await,
-            ChoreAction::SaveConfig { to, node, address } => self.save_config(to, node, address).await,
-            ChoreAction::CheckVolumes { nodes } => self.check_volumes(nodes).await,
-            ChoreAction::CheckSnapshot { store, name } => {
+            LocalAction::BackUpEtcd { to, members } => self.back_up_etcd(to, members).await,
+            LocalAction::BackUpConfigs { to, nodes } => self.back_up_configs(to, nodes).await,
+            LocalAction::SaveEtcd { to, members, required } => self.save_etcd(to, members, *required).await,
+            LocalAction::SaveConfig { to, node, address } => self.save_config(to, node, address).await,
+            LocalAction::CheckVolumes { nodes } => self.check_volumes(nodes).await,
+            LocalAction::CheckSnapshot { store, name } => {
                 self.checked_snapshot(store, name).await.map(|(_, summary)| summary)
             }
-            ChoreAction::Recover { store, name, address } => {
+            LocalAction::Recover { store, name, address } => {
                 self.recover(store, name, address, &chore.id.node).await
             }
-            ChoreAction::RemoveMember { peer, member } => {
+            LocalAction::RemoveMember { peer, member } => {
                 match self.node(peer).await?.remove_etcd_member(*member).await {
                     Err(error) if error.code() != Some(Code::NotFound) => Err(failed_or_cut(&error)),
                     _ => Ok("its member is removed".into()),
                 }
             }
-            ChoreAction::Join { address, fingerprint, insecure, config } => {
+            LocalAction::Join { address, fingerprint, insecure, config } => {
                 self.join(*address, fingerprint.as_deref(), *insecure, &config.0).await
             }
-            ChoreAction::Renew { credentials, valid_for } => self.renew(credentials, *valid_for).await,
+            LocalAction::Renew { credentials, valid_for } => self.renew(credentials, *valid_for).await,
         }
     }
 
@@ -126,7 +129,7 @@ impl Chores {
     }
 
     /// A backup is read until that has worked once. A patch is watched.
-    pub async fn keep_fetching(&self, input: &ConfigInput, offer: impl Fn(Offer)) {
+    pub async fn keep_fetching(&self, input: &ConfigInput, offer: impl Fn(SuppliedConfig)) {
         match input {
             ConfigInput::Backup { store, name } => {
                 let mut backoff = Backoff::new(REREAD_EVERY, Duration::from_secs(60));
@@ -136,7 +139,7 @@ impl Chores {
                         .await
                         .and_then(|sources| DeclaredConfig::parse(&sources));
                     let is_read = configs.is_ok();
-                    offer(Offer::new(configs.map_err(|why| clip(&why))));
+                    offer(SuppliedConfig::new(configs.map_err(|why| clip(&why))));
                     if is_read {
                         return;
                     }
@@ -157,7 +160,7 @@ impl Chores {
                     if is_due && offered.as_ref() != Some(&read) && !is_being_written(&place).await {
                         offered = Some(read.clone());
                         let origin = place.to_string();
-                        offer(Offer::new(
+                        offer(SuppliedConfig::new(
                             read.and_then(|bytes| DeclaredConfig::of_patch(ConfigSource { origin, bytes })),
                         ));
                     }

@@ -1,7 +1,7 @@
 //! Renews client certificates. Only the certificate and its key change in the file, and only once they have worked.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use driftlog_engine::{Report, Span, spec::Credential};
+use driftlog_engine::{decide::Report, model::Span, spec::Credential};
 
 use super::{Chores, failed};
 use crate::{

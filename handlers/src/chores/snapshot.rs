@@ -5,7 +5,7 @@ use std::{
     io::{Read, Seek},
 };
 
-use driftlog_engine::{NodeId, Report, spec::Store};
+use driftlog_engine::{decide::Report, model::NodeId, spec::Store};
 use driftlog_proto::common::Data;
 use sha2::{Digest, Sha256};
 use tonic::Code;

@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::spec::{Bucket, Store};
+use driftlog_engine::{
+    model::yaml,
+    spec::{Bucket, SecretSource, Store},
+};
 use futures::TryStreamExt;
 use object_store::{
     ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart, aws::AmazonS3Builder,
@@ -86,12 +89,10 @@ impl Chores {
         Ok(Vault { recipients, identity, ..Vault::local(&folder, create).await? })
     }
 
-    async fn text(&self, source: &driftlog_engine::spec::Source, key: &str) -> Result<Vec<u8>, String> {
+    async fn text(&self, source: &SecretSource, key: &str) -> Result<Vec<u8>, String> {
         let place = self.host.resolve(&self.cluster, source, key);
         let bytes = place.read().await.map_err(|outage| outage.to_string())?;
-        driftlog_engine::yaml::text(&bytes)
-            .map(|text| text.as_bytes().to_vec())
-            .map_err(|error| format!("{place}: {error}"))
+        yaml::text(&bytes).map(|text| text.as_bytes().to_vec()).map_err(|error| format!("{place}: {error}"))
     }
 
     /// Keys are always given outright, so that the client never asks a metadata service for the machine's own.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_engine::Report;
+use driftlog_engine::decide::Report;
 use driftlog_proto::machine::MountStat;
 
 use super::{Chores, failed};

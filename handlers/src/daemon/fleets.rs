@@ -1,8 +1,8 @@
 //! FleetRollouts are decided on after the clusters, whose decisions are their evidence.
 
 use driftlog_engine::{
-    Time,
     fleet::{Candidate, decide_fleets},
+    model::Time,
 };
 use driftlog_store as store;
 

@@ -12,8 +12,13 @@ use std::{
 };
 
 use driftlog_engine::{
-    AccessReading, Anchor, ConfigInput, Decision, DeclaredConfig, DeletionStage, GateReading, GateWatch,
-    KubernetesReading, Machine, Offer, Outage, Readings, Report, Sample, Seq, TalosReading, Task, Watch,
+    decide::{
+        AccessReading, Decision, DeclaredConfig, GateReading, GateWatch, KubernetesReading, Machine, Outage,
+        Readings, Report, Sample, SuppliedConfig, TalosReading, Task, Watch,
+    },
+    log::{Anchor, DeletionStage, StepId},
+    model::Seq,
+    spec::ConfigInput,
 };
 use futures::FutureExt;
 use tokio::sync::{mpsc, watch};
@@ -45,7 +50,7 @@ pub(crate) enum Update {
     Report(u64, Report),
     Gates(GateReading),
     Access(AccessReading),
-    Offer(ConfigInput, Offer),
+    Offer(ConfigInput, SuppliedConfig),
     CleanedUp(DeletionStage),
     KubernetesSeemsStale,
 }
@@ -274,7 +279,7 @@ impl Link {
 
     /// Everything up to `anchor` must be on disk.
     pub fn act(&mut self, decision: &Decision, anchor: &Anchor) {
-        let is_open = |id: &driftlog_engine::StepId| {
+        let is_open = |id: &StepId| {
             decision.spared.contains(id) || decision.tasks.iter().any(|task| task.step() == Some(id))
         };
         if self
@@ -333,7 +338,7 @@ impl Link {
             (Task::Hook(step), _) => {
                 async move { report(host.run_hook(&uplink.cluster, &step, &report).await) }.boxed()
             }
-            (Task::Chore(chore), _) => {
+            (Task::Local(chore), _) => {
                 let chores = self.chores();
                 async move { report(chores.run(&chore, &report).await) }.boxed()
             }

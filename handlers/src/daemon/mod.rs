@@ -17,20 +17,18 @@ use std::{
 };
 
 use driftlog_engine::{
-    Anchor, ConfigSources, Decision, DeletionStage, Event, Hold, HookStep, Imported, Proposal, Readings,
-    Record, Report, State, StatusAnchor, TalosStep, Time, Warning, declare,
+    config::ConfigSources,
+    decide::{Decision, HookStep, Readings, Report, StatusAnchor, TalosStep, declare},
     fleet::DeclaredRollout,
-    narrate,
+    log::{Anchor, DeletionStage, Event, Hold, Proposal, Record, Warning},
+    model::Time,
+    report::{Imported, Phase, import, narrate},
     runtime::{self, Journal},
-    spec::{ClusterSpec, Declaration, Labels, Source},
-    status::Phase,
+    spec::{ClusterSpec, Declaration, Labels, SecretSource},
+    state::State,
 };
 use driftlog_store::{self as store, Log};
 use futures::future::BoxFuture;
-pub(crate) use link::{Link, Update, Uplink};
-pub(crate) use pace::Pace;
-pub use survey::Survey;
-pub(crate) use survey::{look_once, survey};
 use tokio::sync::mpsc;
 
 use crate::{
@@ -42,12 +40,17 @@ use crate::{
     web::PageAddress,
 };
 
+pub(crate) use link::{Link, Update, Uplink};
+pub(crate) use pace::Pace;
+pub use survey::Survey;
+pub(crate) use survey::{look_once, survey};
+
 /// What differs between the ways to run the daemon.
 pub(crate) trait Host: Send + Sync {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access;
 
     /// `key` is the one to read in a Secret, unless the source names another.
-    fn resolve(&self, cluster: &str, source: &Source, key: &str) -> Credentials;
+    fn resolve(&self, cluster: &str, source: &SecretSource, key: &str) -> Credentials;
 
     /// A folder that a spec names.
     fn folder(&self, path: &str) -> Result<std::path::PathBuf, String>;
@@ -240,7 +243,7 @@ impl Daemon {
     /// `None` until every node has answered: one that is left out would be corrected to the bare base.
     pub(crate) fn import(&self, cluster: &str) -> Option<Imported> {
         self.decisions.get(cluster).filter(|decision| decision.has_seen_all)?;
-        let imported = driftlog_engine::import(self.log.state(), cluster, &self.links.get(cluster)?.readings);
+        let imported = import(self.log.state(), cluster, &self.links.get(cluster)?.readings);
         imported.missing.is_empty().then_some(imported)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Seq, Watch};
+use driftlog_engine::{decide::Watch, model::Seq};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},

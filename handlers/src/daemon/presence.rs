@@ -1,6 +1,6 @@
 //! When the daemon leaves a sign of life, from which a later start can tell how long nobody watched.
 
-use driftlog_engine::{Span, Time};
+use driftlog_engine::model::{Span, Time};
 
 /// Rare, so that an idle daemon does not wear out a flash card.
 const SIGN_EVERY: Span = Span::seconds(30);

@@ -1,6 +1,10 @@
 //! What commands ask of the daemon.
 
-use driftlog_engine::{Order, Time, give_order, submit, withdraw};
+use driftlog_engine::{
+    decide::{give_order, submit, withdraw},
+    log::{Order, Proposal},
+    model::Time,
+};
 
 use super::Daemon;
 use crate::api::Request;
@@ -43,7 +47,7 @@ impl Daemon {
         }
     }
 
-    fn stage_for(&mut self, cluster: &str, proposals: Vec<driftlog_engine::Proposal>, now: Time) -> bool {
+    fn stage_for(&mut self, cluster: &str, proposals: Vec<Proposal>, now: Time) -> bool {
         self.turn.clusters.insert(cluster.to_owned());
         self.stage(Some(cluster), proposals, now)
     }

@@ -6,10 +6,12 @@ use std::{
 };
 
 use driftlog_engine::{
-    Blocker, GateWatch, Hold, Preview, Proposal, Readings, Record, Report, State, Step, Time, declare,
-    preview,
+    decide::{GateWatch, Preview, Readings, Report, declare, preview},
+    log::{Blocker, Hold, Proposal, Record, Step},
+    model::Time,
     runtime::{Journal, converge},
     spec::{Declaration, OperationSpec},
+    state::State,
 };
 use serde::Serialize;
 use tokio::sync::mpsc;

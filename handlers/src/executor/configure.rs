@@ -1,6 +1,10 @@
 //! Sends a machine config. Talos's answers can quote it, so they are passed on only with its values taken out.
 
-use driftlog_engine::{ApplyMode, Report, Span, config::Config};
+use driftlog_engine::{
+    config::Config,
+    decide::{ApplyMode, Report},
+    model::Span,
+};
 use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
 

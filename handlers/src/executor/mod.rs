@@ -5,7 +5,9 @@ mod configure;
 use std::time::{Duration, Instant};
 
 use driftlog_engine::{
-    InstallHistory, LogMark, Report, Stage, TalosAction, TalosStep, Version, clip, config::Component,
+    decide::{MachineStage, Report, TalosAction, TalosStep},
+    model::{Component, Time, Version, clip},
+    talos::{InstallHistory, LogMark},
 };
 use driftlog_proto::machine::lifecycle_service_install_progress::Response;
 
@@ -52,7 +54,7 @@ pub(crate) async fn run(
 /// It has no timer of its own: one that was set before the clock jumped would end the step at the wrong time.
 /// The daemon drops it when the engine says that the step is over.
 pub(crate) async fn until_final<F: Future<Output = Report>>(
-    not_after: driftlog_engine::Time,
+    not_after: Time,
     progress: &(dyn Fn(Report) + Sync),
     attempt: impl Fn() -> F,
 ) -> Report {
@@ -166,9 +168,9 @@ impl Executor<'_> {
             return Err(Report::Interrupted(format!("another machine answers at {}", self.step.address)));
         }
         match (pulse.boot_id == self.step.boot_id, pulse.stage) {
-            (true, Stage::Running) => Ok(Target { node, seen }),
-            (true, Stage::Booting) if self.step.while_booting => Ok(Target { node, seen }),
-            (true, Stage::Booting) => Err(Report::Waiting("it is still booting".into())),
+            (true, MachineStage::Running) => Ok(Target { node, seen }),
+            (true, MachineStage::Booting) if self.step.while_booting => Ok(Target { node, seen }),
+            (true, MachineStage::Booting) => Err(Report::Waiting("it is still booting".into())),
             _ if self.step.id.step.takes_down() => Err(Report::Done("it is rebooting, or has".into())),
             _ => Err(Report::Interrupted("it is rebooting, or has".into())),
         }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Anchor, Blocker, KubernetesAction, LeaseWrite, Report, Version};
+use driftlog_engine::{
+    decide::{KubernetesAction, LeaseWrite, Report},
+    log::{Anchor, Blocker},
+    model::Version,
+};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client, ResourceExt,

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{Outage, clip, yaml};
+use driftlog_engine::{
+    decide::Outage,
+    model::{clip, yaml},
+};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 use kube::{
     Client, Config,

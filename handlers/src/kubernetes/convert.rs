@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use driftlog_engine::{
-    self as engine, Anchor, ComponentPod, Concern, KubernetesNode, LeaseWrite, NodeId, Role, Time, clip,
-    config::Component,
+    self as engine,
+    decide::{ComponentPod, KubernetesNode, LeaseWrite},
+    log::Anchor,
+    model::{Component, Concern, NodeId, Role, Time, clip},
 };
 use k8s_openapi::{
     api::{
@@ -104,7 +106,7 @@ pub(super) fn component(pod: &Pod) -> Option<(String, Component, ComponentPod)> 
         .into_iter()
         .find(|component| Some(&component.to_string()) == pod.labels().get("k8s-app"))?;
     let spec = pod.spec.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let version = engine::version_of(spec.containers.first()?.image.as_ref()?)?;
+    let version = engine::model::version_of(spec.containers.first()?.image.as_ref()?)?;
     Some((spec.node_name.clone()?, component, ComponentPod { version, ready: is_ready(pod) }))
 }
 
@@ -117,9 +119,9 @@ pub(super) fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
 }
 
-pub(super) fn read_lease(lease: &Lease) -> engine::Lease {
+pub(super) fn read_lease(lease: &Lease) -> engine::decide::Lease {
     let spec = lease.spec.clone().unwrap_or_default();
-    engine::Lease {
+    engine::decide::Lease {
         resource_version: lease.resource_version().unwrap_or_default(),
         holder: spec.holder_identity.as_deref().map(clip).filter(|holder| !holder.is_empty()),
         renewed: spec
@@ -134,7 +136,7 @@ pub(super) fn read_lease(lease: &Lease) -> engine::Lease {
 }
 
 /// One entry that cannot be read must not hide the others.
-fn read_operations(note: Option<&String>) -> Vec<engine::PastOperation> {
+fn read_operations(note: Option<&String>) -> Vec<engine::log::PastOperation> {
     let entries: Vec<serde_json::Value> =
         note.and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
     entries.into_iter().filter_map(|entry| serde_json::from_value(entry).ok()).collect()

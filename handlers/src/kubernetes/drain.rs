@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use driftlog_engine::{Blocker, Report, clip};
+use driftlog_engine::{decide::Report, log::Blocker, model::clip};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget, storage::v1::VolumeAttachment};
 use kube::{

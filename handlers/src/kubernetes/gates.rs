@@ -1,8 +1,9 @@
 //! Reads the objects that gates are about, while a roll is going on.
 
 use driftlog_engine::{
-    GateReading, GateWatch, Time,
-    gate::{Closed, Fetched, Query},
+    decide::{GateReading, GateWatch},
+    model::Time,
+    spec::gate::{Closed, Fetched, Query},
 };
 use futures::future::join_all;
 use kube::{

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use driftlog_engine::{Report, Version, clip, removals, version_of};
+use driftlog_engine::{
+    decide::Report,
+    model::{Version, clip, version_of},
+    talos::removals,
+};
 use kube::{
     Api, Client,
     api::{DynamicObject, Patch, PatchParams},

@@ -11,11 +11,12 @@ pub(crate) mod volumes;
 
 use std::time::Duration;
 
-pub(crate) use act::run;
-pub(crate) use connect::{client, config_of, kubeconfig, prove};
-use driftlog_engine::{Outage, clip};
+use driftlog_engine::{decide::Outage, model::clip};
 
 use crate::{is_certificate_error, root_cause};
+
+pub(crate) use act::run;
+pub(crate) use connect::{client, config_of, kubeconfig, prove};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 

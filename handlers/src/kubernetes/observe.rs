@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{ComponentPod, KubernetesReading, Outage, Sample, config::Component};
+use driftlog_engine::{
+    decide::{ComponentPod, KubernetesReading, Outage, Sample},
+    model::Component,
+};
 use futures::StreamExt;
 use k8s_openapi::api::{
     coordination::v1::Lease,

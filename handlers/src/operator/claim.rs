@@ -1,5 +1,6 @@
 //! Which operator has an object. The first to write its name on it does, until a person writes another.
 
+use driftlog_engine::model::clip;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
@@ -24,7 +25,7 @@ impl Claim {
             Some(name) if name == me => Self::Ours,
             Some(other) => Self::Foreign(format!(
                 "the operator {me} leaves it to {}. To hand it over, annotate it with {ANNOTATION}={me}",
-                driftlog_engine::clip(other)
+                clip(other)
             )),
         }
     }

@@ -2,8 +2,10 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use driftlog_engine::{
-    ConfigSource, ConfigSources, Imported, Role, Slot, Warning, bounded_name, clip, config::unpack,
-    resources::Projection, sha256_hex,
+    config::{ConfigSource, ConfigSources, Slot, unpack},
+    log::Warning,
+    model::{Role, bounded_name, clip, sha256_hex},
+    report::{Imported, Projection},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{ResourceExt, api::DynamicObject};

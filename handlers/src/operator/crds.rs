@@ -1,8 +1,9 @@
 //! The CustomResourceDefinitions, derived from the engine's types.
 
 use driftlog_engine::{
-    resources::{
-        DriftSignalSpec, DriftSignalStatus, OperationResourceStatus, StampedCondition, TalosClusterStatus,
+    report::{
+        DriftSignalSpec, DriftSignalStatus, OperationResourceStatus, RolloutStatus, StampedCondition,
+        TalosClusterStatus,
     },
     spec::{
         BundleSpec, ClusterSpec, ConfigBackupSpec, ConfigRestoreSpec, EtcdSpec, FleetSpec,
@@ -33,7 +34,7 @@ pub fn crds() -> Vec<Value> {
                 ("Reason", &condition("Ready", "reason")),
             ],
         ),
-        crd::<FleetSpec, driftlog_engine::fleet::RolloutStatus>(
+        crd::<FleetSpec, RolloutStatus>(
             Kind::FleetRollout,
             "fleet",
             &[

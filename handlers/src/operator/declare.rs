@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use driftlog_engine::{
-    Order, Warning, clip,
+    log::{Order, Warning},
+    model::clip,
     spec::{ClusterSpec, Declaration, OperationSpec},
 };
 use kube::{ResourceExt, api::DynamicObject};

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Event, Record, Time, bounded_name};
+use driftlog_engine::{
+    log::{Event, Record},
+    model::{Time, bounded_name},
+};
 use k8s_openapi::api::events::v1::Event as KubernetesEvent;
 use kube::{
     Api, Client, ResourceExt,

@@ -8,8 +8,9 @@ use std::{
 };
 
 use driftlog_engine::{
-    DeletionStage, Report, TalosStep,
-    spec::{ClusterSpec, SecretRef, Source},
+    decide::{HookStep, Report, TalosStep},
+    log::DeletionStage,
+    spec::{ClusterSpec, SecretRef, SecretSource},
 };
 use futures::future::BoxFuture;
 use kube::{
@@ -60,7 +61,7 @@ impl InCluster {
         found.map_or(self.cache.has_listed(namespace, Kind::TalosCluster), |cluster| is_deleting(&cluster))
     }
 
-    fn credentials(&self, key: &str, source: &Source, default_key: &str) -> Credentials {
+    fn credentials(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         let Some(SecretRef { name, key: entry }) = &source.secret_ref else {
             return Credentials::Refused("the operator reads no paths".into());
         };
@@ -109,7 +110,7 @@ impl InCluster {
 }
 
 impl Host for InCluster {
-    fn resolve(&self, key: &str, source: &Source, default_key: &str) -> Credentials {
+    fn resolve(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         match source.secret_ref.as_ref().filter(|secret| self.settings.is_own_secret(key, &secret.name)) {
             Some(secret) => Credentials::Refused(format!("the Secret {} is the operator's own", secret.name)),
             None => self.credentials(key, source, default_key),
@@ -180,7 +181,7 @@ impl Host for InCluster {
     fn run_hook<'a>(
         &'a self,
         key: &'a str,
-        step: &'a driftlog_engine::HookStep,
+        step: &'a HookStep,
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
         let (namespace, name) = split_key(key);

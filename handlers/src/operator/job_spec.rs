@@ -1,6 +1,9 @@
 //! What the Jobs look like: restricted, bounded in time, and with credentials only by mount.
 
-use driftlog_engine::{HookStep, Placement, StepId, TalosStep};
+use driftlog_engine::{
+    decide::{HookStep, Placement, TalosStep},
+    log::StepId,
+};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 

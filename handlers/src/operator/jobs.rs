@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Report, clip};
+use driftlog_engine::{decide::Report, model::clip};
 use kube::{
     ResourceExt,
     api::{DynamicObject, ObjectMeta, PostParams},

@@ -1,6 +1,6 @@
 //! The kinds of object that the operator watches, and the names that it puts on them.
 
-use driftlog_engine::spec::OperationKind;
+use driftlog_engine::spec::{API_VERSION, OperationKind};
 use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{Pod, Secret},
@@ -96,7 +96,7 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 /// The labels and the owner of an object that driftlog makes for `cluster`.
 pub(super) fn metadata_under(cluster: &DynamicObject, name: &str) -> serde_json::Value {
     let owner = serde_json::json!({
-        "apiVersion": driftlog_engine::spec::API_VERSION,
+        "apiVersion": API_VERSION,
         "kind": Kind::TalosCluster.name(),
         "name": cluster.name_any(),
         "uid": cluster.uid(),

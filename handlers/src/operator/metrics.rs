@@ -8,8 +8,10 @@ use std::{
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use driftlog_engine::{
-    Event, NodeId, Record, Time,
-    status::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, SignalState, Truth},
+    log::{Event, Record},
+    model::{NodeId, Time},
+    report::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, SignalState, Truth},
+    state::NodeState,
 };
 use prometheus_client::{
     encoding::text::encode,
@@ -143,11 +145,7 @@ impl Metrics {
             values.push((
                 "degraded_nodes",
                 labels(key, []),
-                status
-                    .nodes
-                    .values()
-                    .filter(|node| node.state == driftlog_engine::status::NodeState::Degraded)
-                    .count() as i64,
+                status.nodes.values().filter(|node| node.state == NodeState::Degraded).count() as i64,
             ));
             for signal in status.signals.values() {
                 let open =

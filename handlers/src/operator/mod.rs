@@ -28,9 +28,8 @@ use std::{
 
 use cache::Cache;
 use claim::Claim;
-pub use config_secrets::secret as config_secret;
-pub use crds::crds;
 use declare::Stated;
+use driftlog_engine::{fleet::DeclaredRollout, model::sha256_hex};
 use driftlog_store::{self as store, Log};
 use host::InCluster;
 use k8s_openapi::api::events::v1::Event as KubernetesEvent;
@@ -38,7 +37,6 @@ use kinds::{Kind, split_key};
 use metrics::Metrics;
 use project::Projector;
 use rollouts::StatedRollout;
-pub use settings::{OwnCluster, Settings};
 use tokio::{
     net::TcpListener,
     sync::{mpsc, watch},
@@ -51,6 +49,11 @@ use crate::{
     kubernetes, now,
     outlets::{OutletSettings, Outlets},
 };
+
+pub use config_secrets::secret as config_secret;
+pub use crds::crds;
+
+pub use settings::{OwnCluster, Settings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -174,7 +177,7 @@ impl Operator {
         touched
     }
 
-    fn restate_rollouts(&mut self) -> BTreeMap<String, Option<driftlog_engine::fleet::DeclaredRollout>> {
+    fn restate_rollouts(&mut self) -> BTreeMap<String, Option<DeclaredRollout>> {
         let InCluster { cache, settings, .. } = &*self.host;
         let (listed, unlisted): (Vec<_>, Vec<_>) = settings
             .namespaces
@@ -203,7 +206,7 @@ impl Operator {
         let Claim::Foreign(sentence) = claim else { return };
         tracing::warn!("{} {key}: {sentence}", kind.name());
         let news = events::News { time: now(), is_bad: true, reason: "AnotherOperator", sentence };
-        let told = news.about(kind, object, &format!("{:.8}", driftlog_engine::sha256_hex(sentence)));
+        let told = news.about(kind, object, &format!("{:.8}", sha256_hex(sentence)));
         told.into_iter().for_each(|event| _ = self.events.try_send(event));
     }
 

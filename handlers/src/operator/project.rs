@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use driftlog_engine::{
-    Anchor, Time,
-    resources::{OperationResourceStatus, Projection, StampedCondition, refusal},
-    status::Condition,
+    log::{Anchor, Order},
+    model::Time,
+    report::{Condition, Imported, OperationResourceStatus, Projection, StampedCondition, refusal},
 };
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Serialize;
@@ -34,7 +34,7 @@ pub(super) struct Projector<'a> {
     /// The Jobs that may run, unless the daemon has yet to look.
     pub allowed_jobs: Option<BTreeSet<String>>,
     /// The live configs, if the cluster asks for its Secrets to be written from them.
-    pub imported: Option<driftlog_engine::Imported>,
+    pub imported: Option<Imported>,
     pub now: Time,
 }
 
@@ -83,10 +83,7 @@ impl Projector<'_> {
             .annotations()
             .get(ORDER_ANNOTATION)
             .and_then(|order| Some((serde_json::from_value(json!(order.trim())).ok()?, ORDER_ANNOTATION)))
-            .or(cluster
-                .annotations()
-                .get(REFRESH_ANNOTATION)
-                .map(|_| (driftlog_engine::Order::Refresh, REFRESH_ANNOTATION)));
+            .or(cluster.annotations().get(REFRESH_ANNOTATION).map(|_| (Order::Refresh, REFRESH_ANNOTATION)));
         let status = match (self.projection, &self.stated.spec) {
             (None, _) if is_deleting(cluster) => return Write::finalizer(cluster, false),
             (_, Ok(_)) if self.stated.claim == Claim::Free => {

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use driftlog_engine::{
-    Time, clip,
-    fleet::{DeclaredRollout, RolloutStatus},
-    resources::{refusal, rollout_conditions},
+    fleet::DeclaredRollout,
+    model::{Time, clip},
+    report::{RolloutStatus, refusal, rollout_conditions},
     spec::FleetSpec,
 };
 use kube::api::DynamicObject;

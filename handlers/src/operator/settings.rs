@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use driftlog_engine::spec::ClusterSpec;
+use driftlog_engine::spec::{ClusterSpec, Credential};
 
 use super::kinds::split_key;
 
@@ -64,9 +64,7 @@ impl Settings {
                 ));
             }
         }
-        if spec.talosconfig.is_none()
-            && spec.renew_credentials.contains(&driftlog_engine::spec::Credential::Talosconfig)
-        {
+        if spec.talosconfig.is_none() && spec.renew_credentials.contains(&Credential::Talosconfig) {
             return Err("spec.renewCredentials: Talos itself renews the operator's own talosconfig".into());
         }
         if spec.talosconfig.is_none() && !is_own {

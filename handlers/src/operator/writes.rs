@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use driftlog_engine::Order;
+use driftlog_engine::log::Order;
 use kube::{
     Client, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},

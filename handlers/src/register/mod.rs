@@ -6,7 +6,7 @@ use std::{path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use driftlog_engine::{
-    Version,
+    model::Version,
     spec::{API_VERSION, Identity, Labels},
 };
 use kube::{

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::{HookStep, clip};
+use driftlog_engine::{decide::HookStep, model::clip};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},

@@ -7,8 +7,10 @@ use std::{
 };
 
 use driftlog_engine::{
-    DeletionStage, HookStep, Report, TalosStep,
-    spec::{ClusterSpec, Source},
+    decide::{HookStep, Report, TalosStep},
+    log::DeletionStage,
+    model::clip,
+    spec::{ClusterSpec, SecretSource},
 };
 use futures::future::BoxFuture;
 
@@ -67,7 +69,7 @@ impl Drop for HookRun<'_> {
 }
 
 impl Host for Local {
-    fn resolve(&self, _: &str, source: &Source, _: &str) -> Credentials {
+    fn resolve(&self, _: &str, source: &SecretSource, _: &str) -> Credentials {
         let Some(path) = &source.path else {
             return Credentials::Refused("a secretRef works only in the operator; give a path".into());
         };
@@ -83,7 +85,7 @@ impl Host for Local {
     }
 
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access {
-        let file = |source: &Source| self.resolve(cluster, source, "");
+        let file = |source: &SecretSource| self.resolve(cluster, source, "");
         Access {
             talos: spec
                 .talosconfig
@@ -122,7 +124,7 @@ impl Host for Local {
                     Report::Done("the hook succeeded".into())
                 }
                 Ok(status) => Report::Failed(format!("the hook ended with {status}")),
-                Err(error) => Report::Failed(driftlog_engine::clip(&format!("{program}: {error}"))),
+                Err(error) => Report::Failed(clip(&format!("{program}: {error}"))),
             }
         })
     }

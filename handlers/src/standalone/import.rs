@@ -7,8 +7,9 @@ use std::{
 };
 
 use driftlog_engine::{
-    Imported, State,
-    spec::{ClusterSpec, Declaration, Source},
+    report::Imported,
+    spec::{ClusterSpec, Declaration, SecretSource},
+    state::State,
 };
 
 use super::host::Local;
@@ -29,7 +30,7 @@ pub fn current_context(talosconfig: &Path) -> Result<String, String> {
 /// Reads a live cluster. Gives the talosconfig that it used, and what it found.
 pub async fn import(talosconfig: Option<&Path>) -> Result<(PathBuf, Imported), String> {
     let (path, state, link) = look_at(talosconfig, None).await?;
-    let imported = driftlog_engine::import(&state, "", &link.readings);
+    let imported = driftlog_engine::report::import(&state, "", &link.readings);
     if imported.nodes.is_empty() {
         let reasons = imported.missing.iter().take(3).map(|(node, why)| format!("; {node}: {why}"));
         return Err(format!("no node's config can be read{}", String::from_iter(reasons)));
@@ -44,7 +45,7 @@ pub(crate) async fn look_at(
 ) -> Result<(PathBuf, State, Link), String> {
     let path = talosconfig.map_or_else(crate::credentials::default_talosconfig, Path::to_owned);
     let path = std::path::absolute(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let source = Source { path: Some(path.to_string_lossy().into_owned()), secret_ref: None };
+    let source = SecretSource { path: Some(path.to_string_lossy().into_owned()), secret_ref: None };
     let declaration = Declaration {
         spec: ClusterSpec { talosconfig: Some(source), ..ClusterSpec::default() },
         operations: BTreeMap::new(),

@@ -14,14 +14,14 @@ use std::{
 };
 
 use driftlog_engine::{
-    ConfigSources, DeclaredConfig,
-    intake::Files,
+    config::ConfigSources,
+    decide::DeclaredConfig,
+    model::yaml,
+    runtime::Files,
     spec::{Declaration, Documents, FileError, parse_file},
 };
 use driftlog_store::Log;
 use host::{Local, NO_JOBS, resolve};
-pub(crate) use import::look_at;
-pub use import::{current_context, import};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -33,6 +33,9 @@ use crate::{
     outlets::{OutletSettings, Outlets},
     talos::Talosconfig,
 };
+
+pub(crate) use import::look_at;
+pub use import::{current_context, import};
 
 /// How long a command waits at its start for a file that is still being written.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
@@ -220,5 +223,5 @@ fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
 /// A file that people type, in any encoding that a cluster file may have.
 pub fn read_text(path: &Path) -> Result<String, String> {
     let bytes = read_bounded(path).map_err(|error| error.to_string())?;
-    driftlog_engine::yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
+    yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
 }

@@ -11,7 +11,7 @@ use std::{
 
 use driftlog_engine::{
     fleet::DeclaredRollout,
-    intake::{Files, HOLD_STILL, Intake, Pauses},
+    runtime::{Files, HOLD_STILL, Intake, Pauses},
     spec::Documents,
 };
 use tokio::sync::mpsc;

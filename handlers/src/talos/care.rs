@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use driftlog_engine::{Vitals, clip};
+use driftlog_engine::{decide::Vitals, model::clip};
 use driftlog_proto::{common::Data, machine};
 use futures::Stream;
 use tonic::Streaming;

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::{Outage, Time};
+use driftlog_engine::{decide::Outage, model::Time};
 use tonic::{Code, transport::Channel};
 
 use super::{CallError, Node, Talosconfig, config::Endpoint};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::Ipv6Addr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use driftlog_engine::{clip, yaml};
+use driftlog_engine::model::{clip, yaml};
 use serde::{Deserialize, de::IgnoredAny};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 

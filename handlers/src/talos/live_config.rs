@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use driftlog_engine::{
-    LiveConfig, Version,
-    config::{Change, Config, impact},
-    sha256_hex,
+    config::{Change, Config, ConfigError, impact},
+    decide::LiveConfig,
+    model::{Version, sha256_hex},
 };
 use driftlog_proto::resource::config::MachineConfigSpec;
 
@@ -70,11 +70,7 @@ impl Parsed {
         self.last.insert((key, parsed)).1.clone()
     }
 
-    fn parse(
-        &mut self,
-        raw: &RawConfig,
-        talos: &Version,
-    ) -> Result<LiveConfig, driftlog_engine::config::ConfigError> {
+    fn parse(&mut self, raw: &RawConfig, talos: &Version) -> Result<LiveConfig, ConfigError> {
         let active = Arc::new(Config::parse(&raw.active)?);
         let active_hash = active.hash();
         let replaced =

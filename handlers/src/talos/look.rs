@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use driftlog_engine::{
-    Build, Etcd, EtcdMember, LogMark, Machine, Member, NodeId, Role, Stage, TalosReading, clip,
+    decide::{Etcd, EtcdMember, Machine, MachineStage, Member, TalosReading},
+    model::{Build, NodeId, Role, clip, yaml},
+    talos::LogMark,
 };
 use driftlog_proto::{
     machine,
@@ -70,7 +72,7 @@ pub(crate) async fn manifests(
     node: &Node,
 ) -> Result<std::collections::BTreeMap<String, Vec<serde_json::Value>>, CallError> {
     let objects = |resource: driftlog_proto::cosi::resource::Resource| {
-        let lists = driftlog_engine::yaml::secret_documents::<Vec<serde_json::Value>>(
+        let lists = yaml::secret_documents::<Vec<serde_json::Value>>(
             resource.spec.unwrap_or_default().yaml_spec.as_bytes(),
         );
         Ok((
@@ -85,7 +87,7 @@ pub(crate) async fn manifests(
 pub(crate) struct Pulse {
     pub id: NodeId,
     pub boot_id: String,
-    pub stage: Stage,
+    pub stage: MachineStage,
     ready: bool,
     unmet: Vec<String>,
 }
@@ -97,12 +99,12 @@ pub(crate) async fn pulse(node: &Node) -> Result<Pulse, CallError> {
         node.boot_id(),
     )?;
     let stage = match status.stage() {
-        RuntimeMachineStage::MachineStageRunning => Stage::Running,
+        RuntimeMachineStage::MachineStageRunning => MachineStage::Running,
         RuntimeMachineStage::MachineStageRebooting
         | RuntimeMachineStage::MachineStageShuttingDown
         | RuntimeMachineStage::MachineStageResetting
-        | RuntimeMachineStage::MachineStageUpgrading => Stage::Leaving,
-        _ => Stage::Booting,
+        | RuntimeMachineStage::MachineStageUpgrading => MachineStage::Leaving,
+        _ => MachineStage::Booting,
     };
     let status = status.status.unwrap_or_default();
     let unmet = status.unmet_conditions.iter().map(|unmet| clip(&unmet.name)).collect();
@@ -122,7 +124,7 @@ pub(super) async fn machine(
         live_config::read(node)
     )?;
     let same_boot =
-        earlier.filter(|earlier| earlier.boot_id == pulse.boot_id && earlier.stage != Stage::Booting);
+        earlier.filter(|earlier| earlier.boot_id == pulse.boot_id && earlier.stage != MachineStage::Booting);
     let known = match same_boot {
         Some(earlier) => earlier.clone(),
         None => boot(node, &pulse).await?,

@@ -2,7 +2,7 @@
 
 use std::{io::Read, sync::Arc, time::Duration};
 
-use driftlog_engine::{clip, yaml};
+use driftlog_engine::model::{clip, yaml};
 use driftlog_proto::{
     common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data},
     cosi::resource::{self as cosi, state_client::StateClient},

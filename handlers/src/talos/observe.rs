@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{Machine, Sample, Stage, clip, config::Component};
+use driftlog_engine::{
+    decide::{Machine, MachineStage, Outage, Sample},
+    model::{Component, clip},
+};
 use driftlog_proto::cosi::resource::WatchResponse;
 use tonic::Streaming;
 
@@ -107,7 +110,7 @@ pub(crate) async fn machine(client: Arc<TalosClient>, address: String, mut pace:
         let well;
         match found {
             Ok((machine, node)) => {
-                well = machine.stage == Stage::Running && !matches!(machine.etcd, Some(Err(_)));
+                well = machine.stage == MachineStage::Running && !matches!(machine.etcd, Some(Err(_)));
                 Box::pin(futures::future::join(
                     status.renew(node.clone(), &machine.boot_id, look::MACHINE_STATUS, Some("machine")),
                     configs.renew(node, &machine.boot_id, MACHINE_CONFIG, None),
@@ -117,7 +120,7 @@ pub(crate) async fn machine(client: Arc<TalosClient>, address: String, mut pace:
             }
             Err(outage) => {
                 // With no endpoint, one observer for the whole cluster is enough to notice its return.
-                well = matches!(outage, driftlog_engine::Outage::Endpoint(_)) && !watch.closely;
+                well = matches!(outage, Outage::Endpoint(_)) && !watch.closely;
                 (status, configs) = Default::default();
             }
         }

@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use driftlog_engine::sha256_hex;
+use driftlog_engine::model::sha256_hex;
 
 use super::routes::refusal;
 use crate::files::{keep_out_of_git, write_private};

@@ -8,11 +8,12 @@ use std::{
     sync::Arc,
 };
 
-pub use access::Token;
-pub(crate) use routes::{ANCHOR_HEADER, healthz};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::Source;
+
+pub use access::Token;
+pub(crate) use routes::{ANCHOR_HEADER, healthz};
 
 const USUAL_PORT: u16 = 7878;
 

@@ -8,7 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use driftlog_engine::{Seq, audit, clip};
+use driftlog_engine::{
+    model::{Seq, clip},
+    report::audit,
+};
 use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};

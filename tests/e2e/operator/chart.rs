@@ -1,5 +1,6 @@
 //! The chart as Helm renders it.
 
+use driftlog_engine::model::yaml;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -11,7 +12,7 @@ async fn render(values: &str) -> Vec<Value> {
         helm(TempDir::new().unwrap().path(), &format!("template driftlog CHART --namespace ops {values}"))
             .await
             .exits(0);
-    driftlog_engine::yaml::documents(rendered.stdout.as_bytes()).unwrap()
+    yaml::documents(rendered.stdout.as_bytes()).unwrap()
 }
 
 fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {

@@ -1,5 +1,6 @@
 //! Who gets which access, and that one bad object holds up no other.
 
+use driftlog_engine::model::yaml;
 use serde_json::{Value, json};
 
 use crate::rig::{OLD_API, Rig, condition};
@@ -20,8 +21,7 @@ async fn only_the_named_cluster_gets_the_operators_access_and_the_others_problem
     )
     .await;
     let from = |name: &str| json!({"secretRef": {"name": name}});
-    let mut kubeconfig: Value =
-        driftlog_engine::yaml::documents(rig.read("kubeconfig").as_bytes()).unwrap().remove(0);
+    let mut kubeconfig: Value = yaml::documents(rig.read("kubeconfig").as_bytes()).unwrap().remove(0);
     kubeconfig["users"][0]["user"] =
         json!({"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"});
     let target = "v1.13.9";

@@ -1,5 +1,6 @@
 //! A management cluster with two operators, and three clusters of their own.
 
+use driftlog_engine::model::yaml;
 use driftlog_lab::Fault;
 use serde_json::{Value, json};
 
@@ -133,8 +134,7 @@ async fn registered_clusters_roll_in_waves_stop_at_a_bad_canary_and_can_change_o
 /// Both operators watch `edge`.
 async fn hand_over(home: &Rig, cluster: &Rig) {
     let both = format!("kubeconfig:{}", cluster.path("own-context").display());
-    let mut admin: Value =
-        driftlog_engine::yaml::documents(cluster.read("kubeconfig").as_bytes()).unwrap().remove(0);
+    let mut admin: Value = yaml::documents(cluster.read("kubeconfig").as_bytes()).unwrap().remove(0);
     for (list, name) in [("clusters", "b"), ("users", "b"), ("contexts", "b-admin")] {
         admin[list][0]["name"] = json!(name);
     }

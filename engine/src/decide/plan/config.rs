@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Asked, Plan, View, drained, node_plan, verified};
+use super::{Asked, Plan, drained, node_plan, verified};
 use crate::{
-    ConfigPlan, Hold, NodeId, NodePlan, Problem, Role, Step,
-    comparison::Compared,
-    decide::observe,
+    config::Change,
+    decide::{
+        context::{Compared, View},
+        observe,
+    },
+    log::{ConfigPlan, Hold, NodePlan, Problem, Step},
+    model::{NodeId, Role, clip},
     spec::{ConfigRestoreSpec, DriftMode, NodeMaintenanceSpec, OperationSpec},
     state::Node,
 };
@@ -49,7 +53,7 @@ pub(super) fn sync(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
     if let Some(name) =
         sync.names.iter().find(|name| asked.done.is_empty() && view.node_named(name).is_none())
     {
-        return plan.refuse(asked.name, format!("nodeRef: there is no node `{}`", crate::clip(name)));
+        return plan.refuse(asked.name, format!("nodeRef: there is no node `{}`", clip(name)));
     }
     match unusable {
         Some(why) if view.input.is_some() => return plan.refuse(asked.name, why),
@@ -105,7 +109,7 @@ pub(super) fn sync(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
                 .changes
                 .iter()
                 .map(|change| change.path.clone())
-                .take(crate::config::Change::MOST_RECORDED)
+                .take(Change::MOST_RECORDED)
                 .collect();
             let config = Some(ConfigPlan {
                 from: held.active.clone(),
@@ -195,8 +199,8 @@ pub(super) fn claims(view: &View) -> BTreeMap<String, usize> {
 
 fn identity(compared: &Compared) -> Vec<String> {
     let identity = compared.wanted.identity();
-    let addresses = identity.addresses.iter().map(|address| format!("address={}", crate::clip(address)));
-    identity.hostname.iter().map(|name| format!("hostname={}", crate::clip(name))).chain(addresses).collect()
+    let addresses = identity.addresses.iter().map(|address| format!("address={}", clip(address)));
+    identity.hostname.iter().map(|name| format!("hostname={}", clip(name))).chain(addresses).collect()
 }
 
 /// The changes that need a person's word, by the names that `allow` takes.

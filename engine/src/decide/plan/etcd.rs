@@ -1,8 +1,10 @@
 //! Backups, renewals, and the restore of etcd.
 
-use super::{Asked, Plan, View, absent_plan, node_plan};
+use super::{Asked, Plan, absent_plan, node_plan, user_volumes};
 use crate::{
-    BackupPlan, Hold, NodePlan, Role, Step, bounded_name, sha256_hex,
+    decide::context::View,
+    log::{BackupPlan, Hold, NodePlan, Step},
+    model::{Role, bounded_name, sha256_hex},
     spec::{ConfigBackupSpec, EtcdAction, EtcdSpec, OperationSpec, PkiSpec},
 };
 
@@ -120,7 +122,7 @@ pub(super) fn restore(view: &View, request: &OperationSpec, asked: Asked, plan: 
                     .chain((index == 0).then_some(Step::Recover))
                     .chain([Step::Verify]);
                 plan.nodes.push(NodePlan {
-                    kept_volumes: super::user_volumes(view, id),
+                    kept_volumes: user_volumes(view, id),
                     ..node_plan(id, node, String::new(), steps.collect())
                 });
             }

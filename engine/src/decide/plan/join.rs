@@ -1,11 +1,13 @@
 //! A new node: its config with the cluster's versions in it, and then any upgrade that it still needs.
 
-use super::{Asked, Plan, View, absent_plan, config, upgrade};
+use super::{Asked, Plan, absent_plan, config, corrections, talos, upgrade};
 use crate::{
-    DriftKind, JoinPlan, NodePlan, Role, Step, component,
-    config::{Component, Config},
-    installer,
-    spec::{NodeOperationSpec, OperationSpec},
+    config::Config,
+    decide::context::View,
+    log::{JoinPlan, NodePlan, Step},
+    model::{Component, Role, image_at},
+    spec::{DriftKind, NodeOperationSpec, OperationSpec},
+    talos::{installer, path},
 };
 
 pub(super) fn next_stage(view: &View, spec: &NodeOperationSpec, asked: Asked, plan: &mut Plan) {
@@ -54,15 +56,14 @@ fn catch_up(view: &View, asked: Asked, plan: &mut Plan) {
     else {
         return;
     };
-    let Some(OperationSpec::UpgradePolicy(upgrade)) =
-        super::corrections(view, &[DriftKind::TalosVersion]).pop()
+    let Some(OperationSpec::UpgradePolicy(upgrade)) = corrections(view, &[DriftKind::TalosVersion]).pop()
     else {
         return;
     };
     let is_new = |id: &_| view.cluster.nodes.get(id).is_some_and(|node| node.first_seen > operation.created);
     let Some(mut route) = upgrade::route(view, &upgrade, plan) else { return };
     route.nodes.retain(|id, _| is_new(id));
-    super::talos::hop(view, &route, plan);
+    talos::hop(view, &route, plan);
 }
 
 pub(in crate::decide) fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, String> {
@@ -96,15 +97,14 @@ pub(in crate::decide) fn joining_config(view: &View, spec: &NodeOperationSpec) -
                 && component != Component::Installer
                 && (component != Component::Proxy || config.renders_proxy()));
         if runs {
-            config = config
-                .with_image(component, &component::image_at(component, config.image(component), kubernetes));
+            config = config.with_image(component, &image_at(component, config.image(component), kubernetes));
         }
     }
     let mut wanted =
         view.cluster.spec.wanted(None, name, role, Some(&Default::default())).unwrap_or_default();
     wanted.talos = wanted.talos.or(control_planes().map(|facts| facts.build.talos.clone()).min());
     let talos = wanted.talos.as_ref().ok_or("no control plane is known")?;
-    crate::path::supports(talos, kubernetes, &view.cluster.spec.compatibility)
+    path::supports(talos, kubernetes, &view.cluster.spec.compatibility)
         .map_err(|refusal| refusal.to_string())?;
     Ok(config.with_image(
         Component::Installer,

@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, View, node_plan, verified};
+use super::{Asked, Plan, node_plan, verified};
 use crate::{
-    Hold, NodeId, NodePlan, Refusal, Role, Step, Version, component,
-    config::{Component, Config},
-    path, removals,
+    config::Config,
+    decide::{context::View, observe},
+    log::{Hold, NodePlan, Step},
+    model::{Component, NodeId, Role, Version, image_at, version_of},
     state::Node,
+    talos::{Refusal, path, removals},
 };
 
 const ON_CONTROL_PLANES: [Component; 3] =
@@ -22,7 +24,7 @@ fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Conf
     match view.machine(id).map(|machine| &machine.config) {
         Some(Ok(live)) => Ok(&live.active),
         Some(Err(why)) => Err(Hold::ConfigUnreadable { node: node.facts.name.clone(), why: why.clone() }),
-        None => Err(crate::decide::observe::down(node)),
+        None => Err(observe::down(node)),
     }
 }
 
@@ -55,8 +57,7 @@ pub(super) fn check(view: &View, running: &Version, goal: &Version, done: &[Stri
     if let Some((id, node)) =
         view.nodes_of(Role::ControlPlane).next().filter(|_| !plan.blocked && !done.contains(&stage))
     {
-        let images =
-            BTreeMap::from([(Component::ApiServer, component::image_at(Component::ApiServer, None, goal))]);
+        let images = BTreeMap::from([(Component::ApiServer, image_at(Component::ApiServer, None, goal))]);
         plan.nodes.push(NodePlan { images, ..node_plan(id, node, String::new(), vec![Step::CheckApis]) });
         plan.stage = stage;
     }
@@ -121,7 +122,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
                    goal: &str,
                    steps: Vec<Step>| {
         let set = |of: Component| config.image(of).or(proxy_image.filter(|_| of == Component::Proxy));
-        let images = components.iter().map(|of| (*of, component::image_at(*of, set(*of), version))).collect();
+        let images = components.iter().map(|of| (*of, image_at(*of, set(*of), version))).collect();
         NodePlan {
             images,
             ..node_plan(
@@ -146,7 +147,7 @@ pub(super) fn hop(view: &View, version: &Version, done: &[String], plan: &mut Pl
     let proxy_runs =
         view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
     let proxies = control_planes.iter().filter(|(.., config)| match config.image(Component::Proxy) {
-        Some(image) => component::version_of(image).is_none_or(|set| set < *version),
+        Some(image) => version_of(image).is_none_or(|set| set < *version),
         None => proxy_runs,
     });
     let proxies = proxies.map(|found| planned(*found, &[Component::Proxy], "", vec![Step::Patch]));
@@ -184,7 +185,7 @@ pub(super) fn manifests_alone(view: &View, running: &Version, done: &[String], p
         return;
     };
     let proxy = node.facts.components.get(&Component::Proxy).unwrap_or(running);
-    let images = BTreeMap::from([(Component::Proxy, component::image_at(Component::Proxy, None, proxy))]);
+    let images = BTreeMap::from([(Component::Proxy, image_at(Component::Proxy, None, proxy))]);
     plan.nodes.push(NodePlan { images, ..node_plan(id, node, String::new(), vec![Step::Manifests]) });
     plan.stage = format!("Kubernetes {running}: {MANIFESTS_STAGE}");
 }
@@ -202,16 +203,14 @@ pub(super) fn pins(view: &View, id: &NodeId, node: &Node) -> Result<BTreeMap<Com
     let unset = node.facts.kubernetes().filter(|(component, _)| {
         is_rendered_here(component) && config.is_none_or(|config| config.image(*component).is_none())
     });
-    Ok(unset.map(|(component, version)| (component, component::image_at(component, None, version))).collect())
+    Ok(unset.map(|(component, version)| (component, image_at(component, None, version))).collect())
 }
 
 /// A correction must not move a component to a version that a person took it back from.
-pub(super) fn spare_rolled_back(view: &View, asked: super::Asked, plan: &mut Plan) {
+pub(super) fn spare_rolled_back(view: &View, asked: Asked, plan: &mut Plan) {
     let hops = plan.nodes.iter().filter(|planned| asked.name.is_none() && planned.install.is_none());
-    let versions: Vec<Version> = hops
-        .flat_map(|planned| planned.images.values())
-        .filter_map(|image| component::version_of(image))
-        .collect();
+    let versions: Vec<Version> =
+        hops.flat_map(|planned| planned.images.values()).filter_map(|image| version_of(image)).collect();
     for node in view.cluster.nodes.values() {
         if let Some(left) = node.kubernetes_rolled_back_from.as_ref().filter(|left| versions.contains(left)) {
             plan.block(Hold::RolledBack { node: node.facts.name.clone(), from: left.clone() });

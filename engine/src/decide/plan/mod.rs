@@ -13,17 +13,20 @@ mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{View, repair, warnings};
+use crate::{
+    log::{Hold, NodePlan, Problem, Step},
+    model::{Health, NodeId, Role, clip},
+    spec::{
+        ClusterRef, DriftKind, NodeAction, OperationSpec, RollingStrategy, SyncSpec, UpgradeSpec, UpgradeType,
+    },
+    state::Node,
+};
+
 pub(super) use etcd::backup_stem;
 pub(super) use join::joining_config;
 pub(super) use rehearsal::{first_stage, rehearse};
 pub(super) use upgrade::route;
-
-use super::View;
-use crate::{
-    DriftKind, Health, Hold, NodeId, NodePlan, Problem, Step,
-    spec::{ClusterRef, NodeAction, OperationSpec, RollingStrategy, SyncSpec, UpgradeSpec, UpgradeType},
-    state::Node,
-};
 
 /// After this many corrections of one node to one target, something else is changing it.
 const ESCALATE_AT: u32 = 3;
@@ -154,8 +157,8 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
             join::next_stage(view, spec, asked, &mut plan)
         }
         _ if request.restore().is_some() => etcd::restore(view, request, asked, &mut plan),
-        _ if request.is_harmless() && is_first => etcd::harmless(view, request, asked, &mut plan),
-        _ if request.is_harmless() || !goes_by_node => {}
+        _ if request.is_non_disruptive() && is_first => etcd::harmless(view, request, asked, &mut plan),
+        _ if request.is_non_disruptive() || !goes_by_node => {}
         _ => {
             match request {
                 _ if request.corrects(DriftKind::MachineConfig) || request.config_input().is_some() => {
@@ -193,7 +196,14 @@ fn plan_part(view: &View, request: &OperationSpec, requested_as: Option<&str>, d
     plan.nodes.sort_by_cached_key(|node| {
         let etcd = view.machine(&node.node).and_then(|machine| machine.etcd.as_ref()?.as_ref().ok());
         let leads = etcd.is_some_and(|etcd| etcd.leader == etcd.member);
-        (!is_cure(view, node), node.role, goes_last(view, node), leads, node.name.len(), node.name.clone())
+        (
+            !fixes_unready_node(view, node),
+            node.role,
+            goes_last(view, node),
+            leads,
+            node.name.len(),
+            node.name.clone(),
+        )
     });
     plan
 }
@@ -230,7 +240,7 @@ match earlier.next() {
 }
 
 pub(super) fn unknown_overrides(view: &View) -> Option<Hold> {
-    let names = super::warnings::unknown_override_names(view);
+    let names = warnings::unknown_override_names(view);
     (!names.is_empty()).then_some(Hold::OverrideNamesNoNode { names })
 }
 
@@ -240,7 +250,7 @@ pub(super) fn goes_last(view: &View, plan: &NodePlan) -> bool {
 }
 
 /// A config for a node that is already out of service takes nothing more away, and may be what it needs.
-pub(super) fn is_cure(view: &View, plan: &NodePlan) -> bool {
+pub(super) fn fixes_unready_node(view: &View, plan: &NodePlan) -> bool {
     let is_unwell = view.cluster.nodes.get(&plan.node).is_some_and(|node| node.health == Health::NotReady);
     is_unwell && plan.config.is_some() && !plan.steps.iter().any(|step| step.reboots())
 }
@@ -248,7 +258,7 @@ pub(super) fn is_cure(view: &View, plan: &NodePlan) -> bool {
 impl Plan {
     /// Nodes that are down go first, in a stage of their own.
     fn narrow_to_repair(&mut self, view: &View, operation: &str) {
-        let is_down = |node: &NodePlan| super::repair::is_down(view, &node.node, operation);
+        let is_down = |node: &NodePlan| repair::is_down(view, &node.node, operation);
         self.repair = self.nodes.iter().any(is_down);
         if self.repair {
             self.nodes.retain(is_down);
@@ -260,7 +270,7 @@ impl Plan {
         if let Some(why) = why.into() {
             self.block(Hold::Refused {
                 operation: operation.unwrap_or_default().to_owned(),
-                why: crate::clip(&why),
+                why: clip(&why),
             });
         }
     }
@@ -301,7 +311,7 @@ fn user_volumes(view: &View, id: &NodeId) -> Vec<String> {
 
 /// A plan that is about no known machine. `None` until some node is known.
 fn absent_plan(view: &View, name: &str, steps: Vec<Step>) -> Option<NodePlan> {
-    let (_, stand_in) = view.nodes_of(crate::Role::ControlPlane).next()?;
+    let (_, stand_in) = view.nodes_of(Role::ControlPlane).next()?;
     Some(NodePlan {
         name: name.to_owned(),
         absent: true,
@@ -323,6 +333,6 @@ fn verified(view: &View, work: &[Step], after_verify: &[Step]) -> Vec<Step> {
 
 /// The same around a reboot, with the node drained. `first` comes before the cordon.
 fn drained(view: &View, node: &Node, first: &[Step], work: &[Step]) -> Vec<Step> {
-    let etcd: &[Step] = if node.facts.role == crate::Role::ControlPlane { &[Step::CheckEtcd] } else { &[] };
+    let etcd: &[Step] = if node.facts.role == Role::ControlPlane { &[Step::CheckEtcd] } else { &[] };
     verified(view, &[first, etcd, &[Step::Cordon, Step::Drain], work].concat(), &[Step::Uncordon])
 }

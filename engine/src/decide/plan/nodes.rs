@@ -1,9 +1,10 @@
 //! Reboots, rollbacks, drains, removals and defragmenting: the same steps for each of some nodes.
 
-use super::{Asked, Plan, View, absent_plan, drained, node_plan};
+use super::{Asked, Plan, absent_plan, drained, node_plan, user_volumes};
 use crate::{
-    Health, NodePlan, Role, Step,
-    hold::list,
+    decide::{context::View, observe},
+    log::{NodePlan, Step},
+    model::{Health, Role, list},
     spec::{NodeAction, OperationSpec},
     state::Node,
 };
@@ -67,7 +68,7 @@ pub(super) fn each(view: &View, request: &OperationSpec, asked: Asked, plan: &mu
             None => vec![Step::Defragment, Step::Settle],
         };
         plan.refuse(asked.name, refusal(view, node, action, wipes));
-        let kept_volumes = if wipes { super::user_volumes(view, id) } else { Vec::new() };
+        let kept_volumes = if wipes { user_volumes(view, id) } else { Vec::new() };
         plan.nodes.push(NodePlan { kept_volumes, ..node_plan(id, node, String::new(), steps) });
     }
     if action != Some(NodeAction::Decommission) {
@@ -115,7 +116,7 @@ fn refusal(view: &View, node: &Node, action: Option<NodeAction>, wipes: bool) ->
 }
 
 fn is_not_dead(view: &View, name: &str) -> Option<String> {
-    let sign = crate::decide::observe::sign_of_life(view, name)?;
+    let sign = observe::sign_of_life(view, name)?;
     Some(format!(
         "{name} does not answer the Talos API, but {sign}, so its pods may still run. Repair the way to its \
          API, or power it off and wait until its Node is NotReady"

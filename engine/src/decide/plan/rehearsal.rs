@@ -1,7 +1,13 @@
 //! Plans stage after stage, taking each to have gone well.
 
-use super::{Plan, View, kubernetes, plan};
-use crate::{NodePlan, State, Step, component, config::Component, spec::OperationSpec};
+use super::{Plan, kubernetes, plan};
+use crate::{
+    decide::context::View,
+    log::{NodePlan, Step},
+    model::{Component, version_of},
+    spec::OperationSpec,
+    state::{Cluster, State},
+};
 
 /// The first stage, unless a later one would be refused: an upgrade must not strand a cluster half way.
 pub(in crate::decide) fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> Plan {
@@ -61,16 +67,11 @@ pub(in crate::decide) fn rehearse(
     stages
 }
 
-fn assume_done(cluster: &mut crate::state::Cluster, planned: &NodePlan, proxy_follows: bool) {
+fn assume_done(cluster: &mut Cluster, planned: &NodePlan, proxy_follows: bool) {
     let moves = planned.install.is_none()
         && (planned.steps.contains(&Step::Verify) || planned.steps.contains(&Step::Manifests));
-    let versions = || {
-        planned
-            .images
-            .iter()
-            .filter(|_| moves)
-            .filter_map(|(of, image)| Some((*of, component::version_of(image)?)))
-    };
+    let versions =
+        || planned.images.iter().filter(|_| moves).filter_map(|(of, image)| Some((*of, version_of(image)?)));
     for (id, node) in &mut cluster.nodes {
         for (component, version) in versions()
             .filter(|(of, _)| if *of == Component::Proxy { proxy_follows } else { *id == planned.node })

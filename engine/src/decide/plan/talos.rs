@@ -1,7 +1,11 @@
 //! One Talos hop: the nodes whose next release is of the lowest minor.
 
-use super::{Asked, Plan, View, drained, kubernetes, node_plan, upgrade::Route};
-use crate::{Hold, InstallPlan, Problem, Step, installer, path, spec::Wanted};
+use super::{Asked, Plan, drained, kubernetes, node_plan, unknown_overrides, upgrade::Route};
+use crate::{
+    decide::context::View,
+    log::{Hold, InstallPlan, NodePlan, Problem, Step},
+    talos::{Wanted, installer, path},
+};
 
 pub(super) fn hop(view: &View, route: &Route, plan: &mut Plan) {
     let moves = route.nodes.iter().filter_map(|(id, (wanted, hops))| {
@@ -14,7 +18,7 @@ pub(super) fn hop(view: &View, route: &Route, plan: &mut Plan) {
             .then_some((*id, node, wanted, next))
     });
     let moves: Vec<_> = moves.collect();
-    if let Some(hold) = super::unknown_overrides(view).filter(|_| !moves.is_empty()) {
+    if let Some(hold) = unknown_overrides(view).filter(|_| !moves.is_empty()) {
         return plan.block(hold);
     }
     let lowest = moves.iter().map(|(.., next)| next.minor()).min();
@@ -56,7 +60,7 @@ pub(super) fn hop(view: &View, route: &Route, plan: &mut Plan) {
         let keeps_extensions = facts.has_extensions && to.schematic.is_none() && wanted.installer.is_none();
         let goal = format!("Talos {} {}", to.talos, to.schematic_or_empty());
         let install = Some(InstallPlan { wanted: wanted.clone(), image, keeps_extensions });
-        plan.nodes.push(crate::NodePlan { to, install, images, ..node_plan(id, node, goal, steps) });
+        plan.nodes.push(NodePlan { to, install, images, ..node_plan(id, node, goal, steps) });
     }
 }
 

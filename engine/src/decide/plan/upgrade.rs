@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, View, kubernetes, talos};
+use super::{Plan, kubernetes, talos};
 use crate::{
-    Hold, NodeId, Refusal, Version,
-    compatibility::check_downgrade,
-    config::Component,
-    decide::observe,
-    path::{self, Stack},
-    spec::{UpgradeSpec, Wanted},
+    decide::{context::View, observe},
+    log::Hold,
+    model::{Component, NodeId, Version},
+    spec::UpgradeSpec,
+    talos::{
+        Refusal, Wanted, check_downgrade,
+        path::{self, Stack},
+    },
 };
 
 /// Every node's whole way. It is worked out before anything is touched.

@@ -1,6 +1,6 @@
 //! When a node in flight goes back into service, and when the only way is forward.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use super::{NODE, etcd::ill_members, quiet, step_of, workers};
 use crate::simulation::{Fault, Power, Simulation};

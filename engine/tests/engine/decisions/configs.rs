@@ -1,6 +1,6 @@
 //! How a declared machine config reaches a node, and when it must not.
 
-use driftlog_engine::{status::Phase, *};
+use crate::prelude::*;
 
 use super::{CORRECT, cluster, machine, quiet, step_of};
 use crate::simulation::{AT_BOOT, Fault, NETWORK, Power, Simulation, config_text};
@@ -359,7 +359,7 @@ fn a_node_that_is_not_ready_gets_its_config_first_and_one_that_is_stuck_booting_
     sim.distort(|seen| {
         _ = machine(seen, "worker-1")
             .filter(|machine| machine.config.as_ref().unwrap().replacements == 0)
-            .map(|machine| machine.stage = Stage::Booting)
+            .map(|machine| machine.stage = MachineStage::Booting)
     });
     sim.declare_patches(&[("worker-1", STRAY)]);
     sim.wait(8);

@@ -1,6 +1,6 @@
 //! Letting go of a cluster that does not answer, or whose node is still down.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, quiet};
 use crate::simulation::{Fault, Simulation};

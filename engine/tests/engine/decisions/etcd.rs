@@ -1,6 +1,6 @@
 //! Leaving etcd, and restoring it.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use super::{cluster, machine, outdate, quiet, step_of};
 use crate::simulation::{Fault, Simulation};
@@ -195,7 +195,7 @@ fn a_restore_that_another_overtakes_ends_for_good() {
     sim.until_told("verify started");
     sim.ask_as("again", "EtcdMaintenance", "operation: restore, source: {path: b}, confirm: home, backup: t");
     sim.wait(90);
-    assert_eq!((sim.phase("asked"), sim.model.care.restores), (status::Phase::Cancelled, 2));
+    assert_eq!((sim.phase("asked"), sim.model.care.restores), (Phase::Cancelled, 2));
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use driftlog_engine::{
     fleet::{Candidate, DeclaredRollout, decide_fleets},
-    gate::Closed,
-    spec::{Declaration, FleetSpec, Labels},
-    *,
+    spec::{Declaration, FleetSpec, Labels, gate::Closed},
 };
+
+use crate::prelude::*;
 
 use crate::simulation::{Fault, Model, Simulation, declaration};
 

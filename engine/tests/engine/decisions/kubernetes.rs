@@ -1,6 +1,6 @@
 //! The way of an upgrade through Talos and Kubernetes, and its preview.
 
-use driftlog_engine::{config::Component, status::Phase, *};
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, kubernetes, quiet, step_of};
 use crate::simulation::{Fault, Simulation};

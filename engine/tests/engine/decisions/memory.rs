@@ -1,6 +1,6 @@
 //! What must not be forgotten, done twice or passed over, whatever happens to documents and to the clock.
 
-use driftlog_engine::runtime::{Journal, converge};
+use crate::prelude::*;
 
 use super::*;
 use crate::simulation::{Fault, config_text};
@@ -259,12 +259,12 @@ fn a_rollback_by_hand_is_noted_on_a_node_that_has_no_note() {
 #[test]
 fn a_pause_counts_in_a_file_that_is_not_yaml() {
     let file = "apiVersion: driftlog.dev/v1alpha1\nkind: TalosCluster\nmetadata: {name: home}\nspec:\n  pinned: true\n";
-    let files = intake::Files { documents: spec::parse_file(file.as_bytes()).unwrap(), ..Default::default() };
+    let files = Files { documents: spec::parse_file(file.as_bytes()).unwrap(), ..Default::default() };
     for (more, is_paused) in
         [("   paused: true", true), ("  paused: true\n---\n[", true), ("  # paused: true\n[", false)]
     {
-        let mut intake = intake::Intake::new(files.clone());
-        let pauses = intake::Pauses::in_file(format!("{file}{more}").as_bytes());
+        let mut intake = Intake::new(files.clone());
+        let pauses = Pauses::in_file(format!("{file}{more}").as_bytes());
         intake.changed(Err("broken".into()), &pauses, Default::default());
         assert_eq!(intake.in_force().documents.clusters["home"].spec.paused, is_paused, "{more}");
     }

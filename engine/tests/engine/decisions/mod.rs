@@ -15,7 +15,7 @@ mod turns;
 mod upkeep;
 mod verdicts;
 
-use driftlog_engine::{config::Component, status::Phase, *};
+use crate::prelude::*;
 
 use crate::simulation::{Simulation, asked, declaration};
 

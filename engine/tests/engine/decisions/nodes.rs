@@ -1,6 +1,6 @@
 //! Reboots, rollbacks, drains, removals and new nodes, when they are refused or go wrong.
 
-use driftlog_engine::{config::Component, status::Phase, *};
+use crate::prelude::*;
 
 use super::{NODE, UPGRADE, cluster, quiet, step_of};
 use crate::simulation::{Fault, Simulation};
@@ -233,7 +233,7 @@ fn a_new_node_gets_the_clusters_versions_and_is_awaited() {
         sim.ask(NODE, &SCALE_UP.replace("worker", role));
         sim.intercept(|task| step_of(task).map(|_| Report::Done("sent".into())));
         sim.assert_stops("NeverReady");
-        let Some(Task::Chore(Chore { action: ChoreAction::Join { config, .. }, .. })) =
+        let Some(Task::Local(LocalStep { action: LocalAction::Join { config, .. }, .. })) =
             sim.daemons[0].started.iter().find(|task| task.step().is_some())
         else {
             panic!()

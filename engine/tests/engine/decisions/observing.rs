@@ -1,6 +1,8 @@
 //! What is recorded of nodes: who they are, how they are, and who changed them.
 
-use driftlog_engine::{spec::DriftMode, *};
+use driftlog_engine::spec::DriftMode;
+
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, kubernetes, machine, quiet};
 use crate::simulation::{AT_BOOT, Fault, NETWORK, Power, Simulation};
@@ -161,7 +163,7 @@ fn a_machine_is_followed_to_a_new_address_and_name_but_a_booting_name_counts_for
     for unsettled in [
         |seen: &mut Readings| {
             _ = machine(seen, "worker-1")
-                .map(|machine| (machine.name, machine.stage) = ("talos-abc".into(), Stage::Booting))
+                .map(|machine| (machine.name, machine.stage) = ("talos-abc".into(), MachineStage::Booting))
         },
         |seen: &mut Readings| {
             _ = machine(seen, "worker-1")

@@ -1,6 +1,8 @@
 //! Windows, gates and hooks.
 
-use driftlog_engine::{gate::Closed, *};
+use driftlog_engine::spec::gate::Closed;
+
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, quiet, step_of};
 use crate::simulation::{Fault, Simulation};

@@ -1,6 +1,6 @@
 //! What ends a step of a roll, and where a node is left when one fails.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, kubernetes, machine, quiet, step_of, workers};
 use crate::simulation::{Fault, Simulation};

@@ -1,6 +1,8 @@
 //! Which operation and which node go next, and on what evidence.
 
-use driftlog_engine::{spec::DriftMode, status::Phase, *};
+use driftlog_engine::spec::DriftMode;
+
+use crate::prelude::*;
 
 use super::{NODE, cluster, etcd::ill_members, kubernetes, machine, outdate, quiet, step_of, workers};
 use crate::simulation::{AT_BOOT, Fault, Power, Simulation};

@@ -1,6 +1,8 @@
 //! Certificates, schedules, retention, and what is left on Nodes.
 
-use driftlog_engine::{spec::Credential, status::Phase, *};
+use driftlog_engine::spec::Credential;
+
+use crate::prelude::*;
 
 use super::{UPGRADE, cluster, quiet, step_of};
 use crate::simulation::{Fault, Simulation};
@@ -26,8 +28,8 @@ impl Simulation {
 
     fn backups(&self) -> Vec<BackupPlace> {
         let places = self.daemons[0].started.iter().filter_map(|task| match task {
-            Task::Chore(Chore {
-                action: ChoreAction::BackUpEtcd { to, .. } | ChoreAction::BackUpConfigs { to, .. },
+            Task::Local(LocalStep {
+                action: LocalAction::BackUpEtcd { to, .. } | LocalAction::BackUpConfigs { to, .. },
                 ..
             }) => Some(to.clone()),
             _ => None,
@@ -55,7 +57,7 @@ fn a_certificate_is_renewed_ahead_of_its_end_and_at_most_once_a_day() {
     );
     let Event::OperationCreated { request, .. } = &sim.records("OperationCreated")[0].event else { panic!() };
     assert!(request.cluster() == "home" && format!("{request:?}").contains("[Talosconfig]"));
-    let is_for_a_year = |task: &Task| matches!(task, Task::Chore(Chore { action: ChoreAction::Renew { valid_for, .. }, .. }) if *valid_for == Span::seconds(365 * 86_400));
+    let is_for_a_year = |task: &Task| matches!(task, Task::Local(LocalStep { action: LocalAction::Renew { valid_for, .. }, .. }) if *valid_for == Span::seconds(365 * 86_400));
     assert!(sim.daemons[0].started.iter().all(is_for_a_year));
 }
 

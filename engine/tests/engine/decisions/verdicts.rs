@@ -1,6 +1,6 @@
 //! When drift counts as gone, and when `run --once` may end.
 
-use driftlog_engine::*;
+use crate::prelude::*;
 
 use super::{CORRECT, quiet, step_of, workers};
 use crate::simulation::Fault;

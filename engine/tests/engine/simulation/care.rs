@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use driftlog_engine::{config::Component, *};
+use crate::prelude::*;
 
 use super::{
     configs::{self, Configs},
@@ -98,7 +98,7 @@ impl Care {
         for task in &decision.tasks {
             let Task::Fetch(input) = task else { continue };
             readings.offers.entry(input.clone()).or_insert_with(|| {
-                Offer::new(match input {
+                SuppliedConfig::new(match input {
                     ConfigInput::Patch(_) => {
                         DeclaredConfig::of_patch(source("machine: {install: {extraKernelArgs: [marker]}}"))
                     }
@@ -193,17 +193,17 @@ impl Model {
         }
     }
 
-    pub fn do_chore(&mut self, chore: &Chore) -> Option<Report> {
+    pub fn do_chore(&mut self, chore: &LocalStep) -> Option<Report> {
         match &chore.action {
-            ChoreAction::BackUpEtcd { to, .. } | ChoreAction::BackUpConfigs { to, .. } => {
+            LocalAction::BackUpEtcd { to, .. } | LocalAction::BackUpConfigs { to, .. } => {
                 _ = self.care.backups.insert(to.name.time)
             }
-            ChoreAction::SaveEtcd { .. } => self.care.is_etcd_saved = true,
-            ChoreAction::SaveConfig { .. } | ChoreAction::CheckVolumes { .. } => {}
-            ChoreAction::Renew { .. } => self.care.renewals += 1,
-            ChoreAction::CheckSnapshot { .. } => self.care.is_checked = true,
-            ChoreAction::RemoveMember { member, .. } => self.remove_member(*member as usize - 1),
-            ChoreAction::Recover { address, .. } if self.nodes[self.index_at(address)?].life.is_empty => {
+            LocalAction::SaveEtcd { .. } => self.care.is_etcd_saved = true,
+            LocalAction::SaveConfig { .. } | LocalAction::CheckVolumes { .. } => {}
+            LocalAction::Renew { .. } => self.care.renewals += 1,
+            LocalAction::CheckSnapshot { .. } => self.care.is_checked = true,
+            LocalAction::RemoveMember { member, .. } => self.remove_member(*member as usize - 1),
+            LocalAction::Recover { address, .. } if self.nodes[self.index_at(address)?].life.is_empty => {
                 assert!(
                     self.nodes[self.control_planes()]
                         .iter()
@@ -214,8 +214,8 @@ impl Model {
                 self.nodes.iter_mut().for_each(|node| node.life.is_empty = false);
                 (self.lease, self.care.restored_at) = (None, Some(self.tick));
             }
-            ChoreAction::Recover { .. } => {}
-            ChoreAction::Join { config, .. } => {
+            LocalAction::Recover { .. } => {}
+            LocalAction::Join { config, .. } => {
                 let index = self.index_at(NEWCOMER)?;
                 let node = &mut self.nodes[index];
                 if node.life.is_outside {

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use driftlog_engine::{
-    config::{Config, impact},
-    *,
-};
+use driftlog_engine::config::{Config, impact};
+
+use crate::prelude::*;
 
 /// In every config, and never to be found in a log.
 pub const SECRET: &str = "s3cret";

@@ -1,10 +1,8 @@
 //! The daemon's loop over the model, with late readings, lost and late replies, Jobs that run twice, and crashes.
 
-use driftlog_engine::{
-    runtime::{self, Journal},
-    spec::Declaration,
-    *,
-};
+use driftlog_engine::spec::Declaration;
+
+use crate::prelude::*;
 use fastrand::Rng;
 
 use super::{effects, judge::Judge, model::Model, node::Power};
@@ -171,12 +169,12 @@ impl Daemon {
             self.readings.holder = self.holder.clone();
             self.readings.unbroken_since = self.state.seq();
             self.readings.own_node = self.own_node.map(|index| model.nodes[index].name.clone());
-            let set_back = runtime::check_clock(&self.state, model.now(), model.now());
+            let set_back = check_clock(&self.state, model.now(), model.now());
             let events = set_back.into_iter().chain([Event::DaemonStarted { version: String::new() }]);
             self.record(None, events.map(|event| event.because(None)).collect(), model.now());
         }
         let since = std::mem::replace(&mut self.last_turn, model.now());
-        if let Some(jump) = runtime::check_clock(&self.state, since, model.now()) {
+        if let Some(jump) = check_clock(&self.state, since, model.now()) {
             self.record(None, vec![jump.because(None)], model.now());
             self.readings.set_clock_back(model.now());
         }
@@ -198,7 +196,7 @@ impl Daemon {
         // As the real one, it decides only when it hears something or has asked to be woken.
         if self.has_news || is_due || is_redeclared {
             let mut turn = Turn { daemon: self, model, rng, has_crashed: false };
-            let decision = runtime::converge(&mut turn, CLUSTER, model.now());
+            let decision = converge(&mut turn, CLUSTER, model.now());
             if turn.has_crashed {
                 return self.crash();
             }

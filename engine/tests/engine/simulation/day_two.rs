@@ -1,6 +1,6 @@
 //! One seeded run of one day-2 operation, which must do its work exactly once.
 
-use driftlog_engine::{config::Component, status::Phase, *};
+use crate::prelude::*;
 use fastrand::Rng;
 
 use super::{Fault, Simulation, asked, declaration, for_each_seed, model::Model, node::Node};

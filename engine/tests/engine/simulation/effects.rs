@@ -1,9 +1,8 @@
 //! What tasks do to the model, one tick at a time. A crash drops a task between any two of them.
 
-use driftlog_engine::{
-    config::{Component, Config},
-    *,
-};
+use driftlog_engine::config::Config;
+
+use crate::prelude::*;
 
 use super::{
     configs,
@@ -17,7 +16,7 @@ pub fn advance(model: &mut Model, task: &Task, memory: &mut u32, head: &Anchor) 
         Task::Talos(step) => talos(model, step, memory),
         Task::Kubernetes(action) if model.api_is_up() => kubernetes(model, action, memory, head),
         Task::Hook(_) => Some(Report::Done("ran".into())),
-        Task::Chore(chore) => model.do_chore(chore),
+        Task::Local(chore) => model.do_chore(chore),
         Task::Kubernetes(_) | Task::CleanUp(_) | Task::Fetch(_) => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use driftlog_engine::{config::Component, *};
+use crate::prelude::*;
 
 use super::{daemon::CLUSTER, model::Model};
 
@@ -128,8 +128,7 @@ impl Judge {
         }
         let status = state.cluster_status(CLUSTER, None).unwrap();
         let left = status.operations[operation].nodes.iter().filter(|other| {
-            other.name != plan.name
-                && !matches!(other.phase, status::Phase::Succeeded | status::Phase::Skipped)
+            other.name != plan.name && !matches!(other.phase, Phase::Succeeded | Phase::Skipped)
         });
         for other in left {
             let seen = &status.nodes[&other.name];

@@ -26,11 +26,9 @@ use std::{
 
 pub use configs::{AT_BOOT, NETWORK, text as config_text};
 use daemon::{CLUSTER, Daemon};
-use driftlog_engine::{
-    spec::{ClusterSpec, Declaration, parse_file},
-    status::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, Truth},
-    *,
-};
+use driftlog_engine::spec::{ClusterSpec, Declaration, parse_file};
+
+use crate::prelude::*;
 use fastrand::Rng;
 pub use model::Model;
 pub use node::{Fault, Node, Power};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use driftlog_engine::{config::Component, *};
+use crate::prelude::*;
 
 use super::{
     care::Care,
@@ -198,9 +198,9 @@ impl Model {
             install_image: Some(node.install_image.clone()),
             has_extensions: false,
             stage: match node.power {
-                Power::Running if !node.life.is_empty => Stage::Running,
-                Power::Leaving { .. } => Stage::Leaving,
-                _ => Stage::Booting,
+                Power::Running if !node.life.is_empty => MachineStage::Running,
+                Power::Leaving { .. } => MachineStage::Leaving,
+                _ => MachineStage::Booting,
             },
             // Talos says "ready" in the stages in which it checks nothing.
             ready: node.is_ready() || matches!(node.power, Power::Leaving { .. }),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use driftlog_engine::{config::Component, *};
+use crate::prelude::*;
 
 use super::{
     care::Life,

@@ -1,6 +1,8 @@
 //! Operations that driftlog 0.1.0 left in the middle are finished by this build.
 
-use driftlog_engine::{config::Component, spec::Declaration, status::Phase, *};
+use driftlog_engine::spec::Declaration;
+
+use crate::prelude::*;
 use driftlog_store::{Chain, Log};
 
 use super::{AT_BOOT, Simulation, daemon::CLUSTER};
@@ -115,7 +117,7 @@ fn the_fold_changes_only_together_with_the_shape() {
     }
     assert_eq!(
         (State::SHAPE, &digest[..16]),
-        (7, "434f1d184cf5cdc3"),
+        (8, "4f1abd0bd7997dc8"),
         "raise State::SHAPE, then put both new values here"
     );
 }

@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use driftlog_engine::{
-    config::Component,
-    intake::{Files, Intake, Pauses},
-    spec::parse_file,
-    *,
-};
+use driftlog_engine::spec::parse_file;
+
+use crate::prelude::*;
 use fastrand::Rng;
 
 use super::{

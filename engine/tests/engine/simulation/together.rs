@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use chrono::TimeDelta;
-use driftlog_engine::{config::Component, spec::DriftMode, *};
+use driftlog_engine::spec::DriftMode;
+
+use crate::prelude::*;
 use fastrand::Rng;
 
 use super::{
@@ -218,7 +220,7 @@ fn play(sim: &mut Simulation, _: u64) {
             break;
         }
         let status = sim.daemons[0].state.cluster_status(CLUSTER, None).unwrap();
-        let has_a_word = |hold: &status::HoldStatus| hold.overdue || hold.hold.needs_person();
+        let has_a_word = |hold: &HoldStatus| hold.overdue || hold.hold.needs_person();
         assert!(sim.needs_person().is_some() || status.holds.iter().any(has_a_word), "stuck without a word");
         assert!(round < 8, "still stuck after every cure: {:?}", sim.daemons[0].decision.holds);
         sim.cure(round);

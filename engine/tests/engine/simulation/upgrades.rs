@@ -1,9 +1,6 @@
 //! One seeded Talos upgrade, with faults, orders and outages, by one daemon or two.
 
-use driftlog_engine::{
-    status::{HUMAN_INTERVENTION_REQUIRED, Truth},
-    *,
-};
+use crate::prelude::*;
 use fastrand::Rng;
 
 use super::{

@@ -1,0 +1,115 @@
+//! What one decision returns.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{GateWatch, Task};
+use crate::{
+    log::{Event, Hold, Proposal, StepId},
+    model::{Seq, Span, Time},
+};
+
+/// If there are events, record them and decide again: the other fields are then incomplete.
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub events: Vec<Proposal>,
+    /// What must be running. Everything else is stopped.
+    pub tasks: BTreeSet<Task>,
+    /// Steps whose task may not start just now, but is better left to finish than cut off.
+    pub spared: BTreeSet<StepId>,
+    pub holds: Vec<Hold>,
+    /// The machines to watch, by address.
+    pub machines: BTreeMap<String, Watch>,
+    pub kubernetes: Watch,
+    pub gates: Option<GateWatch>,
+    /// The gates are to be read again after this record.
+    pub gates_after: Seq,
+    /// The credentials and endpoints are to be read again after this record.
+    pub access_after: Seq,
+    /// Addresses that can serve as Talos endpoints when the configured ones do not answer.
+    pub control_planes: Vec<String>,
+    /// When to decide again, even if nothing is heard.
+    pub wake: Option<Time>,
+    pub verdict: Verdict,
+    /// The status names a record that the log lacks, and must go on doing so until a person has looked.
+    pub anchor_in_dispute: bool,
+    /// Both APIs answer, they are this cluster's, and every node has been asked.
+    pub has_seen_all: bool,
+    /// For a FleetRollout: how it is doing with its versions, and why it could not begin just now.
+    pub(crate) fitness: Fitness,
+    pub(crate) unavailable: Option<String>,
+    pub(crate) halted: bool,
+}
+
+impl Decision {
+    /// For a cluster whose decisions do not come to an end.
+    pub(crate) fn standstill() -> Self {
+        let fitness = Fitness::Failed(Hold::DecisionLoop.to_string());
+        Self { holds: vec![Hold::DecisionLoop], verdict: Verdict::Stuck, fitness, ..Self::default() }
+    }
+
+    /// The attempts whose task may be running, or `None` if it is too early to say.
+    pub(crate) fn open_attempts(&self) -> Option<impl Iterator<Item = &StepId>> {
+        let is_blind = self.halted && self.holds.iter().all(Hold::is_routine);
+        (!is_blind).then(|| self.tasks.iter().filter_map(Task::step).chain(&self.spared))
+    }
+
+    pub(crate) fn record(&mut self, event: Event, cause: impl Into<Option<Seq>>) {
+        self.events.push(event.because(cause));
+    }
+
+    pub(crate) fn hold(&mut self, hold: Hold) {
+        if !self.holds.contains(&hold) {
+            self.holds.push(hold);
+        }
+    }
+
+    pub(crate) fn hold_all(&mut self, holds: impl IntoIterator<Item = Hold>) {
+        holds.into_iter().for_each(|hold| self.hold(hold));
+    }
+
+    /// Nothing at all is done while this holds.
+    pub(crate) fn halt(&mut self, hold: Hold) {
+        self.hold(hold);
+        self.halted = true;
+    }
+
+    /// Whether `time` has come. If not, the daemon is woken for it.
+    pub(crate) fn reached(&mut self, now: Time, time: Time) -> bool {
+        if now < time {
+            self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
+        }
+        now >= time
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Watch {
+    /// A reading is wanted that began after this record.
+    pub after: Seq,
+    /// A roll depends on it, so it is polled often behind its watch.
+    pub closely: bool,
+    pub log_mark: bool,
+    /// How often its services, memory and disks are read.
+    pub vitals_every: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    #[default]
+    Working,
+    InSync,
+    /// Nothing moves, and a person is needed, a wait is overdue or no window is open.
+    Stuck,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Fitness {
+    /// No rollout asks, or it is too early to say.
+    #[default]
+    Unknown,
+    Busy,
+    Unwell(String),
+    Failed(String),
+    /// Idle, healthy and past its gates.
+    Fit,
+}

@@ -1,0 +1,144 @@
+//! A cluster's declared machine configs, parsed. They hold secrets, so they stay out of the log.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::{
+    config::{self, Config, ConfigSource, ConfigSources, KeyUse, Outline, Patch, Slot},
+    log::Warning,
+    model::{Role, Version, clip, sha256_hex},
+    spec::ClusterSpec,
+};
+
+/// Stands for a patch that is laid over every node's config.
+const ANY_NODE: Slot = Slot::Node(String::new());
+
+#[derive(Debug)]
+pub struct DeclaredConfig {
+    pub(crate) hash: String,
+    bases: BTreeMap<Role, Config>,
+    pub(crate) nodes: BTreeMap<String, ConfigSource>,
+    /// Laid over each node's live config, in place of the above.
+    patch: Option<ConfigSource>,
+    /// Sorted, such as `worker-1: UserVolumeConfig/data`.
+    pub(crate) documents: Vec<String>,
+    /// With the origin of each source.
+    keys: BTreeMap<Slot, (String, Vec<KeyUse>)>,
+}
+
+impl DeclaredConfig {
+    /// Finds everything that is wrong whichever node it is for. Errors name the source.
+    pub fn parse(sources: &ConfigSources) -> Result<Self, String> {
+        let (mut bases, mut nodes, mut hashes) = (BTreeMap::new(), BTreeMap::new(), String::new());
+        let (mut documents, mut keys) = (Vec::new(), BTreeMap::new());
+        // Classes sort first, so the bases are known when their patches come.
+        for (slot, source) in sources {
+            let refuse = |why: &dyn fmt::Display| clip(&format!("{}: {why}", source.origin));
+            let outline = Outline::read(&source.bytes).map_err(|error| refuse(&error))?;
+            documents.extend(outline.documents.iter().map(|document| format!("{slot}: {document}")));
+            keys.insert(slot.clone(), (source.origin.clone(), outline.keys));
+            match slot {
+                Slot::Class(role) => {
+                    let base = Config::parse(&source.bytes).map_err(|error| refuse(&error))?;
+                    hashes += &format!("{role}={};", base.hash());
+                    bases.insert(*role, base);
+                }
+                Slot::Node(name) => {
+                    let plain = config::unpack(&source.bytes).map_err(|error| refuse(&error))?;
+                    Patch::parse(&plain).map_err(|error| refuse(&error))?;
+                    let fits = |role| config::render_node(bases.get(&role), Some(&plain));
+                    fits(Role::Worker)
+                        .or_else(|_| fits(Role::ControlPlane))
+                        .map_err(|error| refuse(&error))?;
+                    hashes += &format!("{name}={};", sha256_hex(&plain));
+                    nodes.insert(name.clone(), source.clone());
+                }
+            }
+        }
+        documents.sort();
+        Ok(Self { hash: sha256_hex(hashes), bases, nodes, patch: None, documents, keys })
+    }
+
+    pub(crate) fn covers(&self, name: &str, role: Role) -> bool {
+        self.bases.contains_key(&role) || self.nodes.contains_key(name)
+    }
+
+    /// The keys in a node's sources that not every Talos has, each with its file.
+    fn keys_for(&self, name: &str, role: Role) -> impl Iterator<Item = (&String, &KeyUse)> {
+        let sources =
+            [Slot::Class(role), Slot::Node(name.to_owned()), ANY_NODE].map(|slot| self.keys.get(&slot));
+        sources.into_iter().flatten().flat_map(|(origin, keys)| keys.iter().map(move |key| (origin, key)))
+    }
+
+    pub(crate) fn warnings_for(&self, name: &str, role: Role, talos: &Version) -> Vec<Warning> {
+        let unknown = self.keys_for(name, role).filter(|(_, key)| key.may_be_new_in(talos));
+        let warn = |(origin, key)| Warning::UnknownConfigKey {
+            place: format!("{origin}: {key}"),
+            talos: talos.clone(),
+        };
+        unknown.map(warn).collect()
+    }
+
+    /// Why Talos would refuse `rendered`, which is this node's. A key that the node's own file takes away is no fault.
+    pub(super) fn refusal(
+        &self,
+        rendered: &Config,
+        name: &str,
+        role: Role,
+        talos: &Version,
+    ) -> Option<String> {
+        let used = rendered.keys();
+        let without_places = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
+        let is_used =
+            |key: &KeyUse| used.iter().any(|other| without_places(&other.path) == without_places(&key.path));
+        let mut keys = self.keys_for(name, role).filter(|(_, key)| is_used(key));
+        keys.find_map(|(origin, key)| Some(clip(&format!("{origin}: {}", key.refusal(Some(talos))?))))
+    }
+
+    /// The refusals and the warnings that need no cluster: against the versions that `spec` declares.
+    pub fn check_keys(&self, spec: &ClusterSpec) -> (Vec<String>, Vec<Warning>) {
+        let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
+        for (slot, (origin, keys)) in &self.keys {
+            let talos = spec.talos_for(slot);
+            for key in keys {
+                refusals.extend(key.refusal(talos).map(|why| format!("{origin}: {why}")));
+                if let Some(talos) = talos.filter(|talos| key.may_be_new_in(talos)) {
+                    warnings.push(Warning::UnknownConfigKey {
+                        place: format!("{origin}: {key}"),
+                        talos: talos.clone(),
+                    });
+                }
+            }
+        }
+        (refusals, warnings)
+    }
+
+    pub fn of_patch(source: ConfigSource) -> Result<Self, String> {
+        let outline = Patch::parse(&source.bytes).and_then(|_| Outline::read(&source.bytes));
+        let outline = outline.map_err(|error| clip(&format!("{}: {error}", source.origin)))?;
+        Ok(Self {
+            hash: sha256_hex(&source.bytes),
+            bases: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            documents: Vec::new(),
+            keys: [(ANY_NODE, (source.origin.clone(), outline.keys))].into(),
+            patch: Some(source),
+        })
+    }
+
+    pub(super) fn render_over(
+        &self,
+        live: &Config,
+        name: &str,
+        role: Role,
+    ) -> Result<Option<Config>, String> {
+        let Some(source) = &self.patch else { return self.render(name, role) };
+        let patched = Patch::parse(&source.bytes).and_then(|patch| live.patched(&patch));
+        patched.map(Some).map_err(|error| clip(&format!("{} on {name}: {error}", source.origin)))
+    }
+
+    pub(crate) fn render(&self, name: &str, role: Role) -> Result<Option<Config>, String> {
+        let own = self.nodes.get(name);
+        let rendered = config::render_node(self.bases.get(&role), own.map(|source| source.bytes.as_slice()));
+        rendered.map_err(|error| clip(&format!("{}: {error}", own.map_or(name, |source| &source.origin))))
+    }
+}

@@ -1,0 +1,116 @@
+//! What every rule asks about every node, worked out once for a decision.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::fast::FixedState;
+
+use super::{Comparison, KubernetesNode, KubernetesReading, Machine, Outage, Readings, Sample};
+use crate::{
+    model::NodeId,
+    state::{Cluster, Node},
+};
+
+pub(crate) type Lookup<K, V> = indexmap::IndexMap<K, V, FixedState>;
+pub(crate) type Set<K> = indexmap::IndexSet<K, FixedState>;
+
+pub(crate) struct Index<'a> {
+    /// Every address at which a node is known or said to be. Those that were asked come first, sorted.
+    pub addresses: Vec<&'a str>,
+    pub machines: Lookup<&'a NodeId, Seen<'a>>,
+    pub nodes: Lookup<&'a NodeId, &'a Node>,
+    pub registered: Lookup<&'a str, &'a KubernetesNode>,
+    pub in_flight: BTreeSet<&'a NodeId>,
+    pub refused: Option<&'a Outage>,
+    pub has_looked: bool,
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Seen<'a> {
+    pub address: &'a str,
+    pub sample: &'a Sample<Machine>,
+    pub machine: &'a Machine,
+    pub to_declared: Option<&'a Comparison>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        readings: &'a Readings,
+        kubernetes: Option<&'a KubernetesReading>,
+    ) -> Self {
+        let registered = kubernetes
+            .map(|found| Lookup::from_iter(found.nodes.iter().map(|(name, node)| (name.as_str(), node))));
+        let registered = registered.unwrap_or_default();
+        let mut unasked = addresses(cluster, readings, &registered);
+        let mut addresses = Vec::with_capacity(unasked.len());
+        let mut machines = Lookup::with_capacity_and_hasher(unasked.len(), FixedState::default());
+        let (mut comparison, mut refused) = (in_order(&readings.comparisons), None);
+        for (address, sample) in &readings.machines {
+            let is_wanted = unasked.swap_remove(address.as_str());
+            addresses.extend(is_wanted.then_some(address.as_str()));
+            match &sample.result {
+                Ok(machine) if is_wanted => {
+                    let seen = Seen { address, sample, machine, to_declared: comparison(address) };
+                    let is_at_home =
+                        || cluster.nodes.get(&machine.id).is_some_and(|node| node.facts.address == *address);
+                    machines
+                        .entry(&machine.id)
+                        .and_modify(|other| {
+                            if is_at_home() {
+                                *other = seen
+                            }
+                        })
+                        .or_insert(seen);
+                }
+                Err(outage @ Outage::Credentials(_)) => refused = refused.or(Some(outage)),
+                _ => {}
+            }
+        }
+        let has_looked = readings.talos.is_some()
+            && readings.kubernetes.is_some()
+            && !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str()));
+        let runs = cluster.repairs().chain(cluster.running()).flat_map(|operation| operation.in_flight());
+        addresses.extend(&unasked);
+        Self {
+            addresses,
+            machines,
+            nodes: cluster.nodes.iter().collect(),
+            registered,
+            in_flight: runs.map(|run| &run.plan.node).collect(),
+            refused,
+            has_looked,
+            is_complete: has_looked && unasked.is_empty(),
+        }
+    }
+}
+
+/// Looks up keys that are asked for in ascending order, in one pass over the map.
+pub(crate) fn in_order<'a, K: Ord, V>(map: &'a BTreeMap<K, V>) -> impl FnMut(&K) -> Option<&'a V> {
+    let mut entries = map.iter().peekable();
+    move |key| loop {
+        match entries.peek()?.0.cmp(key) {
+            std::cmp::Ordering::Less => _ = entries.next(),
+            std::cmp::Ordering::Equal => return entries.next().map(|(_, value)| value),
+            std::cmp::Ordering::Greater => return None,
+        }
+    }
+}
+
+/// A Node's InternalIP is preferred, because a member's addresses can include a shared virtual IP.
+fn addresses<'a>(
+    cluster: &'a Cluster,
+    readings: &'a Readings,
+    registered: &Lookup<&'a str, &'a KubernetesNode>,
+) -> Set<&'a str> {
+    let recorded = cluster.nodes.values().map(|node| node.facts.address.as_str());
+    let answers =
+        |node: &Node| readings.machines.get(&node.facts.address).is_none_or(|sample| sample.result.is_ok());
+    let members = readings.talos.iter().flatten().flat_map(|talos| &talos.members).filter(|member| {
+        readings.kubernetes.is_some()
+            && !registered.contains_key(member.name.as_str())
+            && !cluster.nodes.get(&member.id).is_some_and(answers)
+    });
+    let of_nodes = registered.values().filter_map(|node| node.address.as_deref());
+    recorded.chain(of_nodes).chain(members.map(|member| member.address.as_str())).collect()
+}

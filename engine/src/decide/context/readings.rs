@@ -1,0 +1,99 @@
+//! The latest look at a cluster. Readings are not stored: a restarted daemon looks again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    AccessReading, Comparison, DeclaredConfig, GateReading, KubernetesAction, KubernetesReading, Machine,
+    Outage, Report, Sample, StatusAnchor, SuppliedConfig, TalosReading,
+};
+use crate::{
+    log::{DeletionStage, StepId, Warning},
+    model::{Seq, Time},
+    spec::ConfigInput,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Readings {
+    /// Who this daemon is in the cluster's Lease.
+    pub holder: String,
+    /// The Kubernetes Node that this daemon runs on, if that is in this cluster.
+    pub own_node: Option<String>,
+    pub talos: Option<Result<TalosReading, Outage>>,
+    /// By the address that was asked.
+    pub machines: BTreeMap<String, Sample<Machine>>,
+    pub kubernetes: Option<Sample<KubernetesReading>>,
+    /// `None` if the cluster declares none.
+    pub declared_config: Option<Result<Arc<DeclaredConfig>, String>>,
+    /// Who last wrote it.
+    pub config_author: String,
+    /// By address. [`Readings::compare_configs`] keeps them current.
+    pub comparisons: BTreeMap<String, Comparison>,
+    /// What operations bring in place of the declared config.
+    pub offers: BTreeMap<ConfigInput, SuppliedConfig>,
+    pub access: Option<AccessReading>,
+    /// An attempt that began after this record has had one task, in this process, and no other.
+    pub unbroken_since: Seq,
+    /// This daemon runs for the sake of one command, and begins nothing of its own accord.
+    pub commands_only: bool,
+    /// The files have been edited, and that does not count yet.
+    pub edit_pending: bool,
+    /// The operations whose command is still running and following them.
+    pub attended: BTreeSet<String>,
+    /// What the host found in its own input.
+    pub warnings: Vec<Warning>,
+    pub gates: Option<GateReading>,
+    /// `None` where the cluster has no status to be anchored in.
+    pub status_anchor: Option<StatusAnchor>,
+    /// What running tasks last said, and when.
+    pub reports: BTreeMap<StepId, (Time, Report)>,
+    /// Why a task that has no step to report on keeps failing.
+    pub errors: BTreeMap<KubernetesAction, String>,
+    /// The stage of a deletion whose clean-up task has finished.
+    pub cleaned_up: Option<DeletionStage>,
+}
+
+impl Readings {
+    /// Takes a look at Kubernetes. The Lease counts as renewed no later than when this version of it was first
+    /// seen, so that a holder whose clock is ahead cannot keep it for longer than any other.
+    pub fn set_kubernetes(&mut self, mut sample: Sample<KubernetesReading>, now: Time) {
+        let known = self.kubernetes.as_ref().and_then(|known| known.result.as_ref().ok()?.lease.as_ref());
+        if let Some(lease) = sample.result.as_mut().ok().and_then(|reading| reading.lease.as_mut()) {
+            let same = known.filter(|known| known.resource_version == lease.resource_version);
+            lease.renewed = same.map_or(lease.renewed, |same| same.renewed).min(now);
+        }
+        self.kubernetes = Some(sample);
+    }
+
+    /// Call when the clock has been set back to `now`, so that nothing seems to be from the future.
+    pub fn set_clock_back(&mut self, now: Time) {
+        let samples = self.machines.values_mut().map(|sample| &mut sample.at);
+        let times = samples.chain(self.kubernetes.as_mut().map(|sample| &mut sample.at));
+        times.chain(self.reports.values_mut().map(|(at, _)| at)).for_each(|time| *time = now.min(*time));
+    }
+}
+
+impl Readings {
+    /// Call before deciding. Rendering is too slow to repeat at every decision, so only what changed is redone.
+    pub fn compare_configs(&mut self) {
+        let offered = self.offers.values_mut().map(|offer| (Some(&offer.config), &mut offer.comparisons));
+        for (declared, comparisons) in offered.chain([(self.declared_config.as_ref(), &mut self.comparisons)])
+        {
+            let mut earlier = std::mem::take(comparisons);
+            let Some(Ok(declared)) = declared else { continue };
+            for (address, sample) in &self.machines {
+                if let Ok(machine @ Machine { config: Ok(live), .. }) = &sample.result {
+                    let kept = earlier
+                        .remove(address)
+                        .filter(|comparison| comparison.is_of(declared, live, machine));
+                    comparisons.insert(
+                        address.clone(),
+                        kept.unwrap_or_else(|| Comparison::new(declared, live, machine)),
+                    );
+                }
+            }
+        }
+    }
+}

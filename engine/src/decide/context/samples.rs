@@ -1,0 +1,209 @@
+//! What one look at Talos or Kubernetes returns.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{
+    config::{Change, Config},
+    log::{Anchor, PastOperation},
+    model::{Build, Component, Concern, NodeId, Role, Seq, Time, Version},
+    spec::{
+        Credential,
+        gate::{Closed, Gate},
+    },
+    talos::LogMark,
+};
+
+#[derive(Clone, Debug)]
+pub struct Sample<T> {
+    /// The log's head when the look began: it saw the effects of everything up to there.
+    pub after: Seq,
+    pub at: Time,
+    pub result: Result<T, Outage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Outage {
+    /// Missing, expired or refused. It says nothing about the machines.
+    #[error("{0}")]
+    Credentials(String),
+    /// No endpoint answered.
+    #[error("{0}")]
+    Endpoint(String),
+    /// An endpoint answered, but the node did not.
+    #[error("{0}")]
+    Node(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TalosReading {
+    pub cluster_id: String,
+    pub cluster_name: String,
+    /// Empty where discovery is off.
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: NodeId,
+    pub name: String,
+    pub address: String,
+    pub is_control_plane: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub id: NodeId,
+    pub cluster_id: String,
+    pub name: String,
+    pub role: Role,
+    pub build: Build,
+    pub boot_id: String,
+    pub install_image: Option<String>,
+    pub has_extensions: bool,
+    pub config: Result<Arc<LiveConfig>, String>,
+    pub stage: MachineStage,
+    /// Talos's own verdict. It means something only in the stage `Running`.
+    pub ready: bool,
+    pub unmet: Vec<String>,
+    /// Control planes only.
+    pub etcd: Option<Result<Etcd, String>>,
+    /// Control planes only: the state of the service, which is `Preparing` while it waits for data.
+    pub etcd_service: String,
+    pub vitals: Option<Vitals>,
+    /// Read only for a node in flight.
+    pub log_mark: Option<LogMark>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub memory_percent: Option<u8>,
+    pub disk_percent: Option<u8>,
+    pub failing_services: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AccessReading {
+    pub after: Seq,
+    /// From when until when each client certificate is valid.
+    pub certificates: BTreeMap<Credential, (Time, Time)>,
+    pub silent_endpoints: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MachineStage {
+    Booting,
+    Running,
+    /// Upgrading, rebooting, resetting or shutting down.
+    Leaving,
+}
+
+/// A healthy member's view of etcd.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Etcd {
+    pub member: u64,
+    pub leader: u64,
+    pub members: Vec<EtcdMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdMember {
+    pub id: u64,
+    pub name: String,
+    pub learner: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KubernetesReading {
+    /// The uid of the namespace kube-system.
+    pub cluster_id: String,
+    pub nodes: BTreeMap<String, KubernetesNode>,
+    /// The Nodes that run another operating system.
+    pub foreign_nodes: BTreeSet<String>,
+    /// The pods of the control plane and of kube-proxy, by node.
+    pub components: BTreeMap<String, BTreeMap<Component, ComponentPod>>,
+    /// The DaemonSet kube-proxy is gone or is Helm's, so no upgrade moves what runs under that name.
+    pub proxy_stays: bool,
+    pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubernetesNode {
+    pub address: Option<String>,
+    pub role: Role,
+    pub labels: BTreeMap<String, String>,
+    pub ready: bool,
+    /// What its conditions say that it is short of.
+    pub pressures: Vec<Concern>,
+    /// Ready outlives a reboot for a while. This tells which boot it is about.
+    pub boot_id: String,
+    pub kubelet: Option<Version>,
+    pub cordoned: bool,
+    /// The Node carries driftlog's note that the cordon is its own.
+    pub cordon_is_ours: bool,
+    /// The note is out of date: someone lifted that cordon, and has set another.
+    pub recordoned: bool,
+    pub fell_back_from: Vec<Version>,
+    /// The Talos version that a driftlog last installed, and on which machine.
+    pub installed: Option<(NodeId, Version)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub resource_version: String,
+    pub holder: Option<String>,
+    pub renewed: Time,
+    /// In flight under the holder.
+    pub nodes: Vec<String>,
+    pub anchor: Option<Anchor>,
+    pub past: Vec<PastOperation>,
+    /// The anchor is of this log, but this log does not have that record.
+    pub log_is_behind: bool,
+}
+
+/// The anchor in a TalosCluster's status.
+#[derive(Clone, Debug)]
+pub struct StatusAnchor {
+    pub anchor: Option<Anchor>,
+    pub log_is_behind: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ComponentPod {
+    pub version: Version,
+    pub ready: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GateWatch {
+    pub gates: Vec<Gate>,
+    /// Evidence from before this does not count.
+    pub last_disruption: Option<Time>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GateReading {
+    pub of: GateWatch,
+    pub after: Seq,
+    pub at: Time,
+    /// For each gate, since when it has been seen open without a break.
+    pub verdicts: Vec<Result<Time, Closed>>,
+}
+
+/// A node's config as Talos shows it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LiveConfig {
+    pub active: Arc<Config>,
+    pub active_hash: String,
+    /// What the next boot will use. Talos shows it from 1.10, and only once something is saved in this boot.
+    pub saved_hash: Option<String>,
+    pub saved_is_newer: bool,
+    /// How often the active config has been replaced in this boot.
+    pub replacements: u64,
+    /// Boot-time settings that have changed since the first look in this boot.
+    pub boot_changes: Vec<String>,
+    /// The hash of the config that was seen before this one, and what changed from it.
+    pub replaced: Option<(String, Vec<Change>)>,
+}

@@ -1,0 +1,170 @@
+//! What people say: declarations and orders, turned into events.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    log::{DeletionStage, Event, Hold, Order, Origin, Problem, Proposal, Step},
+    model::{bounded_name, clip},
+    spec::{Declaration, OperationSpec},
+    state::{Cluster, FleetMember, State},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum OrderError {
+    #[error("the log has no cluster named `{0}`")]
+    UnknownCluster(String),
+    #[error("the spec says `paused: true`; change that to go on")]
+    PausedBySpec,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The events that bring the log up to what is declared. `None` means that the cluster is not.
+///
+/// Calling it again after they are applied gives nothing, until an operation or a deletion ends.
+pub fn declare(state: &State, name: &str, declaration: Option<&Declaration>, by: &str) -> Vec<Proposal> {
+    match (state.clusters.get(name), declaration) {
+        (None, None) => Vec::new(),
+        (Some(cluster), _) if cluster.deletion.is_some() => Vec::new(),
+        (Some(_), None) => {
+            vec![
+                Event::ClusterDeleting { stage: DeletionStage::Operations, left_behind: Vec::new() }
+                    .because(None),
+            ]
+        }
+        (cluster, Some(declaration)) => {
+            let spec = state.with_given_versions(name, &declaration.spec);
+            if let Some(cluster) = cluster.filter(|cluster| cluster.spec == spec) {
+                return requests(cluster, declaration, by);
+            }
+            let is_news = |member: &FleetMember| {
+                spec != declaration.spec
+                    && cluster.is_some_and(|cluster| {
+                        member.given_by > cluster.declared && !cluster.spec.has_targets_of(&spec)
+                    })
+            };
+            let (by, cause) = match state.memberships(name).find(|(_, _, member)| is_news(member)) {
+                Some((rollout, _, member)) => (format!("the FleetRollout {rollout}"), Some(member.given_by)),
+                None => (by.to_owned(), None),
+            };
+            vec![Event::ClusterDeclared { spec: Box::new(spec), by }.because(cause)]
+        }
+    }
+}
+
+fn requests(cluster: &Cluster, declaration: &Declaration, by: &str) -> Vec<Proposal> {
+    let withdrawn = cluster.operations.values().filter(|operation| {
+        let asked = declaration.operations.get(&operation.name) == Some(&operation.request);
+        operation.is_declared() && operation.is_open() && !operation.withdrawn && !asked
+    });
+    let new = declaration.operations.iter().filter(|(name, request)| {
+        // A correction keeps its name even if its object loses the label that marks it.
+        let open = cluster
+            .operations
+            .get(*name)
+            .is_some_and(|operation| operation.is_open() || !operation.is_declared());
+        !open && cluster.ended_before(name, &request.fingerprint()).is_none()
+    });
+    withdrawn
+        .map(|operation| Event::OperationWithdrawn { operation: operation.name.clone() })
+        .chain(new.map(|(name, request)| Event::OperationCreated {
+            operation: name.clone(),
+            request: Box::new(request.clone()),
+            by: Some(by.to_owned()),
+            origin: Origin::Spec,
+        }))
+        .map(|event| event.because(None))
+        .collect()
+}
+
+/// An operation that a command asks for, and its name. Asking again while it is open gives the same one.
+pub fn submit(
+    state: &State,
+    name: &str,
+    request: OperationSpec,
+    by: &str,
+) -> Result<(String, Vec<Proposal>), OrderError> {
+    let cluster = state.clusters.get(name).ok_or_else(|| OrderError::UnknownCluster(clip(name)))?;
+    request.validate().map_err(|error| OrderError::Invalid(error.to_string()))?;
+    let same = cluster.operations.values().find(|open| {
+        open.has_work()
+            && open.cancelled.is_none()
+            && open.origin == Origin::Command
+            && open.request == request
+    });
+    if let Some(open) = same {
+        return Ok((open.name.clone(), Vec::new()));
+    }
+    let what = serde_json::to_value(&request).unwrap_or_default()["spec"]["operation"]
+        .as_str()
+        .unwrap_or(request.kind())
+        .to_owned();
+    let operation = bounded_name(&format!("{}-{what}", request.cluster()), &(state.seq + 1).to_string());
+    let created = Event::OperationCreated {
+        operation: operation.clone(),
+        request: Box::new(request),
+        by: Some(by.to_owned()),
+        origin: Origin::Command,
+    };
+    Ok((operation, vec![created.because(None)]))
+}
+
+/// Takes back what a command asked for. A restore that may have wiped a node can only go forward, and stays.
+pub fn withdraw(state: &State, name: &str, operation: &str) -> Vec<Proposal> {
+    let found = state.clusters.get(name).and_then(|cluster| cluster.operations.get(operation));
+    let open = found.filter(|found| {
+        let has_wiped = found.runs.iter().any(|run| run.attempts_at(Step::Wipe) > 0);
+        found.is_open() && found.origin == Origin::Command && !found.withdrawn && !has_wiped
+    });
+    Vec::from_iter(open.map(|open| Event::OperationWithdrawn { operation: open.name.clone() }.because(None)))
+}
+
+/// The events of an order. There are none if it would change nothing.
+pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<Vec<Proposal>, OrderError> {
+    let cluster = state.clusters.get(name).ok_or_else(|| OrderError::UnknownCluster(clip(name)))?;
+    let mut open = cluster.operations.values().filter(|operation| operation.has_work());
+    let changes_something = match order {
+        Order::Refresh => true,
+        Order::Pause => !cluster.paused_by_order,
+        Order::Resume if cluster.spec.paused && !cluster.paused_by_order => {
+            return Err(OrderError::PausedBySpec);
+        }
+        Order::Resume => cluster.paused_by_order || cluster.is_declined(),
+        Order::Cancel => open.any(|operation| operation.cancelled.is_none()),
+        Order::Retry => {
+            let set_back = open.flat_map(|operation| &operation.runs).any(|run| run.last_failure.is_some());
+            let has_looped = cluster.holds.contains_key(&Hold::DecisionLoop.key());
+            set_back || has_looped || cluster.is_declined() || !cluster.interventions.is_empty()
+        }
+        Order::AcceptLoss => cluster.holds.values().any(|recorded| recorded.hold.loss().is_some()),
+    };
+    if !changes_something {
+        return Ok(Vec::new());
+    }
+    let answers = cluster.interventions.values().map(|open| open.seq).max().filter(|_| order == Order::Retry);
+    let mut proposals = vec![Event::OrderGiven { order, by: by.to_owned() }.because(answers)];
+    if order == Order::Retry {
+        proposals.extend(cleared_fallbacks(cluster));
+    }
+    Ok(proposals)
+}
+
+/// `retry` allows a version that a node fell back from only while that very version is asked for.
+fn cleared_fallbacks(cluster: &Cluster) -> impl Iterator<Item = Proposal> {
+    cluster.interventions.iter().filter_map(|(id, intervention)| {
+        let Problem::FellBack { from } = &intervention.problem else { return None };
+        let requested =
+            cluster.operations.values().filter(|operation| operation.is_open() && operation.by.is_some());
+        // A hop on the way to a later release is asked for too.
+        let unchanged = cluster.nodes.get(id).map(|node| &node.facts.build.talos);
+        let mut asked = cluster
+            .spec
+            .talos_versions()
+            .chain(requested.filter_map(|open| open.request.target_talos()))
+            .chain(unchanged);
+        let cleared = Event::FallbackCleared { node: id.clone(), from: from.clone() };
+        asked
+            .any(|version| version == from || version.minor() > from.minor())
+            .then(|| cleared.because(intervention.seq))
+    })
+}

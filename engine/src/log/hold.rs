@@ -1,0 +1,435 @@
+//! Why something waits.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Anchor, Step};
+use crate::{
+    model::{Health, Time, Version, list, sha256_hex, variant_name},
+    spec::{ClusterSpec, DriftKind, DriftMode, OperationSpec, gate::Closed},
+    talos::Refusal,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Hold {
+    // The ordinary course of a roll. Shown, but not recorded.
+    Looking,
+    TakingLease,
+    Step { node: String, step: Step, detail: String },
+    Backoff { node: String, step: Step, until: Time, failure: String },
+    Coalescing { until: Time },
+    GateSettling { gate: String, until: Time },
+    // Waits that end by themselves when the cluster gets better.
+    Renaming { former: String },
+    StillAlive { node: String, why: String },
+    Credentials { why: String },
+    TalosUnreachable { why: String },
+    KubernetesUnreachable { why: String },
+    NodeDown { node: String, health: Health, why: String },
+    EtcdUnhealthy { node: String, why: String },
+    BudgetSpent { down: Vec<String>, max_unavailable: usize },
+    DrainBlocked { node: String, blockers: Vec<Blocker> },
+    UncordonPending { node: String, why: String },
+    LeaseNotWritten { why: String },
+    Fenced { holder: String, nodes: Vec<String> },
+    OutsideWindow { window: Option<String>, opens: Option<Time> },
+    GateClosed { gate: String, why: Closed },
+    ConfigPending { node: String, trying: bool },
+    NodeDegraded { node: String, why: String },
+    NodeGone { node: String, unreachable_since: Time },
+    // Waits that only a person can end.
+    ConfigInvalid { why: String },
+    ConfigUnreadable { node: String, why: String },
+    GuardedChange { node: String, changes: Vec<String> },
+    CannotTry { node: String, changes: Vec<String> },
+    ClosesPort { node: String, from: String, changes: Vec<String> },
+    RemovedSettings { node: String, found: Vec<String> },
+    KubernetesAhead { node: String, running: Version, declared: Version },
+    Refused { operation: String, why: String },
+    Drained { node: String },
+    UnownedPods { node: String, pods: Vec<String> },
+    OverrideNamesNoNode { names: Vec<String> },
+    OtherOperation { operation: String },
+    DeclaredTwice { other: String },
+    DecisionLoop,
+    EditPending,
+    RolledBack { node: String, from: Version },
+    Paused { by_spec: bool },
+    Cancelled,
+    ReportOnly { drift: DriftKind },
+    UnsafeMove { node: String, refusal: Refusal },
+    NoInstaller { node: String, why: String },
+    TargetNotDeclared { operation: String, target: Version, declared: Version },
+    WrongCluster { api: String, pinned: String, found: String },
+    LogBehind { anchor: Anchor },
+    HolderGone { holder: String, nodes: Vec<String> },
+}
+
+/// What keeps a drain from finishing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Blocker {
+    Budget { pod: String, budget: String },
+    Pod { pod: String, why: String },
+    Volume { volume: String },
+    Unowned { pod: String },
+}
+
+impl Hold {
+    /// The variant's name, as in JSON and in conditions.
+    pub fn reason(&self) -> String {
+        variant_name(self, "reason")
+    }
+
+    /// Two holds with one key are the same wait, though their details may change.
+    pub(crate) fn key(&self) -> String {
+        let subject = match self {
+            Self::NodeDown { node, .. }
+            | Self::EtcdUnhealthy { node, .. }
+            | Self::DrainBlocked { node, .. } => node.clone(),
+            Self::GateClosed { gate, why } => format!("{gate}/{}", variant_name(why, "kind")),
+            Self::OutsideWindow { opens, .. } => format!("{opens:?}"),
+            Self::Refused { .. }
+            | Self::ConfigInvalid { .. }
+            | Self::GuardedChange { .. }
+            | Self::CannotTry { .. }
+            | Self::ClosesPort { .. }
+            | Self::RemovedSettings { .. } => digest(self),
+            Self::ConfigPending { node, .. }
+            | Self::ConfigUnreadable { node, .. }
+            | Self::NoInstaller { node, .. }
+            | Self::NodeDegraded { node, .. }
+            | Self::NodeGone { node, .. }
+            | Self::Drained { node }
+            | Self::UnownedPods { node, .. }
+            | Self::StillAlive { node, .. }
+            | Self::RolledBack { node, .. }
+            | Self::UncordonPending { node, .. } => node.clone(),
+            Self::UnsafeMove { node, refusal } => {
+                format!("{node}/{}", digest(refusal))
+            }
+            Self::Fenced { holder, .. } | Self::HolderGone { holder, .. } => holder.clone(),
+            Self::TargetNotDeclared { operation, .. } => operation.clone(),
+            Self::ReportOnly { drift } => drift.to_string(),
+            Self::LogBehind { anchor } => anchor.hash.clone(),
+            Self::Paused { by_spec } => by_spec.to_string(),
+            _ => return self.reason(),
+        };
+        format!("{}/{subject}", self.reason())
+    }
+
+    pub(crate) fn node(&self) -> Option<&str> {
+        match self {
+            Self::Step { node, .. }
+            | Self::Backoff { node, .. }
+            | Self::NodeDown { node, .. }
+            | Self::EtcdUnhealthy { node, .. }
+            | Self::DrainBlocked { node, .. }
+            | Self::UncordonPending { node, .. }
+            | Self::ConfigPending { node, .. }
+            | Self::ConfigUnreadable { node, .. }
+            | Self::GuardedChange { node, .. }
+            | Self::CannotTry { node, .. }
+            | Self::ClosesPort { node, .. }
+            | Self::RemovedSettings { node, .. }
+            | Self::KubernetesAhead { node, .. }
+            | Self::UnsafeMove { node, .. }
+            | Self::NodeDegraded { node, .. }
+            | Self::NodeGone { node, .. }
+            | Self::Drained { node }
+            | Self::UnownedPods { node, .. }
+            | Self::StillAlive { node, .. }
+            | Self::RolledBack { node, .. }
+            | Self::NoInstaller { node, .. } => Some(node),
+            _ => None,
+        }
+    }
+
+    /// A person asked for this very wait.
+    pub(crate) fn is_chosen(&self) -> bool {
+        matches!(
+            self,
+            Self::Paused { .. }
+                | Self::Cancelled
+                | Self::ReportOnly { .. }
+                | Self::Drained { .. }
+                | Self::RolledBack { .. }
+        )
+    }
+
+    /// What `accept-loss` would accept about this hold.
+    pub(crate) fn loss(&self) -> Option<String> {
+        match self {
+            Self::LogBehind { anchor } => Some(anchor.hash.clone()),
+            Self::Fenced { holder, nodes } | Self::HolderGone { holder, nodes } if !nodes.is_empty() => {
+                Some(format!("{holder}/{}", nodes.join(",")))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::Looking
+                | Self::TakingLease
+                | Self::Step { .. }
+                | Self::Backoff { .. }
+                | Self::Coalescing { .. }
+                | Self::GateSettling { .. }
+        )
+    }
+
+    pub fn needs_person(&self) -> bool {
+        self.is_alarm()
+            || matches!(
+                self,
+                Self::Paused { .. }
+                    | Self::Cancelled
+                    | Self::ConfigInvalid { .. }
+                    | Self::ConfigUnreadable { .. }
+                    | Self::GuardedChange { .. }
+                    | Self::CannotTry { .. }
+                    | Self::ClosesPort { .. }
+                    | Self::RemovedSettings { .. }
+                    | Self::KubernetesAhead { .. }
+                    | Self::ReportOnly { .. }
+                    | Self::UnsafeMove { .. }
+                    | Self::NoInstaller { .. }
+                    | Self::TargetNotDeclared { .. }
+                    | Self::Refused { .. }
+                    | Self::UnownedPods { .. }
+                    | Self::OverrideNamesNoNode { .. }
+                    | Self::OtherOperation { .. }
+                    | Self::Drained { .. }
+                    | Self::RolledBack { .. }
+            )
+    }
+
+    /// Needs a person, and no person chose it.
+    pub(crate) fn is_alarm(&self) -> bool {
+        matches!(
+            self,
+            Self::WrongCluster { .. }
+                | Self::LogBehind { .. }
+                | Self::HolderGone { .. }
+                | Self::NodeGone { .. }
+                | Self::DeclaredTwice { .. }
+                | Self::DecisionLoop
+        )
+    }
+
+    /// driftlog cannot see or reach the cluster, so no node is to blame for the time that passes.
+    pub fn is_blackout(&self) -> bool {
+        matches!(
+            self,
+            Self::Credentials { .. } | Self::TalosUnreachable { .. } | Self::KubernetesUnreachable { .. }
+        )
+    }
+}
+
+/// Of the stored fields and not of the message, so that rewording a message changes no key.
+fn digest(fields: &impl Serialize) -> String {
+    format!("{:.8}", sha256_hex(serde_json::to_vec(fields).unwrap_or_default()))
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Budget { pod, budget } => write!(f, "pod {pod} is protected by disruption budget {budget}"),
+            Self::Pod { pod, why } => write!(f, "pod {pod} {why}"),
+            Self::Unowned { pod } => write!(f, "pod {pod} has no owner to bring it back"),
+            Self::Volume { volume } => write!(f, "volume {volume} is still attached"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Looking => f.write_str("taking a fresh look at the cluster"),
+            Self::TakingLease => f.write_str("writing the cluster's Lease"),
+            Self::Step { node, step, detail } => write!(f, "{node}: {step}: {detail}"),
+            Self::Backoff { node, step, until, failure } => {
+                write!(
+                    f,
+                    "{node}: {step} failed ({failure}); trying again at {} UTC",
+                    until.format("%H:%M:%S")
+                )
+            }
+            Self::Credentials { why } => write!(f, "the credentials do not work: {why}"),
+            Self::TalosUnreachable { why } => write!(f, "no Talos endpoint answers: {why}"),
+            Self::KubernetesUnreachable { why } => write!(f, "Kubernetes does not answer: {why}"),
+            Self::NodeDown { node, health, why } => write!(f, "{node} is {health}: {why}"),
+            Self::EtcdUnhealthy { node, why } => {
+                write!(f, "etcd on {node} is not healthy ({why}), so no node is taken down")
+            }
+            Self::BudgetSpent { down, max_unavailable } => {
+                write!(f, "maxUnavailable is {max_unavailable}, and already down: {}", list(down))
+            }
+            Self::DrainBlocked { node, blockers } => write!(
+                f,
+                "{node} could not be drained and is back in service: {}. The roll goes on when the budget allows \
+                 it, or at once with `driftlog retry`",
+                list(blockers)
+            ),
+            Self::UncordonPending { node, why } => write!(f, "{node} is yet to be uncordoned: {why}"),
+            Self::LeaseNotWritten { why } => {
+                write!(f, "the Lease kube-system/driftlog cannot be written: {why}")
+            }
+            Self::Fenced { holder, nodes } if nodes.is_empty() => {
+                write!(f, "another driftlog ({holder}) holds the Lease")
+            }
+            Self::Fenced { holder, nodes } => {
+                write!(f, "another driftlog ({holder}) holds the Lease, with {} in flight", list(nodes))
+            }
+            Self::NodeDegraded { node, why } => {
+                write!(f, "{node} is degraded ({why}), so no node is drained")
+            }
+            Self::NodeGone { node, unreachable_since: since } => write!(
+                f,
+                "{node} has been unreachable since {since}. Bring it back, or run `driftlog node decommission {node}`"
+            ),
+            Self::Refused { operation, why } => {
+                write!(f, "{operation} is refused, and changes nothing more: {why}")
+            }
+            Self::Drained { node } => write!(
+                f,
+                "{node} is held out of service, and no other node begins. `kubectl uncordon {node}` ends that"
+            ),
+            Self::RolledBack { node, from } => write!(
+                f,
+                "{node} was rolled back from {from}, and stays off it until another version is declared or an UpgradePolicy asks for it"
+            ),
+            Self::UnownedPods { node, pods } => write!(
+                f,
+                "draining {node} would delete pods for good, because they have no owner to bring them back: {}. \
+                 Delete them yourself, or set `rollout.evictUnownedPods: true`",
+                list(pods)
+            ),
+            Self::OverrideNamesNoNode { names } => write!(
+                f,
+                "an override names a node that the cluster does not have: {}. The node that was meant could get \
+                 the wrong version, so no node is upgraded until the name is corrected or removed",
+                list(names)
+            ),
+            Self::OtherOperation { operation } => write!(
+                f,
+                "{operation} is open, and this command does not carry it on. Finish it with `driftlog run --once`, \
+                 or end it with `driftlog cancel`"
+            ),
+            Self::DeclaredTwice { other } => {
+                write!(f, "this is the same cluster as {other}. Nothing is done under this name; keep one of the two")
+            }
+            Self::Renaming { former } => write!(f, "this cluster is still being released under its old name, {former}"),
+            Self::StillAlive { node, why } => {
+                write!(f, "{node} does not answer the Talos API, but {why}, so it is not taken for dead")
+            }
+            Self::EditPending => f.write_str("the files have just changed, and no node begins until they hold still"),
+            Self::DecisionLoop => f.write_str(
+                "driftlog's decisions about this cluster did not come to an end, which is a bug. It does nothing \
+                 more here. Report it with the output of `driftlog history`, then run `driftlog retry`",
+            ),
+            Self::Paused { by_spec: true } => f.write_str("paused by `paused: true` in the spec"),
+            Self::Paused { by_spec: false } => f.write_str("paused; `driftlog resume` goes on"),
+            Self::Cancelled => {
+                f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
+            }
+            Self::Coalescing { until } => {
+                write!(f, "waiting until {} UTC in case more edits follow", until.format("%H:%M:%S"))
+            }
+            Self::GateSettling { gate, until } => {
+                write!(f, "gate {gate} must stay open until {} UTC", until.format("%H:%M:%S"))
+            }
+            Self::OutsideWindow { window: Some(window), opens: Some(opens) } => {
+                write!(f, "no window is open; {window} opens at {opens}")
+            }
+            Self::OutsideWindow { .. } => f.write_str("no window is open, and none will open again"),
+            Self::GateClosed { gate, why } => write!(f, "gate {gate} is closed: {why}"),
+            Self::ConfigPending { node, trying: true } => write!(
+                f,
+                "{node} runs a config in try mode, which any apply would make stay; it is left until Talos undoes that"
+            ),
+            Self::ConfigPending { node, trying: false } => write!(
+                f,
+                "{node} has a staged config, which a patch would throw away; reboot it or apply its config"
+            ),
+            Self::ConfigInvalid { why } => {
+                write!(f, "the declared machine config cannot be used, so no node is changed: {why}")
+            }
+            Self::ConfigUnreadable { node, why } => write!(f, "the config of {node} cannot be read: {why}"),
+            Self::GuardedChange { node, changes } => write!(
+                f,
+                "the sync would change {node}'s identity, disk or secrets, or give it another node's hostname or address. \
+     If that is meant, say so in the operation or in a MachineConfigSync with `allow: {changes:?}`"
+            ),
+            Self::CannotTry { node, changes } => write!(
+                f,
+                "the change needs a reboot of {node} and could also cut it off, and Talos cannot try such a config. Declare \
+     the two parts one after the other, or create a MachineConfigSync with `allow: {changes:?}`"
+            ),
+            Self::ClosesPort { node, from, changes } => write!(
+                f,
+                "the firewall rules would close a port of {node} that {from} needs, and open connections would hide that from a \
+                 try. If they reach each other another way, create a MachineConfigSync with `allow: {changes:?}`"
+            ),
+            Self::RemovedSettings { node, found } => {
+                write!(f, "the config of {node} must change first: {}", list(found))
+            }
+            Self::KubernetesAhead { node, running, declared } => write!(
+                f,
+                "{node} runs Kubernetes {running}, which is ahead of {declared}; driftlog never takes Kubernetes back"
+            ),
+            Self::ReportOnly { drift: DriftKind::MachineConfig } => {
+                f.write_str("machineConfig differs, and `drift.config` is `report`")
+            }
+            Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
+            Self::UnsafeMove { node, refusal } => write!(f, "{node} is left as it is: {refusal}"),
+            Self::NoInstaller { node, why } => {
+                write!(
+                    f,
+                    "no installer can be chosen for {node}: {why}. Set `installer` or `schematic` for it"
+                )
+            }
+            Self::TargetNotDeclared { operation, target, declared } => write!(
+                f,
+                "{operation} asks for {target}, but the cluster declares {declared}, so correction would undo it. \
+                 Make the two agree"
+            ),
+            Self::WrongCluster { api, pinned, found } => write!(
+                f,
+                "the {api} credentials lead to another cluster ({found}, not {pinned}). Nothing is done until \
+                 they are put right"
+            ),
+            Self::LogBehind { anchor } => write!(
+                f,
+                "the cluster has seen record {} of this log, which is not in this copy. Put the newer log back, \
+                 or check the nodes and run `driftlog accept-loss`",
+                anchor.seq
+            ),
+            Self::HolderGone { holder, nodes } => write!(
+                f,
+                "another driftlog ({holder}) stopped with {} in flight. Start it again, or if its log is lost, \
+                 check those nodes and run `driftlog accept-loss`",
+                list(nodes)
+            ),
+        }
+    }
+}
+
+impl OperationSpec {
+    /// The hold if drift correction would undo what this asks for.
+    pub(crate) fn tug_of_war(&self, name: &str, cluster: &ClusterSpec) -> Option<Hold> {
+        let spec = self.upgrade().filter(|_| cluster.drift.versions == DriftMode::Correct)?;
+        let pairs = [
+            (&spec.target_talos_version, &cluster.talos_version),
+            (&spec.target_kubernetes_version, &cluster.kubernetes_version),
+        ];
+        let mut pairs =
+            pairs.into_iter().filter_map(|(target, declared)| target.clone().zip(declared.clone()));
+        let (target, declared) = pairs.find(|(target, declared)| target != declared)?;
+        Some(Hold::TargetNotDeclared { operation: name.to_owned(), target, declared })
+    }
+}

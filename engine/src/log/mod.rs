@@ -1,0 +1,27 @@
+//! The stored schema: events and all that is in them. Add to these types, and never change how one is stored.
+
+mod access;
+mod anchor;
+mod drift;
+mod event;
+mod hold;
+mod order;
+mod past;
+mod plan;
+mod problem;
+mod standing;
+mod step;
+mod warning;
+
+pub use access::*;
+pub use anchor::*;
+pub use drift::*;
+pub use event::*;
+pub use hold::*;
+pub use order::*;
+pub use past::*;
+pub use plan::*;
+pub use problem::*;
+pub use standing::*;
+pub use step::*;
+pub use warning::*;

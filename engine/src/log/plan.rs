@@ -1,0 +1,115 @@
+//! Plans as the log holds them. Add to them, never change them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Step;
+use crate::{
+    model::{Build, Component, NodeId, Role, list, version_of},
+    spec::Store,
+    talos::Wanted,
+};
+
+/// One node's part in an operation, recorded so that any later release finishes it unchanged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePlan {
+    pub node: NodeId,
+    pub name: String,
+    pub role: Role,
+    /// What its corrections are counted by, or empty.
+    pub goal: String,
+    pub from: Build,
+    pub to: Build,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<InstallPlan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<ConfigPlan>,
+    /// Of the Kubernetes components that it moves. Beside an install, of those that it pins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<Component, String>,
+    pub steps: Vec<Step>,
+    /// It stands for no machine that driftlog knows, and `from` and `to` mean nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub absent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Box<BackupPlan>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join: Option<Box<JoinPlan>>,
+    /// Of a plan that wipes: the volumes in the node's config that the wipe leaves alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_volumes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackupPlan {
+    pub store: Store,
+    pub keep: Option<u32>,
+}
+
+/// What tells the new node from any other, since its config may move it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinPlan {
+    pub addresses: Vec<String>,
+    pub hostname: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InstallPlan {
+    /// Where the node is going in the end, which may take further hops.
+    pub wanted: Wanted,
+    pub image: String,
+    /// It has extensions that no schematic vouches for, and nobody asked for another image.
+    pub keeps_extensions: bool,
+}
+
+/// Configs go by their hashes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigPlan {
+    pub from: String,
+    pub to: String,
+    pub force: bool,
+    pub paths: Vec<String>,
+}
+
+impl NodePlan {
+    /// Empty if it installs none.
+    pub(crate) fn installer(&self) -> &str {
+        self.install.as_ref().map_or("", |install| &install.image)
+    }
+
+    /// What its wipe erases and what it leaves, if it has one.
+    pub fn wipe_notice(&self) -> Option<String> {
+        let (goes, stays) = if self.steps.contains(&Step::Reset) {
+            ("its machine config (STATE) and all of /var (EPHEMERAL)", "the Talos installation")
+        } else if self.steps.contains(&Step::Wipe) {
+            ("all of /var (EPHEMERAL), which holds etcd, images and local volumes", "its machine config")
+        } else {
+            return None;
+        };
+        let named = match self.kept_volumes.as_slice() {
+            [] => String::new(),
+            volumes => format!(" ({})", volumes.join(", ")),
+        };
+        Some(format!(
+            "Wiped on {}: {goes}. Not wiped: {stays}, other disks, and user volumes on partitions of their own{named}",
+            self.name
+        ))
+    }
+
+    /// What it brings to the node, in a few words.
+    pub(crate) fn summary(&self) -> String {
+        match (&self.install, &self.config) {
+            (Some(_), _) => format!("{} -> {}", self.from.talos, self.to.talos),
+            (_, Some(config)) => list(&config.paths),
+            _ => self
+                .images
+                .values()
+                .find_map(|image| version_of(image))
+                .map(|version| format!("-> {version}"))
+                .unwrap_or_default(),
+        }
+    }
+}

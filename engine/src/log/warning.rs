@@ -1,0 +1,72 @@
+//! Input that driftlog does not use, and parts of a cluster that it does not check.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Version, list, variant_name};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub enum Warning {
+    SelectorMatchesNothing {
+        field: String,
+    },
+    UnknownNode {
+        field: String,
+        name: String,
+    },
+    NotTalos {
+        nodes: Vec<String>,
+    },
+    NoConfigDeclared {
+        nodes: Vec<String>,
+    },
+    /// `place` has the file, the line and the key.
+    UnknownConfigKey {
+        place: String,
+        talos: Version,
+    },
+    UnknownOrder {
+        value: String,
+    },
+    SecretNotRead {
+        secret: String,
+    },
+}
+
+impl Warning {
+    pub fn reason(&self) -> String {
+        variant_name(self, "reason")
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::SelectorMatchesNothing { field } => write!(f, "spec.{field} matches no node"),
+            Self::UnknownNode { field, name } => {
+                write!(f, "spec.{field} names `{name}`, but the cluster has no such node")
+            }
+            Self::NotTalos { nodes } => {
+                write!(f, "these Nodes do not run Talos, so driftlog does not check them: {}", list(nodes))
+            }
+            Self::NoConfigDeclared { nodes } => {
+                write!(f, "the machine config is not checked on {}, because none is declared", list(nodes))
+            }
+            Self::UnknownConfigKey { place, talos } => {
+                write!(f, "{place} is unknown to driftlog. It may be new in Talos {talos}, or misspelt")
+            }
+            Self::UnknownOrder { value } => write!(
+                f,
+                "the annotation driftlog.dev/order is `{value}`, which is no order. Use pause, resume, retry, \
+                 cancel, accept-loss or refresh"
+            ),
+            Self::SecretNotRead { secret } => write!(
+                f,
+                "the Secret {secret} holds a machine config, but is not read because it has no label \
+                 driftlog.dev/mc-class"
+            ),
+        }
+    }
+}

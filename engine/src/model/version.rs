@@ -1,0 +1,60 @@
+//! Talos and Kubernetes version numbers.
+
+use std::{fmt, str::FromStr};
+
+use super::{clip, serde_as_text};
+
+/// A Talos or Kubernetes release. Read with or without its `v`, printed with it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(semver::Version);
+
+/// Major and minor number.
+pub(crate) type Minor = (u64, u64);
+
+impl Version {
+    pub(crate) fn minor(&self) -> Minor {
+        (self.0.major, self.0.minor)
+    }
+
+    /// The labels that hold a node's data. From 1.14 the last ones can be partitions outside EPHEMERAL, and before
+    /// it Talos refuses them.
+    pub(crate) fn data_volumes(&self, own_from_1_14: &[&str]) -> Vec<String> {
+        let more = own_from_1_14.iter().filter(|_| self.minor() >= (1, 14));
+        ["EPHEMERAL"].iter().chain(more).map(|label| (*label).to_owned()).collect()
+    }
+
+    /// Whether install and reboot are separate calls on a node that runs this Talos.
+    pub fn has_lifecycle_api(&self) -> bool {
+        self.minor() >= (1, 13)
+            && !matches!(self.to_string().as_str(), "v1.13.0-alpha.0" | "v1.13.0-alpha.1" | "v1.13.0-alpha.2")
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = text.trim().strip_prefix(['v', 'V']).unwrap_or(text.trim());
+        match semver::Version::parse(bare) {
+            Ok(version) if version.build.is_empty() && bare.len() < 64 => Ok(Self(version)),
+            _ => Err(format!("`{}` is not a version; give all three numbers, as in v1.13.9", clip(text))),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+serde_as_text!(Version, {
+    "type": "string",
+    "maxLength": 63,
+    "pattern": "^v?(0|[1-9][0-9]*)\\.(0|[1-9][0-9]*)\\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$"
+});
+
+pub(crate) fn parse_minor(text: &str) -> Option<Minor> {
+    let (major, minor) = text.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}

@@ -1,0 +1,144 @@
+//! The one place that reads YAML: encodings, limits and error messages.
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{
+    Error,
+    granit_parser::{Event, Parser},
+};
+
+use super::clip;
+
+/// Far above any real cluster file, talosconfig or machine config.
+pub const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct YamlError(String);
+
+/// Reads every document that is not empty. Errors name the field, the line and the cause.
+pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
+    parse(bytes, |error, text| {
+        let field = error.location().map(|at| {
+            field_at(text, (at.line() as usize, at.column() as usize), wanted_form(error).is_some())
+        });
+        let field =
+            field.filter(|field| !field.is_empty()).map(|field| format!("{field}: ")).unwrap_or_default();
+        clip(&match wanted_form(error).zip(error.location()) {
+            Some((form, at)) => {
+                format!("{field}it must be {form}, at line {}, column {}", at.line(), at.column())
+            }
+            None => format!("{field}{}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
+        })
+    })
+}
+
+/// The parser's own words for these are its terms, such as `expected sequence start`.
+fn wanted_form(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::AliasError { error, .. } => return wanted_form(error),
+        Error::InvalidScalar { ty: "boolean", .. } | Error::InvalidBooleanStrict { .. } => {
+            "true or false, without quotes"
+        }
+        Error::InvalidScalar { ty, .. } if ty.starts_with('u') => "a whole number from 0, without quotes",
+        Error::InvalidScalar { .. } => "a number, without quotes",
+        Error::Unexpected { expected: "sequence start", .. } => "a list, such as [a, b]",
+        Error::Unexpected { expected: "mapping start", .. } => "a mapping, such as {key: value}",
+        Error::Unexpected { expected: "string scalar", .. }
+        | Error::ExternallyTaggedEnumExpectedScalarOrMapping { .. } => {
+            "a single value, not a list or a mapping"
+        }
+        Error::NullIntoString { .. } => "text, not empty",
+        _ => return None,
+    })
+}
+
+/// The path of the key or the value at this line and column, such as `spec.windows[0].start`.
+fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> String {
+    enum Level {
+        List { items: usize },
+        Mapping { key: String, next_is_key: bool },
+    }
+    let (mut levels, mut field) = (Vec::new(), String::new());
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if (span.start.line(), span.start.col() + 1) > place {
+            break;
+        }
+        let opened = match &event {
+            Event::SequenceStart { .. } => Some(Level::List { items: 0 }),
+            Event::MappingStart { .. } => Some(Level::Mapping { key: String::new(), next_is_key: true }),
+            Event::Scalar { .. } | Event::Alias { .. } => None,
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                levels.pop();
+                continue;
+            }
+            _ => continue,
+        };
+        match levels.last_mut() {
+            Some(Level::List { items }) => *items += 1,
+            Some(Level::Mapping { key, next_is_key }) => {
+                if let (Event::Scalar { value, .. }, true) = (&event, *next_is_key) {
+                    *key = value.to_string();
+                }
+                *next_is_key = !*next_is_key;
+            }
+            None => {}
+        }
+        let name = |level: &Level| match level {
+            Level::List { items } => format!("[{}]", items - 1),
+            Level::Mapping { key, .. } => format!(".{key}"),
+        };
+        // Without brackets, a mapping begins at the same place as its first key, and a list as its first item.
+        let is_exact = (span.start.line(), span.start.col() + 1) == place;
+        field = levels.iter().map(name).collect();
+        if is_exact && (may_be_a_list || !matches!(opened, Some(Level::List { .. }))) {
+            break;
+        }
+        levels.extend(opened);
+    }
+    field.trim_start_matches('.').to_owned()
+}
+
+/// Like [`documents`], but errors give only the place, because a parser's message can quote a value.
+pub fn secret_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
+    parse(bytes, |error, _| match error.location() {
+        Some(at) => format!("not the expected YAML at line {}, column {}", at.line(), at.column()),
+        None => "not the expected YAML".to_owned(),
+    })
+}
+
+fn parse<T: DeserializeOwned>(
+    bytes: &[u8],
+    explain: impl Fn(&Error, &str) -> String,
+) -> Result<Vec<T>, YamlError> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    let text = text(bytes)?;
+    let documents: Vec<Option<T>> = serde_saphyr::from_str_multiple_with_options(&text, options)
+        .map_err(|error| YamlError(explain(&error, &text)))?;
+    Ok(documents.into_iter().flatten().collect())
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(YamlError(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let decoded = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        decoded
+            .ok()
+            .filter(|_| odd.is_empty())
+            .map(Cow::Owned)
+            .ok_or_else(|| YamlError("not valid UTF-16".into()))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
+            let line = 1 + rest[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+            YamlError(format!("line {line} is not UTF-8; save the file as UTF-8"))
+        }),
+    }
+}

@@ -1,0 +1,135 @@
+//! Finds records by their keys.
+
+use std::ops::RangeInclusive;
+
+use super::{Error, Past, segment};
+use crate::{
+    log::Record,
+    model::{Seq, clip},
+};
+
+#[derive(Clone)]
+pub(super) struct Search<'a> {
+    past: &'a dyn Past,
+    /// A record must have one key of each.
+    groups: Vec<Vec<String>>,
+    /// Whether gaps match whatever the keys.
+    with_gaps: bool,
+    range: RangeInclusive<Seq>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(past: &'a dyn Past) -> Self {
+        Self { past, groups: Vec::new(), with_gaps: false, range: 1..=past.head().seq }
+    }
+
+    /// The log must have had such a cluster, node or operation.
+    pub fn naming(self, what: &str, name: Option<&str>, key: fn(&str) -> String) -> Result<Self, Error> {
+        let Some(name) = name else { return Ok(self) };
+        let first = Self::new(self.past).key(key(name)).first(1)?.pop();
+        let first =
+            first.ok_or_else(|| Error::Invalid(format!("the log has never had {what} `{}`", clip(name))))?;
+        Ok(self.key(key(name)).from(first))
+    }
+
+    pub fn in_cluster(past: &'a dyn Past, name: Option<&str>) -> Result<Self, Error> {
+        Self::new(past).naming("a cluster", name, segment::cluster)
+    }
+
+    pub fn key(mut self, key: impl Into<Option<String>>) -> Self {
+        self.groups.extend(key.into().map(|key| vec![key]));
+        self
+    }
+
+    pub fn kinds(mut self, kinds: &[&str]) -> Self {
+        self.groups.push(kinds.iter().map(|kind| segment::kind(kind)).collect());
+        self
+    }
+
+    pub fn with_gaps(self) -> Self {
+        Self { with_gaps: true, ..self }
+    }
+
+    pub fn from(self, seq: Seq) -> Self {
+        Self { range: seq.max(*self.range.start())..=*self.range.end(), ..self }
+    }
+
+    pub fn up_to(self, seq: Seq) -> Self {
+        Self { range: *self.range.start()..=seq.min(*self.range.end()), ..self }
+    }
+
+    pub fn first(&self, limit: usize) -> Result<Vec<Seq>, Error> {
+        let mut found = Vec::new();
+        for segment in self.segments() {
+            found.extend(self.within(segment)?);
+            if found.len() >= limit {
+                break;
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// Oldest first, like `first`.
+    pub fn last(&self, limit: usize) -> Result<Vec<Seq>, Error> {
+        let mut found = Vec::new();
+        for segment in self.segments().rev() {
+            found.extend(self.within(segment)?.into_iter().rev());
+            if found.len() >= limit {
+                break;
+            }
+        }
+        found.truncate(limit);
+        found.reverse();
+        Ok(found)
+    }
+
+    pub fn all(&self) -> Result<Vec<Seq>, Error> {
+        self.first(usize::MAX)
+    }
+
+    pub fn earliest(&self) -> Result<Option<Record>, Error> {
+        self.first(1)?.pop().map(|seq| self.past.record(seq)).transpose()
+    }
+
+    pub fn latest(&self) -> Result<Option<Record>, Error> {
+        self.last(1)?.pop().map(|seq| self.past.record(seq)).transpose()
+    }
+
+    fn segments(&self) -> std::ops::Range<usize> {
+        let segments = self.past.segments();
+        let start = segments.partition_point(|segment| segment.last.seq < *self.range.start());
+        start..segments.partition_point(|segment| segment.after.seq < *self.range.end())
+    }
+
+    fn within(&self, segment: usize) -> Result<Vec<Seq>, Error> {
+        let mut groups = Vec::new();
+        // The last is usually the rarest, and an empty one spares reading the rest.
+        for keys in self.groups.iter().rev() {
+            let lists =
+                keys.iter().map(|key| self.past.having(segment, key)).collect::<Result<Vec<_>, _>>()?;
+            let size: usize = lists.iter().map(|list| list.len()).sum();
+            groups.push((size, lists));
+            if size == 0 {
+                break;
+            }
+        }
+        groups.sort_by_key(|(size, _)| *size);
+        let mut found = match groups.split_first() {
+            None => self.past.having(segment, segment::ANY)?.to_vec(),
+            Some(((_, rarest), others)) => {
+                let has = |seq: &Seq| {
+                    others.iter().all(|(_, lists)| lists.iter().any(|list| list.binary_search(seq).is_ok()))
+                };
+                rarest.iter().flat_map(|list| list.iter().copied()).filter(has).collect()
+            }
+        };
+        if self.with_gaps {
+            found.extend(self.past.having(segment, &segment::kind("NotWatched"))?.iter());
+        }
+        found.sort_unstable();
+        found.dedup();
+        found.retain(|seq| self.range.contains(seq));
+        Ok(found)
+    }
+}

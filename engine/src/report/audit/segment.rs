@@ -1,0 +1,136 @@
+//! A stretch of the log, and the keys by which its records are found.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Place, notice::is_notice};
+use crate::{
+    log::{Event, Record},
+    model::{NodeId, Seq, Time},
+    state::{Cluster, State},
+};
+
+/// The kind of the changes that driftlog did not make.
+pub(super) const OUTSIDE: &str = "outside";
+/// The kind of the records that a person is told of.
+pub const NOTICE: &str = "notice";
+/// Every event has it.
+pub(super) const ANY: &str = "*";
+
+pub(super) fn cluster(name: &str) -> String {
+    format!("c {name}")
+}
+
+pub(super) fn node(name: &str) -> String {
+    format!("n {name}")
+}
+
+/// Also of a signal.
+pub(super) fn operation(name: &str) -> String {
+    format!("o {name}")
+}
+
+pub(super) fn kind(name: &str) -> String {
+    format!("k {name}")
+}
+
+pub(super) fn facts(cluster: &str, id: &NodeId) -> String {
+    format!("f {cluster} {}", id.0)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The last record of the segment before.
+    pub after: Place,
+    pub last: Place,
+    /// Over its records and `after`. A clock can step back, so these need not be the ends.
+    pub earliest: Time,
+    pub latest: Time,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Segment {
+    pub summary: Summary,
+    pub keys: BTreeMap<String, Vec<Seq>>,
+}
+
+impl Segment {
+    pub fn after(last: Place) -> Self {
+        Self {
+            summary: Summary { after: last, last, earliest: last.time, latest: last.time },
+            keys: BTreeMap::new(),
+        }
+    }
+
+    /// `before` is the state just before the record. Raise [`State::SHAPE`] when the keys change.
+    pub fn add(&mut self, before: &State, record: &Record) {
+        let Summary { last, earliest, latest, .. } = &mut self.summary;
+        *earliest = if last.seq == 0 { record.time } else { record.time.min(*earliest) };
+        (*last, *latest) = (Place::of(record), record.time.max(*latest));
+
+        let mut keys = vec![ANY.to_owned(), kind(record.event.kind())];
+        if let Some(name) = &record.cluster {
+            keys.push(cluster(name));
+            if let Event::NodeObserved { node: id, facts: now, .. } = &record.event {
+                keys.extend([facts(name, id), node(&now.name)]);
+            }
+            before.clusters.get(name).into_iter().for_each(|known| keys_within(known, record, &mut keys));
+        }
+        for key in keys {
+            let seqs = self.keys.entry(key).or_default();
+            if seqs.last() != Some(&record.seq) {
+                seqs.push(record.seq);
+            }
+        }
+    }
+}
+
+fn keys_within(known: &Cluster, record: &Record, keys: &mut Vec<String>) {
+    let event = &record.event;
+    keys.extend(event.operation().into_iter().chain(event.signal()).map(operation));
+    keys.extend(event.hold().and_then(|hold| hold.node()).map(node));
+    keys.extend(event.is_outside().then(|| kind(OUTSIDE)));
+    keys.extend(is_notice(known, event).then(|| kind(NOTICE)));
+    if let Some((named, id)) = event.subject() {
+        keys.push(node(known.name_of(id)));
+        // What is seen of a node in flight is its operation's evidence.
+        let having = known
+            .active()
+            .filter(|open| named.is_none() && open.run(id).is_some_and(|run| run.is_in_flight()));
+        keys.extend(having.map(|open| operation(&open.name)));
+    }
+    match event {
+        Event::DriftDetected { nodes, .. } => keys.extend(nodes.values().map(|drift| node(&drift.name))),
+        Event::DriftChanged { changed, cleared, .. } => {
+            keys.extend(changed.keys().chain(cleared).map(|id| node(known.name_of(id))))
+        }
+        Event::DriftConfirmed { signal } => {
+            keys.extend(
+                known
+                    .signals
+                    .get(signal)
+                    .into_iter()
+                    .flat_map(|signal| &signal.open)
+                    .map(|id| node(known.name_of(id))),
+            );
+        }
+        Event::OperationCreated { request, .. } => {
+            keys.extend(
+                known
+                    .open_signals()
+                    .filter(|(_, signal)| request.corrects(signal.kind))
+                    .map(|(name, _)| operation(name)),
+            );
+        }
+        Event::HoldStarted { .. }
+        | Event::HoldOverdue { .. }
+        | Event::HoldEnded { .. }
+        | Event::OrderGiven { .. } => {
+            keys.extend(
+                known.operations.values().filter(|open| open.is_open()).map(|open| operation(&open.name)),
+            );
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,20 @@
+//! The state as people and programs see it: statuses, conditions, Kubernetes objects, sentences and history.
+
+pub mod audit;
+mod check;
+mod conditions;
+mod import;
+mod projection;
+mod resources;
+mod rollout;
+mod sentences;
+mod status;
+mod wait;
+
+pub use import::*;
+pub use projection::*;
+pub use resources::*;
+pub use rollout::*;
+pub use sentences::*;
+pub use status::*;
+pub use wait::*;

@@ -1,0 +1,377 @@
+//! The state as people and programs see it. These JSON keys are a promise.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::RolloutStatus;
+use crate::{
+    log::{DeletionStage, Drift, Hold, Outcome, Step, Warning},
+    model::{Component, Health, NodeFacts, NodeId, Role, Seq, Time, Version},
+    spec::{
+        DriftKind, OperationSpec,
+        window::{self, Opening},
+    },
+    state::{Cluster, NodeRun, NodeState, Operation, RunPhase, Signal, State},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub seq: Seq,
+    pub time: Time,
+    pub clusters: BTreeMap<String, ClusterStatus>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<String, RolloutStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub id: Option<String>,
+    pub talos_version: Option<Version>,
+    pub kubernetes_version: Option<Version>,
+    pub paused: bool,
+    pub paused_by_spec: bool,
+    pub nodes: BTreeMap<String, NodeStatus>,
+    pub signals: BTreeMap<String, SignalStatus>,
+    pub operations: BTreeMap<String, OperationStatus>,
+    pub holds: Vec<HoldStatus>,
+    pub conditions: Vec<Condition>,
+    /// Input that is not used, and what is not being checked.
+    #[serde(default)]
+    pub warnings: Vec<WarningStatus>,
+    /// The one that is open, or else the next.
+    pub next_window: Option<Opening>,
+    pub deletion_stage: Option<DeletionStage>,
+    pub left_behind: Vec<String>,
+    /// The names of nodes that have left.
+    pub decommissioned: Vec<String>,
+    /// When the first of driftlog's client certificates expires.
+    pub pki_expiry_date: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    /// `None`, like most of the rest, for a node that has never answered.
+    pub id: Option<NodeId>,
+    pub role: Role,
+    pub health: Health,
+    pub state: NodeState,
+    /// Why it is not healthy.
+    pub concerns: Vec<String>,
+    pub address: Option<String>,
+    pub talos: Option<Version>,
+    pub kubelet: Option<Version>,
+    pub components: BTreeMap<Component, Version>,
+    pub config_hash: Option<String>,
+    pub schematic: Option<String>,
+    pub platform: Option<String>,
+    pub secure_boot: Option<bool>,
+    pub boot_id: Option<String>,
+    pub fell_back_from: Vec<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SignalStatus {
+    pub drift: DriftKind,
+    #[serde(rename = "correlationID")]
+    pub correlation_id: String,
+    pub state: SignalState,
+    pub detected: Time,
+    pub confirmed: Option<Time>,
+    pub nodes: Vec<Drift>,
+    /// The nodes that still differ.
+    pub remaining: Vec<String>,
+    pub escalation_counter: u32,
+    pub operation: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SignalState {
+    Pending,
+    Queued,
+    Confirmed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationStatus {
+    #[serde(flatten)]
+    pub request: OperationSpec,
+    /// `None` for a correction.
+    pub requested_by: Option<String>,
+    pub phase: Phase,
+    pub created: Time,
+    pub finished: Option<Time>,
+    /// Of one that has a schedule.
+    pub next_run: Option<Time>,
+    /// The evidence of the last step that saved or renewed something.
+    pub result: Option<String>,
+    /// Failed attempts, over all nodes and steps.
+    pub retry_count: u32,
+    /// Its stages so far. `nodes` is the last one's.
+    pub stages: Vec<String>,
+    pub nodes: Vec<NodeProgress>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    /// It has others run, by its schedule or before upgrades.
+    Scheduled,
+    Running,
+    /// Waits for a person, and stays until then.
+    Failed,
+    Succeeded,
+    Cancelled,
+    Superseded,
+    /// Only of a node: it needed nothing, or left the cluster.
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeProgress {
+    pub name: String,
+    pub phase: Phase,
+    /// What it is given, in a few words.
+    pub change: String,
+    /// The step that is running or next.
+    pub step: Option<Step>,
+    pub attempt: u32,
+    pub steps_done: usize,
+    pub steps: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldStatus {
+    #[serde(flatten)]
+    pub hold: Hold,
+    pub message: String,
+    /// `None` for the ordinary course of a roll, which is not recorded.
+    pub since: Option<Time>,
+    pub overdue: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarningStatus {
+    #[serde(flatten)]
+    pub warning: Warning,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+pub const HUMAN_INTERVENTION_REQUIRED: &str = "HumanInterventionRequired";
+
+impl State {
+    /// The state by the log alone.
+    pub fn overview(&self) -> Overview {
+        let clusters =
+            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(None, self.time)));
+        Overview { seq: self.seq, time: self.time, clusters: clusters.collect(), rollouts: self.rollouts() }
+    }
+
+    /// The state with the holds of a running daemon's latest decisions.
+    pub fn live_overview<'a>(&self, now: Time, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
+        let clusters =
+            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(holds(name), now)));
+        Overview { seq: self.seq, time: self.time, clusters: clusters.collect(), rollouts: self.rollouts() }
+    }
+
+    pub fn cluster_status(&self, name: &str, holds: Option<&[Hold]>) -> Option<ClusterStatus> {
+        self.clusters.get(name).map(|cluster| cluster.status(holds, self.time))
+    }
+}
+
+impl ClusterStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn refusal_of(&self, name: &str) -> Option<&str> {
+        let is_it =
+            |held: &&HoldStatus| matches!(&held.hold, Hold::Refused { operation, .. } if operation == name);
+        self.holds.iter().find(is_it).map(|held| held.message.as_str())
+    }
+}
+
+impl Cluster {
+    fn status(&self, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
+        let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
+        let holds = live.unwrap_or(&recorded);
+        let known = self.nodes.iter().map(|(id, node)| {
+            let status = NodeStatus::new(Some((id, &node.facts)), node.facts.role, node.health);
+            (
+                node.facts.name.clone(),
+                NodeStatus {
+                    config_hash: node.config.as_ref().map(|held| held.active.clone()),
+                    state: node.state(),
+                    concerns: node.ailments(),
+                    fell_back_from: node.barred_versions().cloned().collect(),
+                    ..status
+                },
+            )
+        });
+        let unidentified = self
+            .unidentified
+            .iter()
+            .map(|(name, role)| (name.clone(), NodeStatus::new(None, *role, Health::Unreachable)));
+        ClusterStatus {
+            id: self.talos_id.clone(),
+            talos_version: self.spec.talos_version.clone(),
+            kubernetes_version: self.spec.kubernetes_version.clone(),
+            paused: self.pause().is_some(),
+            paused_by_spec: self.spec.paused,
+            nodes: known.chain(unidentified).collect(),
+            signals: self.signals.iter().map(|(name, signal)| (name.clone(), signal.status())).collect(),
+            operations: self
+                .operations
+                .iter()
+                .map(|(name, operation)| (name.clone(), self.operation_status(operation)))
+                .collect(),
+            holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
+            conditions: self.conditions(holds),
+            warnings: Vec::from_iter(
+                self.warnings
+                    .iter()
+                    .map(|warning| WarningStatus { warning: warning.clone(), message: warning.to_string() }),
+            ),
+            next_window: self.next_window(now),
+            decommissioned: self.departed.iter().cloned().collect(),
+            pki_expiry_date: self.access.expiry(),
+            deletion_stage: self.deletion.as_ref().map(|deletion| deletion.stage),
+            left_behind: self.deletion.iter().flat_map(|deletion| deletion.left_behind.clone()).collect(),
+        }
+    }
+
+    pub(crate) fn next_window(&self, now: Time) -> Option<Opening> {
+        window::open_at(&self.spec.windows, now).or_else(|| window::openings(&self.spec.windows, now).next())
+    }
+
+    fn hold_status(&self, hold: &Hold) -> HoldStatus {
+        let recorded = self.holds.get(&hold.key());
+        let (since, overdue) = (recorded.map(|held| held.since), recorded.is_some_and(|held| held.overdue));
+        HoldStatus { hold: hold.clone(), message: hold.to_string(), since, overdue }
+    }
+
+    fn operation_status(&self, operation: &Operation) -> OperationStatus {
+        let failed = self
+            .interventions
+            .values()
+            .flat_map(|stop| stop.layers())
+            .any(|stop| stop.is_of(&operation.name));
+        let phase = match operation.ended {
+            Some((outcome, _)) => outcome.into(),
+            None if failed => Phase::Failed,
+            None if operation.request.is_standing() => Phase::Scheduled,
+            None if !operation.stages.is_empty() => Phase::Running,
+            None => Phase::Pending,
+        };
+        let progress = |run: &NodeRun| NodeProgress {
+            name: run.plan.name.clone(),
+            phase: match run.phase {
+                _ if failed && self.interventions.contains_key(&run.plan.node) => Phase::Failed,
+                RunPhase::Done => Phase::Succeeded,
+                RunPhase::Skipped => Phase::Skipped,
+                _ if !operation.is_open() => phase,
+                RunPhase::Waiting if run.attempt.is_none() => Phase::Pending,
+                RunPhase::Waiting | RunPhase::InFlight | RunPhase::BackingOut => Phase::Running,
+            },
+            change: run.plan.summary(),
+            step: run.step().filter(|_| !run.is_over() && operation.is_open()),
+            attempt: run.step().map_or(0, |step| run.attempts_at(step)),
+            steps_done: run.cursor,
+            steps: run.plan.steps.len(),
+        };
+        OperationStatus {
+            request: operation.request.clone(),
+            requested_by: operation.by.clone(),
+            phase,
+            created: operation.created_at,
+            finished: operation.ended.map(|(_, time)| time),
+            next_run: operation.request.next_run(operation.last_run).filter(|_| operation.is_open()),
+            retry_count: operation.retry_count,
+            result: operation.result.clone(),
+            stages: operation.stages.clone(),
+            nodes: operation.runs.iter().map(progress).collect(),
+        }
+    }
+}
+
+impl From<Outcome> for Phase {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Succeeded => Self::Succeeded,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Superseded => Self::Superseded,
+        }
+    }
+}
+
+impl NodeStatus {
+    fn new(known: Option<(&NodeId, &NodeFacts)>, role: Role, health: Health) -> Self {
+        let facts = known.map(|(_, facts)| facts);
+        Self {
+            id: known.map(|(id, _)| id.clone()),
+            role,
+            health,
+            state: NodeState::Unreachable,
+            concerns: Vec::new(),
+            address: facts.map(|facts| facts.address.clone()),
+            talos: facts.map(|facts| facts.build.talos.clone()),
+            kubelet: facts.and_then(|facts| facts.kubelet.clone()),
+            components: facts.map(|facts| facts.components.clone()).unwrap_or_default(),
+            config_hash: None,
+            schematic: facts.and_then(|facts| facts.build.schematic.clone()),
+            platform: facts.map(|facts| facts.build.platform.clone()),
+            secure_boot: facts.map(|facts| facts.build.secure_boot),
+            boot_id: facts.map(|facts| facts.boot_id.clone()),
+            fell_back_from: Vec::new(),
+        }
+    }
+}
+
+impl Signal {
+    pub(super) fn status(&self) -> SignalStatus {
+        let mut nodes: Vec<(&NodeId, &Drift)> = self.nodes.iter().collect();
+        nodes.sort_by_key(|(_, drift)| &drift.name);
+        SignalStatus {
+            drift: self.kind,
+            correlation_id: self.correlation_id.clone(),
+            state: match (self.confirmed, &self.operation) {
+                (Some(_), _) => SignalState::Confirmed,
+                (None, Some(_)) => SignalState::Queued,
+                (None, None) => SignalState::Pending,
+            },
+            detected: self.detected_at,
+            confirmed: self.confirmed,
+            remaining: nodes
+                .iter()
+                .filter(|(id, _)| self.open.contains(id))
+                .map(|(_, drift)| drift.name.clone())
+                .collect(),
+            nodes: nodes.into_iter().map(|(_, drift)| drift.clone()).collect(),
+            escalation_counter: self.escalation,
+            operation: self.operation.clone(),
+        }
+    }
+}

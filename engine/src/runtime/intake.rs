@@ -1,0 +1,161 @@
+//! Decides when an edit of the cluster file and its machine configs counts.
+//!
+//! A file can be half written, or be another branch's for a moment, and still parse. So an edit counts only
+//! once the files have held still, and for longer if it takes something away. A pause counts at once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use crate::{config::ConfigSources, model::yaml, spec::Documents};
+
+pub const HOLD_STILL: Duration = Duration::from_secs(2);
+const HOLD_STILL_TO_REMOVE: Duration = Duration::from_secs(5);
+
+/// These may take another value without anything being taken away.
+const TARGETS: [&str; 4] =
+    ["talosVersion", "kubernetesVersion", "targetTalosVersion", "targetKubernetesVersion"];
+
+/// All that a cluster file and its config folders declare at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Files {
+    pub documents: Documents,
+    /// By cluster, for those that declare machine configs.
+    pub configs: BTreeMap<String, Result<Arc<ConfigSources>, String>>,
+}
+
+/// The documents that say `paused: true`, by kind and name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pauses {
+    named: BTreeSet<(String, String)>,
+    /// The file says `paused: true` somewhere, and is too broken to tell for which document.
+    is_for_all: bool,
+}
+
+impl Pauses {
+    /// A mistake elsewhere in the file does not hide a pause.
+    pub fn in_file(bytes: &[u8]) -> Self {
+        let Ok(documents) = yaml::documents::<Value>(bytes) else {
+            let text = yaml::text(bytes).unwrap_or_default();
+            let mut code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
+            return Self {
+                named: BTreeSet::new(),
+                is_for_all: code.any(|line| line.contains("paused: true")),
+            };
+        };
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let paused = documents.iter().filter(|document| document["spec"]["paused"] == true);
+        let named = paused.map(|document| (text(&document["kind"]), text(&document["metadata"]["name"])));
+        Self { named: named.collect(), is_for_all: false }
+    }
+
+    fn covers(&self, kind: &str, name: &str) -> bool {
+        self.is_for_all || self.named.contains(&(kind.to_owned(), name.to_owned()))
+    }
+}
+
+pub struct Intake {
+    in_force: Files,
+    /// Why the files are not the ones in force, once they have held still.
+    problem: Option<String>,
+    /// What was last read, and since when, if that has not been dealt with.
+    pending: Option<(Result<Files, String>, Duration)>,
+}
+
+impl Intake {
+    pub fn new(in_force: Files) -> Self {
+        Self { in_force, problem: None, pending: None }
+    }
+
+    /// For files that were written just before the start, and whose writer may not be done.
+    pub fn of_new_files(in_force: Files) -> Self {
+        Self { pending: Some((Ok(in_force.clone()), Duration::ZERO)), ..Self::new(in_force) }
+    }
+
+    pub fn in_force(&self) -> &Files {
+        &self.in_force
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// Whether an edit has been seen that does not count yet.
+    pub fn is_waiting(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    /// Takes the files as they are after a change. `now` is from a clock that never jumps.
+    pub fn changed(&mut self, read: Result<Files, String>, pauses: &Pauses, now: Duration) {
+        let Documents { clusters, rollouts, .. } = &mut self.in_force.documents;
+        for (name, cluster) in clusters {
+            cluster.spec.paused |= pauses.covers("TalosCluster", name);
+        }
+        for (name, rollout) in rollouts {
+            rollout.paused |= pauses.covers("FleetRollout", name);
+        }
+        if read.as_ref() == Ok(&self.in_force) {
+            (self.pending, self.problem) = (None, None);
+        } else {
+            self.pending = Some((read, now));
+        }
+    }
+
+    /// Whether a pending edit has held still for long enough.
+    pub fn is_due(&self, now: Duration) -> bool {
+        let Some((read, since)) = &self.pending else { return false };
+        let removes = read.as_ref().is_ok_and(|new| !new.only_adds_to(&self.in_force));
+        now >= *since + if removes { HOLD_STILL_TO_REMOVE } else { HOLD_STILL }
+    }
+
+    /// Lets the pending edit count if it is due. `writer` says who has one of the files open for writing.
+    pub fn advance(&mut self, now: Duration, writer: Option<String>) {
+        if !self.is_due(now) {
+            return;
+        }
+        if let Some(writer) = writer {
+            self.problem = Some(writer);
+            return;
+        }
+        match self.pending.take() {
+            Some((Ok(files), _)) => (self.in_force, self.problem) = (files, None),
+            Some((Err(why), _)) => self.problem = Some(why),
+            None => {}
+        }
+    }
+}
+
+impl Files {
+    fn only_adds_to(&self, old: &Self) -> bool {
+        let keeps_configs = old.configs.iter().all(|(cluster, old)| match (old, self.configs.get(cluster)) {
+            (Ok(old), Some(Ok(new))) => old
+                .iter()
+                .all(|(slot, old)| new.get(slot).is_some_and(|new| new.bytes.len() >= old.bytes.len())),
+            (Err(_), Some(_)) => true,
+            _ => false,
+        });
+        keeps_configs && contains(&self.as_json(), &old.as_json())
+    }
+
+    fn as_json(&self) -> Value {
+        let Documents { clusters, labels, rollouts } = &self.documents;
+        let clusters = clusters.iter().map(|(name, cluster)| (name, (&cluster.spec, &cluster.operations)));
+        json!([BTreeMap::from_iter(clusters), labels, rollouts])
+    }
+}
+
+/// Whether everything in `old` is still in `new`.
+fn contains(new: &Value, old: &Value) -> bool {
+    match old {
+        Value::Object(fields) => fields.iter().all(|(key, old)| match key.as_str() {
+            target if TARGETS.contains(&target) => !new[key].is_null(),
+            _ => contains(&new[key], old),
+        }),
+        Value::Array(items) => items.iter().enumerate().all(|(index, old)| contains(&new[index], old)),
+        _ => new == old,
+    }
+}

@@ -1,0 +1,7 @@
+//! The parts of a daemon that need no I/O. The daemon, `plan` and the simulation all run this same code.
+
+mod converge;
+mod intake;
+
+pub use converge::*;
+pub use intake::*;

@@ -1,0 +1,305 @@
+//! Chooses the installer image for a node, changing only what was asked.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Build, Image, NodeFacts, Schematic, Version, clip, serde_as_text};
+
+const PUBLIC_FACTORY: &str = "factory.talos.dev";
+const STOCK_INSTALLER: &str = "ghcr.io/siderolabs/installer";
+const METAL: &str = "metal";
+
+/// An installer's repository: its image name without tag or digest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installer(String);
+
+/// What a name of the form `PREFIX/[PLATFORM-]installer[-secureboot]/SCHEMATIC` says.
+struct FactoryName<'a> {
+    stem: &'a str,
+    platform: &'a str,
+    secure_boot: bool,
+    schematic: &'a str,
+}
+
+impl Installer {
+    fn of_image(image: &str) -> Option<Self> {
+        Image::parse(image).repository.parse().ok()
+    }
+
+    fn factory(&self) -> Option<FactoryName<'_>> {
+        let (stem, schematic) = self.0.rsplit_once('/')?;
+        schematic.parse::<Schematic>().ok()?;
+        let (_, flavour) = stem.rsplit_once('/')?;
+        let unsigned = flavour.strip_suffix("-secureboot");
+        let platform = match unsigned.unwrap_or(flavour) {
+            "installer" => METAL,
+            other => other.strip_suffix("-installer")?,
+        };
+        Some(FactoryName { stem, platform, secure_boot: unsigned.is_some(), schematic })
+    }
+
+    pub(crate) fn schematic(&self) -> Option<&str> {
+        self.factory().map(|name| name.schematic)
+    }
+
+    /// Sidero's own plain installer, wherever it is mirrored.
+    fn is_plain(&self) -> bool {
+        self.0.ends_with("/installer")
+    }
+
+    pub(crate) fn is_published_for(&self, talos: &Version) -> bool {
+        self.0 != STOCK_INSTALLER || talos.minor() < (1, 14)
+    }
+
+    fn with_schematic(&self, schematic: &str) -> Option<Self> {
+        self.factory().map(|name| Self(format!("{}/{schematic}", name.stem)))
+    }
+}
+
+impl FromStr for Installer {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim();
+        let refuse = |why: &str| Err(format!("installer `{}` {why}", clip(text)));
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "./-_:[]".contains(c);
+        let Some((_, path)) = name.split_once('/') else {
+            return refuse("needs a registry and a path, as in factory.talos.dev/metal-installer/SCHEMATIC");
+        };
+        if path.contains([':', '@']) {
+            refuse("must come without tag or digest: the tag is the declared Talos version")
+        } else if name.len() > 255 || !name.chars().all(allowed) || name.split('/').any(str::is_empty) {
+            refuse("is not an image name")
+        } else {
+            Ok(Self(name.to_owned()))
+        }
+    }
+}
+
+impl fmt::Display for Installer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(Installer, {
+    "type": "string",
+    "maxLength": 255,
+    "pattern": "^[A-Za-z0-9._:\\[\\]-]+(/[A-Za-z0-9._-]+)+$"
+});
+
+/// The image to install, and what the node must run after booting it.
+pub(crate) fn choose(node: &NodeFacts, wanted: &Wanted) -> Result<(String, Build), String> {
+    let mut expected = node.build.clone();
+    expected.talos = wanted.talos.clone().unwrap_or(expected.talos);
+    let installer = match &wanted.installer {
+        Some(declared) => declared.clone(),
+        None => inherit(node, wanted, &expected)?,
+    };
+    let installer = match &wanted.schematic {
+        Some(schematic) => installer
+            .with_schematic(&schematic.0)
+            .ok_or_else(|| format!("{installer} is no Image Factory name, so it cannot carry a schematic"))?,
+        None => installer,
+    };
+    if !installer.is_published_for(&expected.talos) {
+        return Err(format!("{installer} is not published for {}", expected.talos));
+    }
+    if node.build.secure_boot
+        && (installer.0 == STOCK_INSTALLER || installer.factory().is_some_and(|name| !name.secure_boot))
+    {
+        return Err(format!("it uses Secure Boot, and {installer} is not signed for that"));
+    }
+    expected.schematic = installer.schematic().map(str::to_owned);
+    if let Some(name) =
+        installer.factory().filter(|name| name.stem.rsplit('/').next().is_some_and(names_platform))
+    {
+        expected.platform = name.platform.to_owned();
+    }
+    Ok((format!("{installer}:{}", expected.talos), expected))
+}
+
+/// For a machine of which only its config is known.
+pub(crate) fn for_new_node(
+    configured: Option<&str>,
+    wanted: &Wanted,
+    talos: &Version,
+) -> Result<String, String> {
+    let installer = wanted
+        .installer
+        .clone()
+        .or(configured.and_then(Installer::of_image))
+        .ok_or("its config names no installer; set `installer`")?;
+    let installer = match &wanted.schematic {
+        Some(schematic) => installer
+            .with_schematic(&schematic.0)
+            .ok_or_else(|| format!("{installer} cannot carry a schematic; set `installer`"))?,
+        None => installer,
+    };
+    installer
+        .is_published_for(talos)
+        .then(|| format!("{installer}:{talos}"))
+        .ok_or_else(|| format!("{installer} is not published for {talos}; set `installer`"))
+}
+
+fn names_platform(flavour: &str) -> bool {
+    !flavour.starts_with("installer")
+}
+
+/// The configured installer where it agrees with what the node runs, else the public factory's.
+fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Installer, String> {
+    let running = &node.build;
+    let home_built = running.schematic.is_none() && node.has_extensions;
+    let agrees = |configured: &Installer| match configured.factory() {
+        Some(name) => {
+            // A config may already name the declared schematic: that is where the node is going.
+            let known = [running.schematic.as_deref(), wanted.schematic.as_ref().map(|id| id.0.as_str())];
+            (known.contains(&Some(name.schematic))
+                || !home_built && name.schematic == running.schematic_or_empty())
+                && name.platform == running.platform
+                && name.secure_boot == running.secure_boot
+        }
+        None if running.schematic.is_some() || wanted.schematic.is_some() => false,
+        None if home_built => !configured.0.ends_with("/siderolabs/installer"),
+        None if configured.is_plain() => {
+            running.platform == METAL && !running.secure_boot && expected.talos.minor() < (1, 14)
+        }
+        None => true,
+    };
+    if let Some(configured) = node.install_image.as_deref().and_then(Installer::of_image).filter(agrees) {
+        return Ok(configured);
+    }
+    if home_built && wanted.schematic.is_none() {
+        return Err(
+            "it has extensions but no schematic, and its config names no image that holds them".into()
+        );
+    }
+    if running.platform == "container"
+        || !running.platform.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    {
+        return Err(format!("the Image Factory has no installer name for platform {}", running.platform));
+    }
+    let signed = if running.secure_boot { "-secureboot" } else { "" };
+    format!("{PUBLIC_FACTORY}/{}-installer{signed}/{}", running.platform, running.schematic_or_empty())
+        .parse()
+}
+
+/// What the spec asks of one node. What is `None` stays as the node has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub talos: Option<Version>,
+    pub schematic: Option<Schematic>,
+    pub installer: Option<Installer>,
+}
+
+impl Wanted {
+    pub(crate) fn lay_over(
+        &mut self,
+        talos: &Option<Version>,
+        schematic: &Option<Schematic>,
+        installer: &Option<Installer>,
+    ) {
+        self.talos = talos.clone().or(self.talos.take());
+        if let Some(installer) = installer {
+            self.schematic = installer.schematic().map(|id| Schematic(id.to_owned()));
+            self.installer = Some(installer.clone());
+        }
+        self.schematic = schematic.clone().or(self.schematic.take());
+    }
+
+    pub(crate) fn is_met_by(&self, build: &Build) -> bool {
+        self.talos.as_ref().is_none_or(|talos| *talos == build.talos)
+            && self.schematic.as_ref().is_none_or(|schematic| schematic.0 == build.schematic_or_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{EMPTY_SCHEMATIC, Role};
+
+    /// `A`, `B` and `EMPTY` stand for schematic ids. `running` is "PLATFORM [A] [signed] [extensions]".
+    fn image(running: &str, configured: &str, wanted: &str) -> String {
+        let ids = [("EMPTY", EMPTY_SCHEMATIC.to_owned()), ("A", "a".repeat(64)), ("B", "b".repeat(64))];
+        let expand =
+            |text: &str| ids.iter().fold(text.to_owned(), |text, (short, id)| text.replace(short, id));
+        let node = NodeFacts {
+            name: "n".into(),
+            address: String::new(),
+            role: Role::Worker,
+            build: Build {
+                talos: "1.12.6".parse().unwrap(),
+                schematic: running.contains('A').then(|| expand("A")),
+                platform: running.split(' ').next().unwrap().into(),
+                secure_boot: running.contains("signed"),
+            },
+            boot_id: String::new(),
+            kubelet: None,
+            components: Default::default(),
+            install_image: Some(expand(configured)),
+            has_extensions: running.contains("extensions"),
+        };
+        let wanted = crate::model::yaml::documents(expand(wanted).as_bytes()).unwrap().remove(0);
+        let chosen = choose(&node, &wanted).map_or_else(|why| format!("refused: {why}"), |(image, _)| image);
+        ids.iter().fold(chosen, |text, (short, id)| text.replace(id, short))
+    }
+
+    #[test]
+    fn only_the_version_changes_where_the_config_agrees_with_the_node() {
+        for (running, repository, suffix) in [
+            ("metal", "ghcr.io/siderolabs/installer", ":v1.9.0"),
+            ("metal", "mirror.example:5000/siderolabs/installer", "@sha256:00"),
+            ("metal A", "factory.talos.dev/installer/A", ":v1.12.6@sha256:00"),
+            ("hcloud A", "f.example:8443/talos/hcloud-installer/A", ""),
+            ("digital-ocean A signed", "f.example/digital-ocean-installer-secureboot/A", ":v1.12.6"),
+            ("metal extensions", "registry.example/my/installer", ":v1.12.6"),
+            ("nocloud", "registry.example/talos-pi", ":v1.12.6"),
+        ] {
+            let chosen = image(running, &format!("{repository}{suffix}"), "talos: 1.13.9");
+            assert_eq!(chosen, format!("{repository}:v1.13.9"));
+        }
+    }
+
+    #[test]
+    fn the_running_node_wins_over_a_config_that_disagrees() {
+        for (running, configured, chosen) in [
+            ("metal A", "ghcr.io/siderolabs/installer:v1", "metal-installer/A"),
+            ("metal A", "f.example/metal-installer/B:v1", "metal-installer/A"),
+            ("hcloud A", "f.example/installer/A:v1", "hcloud-installer/A"),
+            ("metal A signed", "f.example/metal-installer/A:v1", "metal-installer-secureboot/A"),
+            ("aws", "ghcr.io/siderolabs/installer:v1", "aws-installer/EMPTY"),
+            ("metal", "", "metal-installer/EMPTY"),
+        ] {
+            assert_eq!(
+                image(running, configured, "talos: 1.13.9"),
+                format!("factory.talos.dev/{chosen}:v1.13.9")
+            );
+        }
+    }
+
+    #[test]
+    fn a_plain_installer_is_not_used_for_1_14() {
+        let plain = "ghcr.io/siderolabs/installer:v1.13.9";
+        assert_eq!(image("metal", plain, "talos: 1.14.0"), "factory.talos.dev/metal-installer/EMPTY:v1.14.0");
+        let declared = "{talos: 1.14.0, installer: ghcr.io/siderolabs/installer}";
+        assert!(image("metal", plain, declared).contains("not published"));
+    }
+
+    #[test]
+    fn the_spec_overrides_schematic_and_repository() {
+        let configured = "f.example/nocloud-installer/A:v1";
+        assert_eq!(image("nocloud A", configured, "schematic: B"), "f.example/nocloud-installer/B:v1.12.6");
+        assert_eq!(image("nocloud A", configured, "installer: x.example/y"), "x.example/y:v1.12.6");
+    }
+
+    #[test]
+    fn extensions_and_secure_boot_are_never_dropped() {
+        for stock in ["ghcr.io/siderolabs/installer:v1", "mirror.example/siderolabs/installer:v1"] {
+            assert!(
+                image("metal extensions", stock, "talos: 1.13.9").contains("has extensions but no schematic")
+            );
+        }
+        assert!(image("metal A signed", "", "installer: f.example/metal-installer/A").contains("not signed"));
+    }
+}
