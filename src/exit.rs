@@ -3,7 +3,10 @@
 use std::{io, process::ExitCode};
 
 use driftlog_engine::{decide::OrderError, report::audit};
-use driftlog_handlers::{api, register, standalone};
+use driftlog_handlers::{
+    api,
+    hosts::{file, register},
+};
 
 use crate::output::printable;
 
@@ -90,14 +93,14 @@ impl From<register::Error> for Error {
     }
 }
 
-impl From<standalone::StartError> for Error {
-    fn from(error: standalone::StartError) -> Self {
+impl From<file::StartError> for Error {
+    fn from(error: file::StartError) -> Self {
         Self::CouldNot(error.to_string())
     }
 }
 
-impl From<standalone::InputError> for Error {
-    fn from(error: standalone::InputError) -> Self {
+impl From<file::InputError> for Error {
+    fn from(error: file::InputError) -> Self {
         Self::Invalid(error.to_string())
     }
 }

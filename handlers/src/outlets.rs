@@ -13,20 +13,20 @@ use crate::{
 const LAST_NOTICES: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct OutletSettings {
+pub struct ServerSettings {
     pub web: Option<WebSettings>,
     pub webhook: Option<Webhook>,
 }
 
 /// They end when this is dropped.
-pub struct Outlets {
+pub struct Servers {
     _server: Server,
     pub web: Option<Web>,
     notifier: Option<Notifier>,
 }
 
-impl Outlets {
-    pub(crate) fn open(daemon: &mut Daemon, log: &Path, settings: OutletSettings) -> Result<Self, String> {
+impl Servers {
+    pub(crate) fn open(daemon: &mut Daemon, log: &Path, settings: ServerSettings) -> Result<Self, String> {
         let live = Live::of(daemon);
         let web = settings
             .web

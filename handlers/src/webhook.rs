@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{backoff::Backoff, http, root_cause};
+use crate::{
+    backoff::Backoff,
+    clients::{http, root_cause},
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);

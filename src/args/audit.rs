@@ -71,7 +71,7 @@ pub struct Listen {
 }
 
 #[derive(clap::Args)]
-pub struct Outlets {
+pub struct Servers {
     #[command(flatten)]
     pub listen: Listen,
     /// Serve no page

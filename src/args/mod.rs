@@ -274,7 +274,7 @@ pub struct Run {
     #[arg(long, requires = "once")]
     pub timeout: Option<Span>,
     #[command(flatten)]
-    pub outlets: Outlets,
+    pub outlets: Servers,
 }
 
 #[derive(clap::Args)]
@@ -316,7 +316,7 @@ pub struct Operator {
     #[arg(long, requires = "own_cluster", value_name = "NAME")]
     pub own_secret: Option<String>,
     #[command(flatten)]
-    pub outlets: Outlets,
+    pub outlets: Servers,
 }
 
 #[derive(clap::Args)]

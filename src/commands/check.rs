@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_handlers::standalone::ClusterFile;
+use driftlog_handlers::hosts::file::ClusterFile;
 use serde::Serialize;
 
 use crate::{exit::Outcome, output::Format};

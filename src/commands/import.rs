@@ -13,8 +13,7 @@ use driftlog_engine::{
 use driftlog_handlers::{
     config_folder::{self, file_name},
     files::{create_private_folder, keep_out_of_git, read_bounded, write_private},
-    operator::config_secret,
-    standalone,
+    hosts::{file, operator::config_secret},
 };
 use serde_json::{Value, json};
 
@@ -28,8 +27,7 @@ use crate::{
 const REPLACED: &str = ".driftlog-replaced";
 
 pub async fn import(args: Import, format: Format) -> Outcome {
-    let (talosconfig, imported) =
-        standalone::import(args.talosconfig.as_deref()).await.map_err(Error::CouldNot)?;
+    let (talosconfig, imported) = file::import(args.talosconfig.as_deref()).await.map_err(Error::CouldNot)?;
     let named = bounded_name(&imported.cluster_name, "");
     let name = args.name.clone().unwrap_or_else(|| {
         if named.is_empty() { "cluster".into() } else { named.trim_end_matches('-').into() }
@@ -121,7 +119,7 @@ fn files(
     let mut files = Vec::new();
     if args.secrets {
         let login = format!("{name}-talosconfig");
-        let config = standalone::current_context(talosconfig).map_err(Error::CouldNot)?;
+        let config = file::current_context(talosconfig).map_err(Error::CouldNot)?;
         let secrets = imported.configs.iter().rev().map(|(slot, text)| config_secret(name, slot, text));
         let credentials = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": login}, "stringData": {"config": config}});
         files.push((args.dir.join("secrets.yaml"), yaml(&secrets.chain([credentials]).collect::<Vec<_>>())?));

@@ -1,6 +1,6 @@
 use std::{path::Path, pin::pin};
 
-use driftlog_handlers::standalone::read_text;
+use driftlog_handlers::hosts::file::read_text;
 use driftlog_lab::{Kubernetes, Lab, Scenario};
 
 use super::stop_signal;

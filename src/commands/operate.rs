@@ -19,9 +19,9 @@ use driftlog_engine::{
 };
 use driftlog_handlers::{
     api::{FailedHook, LogFolder, Source},
+    hosts::file::ClusterFile,
     local_user,
-    outlets::OutletSettings,
-    standalone::ClusterFile,
+    outlets::ServerSettings,
 };
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -71,7 +71,7 @@ async fn with_own_daemon(request: Request, file: &Path, log: &Path, format: Form
     let cluster =
         steer::choose_among(file.clusters.keys(), request.operate.target.cluster.as_deref())?.to_owned();
     spec_for(&request, &cluster)?;
-    let (mut daemon, _attached) = file.start(log, OutletSettings::default())?;
+    let (mut daemon, _attached) = file.start(log, ServerSettings::default())?;
     daemon.only_for = Some(cluster.clone());
     while !daemon.decisions().contains_key(&cluster) && !interrupted.load(Ordering::Relaxed) {
         daemon.turn().await?;

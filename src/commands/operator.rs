@@ -5,7 +5,7 @@ use std::{io::Write, pin::pin};
 use driftlog_engine::decide::Report;
 use driftlog_handlers::{
     executor,
-    operator::{Operator, OwnCluster, Settings},
+    hosts::operator::{Operator, OwnCluster, Settings},
 };
 use serde_json::json;
 
@@ -73,5 +73,5 @@ pub async fn step(args: args::Step, format: Format) -> Outcome {
 }
 
 pub fn crds(format: Format) -> Outcome {
-    super::register::print_manifests(&driftlog_handlers::operator::crds(), format)
+    super::register::print_manifests(&driftlog_handlers::hosts::operator::crds(), format)
 }

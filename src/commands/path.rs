@@ -1,5 +1,5 @@
 use driftlog_engine::talos::path::{self, Stack};
-use driftlog_handlers::standalone::ClusterFile;
+use driftlog_handlers::hosts::file::ClusterFile;
 use serde_json::json;
 
 use crate::{

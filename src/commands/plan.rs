@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_handlers::{daemon::Survey, standalone::ClusterFile};
+use driftlog_handlers::{daemon::PlanReport, hosts::file::ClusterFile};
 
 use crate::{
     exit::{Error, Outcome},
@@ -30,11 +30,11 @@ pub async fn plan(file: &Path, verbose: bool, format: Format) -> Outcome {
     Ok(clusters.values().all(is_in_sync).into())
 }
 
-fn is_in_sync(Survey { preview, .. }: &Survey) -> bool {
+fn is_in_sync(PlanReport { preview, .. }: &PlanReport) -> bool {
     preview.drift.is_empty() && preview.stages.is_empty() && preview.holds.is_empty()
 }
 
-fn remarks(name: &str, Survey { preview, .. }: &Survey) -> Vec<String> {
+fn remarks(name: &str, PlanReport { preview, .. }: &PlanReport) -> Vec<String> {
     let reached = preview.reached.iter().map(|reached| {
         format!(
             "{name}: reached the cluster `{}` (id {}, nodes: {})",
@@ -44,11 +44,11 @@ fn remarks(name: &str, Survey { preview, .. }: &Survey) -> Vec<String> {
     reached.chain(preview.warnings.iter().map(|warning| format!("{name}: warning: {warning}"))).collect()
 }
 
-fn lines(name: &str, survey: &Survey, verbose: bool) -> Vec<String> {
+fn lines(name: &str, survey: &PlanReport, verbose: bool) -> Vec<String> {
     if is_in_sync(survey) {
         return vec![format!("{name}: in sync, nothing to do")];
     }
-    let Survey { preview, drain_blockers, empty_dirs, manifests } = survey;
+    let PlanReport { preview, drain_blockers, empty_dirs, manifests } = survey;
     let mut lines = Vec::new();
     let mut section = |title: String, body: Vec<String>| {
         lines.extend(Some(title).filter(|_| !body.is_empty()).into_iter().chain(body))

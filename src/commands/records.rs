@@ -8,7 +8,7 @@ use std::{
 use driftlog_engine::{log::Anchor, model::Seq};
 use driftlog_handlers::{
     api::{self, Source},
-    standalone::read_text,
+    hosts::file::read_text,
     web::Token,
 };
 use driftlog_store::{self as store, Chain};

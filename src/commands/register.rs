@@ -1,4 +1,4 @@
-use driftlog_handlers::register::{self, Place, REGISTERED_LABEL, Request};
+use driftlog_handlers::hosts::register::{self, Place, REGISTERED_LABEL, Request};
 use serde_json::json;
 
 use crate::{

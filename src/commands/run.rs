@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use driftlog_engine::log::Hold;
-use driftlog_handlers::{api::Status, daemon::Daemon, standalone::ClusterFile};
+use driftlog_handlers::{api::Status, daemon::Daemon, hosts::file::ClusterFile};
 use tokio::time::{Instant, sleep_until};
 
 use super::{status, stop_signal};

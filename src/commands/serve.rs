@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use driftlog_handlers::{
     api::Source,
-    outlets::OutletSettings,
+    outlets::ServerSettings,
     web::{PageAddress, Token, Web, WebSettings},
     webhook::Webhook,
 };
@@ -21,14 +21,14 @@ fn web_settings(args: &args::Listen) -> Result<WebSettings, Error> {
 }
 
 /// A daemon that is `passing` serves its page only if it is told where.
-pub fn outlet_settings(args: &args::Outlets, passing: bool) -> Result<OutletSettings, Error> {
+pub fn outlet_settings(args: &args::Servers, passing: bool) -> Result<ServerSettings, Error> {
     let serves = !args.no_page && (!passing || args.listen.listen.is_some());
     let webhook = args
         .webhook
         .as_ref()
         .filter(|url| !url.is_empty())
         .map(|url| Webhook::new(url, args.webhook_format == "slack"));
-    Ok(OutletSettings {
+    Ok(ServerSettings {
         web: serves.then(|| web_settings(&args.listen)).transpose()?,
         webhook: webhook.transpose().map_err(|why| Error::Invalid(format!("--webhook: {why}")))?,
     })

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use driftlog_engine::{model::Time, spec::window};
-use driftlog_handlers::standalone::ClusterFile;
+use driftlog_handlers::hosts::file::ClusterFile;
 
 use crate::{
     exit::{Answer, Outcome},

@@ -16,7 +16,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::{http, root_cause, web::ANCHOR_HEADER};
+use crate::{
+    clients::{http, root_cause},
+    web::ANCHOR_HEADER,
+};
 
 /// For each read, so that a long export is not cut off.
 const SILENCE: Duration = Duration::from_secs(60);

@@ -1,11 +1,10 @@
 //! The loop: hear, decide, append and sync, act. It alone writes the log.
 
+mod cluster_runtime;
+mod dry_run;
 mod fleets;
-mod link;
-mod pace;
 mod presence;
 mod requests;
-mod survey;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -33,17 +32,20 @@ use tokio::sync::mpsc;
 
 use crate::{
     api::{FailedHook, Request, Status},
-    credentials::{Access, Credentials},
+    clients::{
+        credentials::{Access, Credentials},
+        talos::TalosClient,
+    },
     health::{self, Deadline},
     now,
-    talos::TalosClient,
     web::PageAddress,
 };
 
-pub(crate) use link::{Link, Update, Uplink};
-pub(crate) use pace::Pace;
-pub use survey::Survey;
-pub(crate) use survey::{look_once, survey};
+use crate::observers::{Update, UpdateSender};
+pub(crate) use cluster_runtime::ClusterRuntime;
+
+pub use dry_run::PlanReport;
+pub(crate) use dry_run::{look_once, survey};
 
 /// What differs between the ways to run the daemon.
 pub(crate) trait Host: Send + Sync {
@@ -145,7 +147,7 @@ pub struct Daemon {
     rollouts: BTreeMap<String, Option<DeclaredRollout>>,
     fleet_wake: Option<Time>,
     files: FileState,
-    links: BTreeMap<String, Link>,
+    links: BTreeMap<String, ClusterRuntime>,
     links_made: u64,
     decisions: BTreeMap<String, Decision>,
     head: Arc<AtomicU64>,
@@ -381,7 +383,7 @@ impl Daemon {
                     lease.log_is_behind = self.is_behind(lease.anchor.as_ref())?;
                 }
                 if let Some(current) =
-                    self.links.get_mut(&cluster).filter(|current| current.uplink.link == link)
+                    self.links.get_mut(&cluster).filter(|current| current.updates.link == link)
                 {
                     current.hear(update);
                     self.turn.clusters.insert(cluster);
@@ -422,7 +424,7 @@ impl Daemon {
         let access = self.host.access(cluster, spec);
         if self.links.get(cluster).is_none_or(|link| link.access != access) {
             self.links_made += 1;
-            let uplink = Uplink {
+            let updates = UpdateSender {
                 cluster: cluster.to_owned(),
                 link: self.links_made,
                 head: self.head.clone(),
@@ -430,7 +432,7 @@ impl Daemon {
             };
             // With the cluster's name in it, two names for one cluster fence each other out too.
             let holder = format!("{}/{cluster}", self.log.holder());
-            let mut link = Link::new(access, holder, self.host.clone(), uplink);
+            let mut link = ClusterRuntime::new(access, holder, self.host.clone(), updates);
             link.snapshot_folder = self.log.snapshot_folder();
             link.readings.unbroken_since = self.log.state().seq();
             link.readings.commands_only = self.only_for.is_some();

@@ -9,7 +9,7 @@ use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
 
 use super::{Executor, Target, look_again};
-use crate::talos::{CallError, Node, TalosClient, live_config, pulse};
+use crate::clients::talos::{CallError, Node, TalosClient, live_config, pulse};
 
 /// The hashes of the active config and of the saved one.
 async fn hashes(node: &Node) -> Result<(String, Option<String>), Report> {

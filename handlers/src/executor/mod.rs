@@ -1,6 +1,8 @@
 //! Runs one Talos step. It looks at the node before every change, so it can run any number of times.
 
 mod configure;
+pub(crate) mod kubernetes;
+pub(crate) mod local;
 
 use std::time::{Duration, Instant};
 
@@ -13,8 +15,8 @@ use driftlog_proto::machine::lifecycle_service_install_progress::Response;
 
 use crate::{
     backoff::Backoff,
+    clients::talos::{CallError, Node, POD_IMAGES, SYSTEM_IMAGES, TalosClient, pulse},
     now,
-    talos::{CallError, Node, POD_IMAGES, SYSTEM_IMAGES, TalosClient, pulse},
 };
 
 /// If this much time passed between the look and the call, the process was frozen and must look again.
@@ -30,7 +32,7 @@ pub async fn run_alone(
     step: &TalosStep,
     progress: &(dyn Fn(Report) + Sync),
 ) -> Report {
-    let client = TalosClient::new(crate::credentials::Credentials::File(talosconfig.to_owned()));
+    let client = TalosClient::new(crate::clients::credentials::Credentials::File(talosconfig.to_owned()));
     client.fall_back_on(spare_endpoints);
     // No daemon can call this off, so it keeps its own time.
     let left = (step.not_after - now()).to_std().unwrap_or_default();

@@ -21,7 +21,7 @@ pub struct Token(String);
 impl Token {
     pub fn read(path: &Path) -> Result<Self, String> {
         let refuse = |why: &str| format!("{}: {why}", path.display());
-        let text = crate::standalone::read_text(path).map_err(|why| refuse(&why))?;
+        let text = crate::hosts::file::read_text(path).map_err(|why| refuse(&why))?;
         match text.trim() {
             token if token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Ok(Self(token.to_owned()))
@@ -71,8 +71,9 @@ pub(super) async fn guard(State(guard): State<Guard>, request: Request, next: Ne
     let headers = request.headers();
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     // Any site can point a name of its own at 127.0.0.1.
-    let is_local =
-        text(header::HOST).parse::<Authority>().is_ok_and(|host| crate::http::is_loopback(host.host()));
+    let is_local = text(header::HOST)
+        .parse::<Authority>()
+        .is_ok_and(|host| crate::clients::http::is_loopback(host.host()));
     let has_token =
         text(header::AUTHORIZATION).strip_prefix("Bearer ").is_some_and(|given| guard.token.is(given));
     let refused = if !is_local && !guard.any_host {

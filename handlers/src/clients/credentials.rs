@@ -1,0 +1,141 @@
+//! Where credentials come from. They are read again before use, so a renewal needs no restart.
+
+use std::{
+    collections::BTreeMap,
+    env, fmt,
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use driftlog_engine::{decide::Outage, model::clip};
+
+use crate::{
+    files::{lock, read_bounded, read_regular, without_stalling},
+    hosts::operator::secret::WatchedSecret,
+};
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Credentials {
+    File(PathBuf),
+    /// `outlives_it`: go on with its last contents if it is deleted.
+    Secret {
+        secret: Arc<WatchedSecret>,
+        key: String,
+        outlives_it: bool,
+    },
+    /// The pod's own, for Kubernetes.
+    ServiceAccount,
+    /// New contents, which are being tried.
+    Candidate {
+        bytes: Vec<u8>,
+        in_place_of: Box<Credentials>,
+    },
+    /// The spec asks for credentials that it may not have, for this reason.
+    Refused(String),
+}
+
+/// How to reach one cluster.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Access {
+    pub talos: Credentials,
+    /// `None` asks Talos for them.
+    pub kubernetes: Option<Credentials>,
+}
+
+impl Credentials {
+    pub(crate) async fn read(&self) -> Result<Vec<u8>, Outage> {
+        match self {
+            Self::File(path) => read_file(path).await.map_err(|error| self.unusable(error)),
+            Self::Secret { secret, key, outlives_it } => {
+                secret.read(key, *outlives_it).await.map_err(|why| self.unusable(why))
+            }
+            Self::ServiceAccount => Ok(Vec::new()),
+            Self::Candidate { bytes, .. } => Ok(bytes.clone()),
+            Self::Refused(why) => Err(Outage::Credentials(why.clone())),
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Candidate { in_place_of, .. } => in_place_of.file(),
+            _ => None,
+        }
+    }
+
+    /// All or nothing, and only if they still are `old`.
+    pub(crate) async fn replace(&self, old: &[u8], new: &[u8]) -> Result<(), String> {
+        let replaced = match self {
+            Self::File(path) => {
+                let (old, new) = (old.to_vec(), new.to_vec());
+                let replace = move |path: &Path| replace_file(path, &old, &new);
+                without_stalling(path, replace).await.map_err(|error| error.to_string())
+            }
+            Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
+            _ => Err("it is no file and no Secret".into()),
+        };
+        replaced.map_err(|why| self.unusable(format_args!("it cannot be written: {why}")).to_string())
+    }
+
+    pub(crate) fn unusable(&self, why: impl fmt::Display) -> Outage {
+        Outage::Credentials(clip(&format!("{self}: {why}")))
+    }
+}
+
+impl fmt::Display for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Secret { secret, key, .. } => write!(f, "key {key} of Secret {}", secret.name()),
+            Self::ServiceAccount => f.write_str("the pod's ServiceAccount"),
+            Self::Candidate { in_place_of, .. } => write!(f, "the renewed {in_place_of}"),
+            Self::Refused(_) => f.write_str("refused credentials"),
+        }
+    }
+}
+
+/// While its mount hangs, a file keeps its last contents, so that a roll and the Lease go on.
+async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    static LAST_READ: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    match without_stalling(path, read_regular).await {
+        Ok(bytes) => {
+            lock(&LAST_READ).insert(path.to_owned(), bytes.clone());
+            Ok(bytes)
+        }
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            lock(&LAST_READ).get(path).cloned().ok_or(error)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
+    // A link stays a link.
+    let path = path.canonicalize()?;
+    let (folder, original) = (path.with_file_name(""), path.metadata()?);
+    let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+    draft.write_all(new)?;
+    std::os::unix::fs::fchown(&draft, Some(original.uid()), Some(original.gid()))?;
+    draft.as_file().set_permissions(original.permissions())?;
+    draft.as_file().sync_all()?;
+    if read_bounded(&path)? != old {
+        return Err(io::Error::other("someone has just changed it"));
+    }
+    draft.persist(&path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Where talosctl looks.
+pub(crate) fn default_talosconfig() -> PathBuf {
+    let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let home = set("TALOS_HOME")
+        .or_else(|| env::home_dir().map(|home| home.join(".talos")))
+        .map(|home| home.join("config"));
+    let candidates: Vec<PathBuf> =
+        home.into_iter().chain(["/var/run/secrets/talos.dev/config".into()]).collect();
+    let found = candidates.iter().find(|path| path.exists()).unwrap_or(&candidates[0]);
+    set("TALOSCONFIG").unwrap_or_else(|| found.clone())
+}

@@ -1,0 +1,35 @@
+//! Clients for the systems that driftlog talks to, and the credentials for them.
+
+pub(crate) mod certificate;
+pub(crate) mod credentials;
+pub(crate) mod http;
+pub(crate) mod kubernetes;
+pub(crate) mod talos;
+
+use driftlog_engine::model::clip;
+
+#[allow(deprecated, reason = "kube and tonic use ring too")]
+pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// An error's causes, from itself to the root.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    // `io::Error::source` skips the error that it wraps.
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    clip(&causes(error).last().unwrap_or(error).to_string())
+}
+
+/// Whether one side refused the other's certificate.
+pub(crate) fn is_certificate_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut tls = causes(error).filter_map(|cause| cause.downcast_ref::<rustls::Error>());
+    tls.any(|tls| matches!(tls, rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)))
+}

@@ -1,0 +1,215 @@
+//! Finds a working way to a node: through whichever endpoint answers, with the newest credentials.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use driftlog_engine::{decide::Outage, model::Time};
+use tonic::{Code, transport::Channel};
+
+use super::{CallError, Node, Talosconfig, config::Endpoint};
+use crate::{
+    clients::{credentials::Credentials, root_cause},
+    files::lock,
+    now,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Finds a peer that vanished without closing its sockets, as after a kexec.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// apid hangs up on clients that ping a quiet connection more often than every five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(330);
+
+pub(crate) struct TalosClient {
+    credentials: Credentials,
+    session: Mutex<Option<Session>>,
+    control_planes: Mutex<Vec<String>>,
+    /// The one configured endpoint to use, if the others are to be left out.
+    only: Option<Endpoint>,
+}
+
+struct Session {
+    read_from: Vec<u8>,
+    config: Talosconfig,
+    channels: BTreeMap<Endpoint, Arc<Channel>>,
+    last_good: Option<Endpoint>,
+}
+
+impl TalosClient {
+    pub fn new(credentials: Credentials) -> Self {
+        Self { credentials, session: Mutex::default(), control_planes: Mutex::default(), only: None }
+    }
+
+    /// Addresses to try after the configured endpoints, which may all be one virtual IP.
+    pub(crate) fn fall_back_on(&self, control_planes: &[String]) {
+        control_planes.clone_into(&mut lock(&self.control_planes));
+    }
+
+    pub(crate) fn with_new_connections(&self) -> Self {
+        Self {
+            control_planes: Mutex::new(self.spare_endpoints()),
+            only: self.only.clone(),
+            ..Self::new(self.credentials.clone())
+        }
+    }
+
+    /// For each configured endpoint, itself and a client that uses no other.
+    pub(crate) async fn one_by_one(&self) -> Vec<(Endpoint, Self)> {
+        let (configured, _) = self.endpoints().await.unwrap_or_default();
+        let alone = |endpoint: Endpoint| {
+            (endpoint.clone(), Self { only: Some(endpoint), ..Self::new(self.credentials.clone()) })
+        };
+        configured.into_iter().map(alone).collect()
+    }
+
+    /// The same ways in, with other credentials.
+    pub(crate) fn with_credentials(&self, credentials: Credentials) -> Self {
+        Self { credentials, ..self.with_new_connections() }
+    }
+
+    /// Where a machine's own API is taken to be.
+    pub(crate) async fn port(&self) -> Result<u16, Outage> {
+        Ok(self.endpoints().await?.0[0].port)
+    }
+
+    pub(crate) fn spare_endpoints(&self) -> Vec<String> {
+        lock(&self.control_planes).clone()
+    }
+
+    pub(crate) fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    pub(crate) fn certificate_expiry(&self) -> Option<Time> {
+        lock(&self.session).as_ref().map(|session| session.config.certificate.expires)
+    }
+
+    /// Runs `read` on the node at `address`, or on an endpoint itself, until some endpoint delivers.
+    ///
+    /// It may run several times, so it must change nothing. For a change, keep the `Node` that it is
+    /// given and make one call on that.
+    pub(crate) async fn read<T, F>(
+        &self,
+        address: Option<&str>,
+        read: impl Fn(Node) -> F,
+    ) -> Result<T, Outage>
+    where
+        F: Future<Output = Result<T, CallError>>,
+    {
+        let (configured, spare) = self.endpoints().await?;
+        let mut failures = Vec::new();
+        let last_good = lock(&self.session).as_ref().and_then(|session| session.last_good.clone());
+        let mut endpoints: Vec<&Endpoint> = configured.iter().chain(&spare).collect();
+        endpoints.sort_by_key(|endpoint| Some(*endpoint) != last_good.as_ref());
+        for endpoint in endpoints {
+            // Spare endpoints are for when no configured one answers.
+            if spare.contains(endpoint) && failures.iter().any(|failure| matches!(failure, Outage::Node(_))) {
+                continue;
+            }
+            let channel = self.channel(endpoint)?;
+            let error = match read(Node::new(channel.clone(), address)).await {
+                Ok(value) => {
+                    lock(&self.session)
+                        .iter_mut()
+                        .for_each(|session| session.last_good = Some(endpoint.clone()));
+                    return Ok(value);
+                }
+                Err(error) => error,
+            };
+            let failure = self.blame(endpoint, channel, address, &error).await;
+            // Asking every endpoint to wait for the same silent node would only multiply the wait.
+            if matches!((&failure, &error), (Outage::Node(_), CallError::TimedOut)) {
+                return Err(failure);
+            }
+            if configured.contains(endpoint) || matches!(failure, Outage::Node(_)) {
+                failures.push(failure);
+            }
+        }
+        let most_telling = failures.into_iter().min_by_key(|failure| match failure {
+            Outage::Node(_) => 0,
+            Outage::Credentials(_) => 1,
+            Outage::Endpoint(_) => 2,
+        });
+        Err(most_telling.unwrap_or_else(|| Outage::Endpoint("there is no endpoint".into())))
+    }
+
+    /// apid reports a dead node just as a dead connection would, so the endpoint is asked about itself.
+    async fn blame(
+        &self,
+        endpoint: &Endpoint,
+        channel: Arc<Channel>,
+        address: Option<&str>,
+        error: &CallError,
+    ) -> Outage {
+        if error.is_certificate_error() {
+            return self.credentials.unusable(format_args!("TLS with {endpoint} failed: {error}"));
+        }
+        if matches!(error.code(), Some(Code::PermissionDenied | Code::Unauthenticated)) {
+            return self.credentials.unusable(format_args!(
+                "{endpoint} says `{error}`; it takes the role os:admin and a control plane"
+            ));
+        }
+        if address.is_some() && Node::new(channel.clone(), None).version().await.is_ok() {
+            return Outage::Node(error.to_string());
+        }
+        // The connection may be half open. The next call gets a new one.
+        if let Some(session) = lock(&self.session).as_mut() {
+            session.channels.retain(|_, kept| !Arc::ptr_eq(kept, &channel));
+            session.last_good.take_if(|good| good == endpoint);
+        }
+        Outage::Endpoint(format!("{endpoint}: {error}"))
+    }
+
+    /// The configured endpoints and the spare ones.
+    async fn endpoints(&self) -> Result<(Vec<Endpoint>, Vec<Endpoint>), Outage> {
+        let bytes = self.credentials.read().await?;
+        let mut slot = lock(&self.session);
+        let session = match slot.take().filter(|session| session.read_from == bytes) {
+            Some(unchanged) => slot.insert(unchanged),
+            None => {
+                let config = Talosconfig::parse(&bytes).map_err(|why| self.credentials.unusable(why))?;
+                slot.insert(Session { read_from: bytes, config, channels: BTreeMap::new(), last_good: None })
+            }
+        };
+        let (endpoints, expires) = (&session.config.endpoints, &session.config.certificate.expires);
+        if now() > *expires {
+            return Err(self.credentials.unusable(format_args!(
+                "its certificate expired at {expires}. Nothing begins until it is replaced: run `talosctl config new` \
+                 with one that still works, or `talosctl gen config --with-secrets`"
+            )));
+        }
+        if let Some(only) = &self.only {
+            return Ok((vec![only.clone()], Vec::new()));
+        }
+        let port = endpoints[0].port;
+        let spare = lock(&self.control_planes)
+            .iter()
+            .map(|host| Endpoint { host: host.clone(), port })
+            .collect::<Vec<_>>();
+        Ok((endpoints.clone(), spare.into_iter().filter(|endpoint| !endpoints.contains(endpoint)).collect()))
+    }
+
+    fn channel(&self, endpoint: &Endpoint) -> Result<Arc<Channel>, Outage> {
+        let mut session = lock(&self.session);
+        let session = session.as_mut().ok_or_else(|| self.credentials.unusable("it is being replaced"))?;
+        if let Some(channel) = session.channels.get(endpoint) {
+            return Ok(channel.clone());
+        }
+        let channel = Channel::from_shared(format!("https://{endpoint}"))
+            .map_err(|error| self.credentials.unusable(error))?
+            .tls_config(session.config.tls.clone().domain_name(&endpoint.host).timeout(CONNECT_TIMEOUT))
+            .map_err(|error| self.credentials.unusable(root_cause(&error)))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_nodelay(true)
+            .tcp_keepalive(Some(TCP_KEEPALIVE))
+            .tcp_keepalive_interval(Some(TCP_KEEPALIVE))
+            .tcp_keepalive_retries(Some(3))
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .connect_lazy();
+        Ok(session.channels.entry(endpoint.clone()).or_insert(Arc::new(channel)).clone())
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads a node's machine config. Reading, unlike a dry run, never cancels a try.
+
+use std::sync::Arc;
+
+use driftlog_engine::{
+    config::{Change, Config, ConfigError, impact},
+    decide::LiveConfig,
+    model::{Version, sha256_hex},
+};
+use driftlog_proto::resource::config::MachineConfigSpec;
+
+use super::{CallError, Node, node::Kind};
+
+pub(crate) const MACHINE_CONFIG: Kind = Kind("config", "MachineConfigs.config.talos.dev");
+
+/// The texts, as they were submitted.
+pub(crate) struct RawConfig {
+    pub active: Vec<u8>,
+    pub saved: Option<Vec<u8>>,
+    saved_is_newer: bool,
+    replacements: u64,
+}
+
+pub(crate) async fn read(node: &Node) -> Result<RawConfig, CallError> {
+    let mut found = node.list::<MachineConfigSpec>(MACHINE_CONFIG).await?;
+    let mut take = |id: &str| {
+        found.iter().position(|(metadata, _)| metadata.id == id).map(|index| found.swap_remove(index))
+    };
+    let (metadata, active) =
+        take("v1alpha1").ok_or_else(|| CallError::BadReply("it has no config yet".into()))?;
+    let saved = take("persistent");
+    let updated = |metadata: &driftlog_proto::cosi::resource::Metadata| {
+        metadata.updated.map(|time| (time.seconds, time.nanos))
+    };
+    Ok(RawConfig {
+        saved_is_newer: saved.as_ref().is_some_and(|(saved, _)| updated(saved) > updated(&metadata)),
+        // A resource's version starts at 1.
+        replacements: metadata.version.parse::<u64>().unwrap_or_default().saturating_sub(1),
+        active: active.yaml_marshalled,
+        saved: saved.map(|(_, saved)| saved.yaml_marshalled),
+    })
+}
+
+/// What one observer knows of one boot's configs, so that an unchanged one is not parsed again.
+#[derive(Default)]
+pub(crate) struct Parsed {
+    first: Option<Arc<Config>>,
+    /// Also from an earlier boot.
+    previous: Option<Arc<LiveConfig>>,
+    last: Option<(String, Result<Arc<LiveConfig>, String>)>,
+}
+
+impl Parsed {
+    pub fn begin_boot(&mut self) {
+        (self.first, self.last) = (None, None);
+    }
+
+    pub fn update(&mut self, raw: &RawConfig, talos: &Version) -> Result<Arc<LiveConfig>, String> {
+        let key = format!(
+            "{}/{:?}/{}",
+            sha256_hex(&raw.active),
+            raw.saved.as_ref().map(sha256_hex),
+            raw.replacements
+        );
+        if let Some((_, unchanged)) = self.last.as_ref().filter(|(last, _)| *last == key) {
+            return unchanged.clone();
+        }
+        let parsed = self.parse(raw, talos).map(Arc::new).map_err(|error| error.to_string());
+        self.previous = parsed.clone().ok().or(self.previous.take());
+        self.last.insert((key, parsed)).1.clone()
+    }
+
+    fn parse(&mut self, raw: &RawConfig, talos: &Version) -> Result<LiveConfig, ConfigError> {
+        let active = Arc::new(Config::parse(&raw.active)?);
+        let active_hash = active.hash();
+        let replaced =
+            self.previous.as_ref().and_then(|previous| match previous.active_hash == active_hash {
+                true => previous.replaced.clone(),
+                false => Some((
+                    previous.active_hash.clone(),
+                    previous.active.diff(&active).into_iter().take(Change::MOST_RECORDED).collect(),
+                )),
+            });
+        Ok(LiveConfig {
+            replaced,
+            boot_changes: impact(self.first.get_or_insert_with(|| active.clone()), &active, talos).reboot,
+            saved_hash: raw.saved.as_deref().map(Config::parse).transpose()?.map(|saved| saved.hash()),
+            saved_is_newer: raw.saved_is_newer,
+            replacements: raw.replacements,
+            active_hash,
+            active,
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! The steps that the daemon runs itself. Like every step, each looks first and can run any number of times.
+
+mod backup;
+mod backup_store;
+mod draft;
+mod renew;
+mod snapshot;
+mod volumes;
+
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use driftlog_engine::{
+    config::{Config, ConfigSource},
+    decide::{DeclaredConfig, LocalAction, LocalStep, Report, SuppliedConfig},
+    model::clip,
+    runtime::HOLD_STILL,
+    spec::{ConfigInput, UNCHECKED_MACHINE},
+};
+use driftlog_proto::machine::apply_configuration_request::Mode;
+use tonic::Code;
+
+use crate::{
+    backoff::Backoff,
+    clients::{
+        credentials::Access,
+        talos::{Node, TalosClient, maintenance, pulse},
+    },
+    daemon::Host,
+    executor::{failed_or_cut, until_final},
+    files::{find_writer, without_stalling},
+};
+
+const REREAD_EVERY: Duration = Duration::from_secs(1);
+
+/// What the chores of one cluster work with.
+pub(crate) struct LocalSteps {
+    pub cluster: String,
+    pub host: Arc<dyn Host>,
+    pub access: Access,
+    pub talos: Arc<TalosClient>,
+    /// `None` while the Kubernetes API does not answer.
+    pub kubernetes: tokio::sync::watch::Receiver<Option<kube::Client>>,
+    pub snapshot_folder: PathBuf,
+}
+
+fn failed(why: impl ToString) -> Report {
+    Report::Failed(clip(&why.to_string()))
+}
+
+impl LocalSteps {
+    pub async fn run(&self, chore: &LocalStep, progress: &(dyn Fn(Report) + Sync)) -> Report {
+        until_final(chore.not_after, progress, || async {
+            self.try_once(chore).await.map_or_else(|report| report, Report::Done).clipped()
+        })
+        .await
+    }
+
+    async fn try_once(&self, chore: &LocalStep) -> Result<String, Report> {
+        match &chore.action {
+            LocalAction::BackUpEtcd { to, members } => self.back_up_etcd(to, members).await,
+            LocalAction::BackUpConfigs { to, nodes } => self.back_up_configs(to, nodes).await,
+            LocalAction::SaveEtcd { to, members, required } => self.save_etcd(to, members, *required).await,
+            LocalAction::SaveConfig { to, node, address } => self.save_config(to, node, address).await,
+            LocalAction::CheckVolumes { nodes } => self.check_volumes(nodes).await,
+            LocalAction::CheckSnapshot { store, name } => {
+                self.checked_snapshot(store, name).await.map(|(_, summary)| summary)
+            }
+            LocalAction::Recover { store, name, address } => {
+                self.recover(store, name, address, &chore.id.node).await
+            }
+            LocalAction::RemoveMember { peer, member } => {
+                match self.node(peer).await?.remove_etcd_member(*member).await {
+                    Err(error) if error.code() != Some(Code::NotFound) => Err(failed_or_cut(&error)),
+                    _ => Ok("its member is removed".into()),
+                }
+            }
+            LocalAction::Join { address, fingerprint, insecure, config } => {
+                self.join(*address, fingerprint.as_deref(), *insecure, &config.0).await
+            }
+            LocalAction::Renew { credentials, valid_for } => self.renew(credentials, *valid_for).await,
+        }
+    }
+
+    /// A way to the node that has just worked.
+    async fn node(&self, address: &str) -> Result<Node, Report> {
+        let found = self.talos.read(Some(address), |node| async { node.version().await.map(|_| node) }).await;
+        found.map_err(|outage| failed(format_args!("{address}: {outage}")))
+    }
+
+    async fn join(
+        &self,
+        address: IpAddr,
+        fingerprint: Option<&str>,
+        insecure: bool,
+        config: &Config,
+    ) -> Result<String, Report> {
+        if self.talos.read(Some(&address.to_string()), |node| async move { pulse(&node).await }).await.is_ok()
+        {
+            return Ok("it has this cluster's config already".into());
+        }
+        let port = self.talos.port().await.map_err(|outage| Report::Waiting(outage.to_string()))?;
+        let (machine, met) = maintenance::connect((address, port).into())
+            .await
+            .map_err(|why| Report::Waiting(format!("no machine in maintenance mode answers: {why}")))?;
+        match fingerprint {
+            Some(wanted) if wanted != met => {
+                let why =
+                    format!("its fingerprint is {met}, so nothing was sent. It changes with every boot");
+                return Err(Report::Refused(why));
+            }
+            None if !insecure => {
+                return Err(Report::Refused(format!(
+                    "it has the fingerprint {met}, and {UNCHECKED_MACHINE}"
+                )));
+            }
+            _ => {}
+        }
+        // AUTO is the one mode that every release takes here.
+        match machine.apply(config.to_yaml(), Mode::Auto, None).await {
+            Ok(()) => Ok(format!("the machine with the fingerprint {met} took its config")),
+            Err(error) if error.is_refusal() => {
+                Err(Report::Refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
+            }
+            Err(_) => Err(Report::Waiting("it does not take a config; is it in maintenance mode?".into())),
+        }
+    }
+
+    /// A backup is read until that has worked once. A patch is watched.
+    pub async fn keep_fetching(&self, input: &ConfigInput, offer: impl Fn(SuppliedConfig)) {
+        match input {
+            ConfigInput::Backup { store, name } => {
+                let mut backoff = Backoff::new(REREAD_EVERY, Duration::from_secs(60));
+                loop {
+                    let configs = self
+                        .saved_configs(store, name)
+                        .await
+                        .and_then(|sources| DeclaredConfig::parse(&sources));
+                    let is_read = configs.is_ok();
+                    offer(SuppliedConfig::new(configs.map_err(|why| clip(&why))));
+                    if is_read {
+                        return;
+                    }
+                    backoff.wait().await;
+                }
+            }
+            ConfigInput::Patch(source) => {
+                let place = self.host.resolve(&self.cluster, source, "patch");
+                let (mut offered, mut last, mut changed) = (None, None, Instant::now());
+                loop {
+                    let read = place.read().await.map_err(|outage| outage.to_string());
+                    let is_unchanged = last.replace(read.clone()).as_ref() == Some(&read);
+                    if !is_unchanged {
+                        changed = Instant::now();
+                    }
+                    // An edit counts once the file has held still, as one of the cluster file does.
+                    let is_due = is_unchanged && (offered.is_none() || changed.elapsed() >= HOLD_STILL);
+                    if is_due && offered.as_ref() != Some(&read) && !is_being_written(&place).await {
+                        offered = Some(read.clone());
+                        let origin = place.to_string();
+                        offer(SuppliedConfig::new(
+                            read.and_then(|bytes| DeclaredConfig::of_patch(ConfigSource { origin, bytes })),
+                        ));
+                    }
+                    tokio::time::sleep(REREAD_EVERY / 10).await;
+                }
+            }
+        }
+    }
+}
+
+async fn is_being_written(place: &crate::clients::credentials::Credentials) -> bool {
+    let Some(path) = place.file() else { return false };
+    without_stalling(path, |path| Ok(find_writer(&[path.to_owned()]).is_some())).await.unwrap_or(false)
+}

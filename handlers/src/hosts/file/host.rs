@@ -1,0 +1,142 @@
+//! The daemon's host on a person's machine: credentials from files, and steps and hooks run right here.
+
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use driftlog_engine::{
+    decide::{HookStep, Report, TalosStep},
+    log::DeletionStage,
+    model::clip,
+    spec::{ClusterSpec, SecretSource},
+};
+use futures::future::BoxFuture;
+
+use super::hook;
+use crate::{
+    api::FailedHook,
+    clients::{
+        credentials::{Access, Credentials},
+        talos::TalosClient,
+    },
+    daemon::Host,
+    executor,
+    files::lock,
+};
+
+pub(super) const NO_JOBS: &str =
+    "a hook with an image is a Job, which only the operator runs; give only a command";
+
+pub(super) fn resolve(folder: &Path, path: &str) -> PathBuf {
+    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| folder.join(path))
+}
+
+pub(super) struct Local {
+    folder: PathBuf,
+    /// For a spec that names none.
+    kubernetes: Option<Credentials>,
+    failed_hooks: Mutex<Vec<FailedHook>>,
+}
+
+impl Local {
+    pub fn new(folder: PathBuf, kubernetes: Option<Credentials>) -> Self {
+        Self { folder, kubernetes, failed_hooks: Mutex::default() }
+    }
+}
+
+/// Keeps a hook's last lines when it ends. A hook that times out is dropped, and has no other end.
+struct HookRun<'a> {
+    host: &'a Local,
+    cluster: &'a str,
+    step: &'a HookStep,
+    last_lines: VecDeque<String>,
+}
+
+impl Drop for HookRun<'_> {
+    fn drop(&mut self) {
+        let (id, mut failed) = (&self.step.id, lock(&self.host.failed_hooks));
+        failed.retain(|earlier| earlier.cluster != self.cluster || earlier.step != id.step);
+        if !self.last_lines.is_empty() {
+            failed.push(FailedHook {
+                cluster: self.cluster.to_owned(),
+                operation: id.operation.clone(),
+                step: id.step,
+                last_lines: std::mem::take(&mut self.last_lines).into(),
+            });
+        }
+    }
+}
+
+impl Host for Local {
+    fn resolve(&self, _: &str, source: &SecretSource, _: &str) -> Credentials {
+        let Some(path) = &source.path else {
+            return Credentials::Refused("a secretRef works only in the operator; give a path".into());
+        };
+        Credentials::File(resolve(&self.folder, path))
+    }
+
+    fn folder(&self, path: &str) -> Result<PathBuf, String> {
+        std::path::absolute(resolve(&self.folder, path)).map_err(|error| format!("{path}: {error}"))
+    }
+
+    fn environment(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+
+    fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access {
+        let file = |source: &SecretSource| self.resolve(cluster, source, "");
+        Access {
+            talos: spec
+                .talosconfig
+                .as_ref()
+                .map_or_else(|| Credentials::File(crate::clients::credentials::default_talosconfig()), file),
+            kubernetes: spec.kubeconfig.as_ref().map(file).or(self.kubernetes.clone()),
+        }
+    }
+
+    fn run_step<'a>(
+        &'a self,
+        _: &'a str,
+        step: &'a TalosStep,
+        talos: &'a TalosClient,
+        progress: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report> {
+        Box::pin(executor::run(talos, step, progress))
+    }
+
+    fn run_hook<'a>(
+        &'a self,
+        cluster: &'a str,
+        step: &'a HookStep,
+        _: &'a (dyn Fn(Report) + Sync),
+    ) -> BoxFuture<'a, Report> {
+        Box::pin(async move {
+            let (None, Some(program)) = (&step.hook.image, step.hook.command.first()) else {
+                return Report::Failed(NO_JOBS.into());
+            };
+            let folder = std::path::absolute(self.folder.join(".")).unwrap_or_default();
+            let path = if program.contains('/') { resolve(&folder, program) } else { program.into() };
+            let mut run = HookRun { host: self, cluster, step, last_lines: VecDeque::new() };
+            match hook::run(step, &path, &folder, &mut run.last_lines).await {
+                Ok(status) if status.success() => {
+                    run.last_lines.clear();
+                    Report::Done("the hook succeeded".into())
+                }
+                Ok(status) => Report::Failed(format!("the hook ended with {status}")),
+                Err(error) => Report::Failed(clip(&format!("{program}: {error}"))),
+            }
+        })
+    }
+
+    fn failed_hooks(&self) -> Vec<FailedHook> {
+        lock(&self.failed_hooks).clone()
+    }
+
+    /// This daemon makes no Jobs and no Secrets.
+    fn clean_up<'a>(&'a self, _: &'a str, _: DeletionStage) -> BoxFuture<'a, ()> {
+        Box::pin(std::future::ready(()))
+    }
+}

@@ -1,0 +1,226 @@
+//! The daemon on a cluster file: specs come from the file, and steps run in the daemon's own tasks.
+
+mod hook;
+mod host;
+mod import;
+mod reread;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use driftlog_engine::{
+    config::ConfigSources,
+    decide::DeclaredConfig,
+    model::yaml,
+    runtime::Files,
+    spec::{Declaration, Documents, FileError, parse_file},
+};
+use driftlog_store::Log;
+use host::{Local, NO_JOBS, resolve};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    clients::{credentials::Access, talos::Talosconfig},
+    config_folder,
+    daemon::{Daemon, Host, PlanReport, survey},
+    files::{find_writer, read_bounded},
+    now,
+    outlets::{ServerSettings, Servers},
+};
+
+pub(crate) use import::look_at;
+pub use import::{current_context, import};
+
+/// How long a command waits at its start for a file that is still being written.
+const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
+
+/// A cluster's machine configs, or why they cannot be read.
+type Configs = Result<Arc<ConfigSources>, String>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("{path}: {source}")]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{path}: {source}")]
+    Invalid { path: PathBuf, source: FileError },
+    #[error("TalosCluster {cluster}: spec.{field}: {why}")]
+    Field { cluster: String, field: String, why: String },
+    #[error("{0}")]
+    Unfinished(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] driftlog_store::Error),
+    #[error("{0}")]
+    Listen(String),
+}
+
+pub struct ClusterFile {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    is_pipe: bool,
+    files: Files,
+    /// With the versions that the file's rollouts hand out in the end.
+    pub clusters: BTreeMap<String, Declaration>,
+}
+
+/// The daemon's companions, which end when this is dropped.
+pub struct Attached {
+    pub outlets: Servers,
+    _rereading: AbortOnDropHandle<()>,
+}
+
+impl ClusterFile {
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let bytes =
+            read_bounded(path).map_err(|source| InputError::Read { path: path.to_owned(), source })?;
+        let documents = parse(path, &bytes)?;
+        let folders = config_folders(path, &documents).into_iter();
+        let configs = folders.map(|(cluster, folder)| (cluster, read_configs(&folder))).collect();
+        Ok(Self {
+            path: path.to_owned(),
+            bytes,
+            is_pipe: !path.is_file(),
+            clusters: documents.after_rollouts(),
+            files: Files { documents, configs },
+        })
+    }
+
+    /// For a command that acts on what it reads. It waits until no program is writing any of the files.
+    pub fn read_whole(path: &Path) -> Result<Self, InputError> {
+        let (began, mut earlier) = (Instant::now(), None);
+        loop {
+            let file = Self::read(path);
+            let paths =
+                file.as_ref().map_or_else(|_| vec![path.to_owned()], |file| files_of(path, &file.files));
+            if path.exists() && !path.is_file() {
+                return file;
+            }
+            // A writer may have finished just after the files were read, so two reads must agree.
+            let read = Some(file.as_ref().map(|file| file.files.clone()).map_err(ToString::to_string));
+            let has_held_still = std::mem::replace(&mut earlier, read) == earlier;
+            match find_writer(&paths) {
+                None if has_held_still => return file,
+                None => {}
+                Some(writer) if began.elapsed() > WAIT_FOR_WRITER => {
+                    return Err(InputError::Unfinished(writer));
+                }
+                Some(_) => {
+                    earlier = None;
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+            }
+        }
+    }
+
+    pub fn documents(&self) -> &Documents {
+        &self.files.documents
+    }
+
+    /// One look at a cluster that changes nothing. The error is why it could not be seen.
+    pub async fn survey(&self, cluster: &str) -> Result<PlanReport, String> {
+        let declaration = self.clusters.get(cluster).ok_or("it is not in the file")?;
+        survey(self.host(), cluster, declaration, &self.files.configs.get(cluster).cloned()).await
+    }
+
+    fn host(&self) -> Arc<dyn Host> {
+        Arc::new(Local::new(self.path.with_file_name(""), None))
+    }
+
+    /// By cluster, for those that declare machine configs.
+    pub fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
+        let mut parsed = BTreeMap::new();
+        for (cluster, sources) in &self.files.configs {
+            let config = sources.clone().and_then(|sources| DeclaredConfig::parse(&sources));
+            let refuse =
+                |why| InputError::Field { cluster: cluster.clone(), field: "machineConfig".into(), why };
+            parsed.insert(cluster.as_str(), config.map_err(refuse)?);
+        }
+        Ok(parsed)
+    }
+
+    /// Finds at the start what would otherwise only make the daemon wait.
+    pub async fn check_runnable(&self) -> Result<(), InputError> {
+        for (cluster, Declaration { spec, .. }) in &self.clusters {
+            let refuse = |field: &str, why: &dyn ToString| InputError::Field {
+                cluster: cluster.clone(),
+                field: field.to_owned(),
+                why: why.to_string(),
+            };
+            let Access { talos, kubernetes } = self.host().access(cluster, spec);
+            let parsed = talos
+                .read()
+                .await
+                .and_then(|bytes| Talosconfig::parse(&bytes).map_err(|why| talos.unusable(why)));
+            parsed.map_err(|why| refuse("talosconfig", &why))?;
+            if let Some(kubernetes) = kubernetes {
+                kubernetes.read().await.map_err(|why| refuse("kubeconfig", &why))?;
+            }
+        }
+        check_mode(&self.files.documents)?;
+        self.configs().map(drop)
+    }
+
+    pub fn start(self, log: &Path, settings: ServerSettings) -> Result<(Daemon, Attached), StartError> {
+        let mut daemon = Daemon::new(Log::open(log, now())?, self.host());
+        // A log inside a Git checkout works without this, so a failure is no reason to stop.
+        _ = crate::files::keep_out_of_git(log, &["/sled*/", "/index/"]);
+        let outlets = Servers::open(&mut daemon, log, settings).map_err(StartError::Listen)?;
+        let rereading = tokio::spawn(reread::follow(self, daemon.sender()));
+        Ok((daemon, Attached { outlets, _rereading: AbortOnDropHandle::new(rereading) }))
+    }
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
+    parse_file(bytes).map_err(|source| InputError::Invalid { path: path.to_owned(), source })
+}
+
+fn parse_runnable(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
+    let documents = parse(path, bytes)?;
+    check_mode(&documents).map(|()| documents)
+}
+
+/// Refuses what only the operator can do.
+fn check_mode(documents: &Documents) -> Result<(), InputError> {
+    documents.clusters.iter().try_for_each(|(cluster, Declaration { spec, .. })| {
+        let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some()).map(|(field, _)| (field, NO_JOBS));
+        let import = spec
+            .machine_config
+            .import
+            .then(|| ("machineConfig.import".into(), "it is for the operator; run `driftlog import`"));
+        job.or(import).map_or(Ok(()), |(field, why)| {
+            Err(InputError::Field { cluster: cluster.clone(), field, why: why.into() })
+        })
+    })
+}
+
+/// By cluster.
+fn config_folders(file: &Path, documents: &Documents) -> BTreeMap<String, PathBuf> {
+    let folder = |(name, cluster): (&String, &Declaration)| {
+        Some((name.clone(), resolve(&file.with_file_name(""), cluster.spec.machine_config.path.as_ref()?)))
+    };
+    documents.clusters.iter().filter_map(folder).collect()
+}
+
+fn read_configs(folder: &Path) -> Configs {
+    config_folder::read(folder).map(Arc::new)
+}
+
+/// The cluster file and each machine config.
+fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
+    let configs = files.configs.values().flatten().flat_map(|sources| sources.values());
+    configs.map(|source| PathBuf::from(&source.origin)).chain([file.to_owned()]).collect()
+}
+
+/// A file that people type, in any encoding that a cluster file may have.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let bytes = read_bounded(path).map_err(|error| error.to_string())?;
+    yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
+}
