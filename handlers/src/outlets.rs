@@ -33,7 +33,7 @@ impl Servers {
             .map(|web| Web::start(&web, Source::live(live.clone()), || Token::of_log(log)))
             .transpose()?;
         daemon.set_page(web.as_ref().map(|web| web.address.clone()));
-        let notifier = settings.webhook.map(|webhook| Notifier::start(webhook, log, live.bookmark.clone()));
+        let notifier = settings.webhook.map(|webhook| Notifier::start(webhook, log, live.log_handle.clone()));
         let _server = Server::listen(log, live)
             .map_err(|error| format!("cannot listen for commands in {}: {error}", log.display()))?;
         Ok(Self { _server, web, notifier })

@@ -9,9 +9,9 @@ use std::{
 
 use driftlog_engine::{
     model::Seq,
-    report::audit::{Filter, History, NOTICE, Told, headline},
+    report::audit::{DescribedRecord, Filter, History, NOTICE, headline},
 };
-use driftlog_store::Bookmark;
+use driftlog_store::LogHandle;
 use reqwest::{Client, Url};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -35,7 +35,7 @@ pub struct Webhook {
 
 pub(crate) struct Notifier {
     cursor: watch::Receiver<Seq>,
-    bookmark: Bookmark,
+    log_handle: LogHandle,
     _following: AbortOnDropHandle<()>,
 }
 
@@ -47,8 +47,8 @@ impl Webhook {
         Ok(Self { url, slack, client })
     }
 
-    fn body(&self, log_id: &str, told: &Told) -> Value {
-        let Told { record, message, node_name } = told;
+    fn body(&self, log_id: &str, told: &DescribedRecord) -> Value {
+        let DescribedRecord { record, message, node_name } = told;
         let (event, headline) = headline(&record.event);
         if self.slack {
             let text = format!("{} {headline}: {message}", record.cluster.as_deref().unwrap_or_default());
@@ -78,17 +78,17 @@ impl Webhook {
 
 impl Notifier {
     /// The first time, it begins at the log's head.
-    pub fn start(webhook: Webhook, log: &Path, bookmark: Bookmark) -> Self {
-        let (path, head) = (log.join("webhook-cursor"), bookmark.anchor().seq);
+    pub fn start(webhook: Webhook, log: &Path, log_handle: LogHandle) -> Self {
+        let (path, head) = (log.join("webhook-cursor"), log_handle.anchor().seq);
         let stored = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
         let (position, cursor) = watch::channel(stored.unwrap_or(head).min(head));
         store(&path, *cursor.borrow());
-        let following = tokio::spawn(follow(webhook, path, bookmark.clone(), position));
-        Self { cursor, bookmark, _following: AbortOnDropHandle::new(following) }
+        let following = tokio::spawn(follow(webhook, path, log_handle.clone(), position));
+        Self { cursor, log_handle, _following: AbortOnDropHandle::new(following) }
     }
 
     pub async fn caught_up(&mut self) {
-        let head = self.bookmark.anchor().seq;
+        let head = self.log_handle.anchor().seq;
         _ = self.cursor.wait_for(|cursor| *cursor >= head).await;
     }
 }
@@ -103,9 +103,9 @@ fn store(path: &Path, cursor: Seq) {
     }
 }
 
-async fn follow(webhook: Webhook, path: PathBuf, bookmark: Bookmark, cursor: watch::Sender<Seq>) {
+async fn follow(webhook: Webhook, path: PathBuf, log_handle: LogHandle, cursor: watch::Sender<Seq>) {
     loop {
-        let (after, anchor, reading) = (*cursor.borrow(), bookmark.anchor(), bookmark.clone());
+        let (after, anchor, reading) = (*cursor.borrow(), log_handle.anchor(), log_handle.clone());
         let filter =
             Filter { kind: Some(NOTICE.into()), after: Some(after), limit: Some(100), ..Filter::default() };
         if anchor.seq > after

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::report::audit::{Diff, Filter, Gap, History, Moment, Question, Replay, Told, Why};
+use driftlog_engine::report::audit::{
+    DescribedRecord, Diff, Filter, Gap, History, Moment, Query, Replay, Why,
+};
 use driftlog_handlers::api::Source;
 
 use super::records::open;
@@ -17,7 +19,7 @@ use crate::{
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
-fn line(Told { record, message, .. }: &Told) -> String {
+fn line(DescribedRecord { record, message, .. }: &DescribedRecord) -> String {
     format!(
         "{:>5}  {}  {}  {message}",
         record.seq,
@@ -53,7 +55,7 @@ pub fn history(args: args::History, format: Format) -> Outcome {
     };
     let (mut out, mut shown, mut told_gap) = (BufWriter::new(io::stdout().lock()), 0, None);
     loop {
-        let page: History = source.ask(&Question::History(filter.clone()))?;
+        let page: History = source.ask(&Query::History(filter.clone()))?;
         for told in &page.records {
             match format {
                 Format::Text => writeln!(out, "{}", printable(&line(told)))?,
@@ -96,7 +98,7 @@ pub fn history(args: args::History, format: Format) -> Outcome {
 
 pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Format) -> Outcome {
     let source = open(&source)?;
-    let replay: Replay = source.ask(&Question::Replay { at, cluster })?;
+    let replay: Replay = source.ask(&Query::Replay { at, cluster })?;
     format.print(&replay, || {
         let moment = format!("At seq {}, {}:", replay.overview.seq, clock(replay.overview.time));
         replay
@@ -112,7 +114,7 @@ pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Form
 
 pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, format: Format) -> Outcome {
     let source = open(&source)?;
-    let diff: Diff = source.ask(&Question::Diff { from, to, cluster })?;
+    let diff: Diff = source.ask(&Query::Diff { from, to, cluster })?;
     format.print(&diff, || {
         let short = |field: &str, value: &Option<String>| {
             let is_id = field.ends_with("Hash") || matches!(field, "bootId" | "schematic");
@@ -141,7 +143,7 @@ pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, 
 
 pub fn why(about: String, Scope { source, cluster }: Scope, format: Format) -> Outcome {
     let source = open(&source)?;
-    let why: Why = source.ask(&Question::Why { about, cluster })?;
+    let why: Why = source.ask(&Query::Why { about, cluster })?;
     format.print(&why, || {
         [format!("Why: {}", why.about)].into_iter().chain(why.records.iter().map(line)).collect()
     })?;

@@ -11,7 +11,7 @@ use console::style;
 use driftlog_engine::{
     config::{Config, Patch},
     model::Seq,
-    report::audit::{Moment, Question, Replay},
+    report::audit::{Moment, Query, Replay},
 };
 use driftlog_handlers::{
     api::{LogFolder, Source},
@@ -121,7 +121,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
         "7. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
     ));
     let source = Source::folder(&log);
-    let replay: Replay = source.ask(&Question::Replay { at: Some(Moment::Seq(killed_at)), cluster: None })?;
+    let replay: Replay = source.ask(&Query::Replay { at: Some(Moment::Seq(killed_at)), cluster: None })?;
     story.say(&status::lines(&replay.overview));
     story.chapter(&format!(
         "The log has {last_seq} records. Try `driftlog why worker-1 --log {0}` and `driftlog serve --log {0}`",

@@ -13,7 +13,7 @@ use driftlog_engine::{
     log::{Event, Hold, Step},
     report::{
         ClusterStatus, Obstacle, OperationStatus, Phase,
-        audit::{Filter, History, Question},
+        audit::{Filter, History, Query},
     },
     spec::OperationSpec,
 };
@@ -196,7 +196,7 @@ impl Follower<'_> {
     /// Also prints what has happened since the last look.
     fn look(&mut self) -> Result<Look, Error> {
         let mut status = self.source.status()?;
-        let page: History = self.source.ask(&Question::History(self.filter.clone()))?;
+        let page: History = self.source.ask(&Query::History(self.filter.clone()))?;
         let news = page.records.iter().filter(|told| !matches!(told.record.event, Event::HoldStarted { .. }));
         news.for_each(|told| note(&printable(&told.message)));
         self.filter.after = Some(page.head);

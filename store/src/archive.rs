@@ -9,18 +9,18 @@ use driftlog_engine::{
 use tempfile::TempDir;
 
 use crate::{
-    Bookmark, Chain, Error, Lines, Reader,
+    Chain, Database, Error, Lines, LogHandle,
     folder::{Folder, copy_tree},
     index::Index,
     open_export, salvage,
-    shelf::Shelf,
+    source::RecordSource,
 };
 
 /// A log folder that no daemon serves, or an export.
 ///
 /// It reads a private copy: opening sled takes its lock, writes, and cuts off whatever looks torn.
 pub struct Archive {
-    shelf: Shelf,
+    source: RecordSource,
     /// `None` for an export.
     original: Option<(Folder, Anchor)>,
     scratch: TempDir,
@@ -48,19 +48,19 @@ impl Archive {
             copy_tree(&folder.database(), &copy)?;
         }
         Ok(Self {
-            shelf: Shelf::Database(Reader::open(&copy, &folder.database())?),
+            source: RecordSource::Database(Database::open(&copy, &folder.database())?),
             original: Some((folder, anchor)),
             scratch,
         })
     }
 
     pub fn of_export(path: &Path) -> Result<Self, Error> {
-        let (shelf, ended) = Shelf::of_export(Chain::new(open_export(path)?, None))?;
-        ended.and_then(|()| Self::of_lines(shelf))
+        let (source, ended) = RecordSource::of_export(Chain::new(open_export(path)?, None))?;
+        ended.and_then(|()| Self::of_lines(source))
     }
 
-    fn of_lines(shelf: Shelf) -> Result<Self, Error> {
-        Ok(Self { shelf, original: None, scratch: scratch()? })
+    fn of_lines(source: RecordSource) -> Result<Self, Error> {
+        Ok(Self { source, original: None, scratch: scratch()? })
     }
 
     /// What can still be read of a log's folder or an export, after reading it failed with `cause`. The error
@@ -72,10 +72,10 @@ impl Archive {
         } else {
             (open_export(path)?, "--file")
         };
-        let (shelf, _) = Shelf::of_export(Chain::new(lines, None))?;
+        let (source, _) = RecordSource::of_export(Chain::new(lines, None))?;
         let source_flag = format!("{flag} {}", shell_word(&path.to_string_lossy()));
-        let damage = Error::Salvaged { cause: Box::new(cause), readable: shelf.line_count(), source_flag };
-        if shelf.line_count() == 0 { Err(damage) } else { Ok((Self::of_lines(shelf)?, damage)) }
+        let damage = Error::Salvaged { cause: Box::new(cause), readable: source.line_count(), source_flag };
+        if source.line_count() == 0 { Err(damage) } else { Ok((Self::of_lines(source)?, damage)) }
     }
 
     /// Whether the folder has been written to since.
@@ -89,20 +89,20 @@ impl Archive {
     pub fn lines_from(&self, first: Seq) -> (Option<Anchor>, Lines) {
         (
             self.original.as_ref().map(|(_, anchor)| anchor.clone()),
-            self.shelf.lines_after(first.saturating_sub(1)),
+            self.source.lines_after(first.saturating_sub(1)),
         )
     }
 
-    /// Folds whatever the folder's own index lacks. The bookmark is valid while the archive lives.
-    pub fn index(&self) -> Result<(Bookmark, State), Error> {
-        let new_chapters = self.scratch.path().join("index");
-        let (mut index, mut state) = match (&self.shelf, &self.original) {
-            (Shelf::Database(reader), Some((folder, anchor))) => {
-                Index::load(&folder.index(), new_chapters, reader, anchor.seq)
+    /// Folds whatever the folder's own index lacks. The handle is valid while the archive lives.
+    pub fn index(&self) -> Result<(LogHandle, State), Error> {
+        let new_segments = self.scratch.path().join("index");
+        let (mut index, mut state) = match (&self.source, &self.original) {
+            (RecordSource::Database(reader), Some((folder, anchor))) => {
+                Index::load(&folder.index(), new_segments, reader, anchor.seq)
             }
-            _ => (Index::empty(new_chapters), State::default()),
+            _ => (Index::empty(new_segments), State::default()),
         };
-        let mut chain = index.rest(&self.shelf, self.original.as_ref().map(|(_, anchor)| anchor.clone()));
+        let mut chain = index.rest(&self.source, self.original.as_ref().map(|(_, anchor)| anchor.clone()));
         index.fold(&mut chain, &mut state)?;
         let (seq, hash) = chain.head();
         if seq == 0 {
@@ -116,6 +116,6 @@ impl Archive {
             _ => (index.open.summary.last.time, "the records end here".to_owned()),
         };
         let head = Anchor { log_id: state.log_id().to_owned(), seq, hash: hash.to_owned() };
-        Ok((Bookmark::new(self.shelf.clone(), index, head, Some(Gap { from, to: None, why })), state))
+        Ok((LogHandle::new(self.source.clone(), index, head, Some(Gap { from, to: None, why })), state))
     }
 }

@@ -19,13 +19,13 @@ const CACHE_BYTES: u64 = 2 << 20;
 
 /// Reads the records that are on disk, from any thread.
 #[derive(Clone)]
-pub struct Reader {
+pub struct Database {
     pub(crate) db: sled::Db,
     /// For messages. It is the original's where a copy is read.
     path: PathBuf,
 }
 
-impl Reader {
+impl Database {
     pub(crate) fn open(path: &Path, named: &Path) -> Result<Self, Error> {
         forget_interrupted_work(path).map_err(Error::io(named))?;
         let open = || guarded(named, || sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open());

@@ -12,31 +12,31 @@ use std::{
 use driftlog_engine::{
     log::{Anchor, Record},
     model::Seq,
-    report::audit::{Segment, Summary},
+    report::audit::{Segment, SegmentSummary},
     state::State,
 };
 use flate2::{Compression, Crc, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::{Chain, Error, Reader, line::FIRST_PREV, shelf::Shelf};
+use crate::{Chain, Database, Error, line::FIRST_PREV, source::RecordSource};
 
 /// A log shorter than this has no index, so all of it is checked before anything is done.
-pub(crate) const CHAPTER_RECORDS: Seq = 10_000;
+pub(crate) const SEGMENT_RECORDS: Seq = 10_000;
 
 #[derive(Clone)]
 pub(crate) struct Index {
     /// Where new segments go.
     folder: PathBuf,
-    pub closed: Arc<Vec<Closed>>,
+    pub closed: Arc<Vec<ClosedSegment>>,
     pub open: Arc<Segment>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Closed {
+pub(crate) struct ClosedSegment {
     /// The release and the fold that made it.
     made_by: String,
     pub head: Anchor,
-    pub summary: Summary,
+    pub summary: SegmentSummary,
     #[serde(skip)]
     path: PathBuf,
 }
@@ -51,7 +51,7 @@ fn checksum(text: &str) -> String {
     format!("{:08x}", crc.sum())
 }
 
-impl Closed {
+impl ClosedSegment {
     /// A line of JSON that is this very value, then a line for each key.
     pub fn keys(&self) -> Option<String> {
         let text = fs::read_to_string(&self.path).ok()?;
@@ -83,7 +83,7 @@ impl Closed {
         let unread = Self {
             made_by: String::new(),
             head: Anchor { log_id: String::new(), seq: 0, hash: String::new() },
-            summary: Summary::default(),
+            summary: SegmentSummary::default(),
             path,
         };
         let closed: Self = serde_json::from_str(unread.keys()?.lines().nth(1)?).ok()?;
@@ -97,13 +97,13 @@ impl Index {
     }
 
     /// The segments in `stored` that are whole and of this log, and the state after the last of them.
-    pub fn load(stored: &Path, folder: PathBuf, reader: &Reader, up_to: Seq) -> (Self, State) {
+    pub fn load(stored: &Path, folder: PathBuf, reader: &Database, up_to: Seq) -> (Self, State) {
         let mut paths: Vec<PathBuf> =
             fs::read_dir(stored).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "keys"));
         paths.sort();
-        let mut closed = Vec::<Closed>::new();
-        for next in paths.into_iter().filter_map(Closed::read) {
+        let mut closed = Vec::<ClosedSegment>::new();
+        for next in paths.into_iter().filter_map(ClosedSegment::read) {
             let follows = next.summary.after.seq == closed.last().map_or(0, |last| last.head.seq);
             if follows && next.head.seq <= up_to && reader.has(&next.head).unwrap_or(false) {
                 closed.push(next);
@@ -137,9 +137,9 @@ impl Index {
     }
 
     /// The records after the last closed segment.
-    pub fn rest(&self, shelf: &Shelf, anchor: Option<Anchor>) -> Chain {
+    pub fn rest(&self, source: &RecordSource, anchor: Option<Anchor>) -> Chain {
         let (seq, hash) = self.closed.last().map_or((0, FIRST_PREV), |last| (last.head.seq, &last.head.hash));
-        Chain::resume(shelf.lines_after(seq), seq, hash.to_owned(), anchor)
+        Chain::resume(source.lines_after(seq), seq, hash.to_owned(), anchor)
     }
 
     pub fn fold(&mut self, chain: &mut Chain, state: &mut State) -> Result<(), Error> {
@@ -158,11 +158,11 @@ impl Index {
     /// `hash` is that of the last record.
     pub fn close_if_full(&mut self, hash: impl FnOnce() -> String, state: &State) -> Result<(), Error> {
         let summary = self.open.summary;
-        if summary.last.seq < summary.after.seq + CHAPTER_RECORDS {
+        if summary.last.seq < summary.after.seq + SEGMENT_RECORDS {
             return Ok(());
         }
         let head = Anchor { log_id: state.log_id().to_owned(), seq: summary.last.seq, hash: hash() };
-        let closed = Closed {
+        let closed = ClosedSegment {
             made_by: maker(),
             path: self.folder.join(format!("{:012}.keys", head.seq)),
             head,

@@ -11,19 +11,19 @@ mod folder;
 mod index;
 mod line;
 mod log;
-mod past;
 mod restore;
 mod salvage;
-mod shelf;
+mod source;
+mod view;
 
 pub use archive::Archive;
 pub use chain::{Chain, Lines};
-pub use database::Reader;
+pub use database::Database;
 pub use error::Error;
 pub use line::{export_lines, open_export};
 pub use log::Log;
-pub use past::{Bookmark, Volume};
 pub use restore::restore;
+pub use view::{LogHandle, LogView};
 
 /// Raised only by a change that older releases would misread.
 pub const FORMAT: u32 = 1;

@@ -12,16 +12,16 @@ use driftlog_engine::{
 };
 
 use crate::{
-    Bookmark, Chain, Error, FORMAT, Reader,
+    Chain, Database, Error, FORMAT, LogHandle,
     folder::{Folder, StoredAnchor},
     index::Index,
     line,
-    shelf::Shelf,
+    source::RecordSource,
 };
 
 pub struct Log {
     folder: Folder,
-    reader: Reader,
+    reader: Database,
     /// sled's `flush` syncs only a range, and neither metadata nor the drive's cache.
     database_file: File,
     anchor_file: File,
@@ -31,7 +31,7 @@ pub struct Log {
     head: Anchor,
     anchored: Anchor,
     staged: Vec<(Seq, Vec<u8>)>,
-    bookmark: Bookmark,
+    handle: LogHandle,
     started_from_snapshot: bool,
     /// After a failed write or sync, what is on disk is unknown.
     stopped: bool,
@@ -73,18 +73,18 @@ impl Log {
             fs::metadata(&database_path).map(|file| file.len()).ok().filter(|bytes| *bytes < database_bytes);
         let set_aside = shrunk_to.map_or(Ok(false), |bytes| folder.set_aside(&lock, bytes))?;
         folder.read_from_the_disk_itself(&database_path);
-        let reader = match Reader::open(&database, &database) {
+        let reader = match Database::open(&database, &database) {
             // Killed while the database was being created: it never held anything.
             Err(Error::Damaged { .. }) if anchor.seq == 0 => {
                 fs::remove_dir_all(&database).map_err(Error::io(&database))?;
-                Reader::open(&database, &database)?
+                Database::open(&database, &database)?
             }
             opened => opened?,
         };
-        let shelf = Shelf::Database(reader.clone());
+        let source = RecordSource::Database(reader.clone());
         let (mut index, mut state) = Index::load(&folder.index(), folder.index(), &reader, anchor.seq);
         index.sweep();
-        let (started_from_snapshot, mut chain) = (state.seq() > 0, index.rest(&shelf, Some(anchor.clone())));
+        let (started_from_snapshot, mut chain) = (state.seq() > 0, index.rest(&source, Some(anchor.clone())));
         let accepted_by = match index.fold(&mut chain, &mut state) {
             Err(Error::Shortened { .. }) if loss_accepted_by.is_some() => loss_accepted_by,
             folded => folded.map(|()| None)?,
@@ -100,7 +100,7 @@ impl Log {
             head: Anchor { log_id: anchor.log_id.clone(), seq, hash: hash.to_owned() },
             anchored: anchor.clone(),
             staged: Vec::new(),
-            bookmark: Bookmark::new(shelf, index, anchor.clone(), None),
+            handle: LogHandle::new(source, index, anchor.clone(), None),
             started_from_snapshot,
             stopped: false,
             _lock: lock,
@@ -146,7 +146,7 @@ impl Log {
             (self.head.seq, self.head.hash) = (*seq, sha256_hex(line));
         }
         witness(&self.state, &record);
-        self.bookmark.shared().index.add(&self.state, &record);
+        self.handle.shared().index.add(&self.state, &record);
         self.state.apply(&record);
     }
 
@@ -173,7 +173,7 @@ impl Log {
             .write_anchor(&self.anchor_file, &StoredAnchor { anchor: self.head.clone(), database_bytes })?;
         self.staged.clear();
         self.anchored = self.head.clone();
-        self.bookmark.advance(self.head.clone(), &self.state)?;
+        self.handle.advance(self.head.clone(), &self.state)?;
         self.stopped = false;
         Ok(())
     }
@@ -196,8 +196,8 @@ impl Log {
         self.folder.snapshots()
     }
 
-    pub fn bookmark(&self) -> Bookmark {
-        self.bookmark.clone()
+    pub fn handle(&self) -> LogHandle {
+        self.handle.clone()
     }
 
     /// For the record of a gap, should the daemon die.
@@ -209,7 +209,7 @@ impl Log {
         self.folder.last_sign_of_life()
     }
 
-    pub fn reader(&self) -> Reader {
+    pub fn reader(&self) -> Database {
         self.reader.clone()
     }
 

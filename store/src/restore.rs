@@ -5,10 +5,10 @@ use std::{fs, os::unix::fs::DirBuilderExt, path::Path};
 use driftlog_engine::{log::Anchor, state::State};
 
 use crate::{
-    Chain, Error, Reader,
+    Chain, Database, Error,
     folder::{Folder, StoredAnchor},
     index::Index,
-    shelf::Shelf,
+    source::RecordSource,
 };
 
 const BATCH: usize = 1000;
@@ -23,7 +23,7 @@ pub fn restore(mut export: Chain, path: &Path) -> Result<Anchor, Error> {
     let draft = path.join("sled.restoring");
     _ = fs::remove_dir_all(&draft);
     fs::DirBuilder::new().mode(0o700).create(&draft).map_err(Error::io(&draft))?;
-    let filled = Reader::open(&draft, &draft).and_then(|reader| {
+    let filled = Database::open(&draft, &draft).and_then(|reader| {
         let mut batch = Vec::new();
         while let Some(line) = export.next_line()? {
             batch.push((export.head().0, line));
@@ -37,7 +37,7 @@ pub fn restore(mut export: Chain, path: &Path) -> Result<Anchor, Error> {
         let (mut index, mut state) = (Index::empty(folder.index()), State::default());
         let (seq, hash) = export.head();
         let head = Anchor { log_id: String::new(), seq, hash: hash.to_owned() };
-        index.fold(&mut index.rest(&Shelf::Database(reader), Some(head.clone())), &mut state)?;
+        index.fold(&mut index.rest(&RecordSource::Database(reader), Some(head.clone())), &mut state)?;
         if state.log_id().is_empty() {
             Err(Error::Empty)
         } else {

@@ -15,11 +15,11 @@ use driftlog_engine::{
 use tempfile::TempDir;
 
 use crate::{
-    Archive, Chain, Error, Log, MAX_RECORD_BYTES, Reader,
+    Archive, Chain, Database, Error, Log, MAX_RECORD_BYTES,
     disk::Disk,
     export_lines,
     folder::{Folder, copy_tree},
-    index::CHAPTER_RECORDS,
+    index::SEGMENT_RECORDS,
 };
 
 const NOW: Time = Time::UNIX_EPOCH;
@@ -55,7 +55,7 @@ fn read_export(text: String) -> Result<Vec<Record>, Error> {
 }
 
 fn tamper(dir: &Path, change: impl FnOnce(&sled::Db)) {
-    let reader = Reader::open(&dir.join("sled"), dir).unwrap();
+    let reader = Database::open(&dir.join("sled"), dir).unwrap();
     change(&reader.db);
     reader.db.flush().unwrap();
 }
@@ -260,10 +260,10 @@ fn a_cut_or_garbled_database_never_opens_as_a_shorter_log() {
 
 #[test]
 fn the_index_changes_nothing_but_how_much_is_read_at_the_start() {
-    let dir = log_of(CHAPTER_RECORDS + 5);
+    let dir = log_of(SEGMENT_RECORDS + 5);
     let log = Log::open(dir.path(), NOW).unwrap();
     let from_index = log.state().clone();
-    assert_eq!(log.unchecked().unwrap().map(Result::unwrap).count() as Seq, CHAPTER_RECORDS + 5);
+    assert_eq!(log.unchecked().unwrap().map(Result::unwrap).count() as Seq, SEGMENT_RECORDS + 5);
     drop(log);
 
     for extension in ["keys", "gz"] {

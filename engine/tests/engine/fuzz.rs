@@ -16,7 +16,7 @@ use driftlog_engine::{
 };
 
 use crate::prelude::{
-    audit::{Moment, Place, Segment},
+    audit::{Moment, Position, Segment},
     config::Patch,
     *,
 };
@@ -197,13 +197,13 @@ fn log_records() {
         let at =
             if rng.bool() && damaged.seq > 0 { damaged.seq as usize - 1 } else { rng.usize(..log.len()) }
                 .min(log.len() - 1);
-        let (mut state, mut chapter) = (states[at].clone(), Segment::after(Place::default()));
+        let (mut state, mut segment) = (states[at].clone(), Segment::after(Position::default()));
         // The chain has checked its place.
         for record in
             [&Record { seq: at as Seq + 1, ..damaged }].into_iter().chain(log[at + 1..].iter().take(8))
         {
             narrate(&state, record);
-            chapter.add(&state, record);
+            segment.add(&state, record);
             state.apply(record);
         }
         state.overview();

@@ -67,7 +67,7 @@ pub struct FailedHook {
 #[derive(Serialize, Deserialize)]
 pub struct Head {
     #[serde(flatten)]
-    pub place: audit::Place,
+    pub place: audit::Position,
     pub running: bool,
 }
 
@@ -77,7 +77,7 @@ enum Question {
     Status,
     Head,
     Records { from: Seq },
-    Audit { question: audit::Question },
+    Audit { question: audit::Query },
     Order { cluster: String, order: Order, by: String },
     Submit { cluster: String, request: Box<OperationSpec>, by: String },
     Withdraw { cluster: String, operation: String },

@@ -45,7 +45,7 @@ impl Remote {
         self.get(route, query)?.text().map_err(|error| self.lost(&error))
     }
 
-    pub fn answer(&self, question: &audit::Question) -> Result<String, Error> {
+    pub fn answer(&self, question: &audit::Query) -> Result<String, Error> {
         let mut parts = json!(question);
         parts["query"]
             .as_object_mut()

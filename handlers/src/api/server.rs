@@ -87,7 +87,7 @@ fn serve(stream: &UnixStream, daemon: &Live) -> io::Result<()> {
         }
         Question::Head => say(&mut out, &daemon.head())?,
         Question::Audit { question } => {
-            let answer = question.answer(&daemon.bookmark.open());
+            let answer = question.answer(&daemon.log_handle.open());
             say(&mut out, &answer.as_ref().map(String::len))?;
             out.write_all(answer.unwrap_or_default().as_bytes())?;
         }
@@ -96,7 +96,7 @@ fn serve(stream: &UnixStream, daemon: &Live) -> io::Result<()> {
             say(&mut out, &daemon.ask(|answer| Request::Order { cluster, order, by, answer })?)?;
         }
         Question::Records { from } => {
-            let (anchor, lines) = daemon.bookmark.lines_from(from);
+            let (anchor, lines) = daemon.log_handle.lines_from(from);
             say(&mut out, &anchor)?;
             for line in lines {
                 // The client checks the chain, and names the place where this is no record.

@@ -7,12 +7,12 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::report::audit::Past;
+use driftlog_engine::report::audit::IndexedLog;
 use driftlog_engine::{
     model::{Seq, clip},
     report::{Overview, audit},
 };
-use driftlog_store::{self as store, Archive, Bookmark, Chain, export_lines, open_export};
+use driftlog_store::{self as store, Archive, Chain, LogHandle, export_lines, open_export};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
@@ -40,12 +40,12 @@ enum Place {
 /// The daemon of this very process.
 #[derive(Clone)]
 pub(crate) struct Live {
-    pub bookmark: Bookmark,
+    pub log_handle: LogHandle,
     inbox: mpsc::UnboundedSender<Input>,
 }
 
 struct Indexed {
-    bookmark: Bookmark,
+    log_handle: LogHandle,
     overview: Overview,
     archive: Archive,
     /// Why it holds only a part of the log.
@@ -60,7 +60,7 @@ pub struct Records {
 
 impl Live {
     pub fn of(daemon: &Daemon) -> Self {
-        Self { bookmark: daemon.bookmark(), inbox: daemon.sender() }
+        Self { log_handle: daemon.log_handle(), inbox: daemon.sender() }
     }
 
     pub(super) fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> io::Result<T> {
@@ -84,7 +84,7 @@ impl Live {
     }
 
     pub(super) fn head(&self) -> Head {
-        Head { place: self.bookmark.open().head(), running: true }
+        Head { place: self.log_handle.open().head(), running: true }
     }
 }
 
@@ -115,7 +115,7 @@ impl Source {
             Place::Live(daemon) => Ok(daemon.head()),
             Place::Remote(server) => parse(&server.text("head", &())?),
             Place::Folder(log) if let Some((head, _)) = LogFolder(log).ask(&Question::Head)? => Ok(head),
-            _ => Ok(Head { place: self.whole_copy()?.bookmark.open().head(), running: false }),
+            _ => Ok(Head { place: self.whole_copy()?.log_handle.open().head(), running: false }),
         }
     }
 
@@ -136,14 +136,14 @@ impl Source {
         }
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, question: &audit::Question) -> Result<T, Error> {
+    pub fn ask<T: DeserializeOwned>(&self, question: &audit::Query) -> Result<T, Error> {
         parse(&self.answer(question)?)
     }
 
     /// As JSON.
-    pub(crate) fn answer(&self, question: &audit::Question) -> Result<String, Error> {
+    pub(crate) fn answer(&self, question: &audit::Query) -> Result<String, Error> {
         match &self.place {
-            Place::Live(daemon) => Ok(question.answer(&daemon.bookmark.open())?),
+            Place::Live(daemon) => Ok(question.answer(&daemon.log_handle.open())?),
             Place::Remote(server) => server.answer(question),
             Place::Folder(log)
                 if let Some((length, rest)) = LogFolder(log)
@@ -152,14 +152,14 @@ impl Source {
                 io::read_to_string(rest.take(length?))
                     .map_err(|source| Error::Daemon { log: log.clone(), source })
             }
-            _ => match question.answer(&self.copy()?.bookmark.open()) {
+            _ => match question.answer(&self.copy()?.log_handle.open()) {
                 // Damage behind the index shows only when that part is read.
                 Err(audit::Error::Unreadable(why)) if self.damage().is_none() => {
                     let cause =
                         self.records(1)?.chain.verify(None).err().ok_or(audit::Error::Unreadable(why))?;
                     let copy = Arc::new(self.salvage(cause)?);
                     *lock(&self.copy) = Some(copy.clone());
-                    Ok(question.answer(&copy.bookmark.open())?)
+                    Ok(question.answer(&copy.log_handle.open())?)
                 }
                 answer => Ok(answer?),
             },
@@ -170,7 +170,7 @@ impl Source {
         let mut _archive = None;
         let (anchor, lines) = match &self.place {
             Place::Live(daemon) => {
-                let (anchor, lines) = daemon.bookmark.lines_from(from);
+                let (anchor, lines) = daemon.log_handle.lines_from(from);
                 (Some(anchor), lines)
             }
             Place::Remote(server) => server.lines_from(from)?,
@@ -265,8 +265,8 @@ impl Source {
 
 impl Indexed {
     fn of(archive: Archive) -> Result<Self, store::Error> {
-        let (bookmark, state) = archive.index()?;
-        Ok(Self { bookmark, overview: state.overview(), archive, damage: None })
+        let (log_handle, state) = archive.index()?;
+        Ok(Self { log_handle, overview: state.overview(), archive, damage: None })
     }
 }
 

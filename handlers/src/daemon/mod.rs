@@ -209,8 +209,8 @@ impl Daemon {
         self.sender.clone()
     }
 
-    pub(crate) fn bookmark(&self) -> store::Bookmark {
-        self.log.bookmark()
+    pub(crate) fn log_handle(&self) -> store::LogHandle {
+        self.log.handle()
     }
 
     pub(crate) fn set_page(&mut self, page: Option<PageAddress>) {

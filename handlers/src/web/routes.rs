@@ -114,7 +114,7 @@ async fn question(
     let query: Result<serde_json::Map<_, _>, String> =
         given.into_iter().filter(|(_, text)| !text.is_empty()).map(typed).collect();
     let question = query.and_then(|query| {
-        serde_json::from_value::<audit::Question>(json!({"route": route, "query": query}))
+        serde_json::from_value::<audit::Query>(json!({"route": route, "query": query}))
             .map_err(|error| clip(&error.to_string()))
     });
     match question {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Gap, Moment, Past, Place, history::Narrator, replay, search::Search, segment, why};
+use super::{
+    Error, Gap, IndexedLog, Moment, Position, history::Narrator, replay, search::Search, segment, why,
+};
 use crate::{
     log::{Event, Record},
     model::{NodeFacts, Seq},
@@ -14,8 +16,8 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 pub struct Diff {
-    pub from: Place,
-    pub to: Place,
+    pub from: Position,
+    pub to: Position,
     pub changes: Vec<Difference>,
     pub gaps: Vec<Gap>,
 }
@@ -36,7 +38,7 @@ pub struct Difference {
 type Fields = BTreeMap<String, String>;
 
 pub(super) fn diff(
-    past: &dyn Past,
+    past: &dyn IndexedLog,
     from: Moment,
     to: Option<Moment>,
     only: Option<&str>,
@@ -84,7 +86,7 @@ pub(super) fn diff(
             comparison.add(name, Some(node), sides, search)?;
         }
     }
-    let place = |state: &State| Place { seq: state.seq, time: state.time };
+    let place = |state: &State| Position { seq: state.seq, time: state.time };
     Ok(Diff {
         from: place(&before),
         to: place(&after),
@@ -147,7 +149,7 @@ fn value_in(event: &Event, field: &str) -> Option<Option<String>> {
 }
 
 struct Comparison<'a> {
-    past: &'a dyn Past,
+    past: &'a dyn IndexedLog,
     changes: Vec<Difference>,
     /// Why each operation ran, by the record that created it.
     motives: BTreeMap<Seq, String>,

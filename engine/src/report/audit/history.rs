@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Gap, Moment, Past, search::Search, segment};
+use super::{Error, Gap, IndexedLog, Moment, search::Search, segment};
 use crate::{
     log::{Event, Record},
     model::{NodeFacts, NodeId, Seq, clip},
@@ -31,7 +31,7 @@ pub struct Filter {
 
 #[derive(Serialize, Deserialize)]
 pub struct History {
-    pub records: Vec<Told>,
+    pub records: Vec<DescribedRecord>,
     pub more: bool,
     pub head: Seq,
     /// The one that still lasts.
@@ -40,7 +40,7 @@ pub struct History {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Told {
+pub struct DescribedRecord {
     #[serde(flatten)]
     pub record: Record,
     pub message: String,
@@ -52,7 +52,7 @@ impl Filter {
     pub const MAX_LIMIT: usize = 10_000;
     const USUAL_LIMIT: usize = 1000;
 
-    pub fn apply(&self, past: &dyn Past) -> Result<History, Error> {
+    pub fn apply(&self, past: &dyn IndexedLog) -> Result<History, Error> {
         let limit = self.limit.unwrap_or(Self::USUAL_LIMIT);
         if limit > Self::MAX_LIMIT {
             return Err(Error::Invalid(format!("limit may be {} at most", Self::MAX_LIMIT)));
@@ -104,13 +104,13 @@ fn kinds_named(list: &str) -> Result<Vec<&'static str>, Error> {
 
 /// Words records, oldest first, without folding the log: of the state, it looks up only the nodes' facts.
 pub(super) struct Narrator<'a> {
-    past: &'a dyn Past,
+    past: &'a dyn IndexedLog,
     /// By key: the facts as of some record.
     known: BTreeMap<String, (Seq, Option<NodeFacts>)>,
 }
 
 impl<'a> Narrator<'a> {
-    pub fn new(past: &'a dyn Past) -> Self {
+    pub fn new(past: &'a dyn IndexedLog) -> Self {
         Self { past, known: BTreeMap::new() }
     }
 
@@ -118,12 +118,12 @@ impl<'a> Narrator<'a> {
         &mut self,
         seqs: impl IntoIterator<Item = Seq>,
         node: Option<&str>,
-    ) -> Result<Vec<Told>, Error> {
+    ) -> Result<Vec<DescribedRecord>, Error> {
         seqs.into_iter().map(|seq| self.tell(self.past.record(seq)?, node)).collect()
     }
 
     /// With `node`, a signal's record is cut down to that node.
-    pub fn tell(&mut self, mut record: Record, node: Option<&str>) -> Result<Told, Error> {
+    pub fn tell(&mut self, mut record: Record, node: Option<&str>) -> Result<DescribedRecord, Error> {
         if let (Some(node), Event::DriftDetected { nodes, .. } | Event::DriftChanged { changed: nodes, .. }) =
             (node, &mut record.event)
         {
@@ -149,7 +149,7 @@ impl<'a> Narrator<'a> {
                 .or(event.hold().and_then(|hold| hold.node()))
                 .map(str::to_owned),
         };
-        Ok(Told { record, message, node_name })
+        Ok(DescribedRecord { record, message, node_name })
     }
 
     fn look_up(&mut self, key: String, as_of: Seq) -> Result<(), Error> {

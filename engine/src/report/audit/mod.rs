@@ -11,11 +11,11 @@ mod timeline;
 mod why;
 
 pub use diff::{Diff, Difference};
-pub use history::{Filter, History, Told};
-pub use moment::{Moment, Place};
+pub use history::{DescribedRecord, Filter, History};
+pub use moment::{Moment, Position};
 pub use notice::headline;
 pub use replay::Replay;
-pub use segment::{NOTICE, Segment, Summary};
+pub use segment::{NOTICE, Segment, SegmentSummary};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,9 +28,9 @@ use crate::{
 pub use why::Why;
 
 /// A log up to some record, cut into segments.
-pub trait Past {
+pub trait IndexedLog {
     /// Oldest first, and never empty.
-    fn segments(&self) -> &[Summary];
+    fn segments(&self) -> &[SegmentSummary];
 
     /// The records of one segment that have `key`, in order.
     fn having(&self, segment: usize, key: &str) -> Result<std::rc::Rc<[Seq]>, Error>;
@@ -46,7 +46,7 @@ pub trait Past {
     /// `None` while a daemon is watching.
     fn open_gap(&self) -> Option<Gap>;
 
-    fn head(&self) -> Place {
+    fn head(&self) -> Position {
         self.segments().last().map(|segment| segment.last).unwrap_or_default()
     }
 }
@@ -62,7 +62,7 @@ pub enum Error {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "route", content = "query", rename_all = "camelCase", deny_unknown_fields)]
-pub enum Question {
+pub enum Query {
     History(Filter),
     Replay { at: Option<Moment>, cluster: Option<String> },
     Diff { from: Moment, to: Option<Moment>, cluster: Option<String> },
@@ -70,9 +70,9 @@ pub enum Question {
     Timeline { cluster: String, since: Option<Moment>, until: Option<Moment> },
 }
 
-impl Question {
+impl Query {
     /// As JSON.
-    pub fn answer(&self, past: &dyn Past) -> Result<String, Error> {
+    pub fn answer(&self, past: &dyn IndexedLog) -> Result<String, Error> {
         fn json(answer: impl Serialize) -> Result<String, Error> {
             serde_json::to_string(&answer).map_err(|error| Error::Unreadable(error.to_string()))
         }

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Past};
+use super::{Error, IndexedLog};
 use crate::{
     log::Record,
     model::{Seq, Span, Time, clip, serde_as_text},
@@ -19,12 +19,12 @@ pub enum Moment {
 
 /// A record's place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct Position {
     pub seq: Seq,
     pub time: Time,
 }
 
-impl Place {
+impl Position {
     pub(super) fn of(record: &Record) -> Self {
         Self { seq: record.seq, time: record.time }
     }
@@ -69,7 +69,7 @@ impl Moment {
     }
 
     /// The last record at this moment.
-    pub(super) fn seq(self, past: &dyn Past) -> Result<Seq, Error> {
+    pub(super) fn seq(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
         let head = past.head().seq;
         match self.find(past)? {
             0 => Err(Error::Invalid(format!("the log begins later, with seq 1 at {}", past.record(1)?.time))),
@@ -79,7 +79,7 @@ impl Moment {
     }
 
     /// The first record at or after this moment.
-    pub(super) fn start(self, past: &dyn Past) -> Result<Seq, Error> {
+    pub(super) fn start(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
         match self {
             Self::Seq(seq) => Ok(seq),
             Self::Time(time) => {
@@ -94,7 +94,7 @@ impl Moment {
     ///
     /// A clock that was wrong for a while passes some times twice. Of the places where it does, the one whose
     /// record is nearest wins, so a jump to 1970 or to next year hides nothing on either side of it.
-    pub(super) fn find(self, past: &dyn Past) -> Result<Seq, Error> {
+    pub(super) fn find(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
         let time = match self {
             Self::Seq(seq) => return Ok(seq),
             Self::Time(time) => time,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Filter, Gap, Moment, Past, search::Search};
+use super::{Error, Filter, Gap, IndexedLog, Moment, search::Search};
 use crate::{
     log::Event,
     model::{Seq, Time},
@@ -17,7 +17,11 @@ pub struct Replay {
     pub gap: Option<Gap>,
 }
 
-pub(super) fn replay(past: &dyn Past, at: Option<Moment>, cluster: Option<&str>) -> Result<Replay, Error> {
+pub(super) fn replay(
+    past: &dyn IndexedLog,
+    at: Option<Moment>,
+    cluster: Option<&str>,
+) -> Result<Replay, Error> {
     Search::in_cluster(past, cluster)?;
     let seq = at.map_or(Ok(past.head().seq), |at| at.seq(past))?;
     let mut state = past.state_at(seq)?;
@@ -39,7 +43,7 @@ pub(super) fn replay(past: &dyn Past, at: Option<Moment>, cluster: Option<&str>)
 }
 
 /// Those between two records, and the one that had begun by `until` if the later record is the last before it.
-pub(super) fn gaps(past: &dyn Past, after: Seq, up_to: Seq, until: Time) -> Result<Vec<Gap>, Error> {
+pub(super) fn gaps(past: &dyn IndexedLog, after: Seq, up_to: Seq, until: Time) -> Result<Vec<Gap>, Error> {
     let search = Search::new(past).kinds(&["NotWatched"]);
     let gap = |seq: Seq| {
         let record = past.record(seq)?;
@@ -55,7 +59,7 @@ pub(super) fn gaps(past: &dyn Past, after: Seq, up_to: Seq, until: Time) -> Resu
 }
 
 /// The last record at `moment`, and the time that it stands for. With no moment, that is the end of time.
-pub(super) fn end(past: &dyn Past, moment: Option<Moment>) -> Result<(Seq, Time), Error> {
+pub(super) fn end(past: &dyn IndexedLog, moment: Option<Moment>) -> Result<(Seq, Time), Error> {
     let seq = moment.map_or(Ok(past.head().seq), |moment| {
         moment
             .seq(past)

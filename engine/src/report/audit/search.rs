@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Error, Past, segment};
+use super::{Error, IndexedLog, segment};
 use crate::{
     log::Record,
     model::{Seq, clip},
@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Clone)]
 pub(super) struct Search<'a> {
-    past: &'a dyn Past,
+    past: &'a dyn IndexedLog,
     /// A record must have one key of each.
     groups: Vec<Vec<String>>,
     /// Whether gaps match whatever the keys.
@@ -19,7 +19,7 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(past: &'a dyn Past) -> Self {
+    pub fn new(past: &'a dyn IndexedLog) -> Self {
         Self { past, groups: Vec::new(), with_gaps: false, range: 1..=past.head().seq }
     }
 
@@ -32,7 +32,7 @@ impl<'a> Search<'a> {
         Ok(self.key(key(name)).from(first))
     }
 
-    pub fn in_cluster(past: &'a dyn Past, name: Option<&str>) -> Result<Self, Error> {
+    pub fn in_cluster(past: &'a dyn IndexedLog, name: Option<&str>) -> Result<Self, Error> {
         Self::new(past).naming("a cluster", name, segment::cluster)
     }
 

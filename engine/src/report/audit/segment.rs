@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Place, notice::is_notice};
+use super::{Position, notice::is_notice};
 use crate::{
     log::{Event, Record},
     model::{NodeId, Seq, Time},
@@ -40,10 +40,10 @@ pub(super) fn facts(cluster: &str, id: &NodeId) -> String {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
+pub struct SegmentSummary {
     /// The last record of the segment before.
-    pub after: Place,
-    pub last: Place,
+    pub after: Position,
+    pub last: Position,
     /// Over its records and `after`. A clock can step back, so these need not be the ends.
     pub earliest: Time,
     pub latest: Time,
@@ -51,23 +51,23 @@ pub struct Summary {
 
 #[derive(Clone, Debug, Default)]
 pub struct Segment {
-    pub summary: Summary,
+    pub summary: SegmentSummary,
     pub keys: BTreeMap<String, Vec<Seq>>,
 }
 
 impl Segment {
-    pub fn after(last: Place) -> Self {
+    pub fn after(last: Position) -> Self {
         Self {
-            summary: Summary { after: last, last, earliest: last.time, latest: last.time },
+            summary: SegmentSummary { after: last, last, earliest: last.time, latest: last.time },
             keys: BTreeMap::new(),
         }
     }
 
     /// `before` is the state just before the record. Raise [`State::SHAPE`] when the keys change.
     pub fn add(&mut self, before: &State, record: &Record) {
-        let Summary { last, earliest, latest, .. } = &mut self.summary;
+        let SegmentSummary { last, earliest, latest, .. } = &mut self.summary;
         *earliest = if last.seq == 0 { record.time } else { record.time.min(*earliest) };
-        (*last, *latest) = (Place::of(record), record.time.max(*latest));
+        (*last, *latest) = (Position::of(record), record.time.max(*latest));
 
         let mut keys = vec![ANY.to_owned(), kind(record.event.kind())];
         if let Some(name) = &record.cluster {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Error, Gap, Moment, Past, Place, Told, history::Narrator, replay, search::Search};
+use super::{
+    DescribedRecord, Error, Gap, IndexedLog, Moment, Position, history::Narrator, replay, search::Search,
+};
 use crate::{
     log::{Event, Hold, Outcome},
     model::{Health, NodeFacts, NodeId, Role, Seq, Time, Version},
@@ -35,8 +37,8 @@ const DRAWN: &[&str] = &[
 #[derive(Serialize)]
 pub(super) struct Timeline {
     cluster: String,
-    from: Place,
-    to: Place,
+    from: Position,
+    to: Position,
     truncated: bool,
     nodes: Vec<Lane>,
     holds: Vec<Spanned<Wait>>,
@@ -115,7 +117,7 @@ struct Drawing {
 }
 
 pub(super) fn timeline(
-    past: &dyn Past,
+    past: &dyn IndexedLog,
     cluster: &str,
     since: Option<Moment>,
     until: Option<Moment>,
@@ -126,7 +128,7 @@ pub(super) fn timeline(
     let seqs = own.kinds(DRAWN).from(asked + 1).up_to(end).last(MOST_RECORDS)?;
     let truncated = seqs.len() == MOST_RECORDS;
     let state = past.state_at(if truncated { seqs[0] - 1 } else { asked.min(end).max(1) })?;
-    let from = Place {
+    let from = Position {
         seq: state.seq,
         time: match since {
             Some(Moment::Time(since)) => since.max(state.time),
@@ -144,7 +146,7 @@ pub(super) fn timeline(
     Ok(Timeline {
         cluster: cluster.to_owned(),
         from,
-        to: Place::of(&past.record(end.max(1))?),
+        to: Position::of(&past.record(end.max(1))?),
         truncated,
         nodes,
         holds: drawing.holds,
@@ -235,7 +237,7 @@ impl Drawing {
         self.holds.iter_mut().rfind(|held| held.what.key == key).into_iter().for_each(|held| held.end(time));
     }
 
-    fn add(&mut self, Told { record, message, .. }: Told) {
+    fn add(&mut self, DescribedRecord { record, message, .. }: DescribedRecord) {
         let (seq, time, event) = (record.seq, record.time, &record.event);
         let lane = event.subject().and_then(|(_, id)| self.lanes.get_mut(id));
         let mark = |kind| Mark { seq, time, kind, outside: event.is_outside(), message };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Moment, Past, Told, history::Narrator, search::Search, segment};
+use super::{DescribedRecord, Error, IndexedLog, Moment, history::Narrator, search::Search, segment};
 use crate::{
     log::{Event, Record},
     model::{Seq, list},
@@ -14,29 +14,30 @@ use crate::{
 
 /// An operation on a large cluster has far more records than anyone reads.
 const MOST_TOLD: usize = 200;
-/// Past this, causes only lead from one step to the one before.
+/// IndexedLog this, causes only lead from one step to the one before.
 const LONGEST_WALK: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub struct Why {
     /// What is explained.
     pub about: String,
-    pub records: Vec<Told>,
+    pub records: Vec<DescribedRecord>,
 }
 
 struct Story<'a> {
-    past: &'a dyn Past,
+    past: &'a dyn IndexedLog,
     cluster: String,
     node: Option<String>,
     seqs: BTreeSet<Seq>,
 }
 
-pub(super) fn why(past: &dyn Past, about: &str, cluster: Option<&str>) -> Result<Why, Error> {
+pub(super) fn why(past: &dyn IndexedLog, about: &str, cluster: Option<&str>) -> Result<Why, Error> {
     let (record, named) = match about.parse() {
         Ok(seq) => (past.record(Moment::Seq(seq).seq(past)?)?, None),
         Err(_) => (latest_news(past, about, cluster)?, Some(about.to_owned())),
     };
-    let Told { record, message, node_name } = Narrator::new(past).tell(record, named.as_deref())?;
+    let DescribedRecord { record, message, node_name } =
+        Narrator::new(past).tell(record, named.as_deref())?;
     let mut story = Story {
         past,
         cluster: record.cluster.clone().unwrap_or_default(),
@@ -56,7 +57,7 @@ pub(super) fn why(past: &dyn Past, about: &str, cluster: Option<&str>) -> Result
     Ok(Why { about, records: Narrator::new(past).tell_all(story.seqs, story.node.as_deref())? })
 }
 
-fn latest_news(past: &dyn Past, node: &str, cluster: Option<&str>) -> Result<Record, Error> {
+fn latest_news(past: &dyn IndexedLog, node: &str, cluster: Option<&str>) -> Result<Record, Error> {
     const NEWS: &[&str] = &[
         "NodeStarted",
         "DriftDetected",
@@ -85,7 +86,7 @@ fn latest_news(past: &dyn Past, node: &str, cluster: Option<&str>) -> Result<Rec
 }
 
 /// The record that created the operation that `record` belongs to or was led to by.
-pub(super) fn creation(past: &dyn Past, record: &Record) -> Result<Option<Record>, Error> {
+pub(super) fn creation(past: &dyn IndexedLog, record: &Record) -> Result<Option<Record>, Error> {
     let Some(step) = causes(past, record.clone())?.pop().filter(|last| last.event.operation().is_some())
     else {
         return Ok(None);
@@ -96,7 +97,7 @@ pub(super) fn creation(past: &dyn Past, record: &Record) -> Result<Option<Record
 }
 
 /// The record and its causes, as far as the first that names an operation.
-fn causes(past: &dyn Past, record: Record) -> Result<Vec<Record>, Error> {
+fn causes(past: &dyn IndexedLog, record: Record) -> Result<Vec<Record>, Error> {
     let mut walked = vec![record];
     while let Some(cause) = walked
         .last()
@@ -109,7 +110,12 @@ fn causes(past: &dyn Past, record: Record) -> Result<Vec<Record>, Error> {
 }
 
 /// The declaration and the sightings that a signal rests on.
-fn origins(past: &dyn Past, known: &Cluster, signal: &Signal, node: Option<&str>) -> Result<Vec<Seq>, Error> {
+fn origins(
+    past: &dyn IndexedLog,
+    known: &Cluster,
+    signal: &Signal,
+    node: Option<&str>,
+) -> Result<Vec<Seq>, Error> {
     let is_config = signal.kind == DriftKind::MachineConfig;
     let mut seqs =
         vec![known.config.as_ref().filter(|_| is_config).map_or(known.targets_declared, |config| config.seq)];
@@ -134,7 +140,7 @@ fn origins(past: &dyn Past, known: &Cluster, signal: &Signal, node: Option<&str>
 
 /// The signals that an operation was created for, each with its origins.
 pub(super) fn motives(
-    past: &dyn Past,
+    past: &dyn IndexedLog,
     created: &Record,
     node: Option<&str>,
 ) -> Result<Vec<(String, Vec<Seq>)>, Error> {

@@ -10,20 +10,20 @@ use std::{
 use driftlog_engine::{
     log::{Anchor, Record},
     model::{Seq, Time},
-    report::audit::{self, Gap, Past, Summary},
+    report::audit::{self, Gap, IndexedLog, SegmentSummary},
     state::State,
 };
 use serde::Deserialize;
 
-use crate::{Chain, Error, Lines, index::Index, line::Part, shelf::Shelf};
+use crate::{Chain, Error, Lines, index::Index, line::Part, source::RecordSource};
 
 /// Searches walk from segment to segment, and look back a little.
-const CHAPTERS_KEPT: usize = 8;
+const SEGMENTS_KEPT: usize = 8;
 
 /// Leads to a log as far as it is on disk.
 #[derive(Clone)]
-pub struct Bookmark {
-    shelf: Shelf,
+pub struct LogHandle {
+    source: RecordSource,
     shared: Arc<Mutex<Shared>>,
     gap: Option<Gap>,
 }
@@ -32,15 +32,15 @@ pub(crate) struct Shared {
     /// Includes what is staged.
     pub index: Index,
     /// The open segment and the head, as far as they are on disk.
-    durable: Summary,
+    durable: SegmentSummary,
     head: Anchor,
 }
 
 /// A log up to one record.
-pub struct Volume {
-    shelf: Shelf,
+pub struct LogView {
+    source: RecordSource,
     index: Index,
-    segments: Vec<Summary>,
+    segments: Vec<SegmentSummary>,
     gap: Option<Gap>,
     keys: RefCell<VecDeque<Consulted>>,
 }
@@ -52,9 +52,13 @@ struct Consulted {
     found: HashMap<String, Rc<[Seq]>>,
 }
 
-impl Bookmark {
-    pub(crate) fn new(shelf: Shelf, index: Index, head: Anchor, gap: Option<Gap>) -> Self {
-        Self { shelf, shared: Arc::new(Mutex::new(Shared { durable: index.open.summary, index, head })), gap }
+impl LogHandle {
+    pub(crate) fn new(source: RecordSource, index: Index, head: Anchor, gap: Option<Gap>) -> Self {
+        Self {
+            source,
+            shared: Arc::new(Mutex::new(Shared { durable: index.open.summary, index, head })),
+            gap,
+        }
     }
 
     pub(crate) fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -75,17 +79,23 @@ impl Bookmark {
     /// The head, and the lines from `first` up to it.
     pub fn lines_from(&self, first: Seq) -> (Anchor, Lines) {
         let (anchor, after) = (self.anchor(), first.saturating_sub(1));
-        let lines = self.shelf.lines_after(after).take(anchor.seq.saturating_sub(after) as usize);
+        let lines = self.source.lines_after(after).take(anchor.seq.saturating_sub(after) as usize);
         (anchor, Box::new(lines))
     }
 
-    pub fn open(&self) -> Volume {
+    pub fn open(&self) -> LogView {
         let (index, durable) = {
             let shared = self.shared();
             (shared.index.clone(), shared.durable)
         };
         let segments = index.closed.iter().map(|closed| closed.summary).chain([durable]).collect();
-        Volume { shelf: self.shelf.clone(), index, segments, gap: self.gap.clone(), keys: RefCell::default() }
+        LogView {
+            source: self.source.clone(),
+            index,
+            segments,
+            gap: self.gap.clone(),
+            keys: RefCell::default(),
+        }
     }
 }
 
@@ -95,8 +105,8 @@ impl From<Error> for audit::Error {
     }
 }
 
-impl Past for Volume {
-    fn segments(&self) -> &[Summary] {
+impl IndexedLog for LogView {
+    fn segments(&self) -> &[SegmentSummary] {
         &self.segments
     }
 
@@ -124,13 +134,13 @@ impl Past for Volume {
             })
             .clone();
         kept.push_front(consulted);
-        kept.truncate(CHAPTERS_KEPT);
+        kept.truncate(SEGMENTS_KEPT);
         Ok(having)
     }
 
     fn record(&self, seq: Seq) -> Result<Record, audit::Error> {
         let missing = || Error::BadRecord { seq, why: "it is missing".into() };
-        let line = self.shelf.line(seq)?.ok_or_else(missing)?;
+        let line = self.source.line(seq)?.ok_or_else(missing)?;
         if let Ok(record) = serde_json::from_slice::<Record>(&line)
             && record.seq == seq
         {
@@ -138,7 +148,7 @@ impl Past for Volume {
         }
         let first = serde_json::from_slice::<Part>(&line)
             .map_or(seq, |part| (seq + 1).saturating_sub(part.part as Seq).max(1));
-        Ok(Chain::starting_at(self.shelf.lines_after(first - 1), first, None)
+        Ok(Chain::starting_at(self.source.lines_after(first - 1), first, None)
             .next()
             .ok_or_else(missing)??)
     }
@@ -149,8 +159,8 @@ impl Past for Volume {
             seq: Seq,
             time: Time,
         }
-        let Summary { after, last, .. } = self.segments[segment];
-        let stamps = self.shelf.lines_after(after.seq).zip(after.seq + 1..=last.seq).map(|(line, seq)| {
+        let SegmentSummary { after, last, .. } = self.segments[segment];
+        let stamps = self.source.lines_after(after.seq).zip(after.seq + 1..=last.seq).map(|(line, seq)| {
             let stamp: Stamp = serde_json::from_slice(&line?)
                 .map_err(|_| Error::BadRecord { seq, why: "it is not a record".into() })?;
             Ok((stamp.seq, stamp.time))
@@ -161,7 +171,7 @@ impl Past for Volume {
     fn state_at(&self, seq: Seq) -> Result<State, audit::Error> {
         let earlier = self.index.closed.iter().rev().filter(|closed| closed.head.seq <= seq);
         let mut state = earlier.into_iter().find_map(|closed| closed.state()).unwrap_or_default();
-        let mut chain = Chain::starting_at(self.shelf.lines_after(state.seq()), state.seq() + 1, None);
+        let mut chain = Chain::starting_at(self.source.lines_after(state.seq()), state.seq() + 1, None);
         while state.seq() < seq
             && let Some(record) = chain.next().transpose()?.filter(|record| record.seq <= seq)
         {

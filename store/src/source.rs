@@ -9,16 +9,16 @@ use std::{
 
 use driftlog_engine::model::Seq;
 
-use crate::{Chain, Error, Lines, Reader};
+use crate::{Chain, Database, Error, Lines};
 
 #[derive(Clone)]
-pub(crate) enum Shelf {
-    Database(Reader),
+pub(crate) enum RecordSource {
+    Database(Database),
     /// An export's lines, unpacked and end to end, and where each begins and the last ends.
     Export(Arc<(File, Vec<u64>)>),
 }
 
-impl Shelf {
+impl RecordSource {
     /// With the error that ended the chain early, if any.
     pub fn of_export(mut chain: Chain) -> Result<(Self, Result<(), Error>), Error> {
         let temporary = std::env::temp_dir();
@@ -59,7 +59,7 @@ impl Shelf {
         if let Self::Database(reader) = self {
             return reader.lines_after(seq);
         }
-        let shelf = self.clone();
-        Box::new((seq.saturating_add(1)..Seq::MAX).map_while(move |seq| shelf.line(seq).transpose()))
+        let source = self.clone();
+        Box::new((seq.saturating_add(1)..Seq::MAX).map_while(move |seq| source.line(seq).transpose()))
     }
 }
