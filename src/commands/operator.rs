@@ -57,7 +57,7 @@ pub async fn step(args: args::Step, format: Format) -> Outcome {
         }
     };
     let report = tokio::select! {
-        report = executor::run_alone(&args.talosconfig, &args.spare_endpoint, &args.order, &waiting) => report,
+        report = executor::talos::run_alone(&args.talosconfig, &args.spare_endpoint, &args.order, &waiting) => report,
         () = stop_signal(super::STOP_WITHIN)? => Report::Interrupted("its pod was stopped".into()),
     };
     // Outside a pod there is no such file, and none is made.

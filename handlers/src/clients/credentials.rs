@@ -10,19 +10,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use driftlog_engine::{decide::Outage, model::clip};
+use driftlog_engine::{decide::Outage, model::clip, spec::SecretSource};
+use futures::future::BoxFuture;
+use tower::BoxError;
 
-use crate::{
-    files::{lock, read_bounded, read_regular, without_stalling},
-    hosts::operator::secret::WatchedSecret,
-};
+use crate::files::{lock, read_bounded, read_regular, without_stalling};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Credentials {
     File(PathBuf),
     /// `outlives_it`: go on with its last contents if it is deleted.
     Secret {
-        secret: Arc<WatchedSecret>,
+        secret: Arc<dyn Secret>,
         key: String,
         outlives_it: bool,
     },
@@ -35,6 +34,41 @@ pub(crate) enum Credentials {
     },
     /// The spec asks for credentials that it may not have, for this reason.
     Refused(String),
+}
+
+/// A Kubernetes Secret that the host watches.
+pub(crate) trait Secret: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// With `even_if_deleted`, a Secret that is gone gives its last contents.
+    fn read<'a>(&'a self, key: &'a str, even_if_deleted: bool) -> BoxFuture<'a, Result<Vec<u8>, BoxError>>;
+
+    /// Fails unless the entry still holds `old`.
+    fn replace<'a>(
+        &'a self,
+        key: &'a str,
+        old: &'a [u8],
+        new: &'a [u8],
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
+}
+
+/// The host keeps one watch for each Secret, so the address identifies it.
+impl PartialEq for dyn Secret {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::addr_eq(self, other)
+    }
+}
+
+/// Finds the secrets, folders and variables that a spec refers to. Each host allows different ones.
+pub(crate) trait Resolver: Send + Sync {
+    /// `key` is the one to read in a Secret, unless the source names another.
+    fn resolve(&self, cluster: &str, source: &SecretSource, key: &str) -> Credentials;
+
+    /// A folder that a spec names.
+    fn folder(&self, path: &str) -> Result<PathBuf, String>;
+
+    /// A variable that a spec may draw on.
+    fn environment(&self, name: &str) -> Option<String>;
 }
 
 /// How to reach one cluster.
@@ -74,7 +108,9 @@ impl Credentials {
                 let replace = move |path: &Path| replace_file(path, &old, &new);
                 without_stalling(path, replace).await.map_err(|error| error.to_string())
             }
-            Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
+            Self::Secret { secret, key, .. } => {
+                secret.replace(key, old, new).await.map_err(|error| error.to_string())
+            }
             _ => Err("it is no file and no Secret".into()),
         };
         replaced.map_err(|why| self.unusable(format_args!("it cannot be written: {why}")).to_string())

@@ -16,7 +16,7 @@ use driftlog_engine::{
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{ClusterRuntime, DeclaredSources, Host, Input, UpdateSender};
+use super::{ClusterRuntime, DeclaredSources, Host, UpdateSender};
 use crate::{
     executor::kubernetes::{drain, manifests},
     now,
@@ -72,8 +72,9 @@ pub(crate) async fn look_once(
     config: &DeclaredSources,
 ) -> Result<(State, ClusterRuntime), String> {
     let (inbox, mut inputs) = mpsc::unbounded_channel();
+    let deliver = Arc::new(move |update| _ = inbox.send(update));
     let updates =
-        UpdateSender { cluster: cluster.to_owned(), link: 0, head: Arc::new(AtomicU64::new(0)), inbox };
+        UpdateSender { cluster: cluster.to_owned(), link: 0, head: Arc::new(AtomicU64::new(0)), deliver };
     let mut link =
         ClusterRuntime::new(host.access(cluster, &declaration.spec), String::new(), host.clone(), updates);
     link.declare_config(config);
@@ -92,7 +93,7 @@ pub(crate) async fn look_once(
             return Ok((dry_run.state, dry_run.link));
         }
         dry_run.link.observe(&decision);
-        if let Some(Input::Update { update, .. }) = inputs.recv().await {
+        if let Some(update) = inputs.recv().await {
             dry_run.link.hear(update);
         }
     }

@@ -23,7 +23,7 @@ use driftlog_engine::{
     model::Time,
     report::{Imported, Phase, import, narrate},
     runtime::{self, Journal},
-    spec::{ClusterSpec, Declaration, Labels, SecretSource},
+    spec::{ClusterSpec, Declaration, Labels},
     state::State,
 };
 use driftlog_store::{self as store, Log};
@@ -33,7 +33,7 @@ use tokio::sync::mpsc;
 use crate::{
     api::{FailedHook, Request, Status},
     clients::{
-        credentials::{Access, Credentials},
+        credentials::{Access, Resolver},
         talos::TalosClient,
     },
     health::{self, Deadline},
@@ -48,17 +48,8 @@ pub use dry_run::PlanReport;
 pub(crate) use dry_run::{look_once, survey};
 
 /// What differs between the ways to run the daemon.
-pub(crate) trait Host: Send + Sync {
+pub(crate) trait Host: Resolver {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access;
-
-    /// `key` is the one to read in a Secret, unless the source names another.
-    fn resolve(&self, cluster: &str, source: &SecretSource, key: &str) -> Credentials;
-
-    /// A folder that a spec names.
-    fn folder(&self, path: &str) -> Result<std::path::PathBuf, String>;
-
-    /// A variable that a spec may draw on.
-    fn environment(&self, name: &str) -> Option<String>;
 
     /// Dropping the future calls the step off, as far as that can be done.
     fn run_step<'a>(
@@ -424,12 +415,11 @@ impl Daemon {
         let access = self.host.access(cluster, spec);
         if self.links.get(cluster).is_none_or(|link| link.access != access) {
             self.links_made += 1;
-            let updates = UpdateSender {
-                cluster: cluster.to_owned(),
-                link: self.links_made,
-                head: self.head.clone(),
-                inbox: self.sender.clone(),
-            };
+            let (inbox, name, link) = (self.sender.clone(), cluster.to_owned(), self.links_made);
+            let deliver =
+                Arc::new(move |update| _ = inbox.send(Input::Update { cluster: name.clone(), link, update }));
+            let updates =
+                UpdateSender { cluster: cluster.to_owned(), link, head: self.head.clone(), deliver };
             // With the cluster's name in it, two names for one cluster fence each other out too.
             let holder = format!("{}/{cluster}", self.log.holder());
             let mut link = ClusterRuntime::new(access, holder, self.host.clone(), updates);

@@ -6,15 +6,11 @@ use driftlog_engine::{
     spec::gate::{Closed, Fetched, Query},
 };
 use futures::future::join_all;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, GroupVersionKind, ListParams},
-    discovery::{Scope, pinned_kind},
-};
+use kube::{Client, api::ListParams};
 use tokio::sync::watch;
 
 use crate::{
-    clients::kubernetes::{ApiError, call},
+    clients::kubernetes::{call, lookup::api_for},
     now,
     observers::{PollSchedule, Update, UpdateSender},
 };
@@ -52,27 +48,6 @@ pub(crate) async fn read(
             .map(|()| earlier.get(index).and_then(|verdict| verdict.clone().ok()).unwrap_or(at))
     });
     GateReading { of: of.clone(), after: 0, at, verdicts: join_all(verdicts).await }
-}
-
-/// `None` if the cluster does not serve that kind.
-pub(crate) async fn api_for(
-    client: &Client,
-    api_version: &str,
-    kind: &str,
-    namespace: Option<&str>,
-) -> Result<Option<Api<DynamicObject>>, ApiError> {
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    match call(pinned_kind(client, &GroupVersionKind::gvk(group, version, kind))).await {
-        Ok((resource, capabilities)) => {
-            Ok(Some(match namespace.filter(|_| capabilities.scope == Scope::Namespaced) {
-                Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-                None => Api::all_with(client.clone(), &resource),
-            }))
-        }
-        Err(ApiError::Lost(error)) if matches!(*error, kube::Error::Discovery(_)) => Ok(None),
-        Err(error) if error.code() == Some(404) => Ok(None),
-        Err(error) => Err(error),
-    }
 }
 
 async fn fetch(client: &Client, query: &Query) -> Fetched {

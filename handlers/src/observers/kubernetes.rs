@@ -29,22 +29,15 @@ use crate::{
             ApiError, OwnPod, call,
             connect::Connector,
             convert::{self, LEASE_NAME, LEASE_NAMESPACE},
+            lookup,
         },
         talos::TalosClient,
     },
     now,
-    observers::{PollSchedule, Update, UpdateSender},
+    observers::{PollSchedule, Update, UpdateSender, update::Connection},
 };
 
 const POLL: Duration = Duration::from_millis(300);
-
-/// A client, and what was found out about where it leads.
-#[derive(Clone)]
-pub(crate) struct Connection {
-    pub client: Client,
-    cluster_id: String,
-    pub own_node: Option<String>,
-}
 
 pub(crate) async fn cluster(
     given: Option<Credentials>,
@@ -122,7 +115,7 @@ async fn list_and_watch(
             .collect(),
         components: by_node(&running),
         proxy_stays: running.values().any(|(_, component, _)| *component == Component::Proxy)
-            && crate::executor::kubernetes::manifests::proxy_stays(&connection.client).await,
+            && lookup::proxy_stays(&connection.client).await,
         lease: lease_list.items.first().map(convert::read_lease),
     };
     let send = |reading: &KubernetesReading| {

@@ -14,10 +14,15 @@ use driftlog_engine::{
     model::Seq,
     spec::ConfigInput,
 };
-use tokio::sync::mpsc;
 
-use super::kubernetes::Connection;
-use crate::daemon::Input;
+/// A Kubernetes client, and what the observer found out about its cluster.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub client: kube::Client,
+    pub(super) cluster_id: String,
+    /// The node that driftlog's own pod runs on, if that pod is in this cluster.
+    pub own_node: Option<String>,
+}
 
 #[allow(clippy::large_enum_variant, reason = "it only passes through a channel")]
 pub(crate) enum Update {
@@ -37,10 +42,11 @@ pub(crate) enum Update {
 #[derive(Clone)]
 pub(crate) struct UpdateSender {
     pub cluster: String,
-    /// Tells this link from an earlier one for the same cluster.
+    /// Tells this runtime from an earlier one for the same cluster.
     pub link: u64,
+    /// The sequence number of the log's latest record.
     pub head: Arc<AtomicU64>,
-    pub inbox: mpsc::UnboundedSender<Input>,
+    pub deliver: Arc<dyn Fn(Update) + Send + Sync>,
 }
 
 impl UpdateSender {
@@ -49,6 +55,6 @@ impl UpdateSender {
     }
 
     pub fn send(&self, update: Update) {
-        _ = self.inbox.send(Input::Update { cluster: self.cluster.clone(), link: self.link, update });
+        (self.deliver)(update);
     }
 }

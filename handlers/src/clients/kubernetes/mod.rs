@@ -2,6 +2,7 @@
 
 pub(crate) mod connect;
 pub(crate) mod convert;
+pub(crate) mod lookup;
 pub(crate) mod volumes;
 
 use std::time::Duration;

@@ -12,7 +12,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use super::{ApiError, call};
+use super::{ApiError, call, lookup::pods_on};
 
 /// After a restart it is not known which pods were evicted, so every volume counts but those in use.
 pub(crate) async fn blockers(
@@ -78,7 +78,7 @@ async fn another_node_takes_pods(client: &Client, node: &str) -> Result<bool, Ap
 /// The volumes that keep their data in a folder of this node: what each is called, and that folder.
 pub(crate) async fn stored_on(client: &Client, node: &str) -> Result<Vec<(String, String)>, ApiError> {
     let mut used = BTreeSet::new();
-    for pod in crate::executor::kubernetes::drain::pods_on(client, node).await? {
+    for pod in pods_on(client, node).await? {
         used.extend(used_by(client, &pod).await?);
     }
     let found = call(Api::<Node>::all(client.clone()).get_opt(node)).await?;

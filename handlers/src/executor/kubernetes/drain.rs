@@ -11,7 +11,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use crate::clients::kubernetes::{ApiError, OwnPod, call, volumes};
+use crate::clients::kubernetes::{ApiError, OwnPod, call, lookup::pods_on, volumes};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 
@@ -67,14 +67,6 @@ impl Drain {
             Report::Blocked(blockers)
         })
     }
-}
-
-/// Without those that have ended: they stand in no drain's way, and a node can have thousands.
-pub(crate) async fn pods_on(client: &Client, node: &str) -> Result<Vec<Pod>, ApiError> {
-    let on_node = ListParams::default()
-        .fields(&format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"));
-    let pods = call(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
-    Ok(pods.items)
 }
 
 fn phase(pod: &Pod) -> &str {

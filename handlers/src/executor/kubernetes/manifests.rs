@@ -13,12 +13,12 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    clients::{
-        kubernetes::{ApiError, call},
-        talos::{TalosClient, probe},
+use crate::clients::{
+    kubernetes::{
+        ApiError, call,
+        lookup::{api_for, is_helms},
     },
-    observers::gates::api_for,
+    talos::{TalosClient, probe},
 };
 
 /// The workloads whose images follow every upgrade.
@@ -57,16 +57,6 @@ pub(crate) async fn check_names(talos: &TalosClient, address: &str, names: &[Str
         }
         Err(why) => Report::Waiting(why),
     }
-}
-
-fn is_helms(object: &impl kube::ResourceExt) -> bool {
-    object.labels().get("app.kubernetes.io/managed-by").is_some_and(|manager| manager == "Helm")
-}
-
-/// False if it cannot be read: then the upgrade finds out before the hop that would outrun it.
-pub(crate) async fn proxy_stays(client: &Client) -> bool {
-    let sets = Api::<k8s_openapi::api::apps::v1::DaemonSet>::namespaced(client.clone(), "kube-system");
-    call(sets.get_opt("kube-proxy")).await.is_ok_and(|found| found.is_none_or(|set| is_helms(&set)))
 }
 
 fn text(value: &Value) -> &str {

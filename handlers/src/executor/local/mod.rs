@@ -27,11 +27,10 @@ use tonic::Code;
 use crate::{
     backoff::Backoff,
     clients::{
-        credentials::Access,
+        credentials::{Access, Resolver},
         talos::{Node, TalosClient, maintenance, pulse},
     },
-    daemon::Host,
-    executor::{failed_or_cut, until_final},
+    executor::attempt::{failed_or_cut, until_final},
     files::{find_writer, without_stalling},
 };
 
@@ -40,7 +39,7 @@ const REREAD_EVERY: Duration = Duration::from_secs(1);
 /// What the chores of one cluster work with.
 pub(crate) struct LocalSteps {
     pub cluster: String,
-    pub host: Arc<dyn Host>,
+    pub host: Arc<dyn Resolver>,
     pub access: Access,
     pub talos: Arc<TalosClient>,
     /// `None` while the Kubernetes API does not answer.

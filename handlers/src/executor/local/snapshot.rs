@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tonic::Code;
 
 use super::{LocalSteps, failed};
-use crate::{clients::talos::pulse, executor::failed_or_cut};
+use crate::{clients::talos::pulse, executor::attempt::failed_or_cut};
 
 /// Twice the most that etcd advises.
 const MOST_BYTES: u64 = 16 << 30;

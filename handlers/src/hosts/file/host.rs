@@ -18,7 +18,7 @@ use super::hook;
 use crate::{
     api::FailedHook,
     clients::{
-        credentials::{Access, Credentials},
+        credentials::{Access, Credentials, Resolver},
         talos::TalosClient,
     },
     daemon::Host,
@@ -70,7 +70,7 @@ impl Drop for HookRun<'_> {
     }
 }
 
-impl Host for Local {
+impl Resolver for Local {
     fn resolve(&self, _: &str, source: &SecretSource, _: &str) -> Credentials {
         let Some(path) = &source.path else {
             return Credentials::Refused("a secretRef works only in the operator; give a path".into());
@@ -85,7 +85,9 @@ impl Host for Local {
     fn environment(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }
+}
 
+impl Host for Local {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access {
         let file = |source: &SecretSource| self.resolve(cluster, source, "");
         Access {
@@ -104,7 +106,7 @@ impl Host for Local {
         talos: &'a TalosClient,
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
-        Box::pin(executor::run(talos, step, progress))
+        Box::pin(executor::talos::run(talos, step, progress))
     }
 
     fn run_hook<'a>(

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     clients::{
-        credentials::{Access, Credentials},
+        credentials::{Access, Credentials, Resolver},
         kubernetes::{ApiError, call},
         talos::TalosClient,
     },
@@ -111,7 +111,7 @@ impl InCluster {
     }
 }
 
-impl Host for InCluster {
+impl Resolver for InCluster {
     fn resolve(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         match source.secret_ref.as_ref().filter(|secret| self.settings.is_own_secret(key, &secret.name)) {
             Some(secret) => Credentials::Refused(format!("the Secret {} is the operator's own", secret.name)),
@@ -127,7 +127,9 @@ impl Host for InCluster {
     fn environment(&self, _: &str) -> Option<String> {
         None
     }
+}
 
+impl Host for InCluster {
     fn access(&self, key: &str, spec: &ClusterSpec) -> Access {
         // The chart's values may have changed since the spec was recorded.
         if let Err(why) = self.settings.check_access(key, spec) {
@@ -155,7 +157,7 @@ impl Host for InCluster {
     ) -> BoxFuture<'a, Report> {
         let (namespace, name) = split_key(key);
         let secret = match talos.credentials() {
-            Credentials::Secret { secret, key, .. } => Some((secret.name.clone(), key.clone())),
+            Credentials::Secret { secret, key, .. } => Some((secret.name().to_owned(), key.clone())),
             _ => self
                 .settings
                 .own_cluster
@@ -176,7 +178,7 @@ impl Host for InCluster {
                     job_spec::for_step(&self.settings, &cluster, &secret, step, &talos.spare_endpoints());
                 Box::pin(jobs::run(self, namespace, job, progress))
             }
-            None => Box::pin(executor::run(talos, step, progress)),
+            None => Box::pin(executor::talos::run(talos, step, progress)),
         }
     }
 

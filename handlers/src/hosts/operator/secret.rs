@@ -1,6 +1,7 @@
 //! One Secret, watched by its name, so that the operator never holds Secrets that are not its business.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{TryFutureExt, future::BoxFuture};
 use kube::{
     Client,
     api::{DynamicObject, Patch, PatchParams},
@@ -8,8 +9,10 @@ use kube::{
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
 
 use super::{cache::follow, kinds::Kind};
+use crate::clients::credentials::Secret;
 
 pub struct WatchedSecret {
     pub(super) name: String,
@@ -49,10 +52,6 @@ impl WatchedSecret {
             api: Kind::Secret.api(client, namespace),
             _task: AbortOnDropHandle::new(task),
         }
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
     }
 
     pub(crate) async fn replace(&self, key: &str, old: &[u8], new: &[u8]) -> Result<(), String> {
@@ -95,8 +94,21 @@ impl WatchedSecret {
     }
 }
 
-impl PartialEq for WatchedSecret {
-    fn eq(&self, other: &Self) -> bool {
-        self.seen.same_channel(&other.seen)
+impl Secret for WatchedSecret {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn read<'a>(&'a self, key: &'a str, even_if_deleted: bool) -> BoxFuture<'a, Result<Vec<u8>, BoxError>> {
+        Box::pin(self.read(key, even_if_deleted).err_into())
+    }
+
+    fn replace<'a>(
+        &'a self,
+        key: &'a str,
+        old: &'a [u8],
+        new: &'a [u8],
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(self.replace(key, old, new).err_into())
     }
 }
