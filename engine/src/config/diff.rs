@@ -1,4 +1,4 @@
-//! The differences in meaning between two configs.
+//! Lists the fields whose values differ between two configs, ignoring how they are spelled.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,8 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, document_id::DocumentId, harmless::shown_value, keys::stray_keys, path::Path, schema::Shape,
-    spelling::Meaning,
+    Config, document_id::DocumentId, keys::valueless_keys, path::Path, printable::shown_value, scalar::Value,
+    schema::Schema,
 };
 
 /// One changed place. Safe to print and to record.
@@ -63,13 +63,13 @@ impl Config {
     /// What changes on the way to `to`. A list is one place, unless its items have names.
     pub fn diff(&self, to: &Config) -> Vec<Change> {
         let mut changes = Vec::new();
-        for_each_difference(self, to, &mut |Difference { path, shape, from, to }| {
+        for_each_difference(self, to, &mut |Difference { path, schema, from, to }| {
             let kind = match (from, to) {
                 (None, Some(_)) => ChangeKind::Added,
                 (Some(_), None) => ChangeKind::Removed,
                 _ => ChangeKind::Changed,
             };
-            let shown = |value: Option<&Meaning>| shown_value(&path, shape, value?);
+            let shown = |value: Option<&Value>| shown_value(&path, schema, value?);
             changes.push(Change { path: path.to_string(), kind, from: shown(from), to: shown(to) });
         });
         changes
@@ -78,9 +78,9 @@ impl Config {
 
 pub(super) struct Difference<'a> {
     pub path: Path<'a>,
-    pub shape: &'a Shape,
-    pub from: Option<&'a Meaning>,
-    pub to: Option<&'a Meaning>,
+    pub schema: &'a Schema,
+    pub from: Option<&'a Value>,
+    pub to: Option<&'a Value>,
 }
 
 type Report<'r> = dyn FnMut(Difference) + 'r;
@@ -88,36 +88,36 @@ type Report<'r> = dyn FnMut(Difference) + 'r;
 pub(super) fn for_each_difference(from: &Config, to: &Config, report: &mut Report) {
     let (old, new) = (contents(from), contents(to));
     let documents = from.documents().chain(to.documents());
-    let strays: Vec<&str> =
-        documents.flat_map(|document| stray_keys(&document.body)).map(|key| key.text()).collect();
+    let valueless: Vec<&str> =
+        documents.flat_map(|document| valueless_keys(&document.body)).map(|key| key.text()).collect();
     for id in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         descend(
             Difference {
-                path: Path::new(id).hiding(&strays),
-                shape: id.shape(),
+                path: Path::new(id).hiding(&valueless),
+                schema: id.schema(),
                 from: old.get(id),
                 to: new.get(id),
             },
             report,
         );
     }
-    let old_order = from.chain().map(|document| &document.id).filter(|id| new.contains_key(id));
-    let new_order = to.chain().map(|document| &document.id).filter(|id| old.contains_key(id));
+    let old_order = from.authorizers().map(|document| &document.id).filter(|id| new.contains_key(id));
+    let new_order = to.authorizers().map(|document| &document.id).filter(|id| old.contains_key(id));
     for (_, moved) in old_order.zip(new_order).filter(|(was, is)| was != is) {
         report(Difference {
             path: Path::new(moved),
-            shape: moved.shape(),
+            schema: moved.schema(),
             from: old.get(moved),
             to: new.get(moved),
         });
     }
 }
 
-/// Each document's meaning, less the fields that its path already gives.
-fn contents(config: &Config) -> BTreeMap<&DocumentId, Meaning> {
+/// Each document in canonical form, without `apiVersion`, `kind` and `name`, which its id already holds.
+fn contents(config: &Config) -> BTreeMap<&DocumentId, Value> {
     let documents = config.documents().map(|document| {
-        let mut meaning = document.meaning();
-        if let (Meaning::Map(fields), false) = (&mut meaning, document.id.is_v1alpha1()) {
+        let mut meaning = document.canonical();
+        if let (Value::Map(fields), false) = (&mut meaning, document.id.is_v1alpha1()) {
             fields.retain(|field, value| !(document.id.is_header(field) && value.text().is_some()));
         }
         (&document.id, meaning)
@@ -134,14 +134,14 @@ fn descend(at: Difference, report: &mut Report) {
     {
         for key in old.union(&new) {
             let (from, to) = (at.from.and_then(|map| map.get(key)), at.to.and_then(|map| map.get(key)));
-            descend(Difference { path: at.path.key(key), shape: at.shape.child(key), from, to }, report);
+            descend(Difference { path: at.path.key(key), schema: at.schema.child(key), from, to }, report);
         }
-    } else if let (Some(old), Some(new)) = (named_items(at.from, at.shape), named_items(at.to, at.shape))
+    } else if let (Some(old), Some(new)) = (named_items(at.from, at.schema), named_items(at.to, at.schema))
         && !(old.is_empty() && new.is_empty())
     {
         for name in old.keys().chain(new.keys()).collect::<IndexSet<_>>() {
             let (from, to) = (old.get(name).copied(), new.get(name).copied());
-            descend(Difference { path: at.path.named(name), shape: at.shape.item(), from, to }, report);
+            descend(Difference { path: at.path.named(name), schema: at.schema.item(), from, to }, report);
         }
         let kept = old.keys().filter(|name| new.contains_key(*name));
         if !kept.eq(new.keys().filter(|name| old.contains_key(*name))) {
@@ -153,24 +153,24 @@ fn descend(at: Difference, report: &mut Report) {
 }
 
 /// `None` for anything but a map or nothing.
-fn keys(value: Option<&Meaning>) -> Option<BTreeSet<&str>> {
+fn keys(value: Option<&Value>) -> Option<BTreeSet<&str>> {
     match value {
         None => Some(BTreeSet::new()),
-        Some(Meaning::Map(map)) => Some(map.keys().map(String::as_str).collect()),
+        Some(Value::Map(map)) => Some(map.keys().map(String::as_str).collect()),
         Some(_) => None,
     }
 }
 
 /// `None` unless every item has a name of its own.
-fn named_items<'a>(list: Option<&'a Meaning>, shape: &Shape) -> Option<IndexMap<&'a str, &'a Meaning>> {
-    let key = shape.item_key?;
+fn named_items<'a>(list: Option<&'a Value>, schema: &Schema) -> Option<IndexMap<&'a str, &'a Value>> {
+    let key = schema.item_key?;
     let items = match list {
         None => &[][..],
-        Some(Meaning::List(items)) => items,
+        Some(Value::List(items)) => items,
         Some(_) => return None,
     };
     let named = items.iter().map(|item| match item.get(key)? {
-        Meaning::Text(name) | Meaning::Number(name) => Some((name.as_str(), item)),
+        Value::Text(name) | Value::Number(name) => Some((name.as_str(), item)),
         _ => None,
     });
     named.collect::<Option<IndexMap<_, _>>>().filter(|named| named.len() == items.len())

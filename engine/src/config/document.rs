@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ConfigError, document_id::DocumentId, node::Node, path::Path, spelling::Meaning};
+use super::{ConfigError, document_id::DocumentId, node::Node, path::Path, scalar::Value};
 
-const V1ALPHA1_MARKS: [&str; 5] = ["version", "machine", "cluster", "debug", "persist"];
+const V1ALPHA1_FIELDS: [&str; 5] = ["version", "machine", "cluster", "debug", "persist"];
 
 /// The kinds that describe a network link and can give it addresses.
 pub(super) const LINK_KINDS: &[&str] = &[
@@ -33,7 +33,7 @@ impl Document {
             return Err(ConfigError::new("a document must be a map of fields"));
         }
         let Some(kind) = body.text_at("kind") else {
-            if V1ALPHA1_MARKS.iter().any(|mark| body.get(mark).is_some()) {
+            if V1ALPHA1_FIELDS.iter().any(|mark| body.get(mark).is_some()) {
                 return Ok(Self { id: DocumentId::default(), body });
             }
             return Err(ConfigError::new("the document has no `kind`, `machine` or `cluster`"));
@@ -43,14 +43,14 @@ impl Document {
         };
         let mut id =
             DocumentId { kind: kind.to_owned(), name: String::new(), api_version: api_version.to_owned() };
-        if id.shape().is_free() || id.shape().field("name").is_some() {
+        if id.schema().is_free() || id.schema().field("name").is_some() {
             id.name = body.text_at("name").unwrap_or_default().to_owned();
         }
         Ok(Self { id, body })
     }
 
-    pub fn meaning(&self) -> Meaning {
-        Meaning::of(&self.body, self.id.shape())
+    pub fn canonical(&self) -> Value {
+        Value::of(&self.body, self.id.schema())
     }
 
     /// Whether it holds nothing but what identifies it.
@@ -71,9 +71,9 @@ pub(super) fn check_distinct<'a>(ids: impl IntoIterator<Item = &'a DocumentId>) 
 
 /// Refuses two kinds that describe the same link, virtual IP or volume.
 pub(super) fn check_names(documents: &[Document]) -> Result<(), ConfigError> {
-    for rivals in [LINK_KINDS, VIP_KINDS, VOLUME_KINDS] {
+    for kinds in [LINK_KINDS, VIP_KINDS, VOLUME_KINDS] {
         let mut owners = BTreeMap::new();
-        for Document { id, .. } in documents.iter().filter(|document| rivals.contains(&&*document.id.kind)) {
+        for Document { id, .. } in documents.iter().filter(|document| kinds.contains(&&*document.id.kind)) {
             if let Some(owner) = owners.insert(&id.name, &id.kind) {
                 return Err(ConfigError::at(&Path::new(id), &format!("a {owner} has the same name")));
             }

@@ -2,9 +2,9 @@
 
 use std::hash::Hash;
 
-use super::schema::{FREE, Shape};
+use super::schema::{FREE, Schema};
 
-/// The default, with every part empty, is the v1alpha1 document's.
+/// The v1alpha1 document has the default id, in which every part is empty.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct DocumentId {
     pub kind: String,
@@ -17,8 +17,8 @@ impl DocumentId {
         self.kind.is_empty()
     }
 
-    /// Whether the order among the documents of this kind matters.
-    pub fn is_chained(&self) -> bool {
+    /// Authorizers are the one kind of document whose order matters.
+    pub fn is_authorizer(&self) -> bool {
         self.kind == "KubeAuthorizerConfig"
     }
 
@@ -31,10 +31,10 @@ impl DocumentId {
         }
     }
 
-    pub fn shape(&self) -> &'static Shape {
+    pub fn schema(&self) -> &'static Schema {
         let known = match self.api_version.as_str() {
-            "" => Shape::of_kind(V1ALPHA1),
-            V1ALPHA1 => Shape::of_kind(&self.kind),
+            "" => Schema::of_kind(V1ALPHA1),
+            V1ALPHA1 => Schema::of_kind(&self.kind),
             _ => None,
         };
         known.unwrap_or(&FREE)

@@ -1,4 +1,4 @@
-//! What no two nodes may share.
+//! A node's hostname and static addresses, which no two nodes may share.
 
 use std::{collections::BTreeSet, net::IpAddr};
 

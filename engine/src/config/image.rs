@@ -1,4 +1,4 @@
-//! The images that carry a version, in whichever document they live.
+//! Reads and sets the images of the installer and the Kubernetes components, in v1alpha1 or in their own documents.
 
 use super::{
     Config,
@@ -123,7 +123,7 @@ impl<'a> Image<'a> {
         format!("{}{}{}", self.repository, tag.unwrap_or_default(), digest.unwrap_or_default())
     }
 
-    /// The end of the name, which a mirror keeps: its last part, and the one before a schematic.
+    /// The part of the name that is the same in every mirror: its last segment, or two if the last is a schematic.
     fn artifact(&self) -> Vec<&'a str> {
         let is_schematic = |part: &str| part.parse::<Schematic>().is_ok();
         let parts = self.repository.rsplit('/');

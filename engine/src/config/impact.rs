@@ -5,7 +5,7 @@ use super::{
     diff::{Difference, for_each_difference},
     document::{LINK_KINDS, VIP_KINDS},
     path::Path,
-    spelling::Meaning,
+    scalar::Value,
 };
 use crate::model::{Minor, Version};
 
@@ -184,7 +184,7 @@ pub fn refused_without_reboot(live: &Config, wanted: &Config, talos: &Version) -
         for place in immediate_places(talos).flatten() {
             body.remove_at(place);
         }
-        Meaning::with_empties(&body, config.v1alpha1.id.shape())
+        Value::with_empties(&body, config.v1alpha1.id.schema())
     };
     talos.minor() < ACCEPTS_EVERYTHING && fixed_part(live) != fixed_part(wanted)
 }
@@ -205,7 +205,7 @@ fn has_features(config: &Config) -> bool {
 fn changes_loaded_module(difference: &Difference, live: &Config) -> bool {
     let Difference { path, from, to, .. } = difference;
     if path.is_one_of(&["machine.kernel.modules"]) {
-        let wanted = to.map_or(&[][..], Meaning::items);
+        let wanted = to.map_or(&[][..], Value::items);
         return from.is_some_and(|loaded| loaded.items().iter().any(|module| !wanted.contains(module)));
     }
     path.is_within(&["KernelModuleConfig"]) && live.document(path.document()).is_some()

@@ -5,8 +5,8 @@ use super::{
     node::{Key, Node},
     path::Path,
     read::Budget,
+    scalar::Value,
     schema::FREE,
-    spelling::Meaning,
 };
 
 type Pointer = Vec<String>;
@@ -77,8 +77,8 @@ impl Operation {
                 return take(body, &self.path).map(drop).ok_or_else(|| ConfigError::new(NOT_THERE));
             }
             Action::Test(expected) => {
-                let found = find(body, &self.path).map_or(Meaning::Null, |node| Meaning::of(node, &FREE));
-                let holds = found == Meaning::of(expected, &FREE);
+                let found = find(body, &self.path).map_or(Value::Null, |node| Value::of(node, &FREE));
+                let holds = found == Value::of(expected, &FREE);
                 return holds.then_some(()).ok_or_else(|| ConfigError::new("the test failed"));
             }
             Action::Add(value) | Action::Replace(value) => value.clone(),

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use super::{
-    ConfigError,
+    ConfigError, deletion,
     document::Document,
     node::{Key, Node},
     path::Path,
-    read, removal,
-    schema::{Form, Shape},
+    read,
+    schema::{Form, Schema},
 };
 use crate::model::{Minor, Version, parse_minor};
 
@@ -57,7 +57,7 @@ impl fmt::Display for KeyUse {
     }
 }
 
-/// What a declared file holds, be it a patch or a whole config.
+/// The documents and the version-dependent keys in a declared file, which is a patch or a whole config.
 #[derive(Debug, Default)]
 pub struct Outline {
     /// Such as `v1alpha1` and `UserVolumeConfig/data`.
@@ -66,7 +66,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// Also refuses a file that cannot be meant, although it is YAML.
+    /// Also refuses valid YAML that is surely a mistake: an empty file, or a key in `{…}` with no value.
     pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
         let bodies = read::documents(bytes)?;
         // A file that is cut after its first line says `machine:` and nothing else.
@@ -75,7 +75,7 @@ impl Outline {
         }
         let mut outline = Self::default();
         for (line, body) in bodies {
-            refuse_stray_keys(&body)?;
+            refuse_valueless_keys(&body)?;
             // A JSON patch has no keys of its own. Talos's dry run judges its result.
             if !matches!(body, Node::List(_)) {
                 let document = Document::new(body).map_err(|error| error.on_line(line))?;
@@ -89,55 +89,55 @@ impl Outline {
 
 pub(super) fn uses_in(document: &Document, line: u32) -> Vec<KeyUse> {
     let (id, mut uses) = (&document.id, Vec::new());
-    if removal::is_marker(&document.body) {
+    if deletion::is_marker(&document.body) {
         return uses;
     }
     let kind = if id.is_v1alpha1() { "v1alpha1" } else { &id.kind };
     let first_in = FIRST_IN.get(kind).copied();
-    if id.shape().is_free() || first_in.is_some() {
+    if id.schema().is_free() || first_in.is_some() {
         uses.push(KeyUse {
             line,
             path: Path::new(id).to_string(),
-            first_in: first_in.filter(|_| !id.shape().is_free()),
+            first_in: first_in.filter(|_| !id.schema().is_free()),
         });
     }
-    find(&document.body, id.shape(), &Path::new(id), kind, &mut uses);
+    collect_uses(&document.body, id.schema(), &Path::new(id), kind, &mut uses);
     uses
 }
 
-/// `entry` is the place as the tables spell it.
-fn find<'a>(node: &'a Node, shape: &Shape, path: &Path<'a>, entry: &str, uses: &mut Vec<KeyUse>) {
-    if let Form::List(item) = &shape.form {
+/// `entry` is the path of `node` as the tables in `data/` write it, such as `v1alpha1.machine.files[]`.
+fn collect_uses<'a>(node: &'a Node, schema: &Schema, path: &Path<'a>, entry: &str, uses: &mut Vec<KeyUse>) {
+    if let Form::List(item) = &schema.form {
         for (index, node) in node.items().iter().enumerate() {
-            find(node, item, &path.index(index), &format!("{entry}[]"), uses);
+            collect_uses(node, item, &path.index(index), &format!("{entry}[]"), uses);
         }
     }
     let is_header =
         |key: &str| !entry.contains('.') && !path.is_in_v1alpha1() && ["apiVersion", "kind"].contains(&key);
     for (key, value) in node.entries().filter(|(key, _)| key.text() != "$patch" && !is_header(key.text())) {
         let (line, path) = (key.0.line, path.key(key.text()));
-        match (&shape.form, shape.field(key.text())) {
-            (Form::Map(inner), _) => find(value, inner, &path, &format!("{entry}.*"), uses),
+        match (&schema.form, schema.field(key.text())) {
+            (Form::Map(inner), _) => collect_uses(value, inner, &path, &format!("{entry}.*"), uses),
             (Form::Section(_), None) => uses.push(KeyUse { line, path: path.to_string(), first_in: None }),
-            (Form::Section(_), Some(field)) if !removal::is_marker(value) => {
+            (Form::Section(_), Some(field)) if !deletion::is_marker(value) => {
                 let entry = format!("{entry}.{}", key.text());
                 let first_in = FIRST_IN.get(entry.as_str()).copied();
                 uses.extend(first_in.map(|_| KeyUse { line, path: path.to_string(), first_in }));
-                find(value, field, &path, &entry, uses);
+                collect_uses(value, field, &path, &entry, uses);
             }
             _ => {}
         }
     }
 }
 
-pub(super) fn stray_keys(node: &Node) -> Vec<&Key> {
-    let own = node.entries().map(|(key, _)| key).filter(|key| key.0.is_stray);
-    let inner = node.entries().map(|(_, value)| value).chain(node.items()).flat_map(stray_keys);
+pub(super) fn valueless_keys(node: &Node) -> Vec<&Key> {
+    let own = node.entries().map(|(key, _)| key).filter(|key| key.0.lacks_value);
+    let inner = node.entries().map(|(_, value)| value).chain(node.items()).flat_map(valueless_keys);
     own.chain(inner).collect()
 }
 
-pub(super) fn refuse_stray_keys(node: &Node) -> Result<(), ConfigError> {
-    stray_keys(node).first().map_or(Ok(()), |key| {
+pub(super) fn refuse_valueless_keys(node: &Node) -> Result<(), ConfigError> {
+    valueless_keys(node).first().map_or(Ok(()), |key| {
         let cause = "a key in `{…}` has no value. If a value has a comma or a brace, put it in quotes";
         Err(ConfigError::new(cause).on_line(key.0.line as usize))
     })

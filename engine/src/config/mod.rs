@@ -23,29 +23,29 @@
 //! A change to these rules, or to the type of a field in the table, needs a new version.
 
 mod arguments;
+mod canonical;
+mod deletion;
 mod diff;
 mod document;
 mod document_id;
 mod emit;
 mod error;
 mod firewall;
-mod harmless;
 mod identity;
 mod image;
 mod impact;
 mod json_patch;
 mod keys;
-mod meaning;
 mod merge;
 mod node;
 mod patch;
 mod path;
+mod printable;
 mod read;
 mod redact;
-mod removal;
+mod scalar;
 mod schema;
 mod slot;
-mod spelling;
 mod split;
 mod unpack;
 
@@ -54,7 +54,7 @@ use std::fmt;
 use document::Document;
 use document_id::DocumentId;
 use node::Node;
-use spelling::Meaning;
+use scalar::Value;
 
 use crate::model::{clip, sha256_hex};
 
@@ -81,7 +81,7 @@ impl Config {
         let mut documents = Vec::new();
         for (line, body) in read::documents(bytes)? {
             let document = Document::new(body).map_err(|error| error.on_line(line))?;
-            if removal::is_marked(&document.body, document.id.shape()) {
+            if deletion::is_marked(&document.body, document.id.schema()) {
                 return Err(ConfigError::new("`$patch: delete` belongs in a patch, not in a whole config")
                     .on_line(line));
             }
@@ -108,7 +108,7 @@ impl Config {
 
     /// The hash of the [canonical form](self), with that form's version in front.
     pub fn hash(&self) -> String {
-        format!("v1:{}", sha256_hex(self.meaning().to_string()))
+        format!("v1:{}", sha256_hex(self.canonical().to_string()))
     }
 
     /// What `machine.type` says, if it is set to a type that Talos knows.
@@ -134,7 +134,7 @@ impl Config {
         self.documents().map(|document| path::Path::new(&document.id).to_string()).collect()
     }
 
-    /// The volumes and disks that it declares outside EPHEMERAL. A volume of the type `directory` is inside.
+    /// The declared volumes and disks that survive a wipe of EPHEMERAL. A `directory` volume does not.
     pub(crate) fn user_volumes(&self) -> Vec<String> {
         let kinds = ["ExistingVolumeConfig", "RawVolumeConfig", "UserVolumeConfig"];
         let volumes = kinds.into_iter().flat_map(|kind| self.of_kind(kind));
@@ -144,11 +144,12 @@ impl Config {
         named.filter_map(|volume| volume.text_at("name")).chain(disks).map(clip).collect()
     }
 
-    fn meaning(&self) -> Meaning {
+    fn canonical(&self) -> Value {
         let mut documents: Vec<&Document> = self.documents().collect();
-        documents
-            .sort_by_key(|document| (&document.id.kind, (!document.id.is_chained()).then_some(&document.id)));
-        Meaning::List(documents.into_iter().map(Document::meaning).collect())
+        documents.sort_by_key(|document| {
+            (&document.id.kind, (!document.id.is_authorizer()).then_some(&document.id))
+        });
+        Value::List(documents.into_iter().map(Document::canonical).collect())
     }
 
     fn documents(&self) -> impl Iterator<Item = &Document> {
@@ -163,15 +164,15 @@ impl Config {
         self.others.iter().filter(move |document| document.id.kind == kind).map(|document| &document.body)
     }
 
-    /// The documents whose order matters, in that order.
-    fn chain(&self) -> impl Iterator<Item = &Document> {
-        self.others.iter().filter(|document| document.id.is_chained())
+    /// The only documents whose order matters: the API server asks its authorizers in this order.
+    fn authorizers(&self) -> impl Iterator<Item = &Document> {
+        self.others.iter().filter(|document| document.id.is_authorizer())
     }
 }
 
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        self.meaning() == other.meaning()
+        self.canonical() == other.canonical()
     }
 }
 

@@ -21,11 +21,11 @@ pub(super) type Map = IndexMap<Key, Node>;
 pub(super) struct Scalar {
     pub text: Arc<str>,
     pub style: Style,
-    /// In the text that it was read from, or 0.
+    /// Its line in the text that it was read from, or 0.
     pub line: u32,
-    /// It is a key in `{…}` with no value. An unquoted value that has a comma reads that way, so such a key
-    /// may be the end of a secret.
-    pub is_stray: bool,
+    /// Whether this is a key in `{…}` with no value. YAML reads `{password: a,b}` as having the key `b`, so
+    /// such a key may be a part of a secret.
+    pub lacks_value: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +44,7 @@ pub(super) struct Key(pub Scalar);
 
 impl Scalar {
     pub fn new(text: &str, style: Style) -> Self {
-        Self { text: text.into(), style, line: 0, is_stray: false }
+        Self { text: text.into(), style, line: 0, lacks_value: false }
     }
 
     pub fn is_null(&self) -> bool {

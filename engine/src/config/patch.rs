@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::{
     Config, ConfigError,
+    deletion::{self, Deletion},
     document::{self, Document},
     document_id::DocumentId,
     json_patch::{self, Operation},
@@ -14,7 +15,6 @@ use super::{
     node::Node,
     path::Path,
     read,
-    removal::{self, Removal},
 };
 
 /// One patch file: documents to merge, or a JSON 6902 patch.
@@ -31,7 +31,7 @@ enum Content {
 #[derive(Clone)]
 enum Edit {
     Delete(DocumentId),
-    Remove(DocumentId, Vec<Removal>),
+    Remove(DocumentId, Vec<Deletion>),
     Merge(Document),
 }
 
@@ -39,7 +39,7 @@ impl Patch {
     /// Reads YAML or JSON, plain or gzipped. An empty file changes nothing.
     pub fn parse(bytes: &[u8]) -> Result<Patch, ConfigError> {
         let bodies = read::documents(bytes)?;
-        bodies.iter().try_for_each(|(_, body)| keys::refuse_stray_keys(body))?;
+        bodies.iter().try_for_each(|(_, body)| keys::refuse_valueless_keys(body))?;
         if let [(_, Node::List(operations))] = bodies.as_slice() {
             return Ok(Patch(Content::Json(json_patch::parse(operations)?)));
         }
@@ -48,7 +48,7 @@ impl Patch {
             edits.extend(edits_of(body).map_err(|error| error.on_line(line))?);
         }
         document::check_distinct(edits.iter().filter_map(Edit::merged).map(|document| &document.id))?;
-        // This lets one file delete a v1alpha1 list and set it again, in either order.
+        // Deletions in v1alpha1 go first, so that one file can delete a list and set it again, in either order.
         edits.sort_by_key(|edit| !matches!(edit, Edit::Remove(id, _) if id.is_v1alpha1()));
         Ok(Patch(Content::Merge(edits)))
     }
@@ -72,12 +72,7 @@ impl Patch {
 
 impl fmt::Debug for Patch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.0 {
-            Content::Merge(edits) => f.debug_struct("Patch").field("edits", &edits.len()).finish(),
-            Content::Json(operations) => {
-                f.debug_struct("Patch").field("operations", &operations.len()).finish()
-            }
-        }
+        f.debug_struct("Patch").finish_non_exhaustive()
     }
 }
 
@@ -92,18 +87,18 @@ fn edits_of(body: Node) -> Result<Vec<Edit>, ConfigError> {
         return Err(ConfigError::new("a JSON patch must be the only document in its file"));
     }
     let document = Document::new(body)?;
-    if removal::is_marker(&document.body) {
+    if deletion::is_marker(&document.body) {
         if document.id.is_v1alpha1() {
             return Err(ConfigError::new("the v1alpha1 document cannot be deleted"));
         }
         return Ok(vec![Edit::Delete(document.id)]);
     }
-    let (removals, body) = removal::extract(&document)?;
+    let (deletions, body) = deletion::extract(&document)?;
     let rest = Document { body, id: document.id.clone() };
-    Ok(match (removals.is_empty(), rest.is_bare()) {
+    Ok(match (deletions.is_empty(), rest.is_bare()) {
         (true, _) => vec![Edit::Merge(rest)],
-        (false, true) => vec![Edit::Remove(document.id, removals)],
-        (false, false) => vec![Edit::Remove(document.id, removals), Edit::Merge(rest)],
+        (false, true) => vec![Edit::Remove(document.id, deletions)],
+        (false, false) => vec![Edit::Remove(document.id, deletions), Edit::Merge(rest)],
     })
 }
 
@@ -130,15 +125,15 @@ impl Config {
         for edit in edits {
             match edit {
                 Edit::Delete(id) => drop(documents.shift_remove(id)),
-                Edit::Remove(id, removals) => {
+                Edit::Remove(id, deletions) => {
                     if let Some(document) = documents.get_mut(id) {
-                        removals.iter().try_for_each(|removal| removal.apply(document))?;
+                        deletions.iter().try_for_each(|deletion| deletion.apply(document))?;
                     }
                 }
                 Edit::Merge(patch) => {
-                    check_types(&patch.body, patch.id.shape(), &Path::new(&patch.id))?;
+                    check_types(&patch.body, patch.id.schema(), &Path::new(&patch.id))?;
                     match documents.get_mut(&patch.id) {
-                        Some(document) => merge(&mut document.body, &patch.body, patch.id.shape()),
+                        Some(document) => merge(&mut document.body, &patch.body, patch.id.schema()),
                         None => drop(documents.insert(&patch.id, patch.clone())),
                     }
                 }

@@ -11,13 +11,13 @@ const MAX_PATH: usize = 250;
 #[derive(Clone)]
 pub(super) struct Path<'a> {
     document: &'a DocumentId,
-    steps: Vec<Step<'a>>,
+    segments: Vec<Segment<'a>>,
     /// Keys that are not printed, whatever they look like.
     hidden: &'a [&'a str],
 }
 
 #[derive(Clone, Copy)]
-enum Step<'a> {
+enum Segment<'a> {
     Key(&'a str),
     /// A list item, by the value of the field that identifies it.
     Named(&'a str),
@@ -26,7 +26,7 @@ enum Step<'a> {
 
 impl<'a> Path<'a> {
     pub fn new(document: &'a DocumentId) -> Self {
-        Self { document, steps: Vec::new(), hidden: &[] }
+        Self { document, segments: Vec::new(), hidden: &[] }
     }
 
     pub fn hiding(self, hidden: &'a [&'a str]) -> Self {
@@ -34,19 +34,19 @@ impl<'a> Path<'a> {
     }
 
     pub fn key(&self, key: &'a str) -> Self {
-        self.with(Step::Key(key))
+        self.with(Segment::Key(key))
     }
 
     pub fn named(&self, name: &'a str) -> Self {
-        self.with(Step::Named(name))
+        self.with(Segment::Named(name))
     }
 
     pub fn index(&self, index: usize) -> Self {
-        self.with(Step::Index(index))
+        self.with(Segment::Index(index))
     }
 
-    fn with(&self, step: Step<'a>) -> Self {
-        Self { steps: [&self.steps[..], &[step]].concat(), ..*self }
+    fn with(&self, segment: Segment<'a>) -> Self {
+        Self { segments: [&self.segments[..], &[segment]].concat(), ..*self }
     }
 
     pub fn document(&self) -> &DocumentId {
@@ -71,8 +71,10 @@ impl<'a> Path<'a> {
 
     fn depth_below(&self, place: &str) -> Option<usize> {
         let kind = (!self.is_in_v1alpha1()).then_some(self.document.kind.as_str());
-        let keys =
-            self.steps.iter().filter_map(|step| if let Step::Key(key) = step { Some(*key) } else { None });
+        let keys = self
+            .segments
+            .iter()
+            .filter_map(|segment| if let Segment::Key(key) = segment { Some(*key) } else { None });
         let mut parts = kind.into_iter().chain(keys);
         let fits = |wanted: &str, part: &str| match wanted.strip_suffix('*') {
             Some(start) => part.starts_with(start),
@@ -86,18 +88,18 @@ impl<'a> Path<'a> {
 impl fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut text = match (self.document.kind.as_str(), self.document.name.as_str()) {
-            ("", _) if self.steps.is_empty() => "v1alpha1".to_owned(),
+            ("", _) if self.segments.is_empty() => "v1alpha1".to_owned(),
             ("", _) => String::new(),
             (kind, "") => shown(kind).to_owned(),
             (kind, name) => format!("{}/{}", shown(kind), shown(name)),
         };
-        for step in &self.steps {
-            text += &match step {
-                Step::Key(key) if self.hidden.contains(key) => format!(".{HIDDEN}"),
-                Step::Key(key) if text.is_empty() => shown(key).to_owned(),
-                Step::Key(key) => format!(".{}", shown(key)),
-                Step::Named(name) => format!("[{}]", shown(name)),
-                Step::Index(index) => format!("[{index}]"),
+        for segment in &self.segments {
+            text += &match segment {
+                Segment::Key(key) if self.hidden.contains(key) => format!(".{HIDDEN}"),
+                Segment::Key(key) if text.is_empty() => shown(key).to_owned(),
+                Segment::Key(key) => format!(".{}", shown(key)),
+                Segment::Named(name) => format!("[{}]", shown(name)),
+                Segment::Index(index) => format!("[{index}]"),
             };
         }
         match text.get(..MAX_PATH).filter(|_| text.len() > MAX_PATH) {
@@ -117,7 +119,7 @@ fn shown(key: &str) -> &str {
     if is_name || key.parse::<IpAddr>().is_ok() { key } else { HIDDEN }
 }
 
-/// A link's name has up to 15 characters, and the secret half of a Talos token has 16.
+/// Whether `word` could be a token. A link's name has up to 15 characters, and a Talos token's secret has 16.
 pub(super) fn looks_random(word: &str) -> bool {
     let capitals = word.bytes().filter(u8::is_ascii_uppercase).count();
     word.len() >= 16 && (word.bytes().any(|byte| byte.is_ascii_digit()) || 5 * capitals > 2 * word.len())

@@ -45,7 +45,7 @@ pub(super) fn documents(bytes: &[u8]) -> Result<Vec<(usize, Node)>, ConfigError>
     reader.stream().map_err(|error| error.on_line(reader.line))
 }
 
-/// What has been spent of the limits on size.
+/// Counts the nodes and bytes read so far, so that aliases cannot expand a small file without limit.
 #[derive(Default)]
 pub(super) struct Budget {
     nodes: usize,
@@ -53,7 +53,7 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// Pays for a copy of `node` that is put at `depth`.
+    /// Counts a copy of `node` that is put at `depth`. Fails if that exceeds a limit.
     pub fn charge(&mut self, node: &Node, depth: usize) -> Result<(), ConfigError> {
         match node {
             Node::Scalar(scalar) => self.charge_one(scalar.text.len(), depth),
@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
                 return Err(ConfigError::new("this key appears twice in its map"));
             } else {
                 let after_key = self.text.get(self.end..).unwrap_or_default();
-                key.is_stray = after_key.trim_start().starts_with([',', '}', ']']);
+                key.lacks_value = after_key.trim_start().starts_with([',', '}', ']']);
                 map.insert(Key(key), self.value(depth)?);
             }
         }

@@ -11,7 +11,7 @@ const SHORTEST_VALUE: usize = 6;
 impl Config {
     /// `refusal` is what Talos answered when it was sent this config.
     pub fn redact(&self, refusal: &str) -> String {
-        // What follows these words is YAML from the config, with whole values.
+        // After `diff:` and after `unknown keys found`, Talos prints YAML from the config with whole values.
         let mut text = refusal.split("diff:").next().unwrap_or_default().to_owned();
         if let Some((before, quoted)) = text.split_once("unknown keys found during decoding") {
             let keys = self.keys().into_iter().map(|key| key.path);

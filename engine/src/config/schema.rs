@@ -4,16 +4,16 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 const TABLE: &str = include_str!("../../data/machine-config-fields.txt");
 
-/// Also stands for every field and kind that the table lacks.
-pub(super) static FREE: Shape = Shape::of(Form::Free);
+/// The schema of free-form YAML. It is also used for every field and kind that the table lacks.
+pub(super) static FREE: Schema = Schema::of(Form::Free);
 
-static KINDS: LazyLock<BTreeMap<&str, Shape>> = LazyLock::new(|| {
+static KINDS: LazyLock<BTreeMap<&str, Schema>> = LazyLock::new(|| {
     let entries = entries();
     let kinds = entries.keys().filter(|path| !path.contains('.'));
-    kinds.map(|kind| (*kind, shape("{}", kind, &entries))).collect()
+    kinds.map(|kind| (*kind, schema("{}", kind, &entries))).collect()
 });
 
-pub(super) struct Shape {
+pub(super) struct Schema {
     pub form: Form,
     /// Whether the zero value differs from leaving the field out.
     pub presence_matters: bool,
@@ -27,9 +27,9 @@ pub(super) enum Form {
     Scalar(ScalarType),
     /// One string or a list of them.
     Argument,
-    List(Box<Shape>),
-    Map(Box<Shape>),
-    Section(BTreeMap<&'static str, Shape>),
+    List(Box<Schema>),
+    Map(Box<Schema>),
+    Section(BTreeMap<&'static str, Schema>),
     Free,
 }
 
@@ -49,29 +49,29 @@ pub(super) enum ScalarType {
     Ports,
 }
 
-impl Shape {
+impl Schema {
     const fn of(form: Form) -> Self {
         Self { form, presence_matters: false, replaced: false, item_key: None }
     }
 
-    pub fn of_kind(kind: &str) -> Option<&'static Shape> {
+    pub fn of_kind(kind: &str) -> Option<&'static Schema> {
         KINDS.get(kind)
     }
 
     /// A section's field, if the table has it.
-    pub fn field(&self, name: &str) -> Option<&Shape> {
+    pub fn field(&self, name: &str) -> Option<&Schema> {
         if let Form::Section(fields) = &self.form { fields.get(name) } else { None }
     }
 
-    /// What is under a key, be it a field or a map's.
-    pub fn child(&self, key: &str) -> &Shape {
+    /// The schema of the value under `key`, which is a section's field or a map's key.
+    pub fn child(&self, key: &str) -> &Schema {
         match &self.form {
             Form::Map(value) => value,
             _ => self.field(key).unwrap_or(&FREE),
         }
     }
 
-    pub fn item(&self) -> &Shape {
+    pub fn item(&self) -> &Schema {
         if let Form::List(item) = &self.form { item } else { &FREE }
     }
 
@@ -80,10 +80,13 @@ impl Shape {
     }
 }
 
-/// Whether it is a kind or a field of Talos's, and so no secret.
+/// Whether `word` is the name of a kind or a field in Talos, and so cannot be a secret.
 pub(super) fn is_name_in_table(word: &str) -> bool {
-    let mut entries = TABLE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
-    entries.any(|entry| entry.split(':').next() == Some(word))
+    words().any(|entry| entry.split(':').next() == Some(word))
+}
+
+fn words() -> impl Iterator<Item = &'static str> {
+    TABLE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
 }
 
 /// Each section's path, with the names and types of its fields.
@@ -92,7 +95,7 @@ type Entries = BTreeMap<&'static str, Vec<(&'static str, &'static str)>>;
 fn entries() -> Entries {
     let mut entries = Entries::new();
     let mut section = "";
-    for word in TABLE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace) {
+    for word in words() {
         match word.split_once(':') {
             Some(field) => entries.entry(section).or_default().push(field),
             None => {
@@ -104,23 +107,23 @@ fn entries() -> Entries {
     entries
 }
 
-fn shape(spelled: &'static str, path: &str, entries: &Entries) -> Shape {
+fn schema(spelled: &'static str, path: &str, entries: &Entries) -> Schema {
     let (spelled, item_key) =
         spelled.split_once('/').map_or((spelled, None), |(list, key)| (list, Some(key)));
     let bare = spelled.trim_end_matches(['?', '!']);
     let inside = |open, close| bare.strip_prefix(open)?.strip_suffix(close);
     let form = if let Some(item) = inside('[', ']') {
-        Form::List(Box::new(shape(item, &format!("{path}[]"), entries)))
+        Form::List(Box::new(schema(item, &format!("{path}[]"), entries)))
     } else if let Some(value) = inside('<', '>') {
-        Form::Map(Box::new(shape(value, &format!("{path}.*"), entries)))
+        Form::Map(Box::new(schema(value, &format!("{path}.*"), entries)))
     } else if bare == "{}" {
-        let field = |&(name, spelled)| (name, shape(spelled, &format!("{path}.{name}"), entries));
+        let field = |&(name, spelled)| (name, schema(spelled, &format!("{path}.{name}"), entries));
         Form::Section(entries[path].iter().map(field).collect())
     } else {
         named_form(bare)
     };
     let marks = &spelled[bare.len()..];
-    Shape { form, presence_matters: marks.contains('?'), replaced: marks.contains('!'), item_key }
+    Schema { form, presence_matters: marks.contains('?'), replaced: marks.contains('!'), item_key }
 }
 
 fn named_form(name: &str) -> Form {

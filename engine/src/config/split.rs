@@ -10,12 +10,12 @@ use super::{
     node::{Map, Node},
     path::Path,
     render_node,
-    schema::{Form, Shape},
-    spelling::Meaning,
+    scalar::Value,
+    schema::{Form, Schema},
 };
 
-/// Besides the kinds for links: what belongs to one node. It is shared whole or not at all, because
-/// half a disk selector or half a link would be wrong for every node that joins later.
+/// Settings that belong to one node, as link documents also do. Each goes into the base whole or not at all,
+/// because half a disk selector or half a link would be wrong for every node that joins later.
 const NODE_IDENTITY: &[&str] = &[
     "machine.certSANs",
     "machine.disks",
@@ -90,17 +90,18 @@ pub fn split(configs: &BTreeMap<String, Config>) -> Split {
 
 fn shared_documents(configs: &[&Config]) -> Vec<Document> {
     let Some(first) = configs.first() else { return Vec::new() };
-    // A patch can only append to a chain.
-    let chain_ids = |config: &Config| config.chain().map(|document| document.id.clone()).collect::<Vec<_>>();
-    let chain = chain_ids(first);
-    let chains_agree = configs.iter().all(|config| chain_ids(config) == chain);
+    // A patch cannot reorder authorizers, so they go into the base only if all nodes have the same order.
+    let authorizer_ids =
+        |config: &Config| config.authorizers().map(|document| document.id.clone()).collect::<Vec<_>>();
+    let chain = authorizer_ids(first);
+    let orders_agree = configs.iter().all(|config| authorizer_ids(config) == chain);
     let shared = |Document { id, .. }: &Document| {
         let bodies =
             configs.iter().map(|config| Some(&config.document(id)?.body)).collect::<Option<Vec<_>>>()?;
         let body = match bodies.as_slice() {
-            _ if id.is_chained() && !chains_agree => None,
+            _ if id.is_authorizer() && !orders_agree => None,
             [only] => without_identity(only, &Path::new(id)),
-            _ => common(&bodies, id.shape(), &Path::new(id)),
+            _ => common(&bodies, id.schema(), &Path::new(id)),
         };
         Some(Document { id: id.clone(), body: body? })
     };
@@ -111,7 +112,7 @@ fn is_identity(path: &Path) -> bool {
     path.is_one_of(NODE_IDENTITY) || path.is_one_of(LINK_KINDS)
 }
 
-/// With one node there is nothing to compare, so the base is all but what would harm a second node.
+/// The base for a class of one node: everything except the settings that a second node must not share.
 fn without_identity<'a>(node: &'a Node, path: &Path<'a>) -> Option<Node> {
     let is_automatic_hostname = path.is_one_of(&["HostnameConfig"]) && node.text_at("hostname").is_none();
     if is_identity(path) && !is_automatic_hostname {
@@ -124,28 +125,28 @@ fn without_identity<'a>(node: &'a Node, path: &Path<'a>) -> Option<Node> {
     Some(Node::Map(kept.collect()))
 }
 
-/// The largest value that a merge can grow into each of `nodes`.
-fn common<'a>(nodes: &[&'a Node], shape: &Shape, path: &Path<'a>) -> Option<Node> {
+/// The largest value that all `nodes` share, such that a patch can add the rest of each.
+fn common<'a>(nodes: &[&'a Node], schema: &Schema, path: &Path<'a>) -> Option<Node> {
     let (&first, others) = nodes.split_first()?;
-    let meaning = Meaning::of(first, shape);
-    if others.iter().all(|other| Meaning::of(other, shape) == meaning) {
+    let meaning = Value::of(first, schema);
+    if others.iter().all(|other| Value::of(other, schema) == meaning) {
         return Some(first.clone());
     }
     // How Talos merges a kind that is not known here is not known either.
-    let is_unknown_kind = path.document().shape().is_free();
-    if shape.replaced || is_unknown_kind || is_identity(path) || path.is_one_of(UNSAFE_TO_PATCH) {
+    let is_unknown_kind = path.document().schema().is_free();
+    if schema.replaced || is_unknown_kind || is_identity(path) || path.is_one_of(UNSAFE_TO_PATCH) {
         return None;
     }
     match first {
         Node::Map(map) => {
             let entries = map.keys().filter_map(|key| {
                 let values = nodes.iter().map(|node| node.get(key.text())).collect::<Option<Vec<_>>>()?;
-                Some((key.clone(), common(&values, shape.child(key.text()), &path.key(key.text()))?))
+                Some((key.clone(), common(&values, schema.child(key.text()), &path.key(key.text()))?))
             });
             Some(entries.collect::<Map>()).filter(|map| !map.is_empty()).map(Node::Map)
         }
-        Node::List(_) if !matches!(shape.form, Form::Argument) => {
-            let items: Vec<Node> = (0..).map_while(|index| common_item(nodes, index, shape, path)).collect();
+        Node::List(_) if !matches!(schema.form, Form::Argument) => {
+            let items: Vec<Node> = (0..).map_while(|index| common_item(nodes, index, schema, path)).collect();
             (!items.is_empty()).then_some(Node::List(items))
         }
         _ => None,
@@ -153,13 +154,13 @@ fn common<'a>(nodes: &[&'a Node], shape: &Shape, path: &Path<'a>) -> Option<Node
 }
 
 /// Items that differ can share a part only if a patch can find them.
-fn common_item<'a>(lists: &[&'a Node], index: usize, list: &Shape, path: &Path<'a>) -> Option<Node> {
+fn common_item<'a>(lists: &[&'a Node], index: usize, list: &Schema, path: &Path<'a>) -> Option<Node> {
     let items = lists.iter().map(|list| list.items().get(index)).collect::<Option<Vec<_>>>()?;
     let (&first, others) = items.split_first()?;
-    let (identity, meaning) = (identities(first, list).next(), Meaning::of(first, list.item()));
+    let (identity, meaning) = (identities(first, list).next(), Value::of(first, list.item()));
     let is_same = |other: &&Node| match identity {
         Some(_) => identities(other, list).next() == identity,
-        None => Meaning::of(other, list.item()) == meaning,
+        None => Value::of(other, list.item()) == meaning,
     };
     others.iter().all(is_same).then(|| common(&items, list.item(), &path.index(index)))?
 }
@@ -167,7 +168,7 @@ fn common_item<'a>(lists: &[&'a Node], index: usize, list: &Shape, path: &Path<'
 fn patch_text(base: &Config, config: &Config) -> String {
     let patch = |Document { id, body }: &Document| {
         let Some(shared) = base.document(id) else { return Some(body.clone()) };
-        let rest = remainder(body, &shared.body, id.shape())?;
+        let rest = remainder(body, &shared.body, id.schema())?;
         // Without `version`, a patch cannot be taken for a whole config.
         Some(with_fields_of(body, &rest, |field| !id.is_v1alpha1() && id.is_header(field)))
     };
@@ -175,16 +176,16 @@ fn patch_text(base: &Config, config: &Config) -> String {
 }
 
 /// What a merge must add to `shared` to give `node`.
-fn remainder(node: &Node, shared: &Node, shape: &Shape) -> Option<Node> {
-    if Meaning::of(node, shape) == Meaning::of(shared, shape) {
+fn remainder(node: &Node, shared: &Node, schema: &Schema) -> Option<Node> {
+    if Value::of(node, schema) == Value::of(shared, schema) {
         return None;
     }
     Some(match node {
         Node::Map(map) => {
             let entries = map.iter().filter_map(|(key, value)| {
                 let rest = match shared.get(key.text()) {
-                    Some(shared) => remainder(value, shared, shape.child(key.text()))?,
-                    None if is_left_out(key.text(), value, shape) => return None,
+                    Some(shared) => remainder(value, shared, schema.child(key.text()))?,
+                    None if is_left_out(key.text(), value, schema) => return None,
                     None => value.clone(),
                 };
                 Some((key.clone(), rest))
@@ -194,8 +195,8 @@ fn remainder(node: &Node, shared: &Node, shape: &Shape) -> Option<Node> {
         Node::List(items) => {
             let rest = items.iter().enumerate().filter_map(|(index, item)| {
                 let Some(shared) = shared.items().get(index) else { return Some(item.clone()) };
-                let rest = remainder(item, shared, shape.item())?;
-                Some(with_fields_of(item, &rest, |field| shape.item_key == Some(field)))
+                let rest = remainder(item, shared, schema.item())?;
+                Some(with_fields_of(item, &rest, |field| schema.item_key == Some(field)))
             });
             Node::List(rest.collect())
         }

@@ -1,3 +1,5 @@
+//! Decompresses gzipped configs, which is how large ones fit into a Secret.
+
 use std::{borrow::Cow, io::Read};
 
 use flate2::bufread::MultiGzDecoder;

@@ -1,33 +1,24 @@
 //! The Kubernetes components that driftlog upgrades, and their images.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{Image, Version};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Installer,
     Kubelet,
+    #[strum(to_string = "kube-apiserver")]
     ApiServer,
+    #[strum(to_string = "kube-controller-manager")]
     ControllerManager,
+    #[strum(to_string = "kube-scheduler")]
     Scheduler,
+    #[strum(to_string = "kube-proxy")]
     Proxy,
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Installer => "installer",
-            Self::Kubelet => "kubelet",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::Proxy => "kube-proxy",
-        })
-    }
 }
 
 impl Component {
@@ -45,7 +36,7 @@ pub fn version_of(image: &str) -> Option<Version> {
     Image::parse(image).with_flavour_apart().tag?.parse().ok()
 }
 
-/// `configured` at another version. Its repository and flavour stay; a digest would keep the old version.
+/// The `configured` image at another version. A digest is dropped, because it would still select the old one.
 pub(crate) fn image_at(component: Component, configured: Option<&str>, version: &Version) -> String {
     match configured.map(|image| Image::parse(image).with_flavour_apart()) {
         Some(Image { repository, flavour, .. }) => format!("{repository}:{version}{flavour}"),

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, hash::Hash};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{Component, EMPTY_SCHEMATIC, Version};
 
@@ -12,15 +13,16 @@ use super::{Component, EMPTY_SCHEMATIC, Version};
 #[serde(transparent)]
 pub struct NodeId(pub String);
 
-/// Sorts in the order of a roll.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+/// Control planes sort first, because they are upgraded first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     ControlPlane,
     Worker,
 }
 
-/// What an installer image decides about a boot.
+/// The properties of a running Talos that come from its installer image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Build {
@@ -31,7 +33,7 @@ pub struct Build {
 }
 
 impl Build {
-    /// An image that no factory built has what the empty schematic has.
+    /// An image that no Image Factory built counts as having the empty schematic, which has no extensions.
     pub(crate) fn schematic_or_empty(&self) -> &str {
         self.schematic.as_deref().unwrap_or(EMPTY_SCHEMATIC)
     }
@@ -40,7 +42,7 @@ impl Build {
         self.talos == other.talos && self.schematic_or_empty() == other.schematic_or_empty()
     }
 
-    /// An installer whose name has no schematic promises nothing about it.
+    /// Whether a node that runs `running` has this build. If this build names no schematic, any will do.
     pub(crate) fn is_delivered_by(&self, running: &Build) -> bool {
         self.talos == running.talos
             && self.schematic.as_ref().is_none_or(|schematic| schematic == running.schematic_or_empty())
@@ -85,34 +87,16 @@ impl NodeFacts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Health {
     #[default]
     Unknown,
     Ready,
+    #[strum(to_string = "not ready")]
     NotReady,
     Unreachable,
-}
-
-impl fmt::Display for Health {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Unknown => "unknown",
-            Self::Ready => "ready",
-            Self::NotReady => "not ready",
-            Self::Unreachable => "unreachable",
-        })
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::ControlPlane => "controlplane",
-            Self::Worker => "worker",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -57,7 +57,7 @@ pub(crate) fn variant_name(variant: &impl serde::Serialize, tag: &str) -> String
     serde_json::to_value(variant).unwrap_or_default()[tag].as_str().unwrap_or_default().to_owned()
 }
 
-/// For a command that a message suggests, so that it can be pasted into a shell.
+/// Quotes `text` if a shell needs that, so that a command which a message suggests can be pasted.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,+".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
@@ -89,6 +89,12 @@ pub fn bounded_name(stem: &str, suffix: &str) -> String {
     let label = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
     let stem: String = stem.chars().map(label).take(62usize.saturating_sub(suffix.len())).collect();
     format!("{}-{suffix}", stem.trim_matches('-')).trim_start_matches('-').to_owned()
+}
+
+/// Checks the `name` of a gate or a window, which statuses and plans show.
+pub(crate) fn validate_display_name(name: &str) -> Result<(), String> {
+    let is_valid = !name.trim().is_empty() && name.chars().count() <= 63 && !name.contains(char::is_control);
+    if is_valid { Ok(()) } else { Err("name: give 1 to 63 printable characters".into()) }
 }
 
 /// Joins the first few items and counts the rest, so that a message stays short in a large cluster.

@@ -16,8 +16,8 @@ impl Version {
         (self.0.major, self.0.minor)
     }
 
-    /// The labels that hold a node's data. From 1.14 the last ones can be partitions outside EPHEMERAL, and before
-    /// it Talos refuses them.
+    /// The labels of the partitions that hold a node's data: EPHEMERAL, and from Talos 1.14 also `own_from_1_14`.
+    /// An older Talos keeps that data inside EPHEMERAL, and refuses those labels.
     pub(crate) fn data_volumes(&self, own_from_1_14: &[&str]) -> Vec<String> {
         let more = own_from_1_14.iter().filter(|_| self.minor() >= (1, 14));
         ["EPHEMERAL"].iter().chain(more).map(|label| (*label).to_owned()).collect()

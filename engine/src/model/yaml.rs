@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::de::DeserializeOwned;
 use serde_saphyr::{
     Error,
@@ -34,7 +35,7 @@ pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError>
     })
 }
 
-/// The parser's own words for these are its terms, such as `expected sequence start`.
+/// Says in plain words what type of value was expected, where the parser would say `expected sequence start`.
 fn wanted_form(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::AliasError { error, .. } => return wanted_form(error),
@@ -119,26 +120,18 @@ fn parse<T: DeserializeOwned>(
     Ok(documents.into_iter().flatten().collect())
 }
 
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
     if bytes.len() > MAX_BYTES {
         return Err(YamlError(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let decoded = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        decoded
-            .ok()
-            .filter(|_| odd.is_empty())
-            .map(Cow::Owned)
-            .ok_or_else(|| YamlError("not valid UTF-16".into()))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
-            let line = 1 + rest[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
-            YamlError(format!("line {line} is not UTF-8; save the file as UTF-8"))
-        }),
-    }
+    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let content = &bytes[mark_length..];
+    encoding.decode_without_bom_handling_and_without_replacement(content).ok_or_else(|| {
+        if encoding != UTF_8 {
+            return YamlError("not valid UTF-16".into());
+        }
+        let line = content[..Encoding::utf8_valid_up_to(content)].split(|byte| *byte == b'\n').count();
+        YamlError(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
 }

@@ -51,8 +51,8 @@ pub struct Bucket {
 }
 
 impl Store {
-    /// Why nothing may be saved here, if so. It is no error in the spec, so that the rest of a file that
-    /// an earlier release accepted stays in force.
+    /// Why no backup may be saved here, if so. This is not a validation error, because that would reject
+    /// a whole cluster file that an earlier release accepted.
     pub fn refusal(&self) -> Option<&'static str> {
         (self.s3.is_some() && self.age_recipients.is_empty() && !self.unencrypted).then_some(
             "a backup holds all of the cluster's secrets, and would go to S3 unencrypted. Give \

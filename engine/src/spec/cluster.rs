@@ -195,7 +195,7 @@ pub enum MaxUnavailable {
 }
 
 impl MaxUnavailable {
-    /// A percentage rounds down, but never to a budget that lets nothing move.
+    /// The number of workers that may be down. A percentage rounds down, but never below one.
     pub(crate) fn of(self, workers: usize) -> usize {
         match self {
             Self::Nodes(nodes) => nodes as usize,
@@ -319,7 +319,8 @@ impl Selector {
 impl ClusterSpec {
     const MAX_OVERRIDES: usize = 1000;
 
-    /// `target` stands in for `talosVersion`. `None` if the answer depends on labels that cannot be read.
+    /// The Talos version, schematic and installer for one node, after the overrides. `target` replaces
+    /// `talosVersion`. Returns `None` if the answer depends on labels that cannot be read.
     pub(crate) fn wanted(
         &self,
         target: Option<&Version>,
@@ -370,7 +371,7 @@ impl ClusterSpec {
         rules.filter_map(|rule| rule.talos_version.as_ref()).chain(&self.talos_version).next()
     }
 
-    /// The Talos version then and now, for the cluster and for each selector that either spec has.
+    /// Pairs of the Talos version in `older` and in this spec: the cluster's, and each override selector's.
     pub(crate) fn moves_from<'a>(
         &'a self,
         older: &'a Self,

@@ -1,27 +1,18 @@
 //! PKIRotation: renewing driftlog's own client certificates.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{ClusterRef, or_default};
 use crate::model::Span;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Credential {
     Talosconfig,
     Kubeconfig,
-}
-
-impl fmt::Display for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Talosconfig => "talosconfig",
-            Self::Kubeconfig => "kubeconfig",
-        })
-    }
 }
 
 /// Renews client certificates that the cluster's renewCredentials lets driftlog write.

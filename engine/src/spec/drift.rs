@@ -1,12 +1,12 @@
 //! The kinds of drift, and what driftlog is to do about each.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub enum DriftKind {
     TalosVersion,
     Schematic,
@@ -17,17 +17,6 @@ pub enum DriftKind {
 impl DriftKind {
     pub(crate) const ALL: [Self; 4] =
         [Self::TalosVersion, Self::Schematic, Self::KubernetesVersion, Self::MachineConfig];
-}
-
-impl fmt::Display for DriftKind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::TalosVersion => "talosVersion",
-            Self::Schematic => "schematic",
-            Self::MachineConfig => "machineConfig",
-            Self::KubernetesVersion => "kubernetesVersion",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

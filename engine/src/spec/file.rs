@@ -47,7 +47,7 @@ impl Documents {
             .filter(move |(_, rollout)| labels.is_some_and(|labels| rollout.wave_of(labels).is_some()))
     }
 
-    /// The clusters as they are declared once every wave has had its turn.
+    /// The clusters with the versions that they will have once every FleetRollout is finished.
     pub fn after_rollouts(&self) -> BTreeMap<String, Declaration> {
         let mut clusters = self.clusters.clone();
         for (name, cluster) in &mut clusters {
@@ -133,10 +133,9 @@ pub fn parse_file(bytes: &[u8]) -> Result<Documents, FileError> {
     }
     let documents = Documents { clusters, labels, rollouts };
     if documents.clusters.is_empty() {
-        Err(FileError::NoCluster)
-    } else {
-        documents.check_owners().map(|()| documents)
+        return Err(FileError::NoCluster);
     }
+    documents.check_owners().map(|()| documents)
 }
 
 struct Document {
@@ -288,7 +287,7 @@ impl<'de> Deserialize<'de> for Document {
     }
 }
 
-/// Serde's tagged enums buffer their content, which loses line numbers and scalars' spelling.
+/// Reads a document by hand, because serde's tagged enums buffer their content, which loses line numbers.
 struct DocumentVisitor;
 
 impl<'de> Visitor<'de> for DocumentVisitor {

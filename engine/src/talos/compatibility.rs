@@ -1,6 +1,6 @@
 //! Which moves between Talos releases are safe.
 
-use std::{collections::BTreeSet, fmt, sync::LazyLock};
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -132,25 +132,61 @@ impl Compatibility {
     }
 }
 
-/// Why a move is not made.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why driftlog refuses to go from one version to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(tag = "kind", rename_all_fields = "camelCase")]
 pub enum Refusal {
+    #[error("this driftlog knows Talos {}, and {version} is not among them", built_in_range())]
     UnknownRelease { version: Version },
+    #[error(
+        "{from} is ahead of {to}. Raise talosVersion, or add an UpgradePolicy with `allowDowngrade: true`"
+    )]
     Downgrade { from: Version, to: Version },
+    #[error("{from} to {to} is more than one minor. Declare {next} first")]
     SkipsMinor { from: Version, to: Version, next: String },
+    #[error("Talos {talos} supports Kubernetes {supported}, not {kubernetes}")]
     KubernetesUnsupported { talos: Version, kubernetes: Version, supported: String },
+    #[error(
+        "this driftlog does not know Talos {minor}. Update driftlog, or add that release to \
+         `spec.compatibility.talos`"
+    )]
     UnknownTalos { minor: String },
+    #[error(
+        "this driftlog knows no Talos that supports Kubernetes {version}. Update driftlog, or add such a \
+         release to `spec.compatibility.talos`"
+    )]
     UnknownKubernetes { version: Version },
+    #[error(
+        "the path leads through Talos {minor}, whose newest patch this driftlog does not know. Give it as \
+         `latestPatch` in `spec.compatibility.talos`"
+    )]
     UnknownTalosPatch { minor: String },
+    #[error(
+        "the path leads through Kubernetes {minor}, whose newest patch this driftlog does not know. Add it \
+         to `spec.compatibility.kubernetes`"
+    )]
     UnknownKubernetesPatch { minor: String },
+    #[error("Kubernetes {from} is ahead of {to} and is not downgraded. Raise kubernetesVersion")]
     KubernetesDowngrade { from: Version, to: Version },
+    #[error(
+        "Talos {talos} cannot run Kubernetes {kubernetes}, which needs Talos {needed}. Raise talosVersion too"
+    )]
     NeedsTalos { talos: Version, kubernetes: Version, needed: String },
+    #[error(
+        "from Talos {talos} with Kubernetes {kubernetes}, no path to the target keeps to supported pairs. \
+         If one is supported after all, say so in `spec.compatibility`"
+    )]
     NoPath { talos: Version, kubernetes: Version },
+    #[error("its kube-proxy {proxy} would be too old for Kubernetes {kubernetes}; upgrade kube-proxy first")]
     ProxyTooOld { proxy: Version, kubernetes: Version },
 }
 
-/// Checks one node's way back to an older Talos while it runs `kubernetes`.
+fn built_in_range() -> String {
+    let minor = |release: Option<&'static Release>| release.map_or("", |release| &release.talos);
+    format!("{} to {}", minor(BUILT_IN.talos.first()), minor(BUILT_IN.talos.last()))
+}
+
+/// Checks a downgrade of Talos on one node, which runs the Kubernetes version `kubernetes`.
 pub(crate) fn check_downgrade(
     from: &Version,
     to: &Version,
@@ -170,64 +206,6 @@ pub(crate) fn check_downgrade(
         return Err(Refusal::SkipsMinor { from: from.clone(), to: to.clone(), next });
     }
     kubernetes.map_or(Ok(()), |kubernetes| target.check(to, kubernetes))
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::UnknownRelease { version } => {
-                let known = |release: Option<&'static Release>| release.map_or("", |release| &release.talos);
-                let (oldest, newest) = (known(BUILT_IN.talos.first()), known(BUILT_IN.talos.last()));
-                write!(f, "this driftlog knows Talos {oldest} to {newest}, and {version} is not among them")
-            }
-            Self::Downgrade { from, to } => write!(
-                f,
-                "{from} is ahead of {to}. Raise talosVersion, or add an UpgradePolicy with `allowDowngrade: true`"
-            ),
-            Self::SkipsMinor { from, to, next } => {
-                write!(f, "{from} to {to} is more than one minor. Declare {next} first")
-            }
-            Self::KubernetesUnsupported { talos, kubernetes, supported } => {
-                write!(f, "Talos {talos} supports Kubernetes {supported}, not {kubernetes}")
-            }
-            Self::UnknownTalos { minor } => write!(
-                f,
-                "this driftlog does not know Talos {minor}. Update driftlog, or add that release to \
-                 `spec.compatibility.talos`"
-            ),
-            Self::UnknownKubernetes { version } => write!(
-                f,
-                "this driftlog knows no Talos that supports Kubernetes {version}. Update driftlog, or add such \
-                 a release to `spec.compatibility.talos`"
-            ),
-            Self::UnknownTalosPatch { minor } => write!(
-                f,
-                "the path leads through Talos {minor}, whose newest patch this driftlog does not know. Give it \
-                 as `latestPatch` in `spec.compatibility.talos`"
-            ),
-            Self::UnknownKubernetesPatch { minor } => write!(
-                f,
-                "the path leads through Kubernetes {minor}, whose newest patch this driftlog does not know. Add \
-                 it to `spec.compatibility.kubernetes`"
-            ),
-            Self::KubernetesDowngrade { from, to } => {
-                write!(f, "Kubernetes {from} is ahead of {to} and is not downgraded. Raise kubernetesVersion")
-            }
-            Self::NeedsTalos { talos, kubernetes, needed } => write!(
-                f,
-                "Talos {talos} cannot run Kubernetes {kubernetes}, which needs Talos {needed}. Raise talosVersion too"
-            ),
-            Self::ProxyTooOld { proxy, kubernetes } => write!(
-                f,
-                "its kube-proxy {proxy} would be too old for Kubernetes {kubernetes}; upgrade kube-proxy first"
-            ),
-            Self::NoPath { talos, kubernetes } => write!(
-                f,
-                "from Talos {talos} with Kubernetes {kubernetes}, no path to the target keeps to supported \
-                 pairs. If one is supported after all, say so in `spec.compatibility`"
-            ),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! Settles an install whose reply was lost, from the node's `machined` log.
+//! Finds out from the node's `machined` log how an install went, when Talos's reply was lost.
 //!
-//! That log is a ring, so a missing line proves nothing by itself. Before an install is ordered, the
-//! log's last lines are recorded as a mark. While the mark is still there, so is all that followed.
+//! That log is a ring buffer, so a missing line proves nothing by itself. Before an install starts, a hash of
+//! the log's last lines is recorded as a mark. While those lines are still there, so is all that followed.
 
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ impl InstallHistory {
                     started = None;
                     failed = Some(code).filter(|_| marked.is_none_or(|marked| index >= marked));
                 }
-                // An installer whose start was not understood is still an installer.
+                // Progress shows that an installer ran, even if the line about its start was not recognised.
                 Line::Progress => _ = started.get_or_insert(""),
                 Line::Other => {}
             }
@@ -103,7 +103,7 @@ impl<'a> Line<'a> {
             let value = line.split_once(key)?.1.trim_start_matches(['"', ':', '=', ' ']);
             value.split([',', '"', ' ', '}']).next()
         };
-        // First, because these quote whatever the installer printed.
+        // Progress lines are matched first, because they quote the installer's output, which can say anything.
         if line.contains("upgrade progress") {
             Self::Progress
         } else if line.contains("starting upgrade") {

@@ -120,7 +120,7 @@ pub(crate) fn choose(node: &NodeFacts, wanted: &Wanted) -> Result<(String, Build
     Ok((format!("{installer}:{}", expected.talos), expected))
 }
 
-/// For a machine of which only its config is known.
+/// The installer image for a machine that has yet to join, so that only its config is known.
 pub(crate) fn for_new_node(
     configured: Option<&str>,
     wanted: &Wanted,
@@ -147,7 +147,7 @@ fn names_platform(flavour: &str) -> bool {
     !flavour.starts_with("installer")
 }
 
-/// The configured installer where it agrees with what the node runs, else the public factory's.
+/// The installer in the node's config if it agrees with what the node runs, or else the public factory's.
 fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Installer, String> {
     let running = &node.build;
     let home_built = running.schematic.is_none() && node.has_extensions;

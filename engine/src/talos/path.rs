@@ -43,26 +43,28 @@ pub fn hops(from: &Stack, to: &Stack, extra: &Compatibility) -> Result<Vec<Stack
     if from.talos.minor().0 != to.talos.minor().0 || from.kubernetes.minor().0 != to.kubernetes.minor().0 {
         return Err(no_path());
     }
-    let talos = stops(&from.talos, &to.talos, |minor| {
+    let talos = versions_between(&from.talos, &to.talos, |minor| {
         release(minor, extra)?;
-        extra.talos_patch(minor).ok_or_else(|| Refusal::UnknownTalosPatch { minor: text(minor) })
+        extra.talos_patch(minor).ok_or_else(|| Refusal::UnknownTalosPatch { minor: minor_text(minor) })
     })?;
-    let kubernetes = stops(&from.kubernetes, &to.kubernetes, |minor| {
-        extra.kubernetes_patch(minor).ok_or_else(|| Refusal::UnknownKubernetesPatch { minor: text(minor) })
+    let kubernetes = versions_between(&from.kubernetes, &to.kubernetes, |minor| {
+        extra
+            .kubernetes_patch(minor)
+            .ok_or_else(|| Refusal::UnknownKubernetesPatch { minor: minor_text(minor) })
     })?;
     let mut path = search(&talos, &kubernetes, extra).ok_or_else(no_path)?;
-    if passed_through(&from.talos, &to.talos).next().is_some() {
+    if minors_between(&from.talos, &to.talos).next().is_some() {
         patch_talos_first(&mut path, extra);
     }
     Ok(path.split_off(1))
 }
 
-fn text((major, minor): Minor) -> String {
+fn minor_text((major, minor): Minor) -> String {
     format!("{major}.{minor}")
 }
 
 fn release(minor: Minor, extra: &Compatibility) -> Result<&Release, Refusal> {
-    extra.release(minor).ok_or_else(|| Refusal::UnknownTalos { minor: text(minor) })
+    extra.release(minor).ok_or_else(|| Refusal::UnknownTalos { minor: minor_text(minor) })
 }
 
 /// Like [`supports`], but says which Talos it would take.
@@ -71,31 +73,33 @@ fn check_target(Stack { talos, kubernetes }: &Stack, extra: &Compatibility) -> R
     let mut able = extra.talos_minors();
     able.retain(|&minor| extra.release(minor).is_some_and(|release| release.runs(kubernetes)));
     Err(match able.range(talos.minor()..).next() {
-        Some(&needed) => {
-            Refusal::NeedsTalos { talos: talos.clone(), kubernetes: kubernetes.clone(), needed: text(needed) }
-        }
+        Some(&needed) => Refusal::NeedsTalos {
+            talos: talos.clone(),
+            kubernetes: kubernetes.clone(),
+            needed: minor_text(needed),
+        },
         None if able.is_empty() => Refusal::UnknownKubernetes { version: kubernetes.clone() },
         None => unsupported,
     })
 }
 
-fn passed_through(from: &Version, to: &Version) -> impl Iterator<Item = Minor> + use<> {
+fn minors_between(from: &Version, to: &Version) -> impl Iterator<Item = Minor> + use<> {
     let ((major, first), (_, last)) = (from.minor(), to.minor());
     (first..last).skip(1).map(move |minor| (major, minor))
 }
 
-/// The versions that one component runs on its way, both ends included.
-fn stops<'a>(
+/// The versions that Talos or Kubernetes runs on the way from `from` to `to`, both included.
+fn versions_between<'a>(
     from: &'a Version,
     to: &'a Version,
     newest_patch: impl Fn(Minor) -> Result<&'a Version, Refusal>,
 ) -> Result<Vec<&'a Version>, Refusal> {
-    let between = passed_through(from, to).map(newest_patch);
+    let between = minors_between(from, to).map(newest_patch);
     [Ok(from)].into_iter().chain(between).chain((from != to).then_some(Ok(to))).collect()
 }
 
-/// Interleaves the stops, Talos first, and includes the start. It backtracks, because in a table that a
-/// user extended, the preferred hop can be a dead end.
+/// Orders the Talos and Kubernetes hops so that every pair is supported, preferring Talos. The result includes
+/// the start. The search backtracks, because in a table that a user extended, a Talos hop can be a dead end.
 fn search(talos: &[&Version], kubernetes: &[&Version], extra: &Compatibility) -> Option<Vec<Stack>> {
     let mut trail = vec![(0, 0)];
     let mut tried = BTreeSet::new();

@@ -110,7 +110,7 @@ fn has_several_sources(spec: &Value) -> bool {
     spec["sources"].as_array().is_some_and(|sources| !sources.is_empty())
 }
 
-/// An Application has no observed generation; what it last compared stands in for one.
+/// Whether Argo CD has compared the current spec. An Application has no `observedGeneration` that would tell.
 fn is_compared_to(spec: &Value, compared: &Value) -> bool {
     let same = |a: &Value, b: &Value| without_zero_values(a) == without_zero_values(b);
     let hydrator = &spec["sourceHydrator"];

@@ -22,25 +22,13 @@ const MAX_LOOP_DEPTH: usize = 3;
 const VARIABLES: [&str; 2] = ["object", "status"];
 const TYPES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
-const FUNCTIONS: [&str; 12] = [
-    "size",
-    "contains",
-    "startsWith",
-    "endsWith",
-    "bool",
-    "bytes",
-    "double",
-    "dyn",
-    "int",
-    "string",
-    "type",
-    "uint",
-];
+const FUNCTIONS: &str =
+    "size, contains, startsWith, endsWith, bool, bytes, double, dyn, int, string, type, uint";
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
-/// Where to compile and evaluate: an ordinary thread's stack overflows at a dozen parentheses. A panic in
-/// the `cel` crate becomes an error too.
+/// Runs `work` on a thread with a large stack, because the `cel` crate overflows an ordinary one at a dozen
+/// nested parentheses. A panic in that crate becomes an error too.
 pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
@@ -88,7 +76,7 @@ impl<'a> Expression<'a> {
         time.ok_or_else(|| "gives something other than an RFC 3339 time".into())
     }
 
-    /// The crate's own messages quote values, and even a missing key can be one.
+    /// Replaces the `cel` crate's messages, because they quote the object's values, which may be secret.
     fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
         scope.0.resolve(&self.tree).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) if self.source.contains(key.as_str()) => {
@@ -121,12 +109,8 @@ fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), String
         Expr::Call(call) => {
             let name = call.func_name.as_str();
             let is_operator = !name.starts_with(|c: char| c.is_ascii_alphabetic());
-            if !is_operator && !FUNCTIONS.contains(&name) {
-                return Err(format!(
-                    "there is no such function as `{}`; there are {}",
-                    clip(name),
-                    FUNCTIONS.join(", ")
-                ));
+            if !is_operator && !FUNCTIONS.split(", ").any(|known| known == name) {
+                return Err(format!("there is no such function as `{}`; there are {FUNCTIONS}", clip(name)));
             }
             call.target.as_deref().into_iter().chain(&call.args).try_for_each(inner)
         }

@@ -12,7 +12,7 @@ mod query;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Time, clip};
+use crate::model::{Time, clip, validate_display_name};
 
 pub use self::{
     argo::ArgoGate,
@@ -42,12 +42,7 @@ pub struct Gate {
 impl Gate {
     /// An error starts with the field that it is about, if it is about one.
     pub fn validate(&self) -> Result<(), String> {
-        if self.name.trim().is_empty()
-            || self.name.chars().count() > 63
-            || self.name.contains(char::is_control)
-        {
-            return Err("name: give 1 to 63 printable characters".into());
-        }
+        validate_display_name(&self.name)?;
         match (&self.cel, &self.argo_cd) {
             (Some(cel), None) => cel.validate().map_err(|why| format!("cel.{why}")),
             (None, Some(argo)) => argo.validate().map_err(|why| format!("argoCD.{why}")),

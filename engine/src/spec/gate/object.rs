@@ -1,4 +1,4 @@
-//! What holds for any object that a gate looks at: its status must be current.
+//! A Kubernetes object that a gate looks at, and the checks that its status is up to date.
 
 use chrono::DateTime;
 use serde_json::Value;

@@ -24,7 +24,7 @@ pub enum Fetched {
     Failed(String),
 }
 
-/// These end up in a URL's path, where they must not lead to another resource.
+/// Names and kinds become parts of a URL's path, so they must not contain what leads to another resource.
 fn is_path_segment(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._:".contains(c);
     text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed)

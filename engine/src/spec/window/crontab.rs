@@ -21,7 +21,7 @@ pub struct Cron {
 impl Cron {
     /// The first matching wall-clock time after `wall_clock`.
     pub(super) fn next_after(&self, wall_clock: NaiveDateTime) -> Option<NaiveDateTime> {
-        // Posing as UTC keeps the crate from dropping skipped times and doubling repeated ones.
+        // The time is passed as UTC, so that the crate neither skips nor repeats an hour for daylight saving.
         let after = wall_clock.with_second(0)?.and_utc();
         let next = self.schedules.iter().filter_map(|schedule| schedule.after(&after).next()).min();
         next.map(|time| time.naive_utc())
@@ -32,38 +32,17 @@ struct Field {
     name: &'static str,
     first: u8,
     last: u8,
-    /// Names for the values from `first` on.
-    words: &'static [&'static str],
+    /// Names for the values from `first` on, separated by spaces.
+    words: &'static str,
 }
 
-const MINUTE: Field = Field { name: "minute", first: 0, last: 59, words: &[] };
-const HOUR: Field = Field { name: "hour", first: 0, last: 23, words: &[] };
-const DAY: Field = Field { name: "day of the month", first: 1, last: 31, words: &[] };
-const MONTH: Field = Field {
-    name: "month",
-    first: 1,
-    last: 12,
-    words: &[
-        "january",
-        "february",
-        "march",
-        "april",
-        "may",
-        "june",
-        "july",
-        "august",
-        "september",
-        "october",
-        "november",
-        "december",
-    ],
-};
-const WEEKDAY: Field = Field {
-    name: "day of the week",
-    first: 0,
-    last: 7,
-    words: &["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"],
-};
+const MINUTE: Field = Field { name: "minute", first: 0, last: 59, words: "" };
+const HOUR: Field = Field { name: "hour", first: 0, last: 23, words: "" };
+const DAY: Field = Field { name: "day of the month", first: 1, last: 31, words: "" };
+const MONTH: Field = Field { name: "month", first: 1, last: 12, words: MONTHS };
+const WEEKDAY: Field = Field { name: "day of the week", first: 0, last: 7, words: WEEKDAYS };
+const MONTHS: &str = "january february march april may june july august september october november december";
+const WEEKDAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
 
 fn number(text: &str) -> Option<u8> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
@@ -71,8 +50,8 @@ fn number(text: &str) -> Option<u8> {
 
 impl Field {
     fn value(&self, text: &str) -> Result<u8, String> {
-        let named =
-            (self.first..).zip(self.words).find(|(_, word)| text.len() >= 3 && word.starts_with(text));
+        let mut words = (self.first..).zip(self.words.split(' '));
+        let named = words.find(|(_, word)| text.len() >= 3 && word.starts_with(text));
         let value = named.map(|(value, _)| value).or_else(|| number(text));
         value.filter(|value| (self.first..=self.last).contains(value)).ok_or_else(|| {
             format!("the {} must be {} to {}, not `{}`", self.name, self.first, self.last, clip(text))

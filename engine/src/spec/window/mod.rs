@@ -7,7 +7,7 @@ use chrono::{DateTime, TimeDelta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Time;
+use crate::model::{Time, validate_display_name};
 
 pub use self::{crontab::Cron, zone::Zone};
 
@@ -44,12 +44,7 @@ pub struct Opening {
 impl Window {
     /// An error starts with the field that it is about.
     pub fn validate(&self) -> Result<(), String> {
-        if self.name.trim().is_empty()
-            || self.name.chars().count() > 63
-            || self.name.contains(char::is_control)
-        {
-            return Err("name: give 1 to 63 printable characters".into());
-        }
+        validate_display_name(&self.name)?;
         if !(1..=MAX_MINUTES).contains(&self.duration_minutes) {
             return Err(format!("durationMinutes: give 1 to {MAX_MINUTES}"));
         }
@@ -69,7 +64,7 @@ impl Window {
         start_after(&self.start, self.timezone, second)
     }
 
-    /// The last start whose opening lasts past `now`. Bisects, since there may be one every minute.
+    /// The last start whose opening lasts past `now`. It is found by bisection, as there may be one every minute.
     fn open_since(&self, now: Time) -> Option<Time> {
         let begun_after = |second| self.start_after(second).filter(|&start| start <= now);
         let mut latest = begun_after(now.timestamp() - self.duration().num_seconds())?;

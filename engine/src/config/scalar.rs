@@ -1,4 +1,4 @@
-//! What a scalar's spelling means to Talos.
+//! Parses scalars as Talos does: booleans, numbers, durations, sizes and addresses.
 
 use std::{
     collections::BTreeMap,
@@ -14,54 +14,53 @@ use super::{
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
-/// The meaning where no type is known, so that the spelling decides.
-pub(super) fn untyped(scalar: &Scalar) -> Meaning {
+/// The value of a scalar whose field has no known type, by YAML's own rules.
+pub(super) fn untyped(scalar: &Scalar) -> Value {
     let text = &*scalar.text;
     match (scalar.style, text) {
-        _ if scalar.is_null() => Meaning::Null,
-        (Style::Binary, _) => Meaning::Binary(text.to_owned()),
-        (Style::Plain, "true" | "True" | "TRUE") => Meaning::Bool(true),
-        (Style::Plain, "false" | "False" | "FALSE") => Meaning::Bool(false),
-        (Style::Plain, _) => number(text).map_or_else(|| Meaning::Text(text.to_owned()), Meaning::Number),
-        _ => Meaning::Text(text.to_owned()),
+        _ if scalar.is_null() => Value::Null,
+        (Style::Binary, _) => Value::Binary(text.to_owned()),
+        (Style::Plain, "true" | "True" | "TRUE") => Value::Bool(true),
+        (Style::Plain, "false" | "False" | "FALSE") => Value::Bool(false),
+        (Style::Plain, _) => number(text).map_or_else(|| Value::Text(text.to_owned()), Value::Number),
+        _ => Value::Text(text.to_owned()),
     }
 }
 
 impl ScalarType {
     /// `None` if Talos would refuse the spelling.
-    pub fn read(self, scalar: &Scalar) -> Option<Meaning> {
+    pub fn read(self, scalar: &Scalar) -> Option<Value> {
         let text = &*scalar.text;
-        let string = |text: &str| Meaning::Text(text.to_owned());
+        let string = |text: &str| Value::Text(text.to_owned());
         match self {
             _ if scalar.is_null() => Some(self.zero()),
             Self::Text | Self::Manifest if scalar.style == Style::Binary => Some(untyped(scalar)),
-            Self::Bool => boolean(scalar).map(Meaning::Bool),
-            Self::Number | Self::Mode => Some(untyped(scalar)).filter(
-                |meaning| matches!(meaning, Meaning::Number(digits) if digits.parse::<i128>().is_ok()),
-            ),
-            Self::Duration => duration(text).map(Meaning::Text),
+            Self::Bool => boolean(scalar).map(Value::Bool),
+            Self::Number | Self::Mode => Some(untyped(scalar))
+                .filter(|meaning| matches!(meaning, Value::Number(digits) if digits.parse::<i128>().is_ok())),
+            Self::Duration => duration(text).map(Value::Text),
             _ if text.is_empty() => Some(self.zero()),
             Self::Text | Self::Action => Some(string(text)),
             Self::Manifest => Some(string(text.trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r']))),
             Self::Base64 => {
                 let packed = text.replace(['\r', '\n'], "");
-                BASE64_STANDARD.decode(&packed).is_ok().then_some(Meaning::Text(packed))
+                BASE64_STANDARD.decode(&packed).is_ok().then_some(Value::Text(packed))
             }
             Self::Size => size(text),
-            Self::Address => address(text).map(Meaning::Text),
-            Self::Mac => Some(Meaning::Text(text.to_ascii_lowercase())),
-            Self::Ports => ports(text).map(Meaning::Text),
+            Self::Address => address(text).map(Value::Text),
+            Self::Mac => Some(Value::Text(text.to_ascii_lowercase())),
+            Self::Ports => ports(text).map(Value::Text),
         }
     }
 
     /// What the field holds when it is left out.
-    pub fn zero(self) -> Meaning {
+    pub fn zero(self) -> Value {
         match self {
-            Self::Bool => Meaning::Bool(false),
-            Self::Number | Self::Mode | Self::Size => Meaning::Number("0".to_owned()),
-            Self::Duration => Meaning::Text("0s".to_owned()),
-            Self::Action => Meaning::Text("accept".to_owned()),
-            _ => Meaning::Text(String::new()),
+            Self::Bool => Value::Bool(false),
+            Self::Number | Self::Mode | Self::Size => Value::Number("0".to_owned()),
+            Self::Duration => Value::Text("0s".to_owned()),
+            Self::Action => Value::Text("accept".to_owned()),
+            _ => Value::Text(String::new()),
         }
     }
 
@@ -82,7 +81,7 @@ impl ScalarType {
 
 fn boolean(scalar: &Scalar) -> Option<bool> {
     match (untyped(scalar), &*scalar.text) {
-        (Meaning::Bool(value), _) => Some(value),
+        (Value::Bool(value), _) => Some(value),
         (_, "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON") => Some(true),
         (_, "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF") => Some(false),
         _ => None,
@@ -160,13 +159,13 @@ fn duration(text: &str) -> Option<String> {
 }
 
 /// Bytes or a percentage. A negative size means all but that much.
-fn size(text: &str) -> Option<Meaning> {
+fn size(text: &str) -> Option<Value> {
     let (sign, rest) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
     let rest = rest.replace(',', "").to_ascii_lowercase();
     let (amount, unit) = rest.split_at(rest.find(|c| !is_decimal(c)).unwrap_or(rest.len()));
     let unit = unit.trim();
     if unit == "%" {
-        return Some(Meaning::Text(format!("{sign}{}%", amount.parse::<f64>().ok()?)));
+        return Some(Value::Text(format!("{sign}{}%", amount.parse::<f64>().ok()?)));
     }
     let prefix = unit.strip_suffix('b').unwrap_or(unit);
     let (base, letter) = match prefix.strip_suffix('i') {
@@ -174,7 +173,7 @@ fn size(text: &str) -> Option<Meaning> {
         _ => (1000, prefix),
     };
     let (power, _) = (0..).zip(["", "k", "m", "g", "t", "p", "e"]).find(|(_, known)| *known == letter)?;
-    Some(Meaning::Number(format!("{sign}{}", scaled(amount, base.pow(power))?)))
+    Some(Value::Number(format!("{sign}{}", scaled(amount, base.pow(power))?)))
 }
 
 /// An IP address, alone or with a prefix length, a zone or a port.
@@ -194,17 +193,17 @@ fn ports(text: &str) -> Option<String> {
     Some(format!("{}-{}", low.parse::<u16>().ok()?, high.parse::<u16>().ok()?))
 }
 
-/// Displays as the text that is hashed, secrets included.
+/// A value in canonical form. It displays as the text that is hashed, secrets included.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Meaning {
+pub(super) enum Value {
     Null,
     Bool(bool),
     Number(String),
     Text(String),
     /// The base64 of a string that is not UTF-8.
     Binary(String),
-    List(Vec<Meaning>),
-    Map(BTreeMap<String, Meaning>),
+    List(Vec<Value>),
+    Map(BTreeMap<String, Value>),
 }
 
 impl Scalar {

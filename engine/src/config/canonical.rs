@@ -1,11 +1,11 @@
-//! A config with its spelling taken away: the canonical form.
+//! The canonical form of a config, in which two spellings of the same value are equal.
 
 use std::{collections::BTreeMap, fmt};
 
 use super::{
     node::Node,
-    schema::{FREE, Form, ScalarType, Shape},
-    spelling::{self, Meaning},
+    scalar::{self, Value},
+    schema::{FREE, Form, ScalarType, Schema},
 };
 
 /// What to do with a field that holds an empty list, map or section.
@@ -15,30 +15,30 @@ enum Empties {
     Keep,
 }
 
-impl Meaning {
-    pub fn of(node: &Node, shape: &Shape) -> Self {
-        read(node, shape, Empties::Drop)
+impl Value {
+    pub fn of(node: &Node, schema: &Schema) -> Self {
+        read(node, schema, Empties::Drop)
     }
 
     /// Tells `files: []` from no `files`, as Talos does when it compares two decoded configs.
-    pub fn with_empties(node: &Node, shape: &Shape) -> Self {
-        read(node, shape, Empties::Keep)
+    pub fn with_empties(node: &Node, schema: &Schema) -> Self {
+        read(node, schema, Empties::Keep)
     }
 
     pub fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Meaning> {
+    pub fn get(&self, key: &str) -> Option<&Value> {
         if let Self::Map(map) = self { map.get(key) } else { None }
     }
 
-    pub fn items(&self) -> &[Meaning] {
+    pub fn items(&self) -> &[Value] {
         if let Self::List(items) = self { items } else { &[] }
     }
 
-    fn zero(shape: &Shape) -> Self {
-        match &shape.form {
+    fn zero(schema: &Schema) -> Self {
+        match &schema.form {
             Form::Scalar(scalar_type) => scalar_type.zero(),
             Form::Argument => ScalarType::Text.zero(),
             Form::List(_) => Self::List(Vec::new()),
@@ -48,54 +48,52 @@ impl Meaning {
 }
 
 /// Whether a known field with this value is as good as left out.
-pub(super) fn is_unset(node: &Node, field: &Shape) -> bool {
+pub(super) fn is_unset(node: &Node, field: &Schema) -> bool {
     read_field(node, field, Empties::Drop).is_none()
 }
 
-fn read(node: &Node, shape: &Shape, empties: Empties) -> Meaning {
-    match (node, &shape.form) {
-        (Node::Scalar(scalar), Form::Free) => spelling::untyped(scalar),
-        _ if node.is_null() => Meaning::zero(shape),
+fn read(node: &Node, schema: &Schema, empties: Empties) -> Value {
+    match (node, &schema.form) {
+        (Node::Scalar(scalar), Form::Free) => scalar::untyped(scalar),
+        _ if node.is_null() => Value::zero(schema),
         (Node::Scalar(scalar), Form::Scalar(scalar_type)) => {
-            scalar_type.read(scalar).unwrap_or_else(|| spelling::untyped(scalar))
+            scalar_type.read(scalar).unwrap_or_else(|| scalar::untyped(scalar))
         }
-        (Node::Scalar(scalar), Form::Argument) => ScalarType::Text.read(scalar).unwrap_or(Meaning::Null),
-        (Node::Scalar(scalar), _) => spelling::untyped(scalar),
+        (Node::Scalar(scalar), Form::Argument) => ScalarType::Text.read(scalar).unwrap_or(Value::Null),
+        (Node::Scalar(scalar), _) => scalar::untyped(scalar),
         (Node::List(values), Form::Argument) => match values.as_slice() {
-            [only] => read(only, shape, empties),
-            _ => Meaning::List(values.iter().map(|value| read(value, shape, empties)).collect()),
+            [only] => read(only, schema, empties),
+            _ => Value::List(values.iter().map(|value| read(value, schema, empties)).collect()),
         },
-        (Node::List(items), Form::List(item_shape)) => {
+        (Node::List(items), Form::List(item_schema)) => {
             // Talos skips a null item in a typed list.
             let items = items.iter().filter(|item| !item.is_null());
-            Meaning::List(items.map(|item| read(item, item_shape, empties)).collect())
+            Value::List(items.map(|item| read(item, item_schema, empties)).collect())
         }
-        (Node::List(items), _) => {
-            Meaning::List(items.iter().map(|item| read(item, &FREE, empties)).collect())
-        }
+        (Node::List(items), _) => Value::List(items.iter().map(|item| read(item, &FREE, empties)).collect()),
         (Node::Map(map), _) => {
             let entries = map.iter().filter_map(|(key, value)| {
-                let meaning = match shape.field(key.text()) {
+                let meaning = match schema.field(key.text()) {
                     Some(field) => read_field(value, field, empties)?,
-                    None => read(value, shape.child(key.text()), empties),
+                    None => read(value, schema.child(key.text()), empties),
                 };
                 Some((key.text().to_owned(), meaning))
             });
-            Meaning::Map(entries.collect())
+            Value::Map(entries.collect())
         }
     }
 }
 
-fn read_field(node: &Node, field: &Shape, empties: Empties) -> Option<Meaning> {
+fn read_field(node: &Node, field: &Schema, empties: Empties) -> Option<Value> {
     if node.is_null() {
         return None;
     }
     let meaning = read(node, field, empties);
     let keeps_zero = field.presence_matters || empties == Empties::Keep && !matches!(node, Node::Scalar(_));
-    (keeps_zero || meaning != Meaning::zero(field)).then_some(meaning)
+    (keeps_zero || meaning != Value::zero(field)).then_some(meaning)
 }
 
-impl fmt::Display for Meaning {
+impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let quoted = |text: &str| serde_json::to_string(text).map_err(|_| fmt::Error);
         let comma = |index| if index == 0 { "" } else { "," };

@@ -2,8 +2,8 @@
 
 use super::{
     path::Path,
-    schema::{Form, ScalarType, Shape},
-    spelling::Meaning,
+    scalar::Value,
+    schema::{Form, ScalarType, Schema},
 };
 
 const MAX_VALUE: usize = 250;
@@ -38,12 +38,7 @@ const STRINGS: &[&str] = &[
     "BondConfig.bondMode",
     "HostnameConfig.auto",
     "HostnameConfig.hostname",
-    "KubeAPIServerConfig.image",
-    "KubeControllerManagerConfig.image",
-    "KubeCoreDNSConfig.image",
-    "KubeProxyConfig.image",
-    "KubeSchedulerConfig.image",
-    "KubeletConfig.image",
+    "Kube*.image",
     "KubeClusterConfig.clusterName",
     "KubeClusterConfig.endpoint",
     "KubeNetworkConfig.dnsDomain",
@@ -57,26 +52,26 @@ const STRINGS: &[&str] = &[
     "VLANConfig.parent",
 ];
 
-/// Harmless while they are numbers: a few kernel settings take keys.
+/// Printed only if the value is numbers, because a few kernel settings take a secret key.
 const KERNEL_SETTINGS: &[&str] =
     &["machine.sysctls.*", "machine.sysfs.*", "SysctlConfig.params.*", "SysfsConfig.params.*"];
 
-pub(super) fn shown_value(path: &Path, shape: &Shape, value: &Meaning) -> Option<String> {
-    let Form::Scalar(scalar_type) = shape.form else { return None };
+pub(super) fn shown_value(path: &Path, schema: &Schema, value: &Value) -> Option<String> {
+    let Form::Scalar(scalar_type) = schema.form else { return None };
     let only = |text: &str, allowed: &str| text.chars().all(|c| allowed.contains(c));
     // A value that does not fit its field's type may have been meant for another field.
     let shown = match (scalar_type, value) {
-        (ScalarType::Bool, Meaning::Bool(value)) => value.to_string(),
-        (ScalarType::Number | ScalarType::Size, Meaning::Number(digits)) => digits.clone(),
-        (ScalarType::Mode, Meaning::Number(digits)) => format!("{:#o}", digits.parse::<u32>().ok()?),
-        (ScalarType::Duration, Meaning::Text(text)) if only(text, "0123456789.-s") => text.clone(),
-        (ScalarType::Size, Meaning::Text(text)) if only(text, "0123456789.-%") => text.clone(),
-        (ScalarType::Text, Meaning::Text(text))
+        (ScalarType::Bool, Value::Bool(value)) => value.to_string(),
+        (ScalarType::Number | ScalarType::Size, Value::Number(digits)) => digits.clone(),
+        (ScalarType::Mode, Value::Number(digits)) => format!("{:#o}", digits.parse::<u32>().ok()?),
+        (ScalarType::Duration, Value::Text(text)) if only(text, "0123456789.-s") => text.clone(),
+        (ScalarType::Size, Value::Text(text)) if only(text, "0123456789.-%") => text.clone(),
+        (ScalarType::Text, Value::Text(text))
             if path.is_one_of(KERNEL_SETTINGS) && text.split(' ').all(|word| word.parse::<i64>().is_ok()) =>
         {
             text.clone()
         }
-        (ScalarType::Text | ScalarType::Action, Meaning::Text(text))
+        (ScalarType::Text | ScalarType::Action, Value::Text(text))
             if path.is_one_of(STRINGS) && cannot_carry_credentials(text) =>
         {
             text.clone()
