@@ -81,6 +81,18 @@ pub fn check_clock(state: &State, last_turn: Time, now: Time) -> Option<Event> {
     }
 }
 
+/// What a daemon records first. `absence` is the time for which, as far as the log shows, no daemon ran.
+pub fn start_events(
+    state: &State,
+    absence: Option<(Time, Absence)>,
+    version: &str,
+    now: Time,
+) -> Vec<Proposal> {
+    let gap = check_clock(state, now, now).or(absence.map(|(since, why)| Event::NotWatched { since, why }));
+    let events = gap.into_iter().chain([Event::DaemonStarted { version: version.into() }]);
+    events.map(|event| event.because(None)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

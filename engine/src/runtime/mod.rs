@@ -2,6 +2,8 @@
 
 mod converge;
 mod intake;
+mod tasks;
 
 pub use converge::*;
 pub use intake::*;
+pub use tasks::*;

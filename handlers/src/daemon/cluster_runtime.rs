@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, path::PathBuf, sync::A
 
 use driftlog_engine::{
     decide::{Decision, DeclaredConfig, GateWatch, Outage, Readings, Report, Task, Watch},
-    log::{Anchor, StepId},
+    log::Anchor,
+    runtime::{TaskId, TaskSet},
 };
 use futures::FutureExt;
 use tokio::sync::watch;
@@ -58,11 +59,6 @@ impl Observer {
     }
 }
 
-struct Running {
-    task: Task,
-    _handle: AbortOnDropHandle<()>,
-}
-
 pub(crate) struct ClusterRuntime {
     pub access: Access,
     pub readings: Readings,
@@ -80,8 +76,7 @@ pub(crate) struct ClusterRuntime {
     kubernetes_observer: Observer,
     access_observer: Observer,
     machine_observers: BTreeMap<String, Observer>,
-    running: BTreeMap<u64, Running>,
-    started: u64,
+    tasks: TaskSet<AbortOnDropHandle<()>>,
 }
 
 impl ClusterRuntime {
@@ -117,8 +112,7 @@ impl ClusterRuntime {
             config: None,
             snapshot_folder: PathBuf::new(),
             gate_observer: None,
-            running: BTreeMap::new(),
-            started: 0,
+            tasks: TaskSet::default(),
             access,
             talos,
             updates,
@@ -168,7 +162,7 @@ impl ClusterRuntime {
                     self.readings.own_node.clone_from(&connection.own_node);
                 } else {
                     // They hold the client that failed. Whatever is still wanted starts again with the next.
-                    self.running.retain(|_, running| !matches!(running.task, Task::Kubernetes(_)));
+                    self.tasks.stop_kubernetes_tasks();
                 }
                 self.kubernetes.send_replace(connection.map(|connection| connection.client));
                 self.readings.set_kubernetes(*sample, now());
@@ -188,20 +182,11 @@ impl ClusterRuntime {
     }
 
     fn hear_report(&mut self, number: u64, report: Report) {
-        // If the clock is back, the next decision has the task again. If not, it ends the step.
-        if report == Report::Expired {
-            self.running.remove(&number);
-        }
-        let Some(Running { task, .. }) = self.running.get(&number) else { return };
-        if let (Task::Talos(step), true) = (task, report.is_final()) {
+        let is_final = report.is_final();
+        if let Some(Task::Talos(step)) = self.tasks.report(number, report, &mut self.readings, now())
+            && is_final
+        {
             self.machine_observers.get(&step.address).into_iter().for_each(Observer::trigger);
-        }
-        match (task.step(), task, report) {
-            (Some(id), _, report) => _ = self.readings.reports.insert(id.clone(), (now(), report)),
-            (None, Task::Kubernetes(action), Report::Waiting(error)) => {
-                _ = self.readings.errors.insert(action.clone(), error)
-            }
-            _ => {}
         }
     }
 
@@ -245,31 +230,10 @@ impl ClusterRuntime {
 
     /// Everything up to `anchor` must be on disk.
     pub fn act(&mut self, decision: &Decision, anchor: &Anchor) {
-        let is_open = |id: &StepId| {
-            decision.spared.contains(id) || decision.tasks.iter().any(|task| task.step() == Some(id))
-        };
-        if self
-            .running
-            .values()
-            .filter_map(|running| running.task.step())
-            .any(|id| id.step.is_unrepeatable() && !is_open(id))
-        {
-            self.readings.unbroken_since = anchor.seq;
-        }
-        self.readings.offers.retain(|input, _| decision.tasks.contains(&Task::Fetch(input.clone())));
-        self.running.retain(|_, running| {
-            running.task.step().map_or_else(|| decision.tasks.contains(&running.task), is_open)
-        });
-        self.readings.reports.retain(|id, _| is_open(id));
-        self.readings.errors.retain(|action, _| decision.tasks.contains(&Task::Kubernetes(action.clone())));
-        for task in &decision.tasks {
-            let same = |running: &Running| {
-                running.task == *task || task.step().is_some_and(|id| running.task.step() == Some(id))
-            };
-            if !self.running.values().any(same) {
-                self.start(task, anchor);
-            }
-        }
+        let mut tasks = std::mem::take(&mut self.tasks);
+        tasks.stop_unwanted(decision, &mut self.readings, anchor.seq);
+        tasks.start_missing(decision, |id, task| self.start(id, task, anchor));
+        self.tasks = tasks;
     }
 
     pub fn chores(&self) -> LocalSteps {
@@ -283,9 +247,8 @@ impl ClusterRuntime {
         }
     }
 
-    fn start(&mut self, task: &Task, anchor: &Anchor) {
-        self.started += 1;
-        let (number, updates, host) = (self.started, self.updates.clone(), self.host.clone());
+    fn start(&self, number: TaskId, task: &Task, anchor: &Anchor) -> Option<AbortOnDropHandle<()>> {
+        let (updates, host) = (self.updates.clone(), self.host.clone());
         let reports = self.updates.clone();
         let report = move |report| reports.send(Update::Report(number, report));
         // A step may have had its effect before the panic, so only a new attempt may run it again.
@@ -331,7 +294,7 @@ impl ClusterRuntime {
                 )
                 .boxed()
             }
-            (Task::Kubernetes(_), None) => return,
+            (Task::Kubernetes(_), None) => return None,
             (Task::CleanUp(stage), _) => async move {
                 host.clean_up(&updates.cluster, stage).await;
                 updates.send(Update::CleanedUp(stage));
@@ -344,6 +307,6 @@ impl ClusterRuntime {
                 report_panic(after_panic);
             }
         });
-        self.running.insert(number, Running { task: task.clone(), _handle: AbortOnDropHandle::new(handle) });
+        Some(AbortOnDropHandle::new(handle))
     }
 }

@@ -188,11 +188,8 @@ impl Daemon {
             sender,
             turn,
         };
-        let set_back = runtime::check_clock(daemon.state(), daemon.last_turn, now());
-        let gap = set_back.or(absence.map(|(since, why)| Event::NotWatched { since, why }));
-        let events =
-            gap.into_iter().chain([Event::DaemonStarted { version: env!("CARGO_PKG_VERSION").into() }]);
-        daemon.stage(None, events.map(|event| event.because(None)).collect(), now());
+        let events = runtime::start_events(daemon.state(), absence, env!("CARGO_PKG_VERSION"), now());
+        daemon.stage(None, events, now());
         daemon
     }
 

@@ -1,6 +1,9 @@
 //! The daemon's loop over the model, with late readings, lost and late replies, Jobs that run twice, and crashes.
 
-use driftlog_engine::spec::Declaration;
+use driftlog_engine::{
+    runtime::{TaskSet, start_events},
+    spec::Declaration,
+};
 
 use crate::prelude::*;
 use fastrand::Rng;
@@ -9,12 +12,12 @@ use super::{effects, judge::Judge, model::Model, node::Power};
 
 pub const CLUSTER: &str = "home";
 
+/// How far the model has carried out one task.
 struct Running {
-    task: Task,
     head: Anchor,
     memory: u32,
     finished: bool,
-    /// Its last word, and the tick at which that arrives.
+    /// Its latest report, and the tick at which that arrives.
     reply: Option<(u64, Report)>,
 }
 
@@ -50,7 +53,7 @@ pub struct Daemon {
     last_turn: Time,
     pub readings: Readings,
     kubernetes_seen: Option<Result<KubernetesReading, Outage>>,
-    running: Vec<Running>,
+    running: TaskSet<Running>,
     /// Ticks since each observer last delivered.
     lag: Vec<u8>,
     duplicates: Vec<Duplicate>,
@@ -169,9 +172,7 @@ impl Daemon {
             self.readings.holder = self.holder.clone();
             self.readings.unbroken_since = self.state.seq();
             self.readings.own_node = self.own_node.map(|index| model.nodes[index].name.clone());
-            let set_back = check_clock(&self.state, model.now(), model.now());
-            let events = set_back.into_iter().chain([Event::DaemonStarted { version: String::new() }]);
-            self.record(None, events.map(|event| event.because(None)).collect(), model.now());
+            self.record(None, start_events(&self.state, None, "", model.now()), model.now());
         }
         let since = std::mem::replace(&mut self.last_turn, model.now());
         if let Some(jump) = check_clock(&self.state, since, model.now()) {
@@ -281,58 +282,41 @@ impl Daemon {
 
     fn act(&mut self, model: &mut Model, rng: &mut Rng) {
         let decision = &self.decision;
-        let is_open = |id: &StepId| {
-            decision.spared.contains(id) || decision.tasks.iter().any(|task| task.step() == Some(id))
-        };
-        if self
-            .running
-            .iter()
-            .filter_map(|running| running.task.step())
-            .any(|id| id.step.is_unrepeatable() && !is_open(id))
-        {
-            self.readings.unbroken_since = self.state.seq();
-        }
-        self.running
-            .retain(|running| running.task.step().map_or(decision.tasks.contains(&running.task), is_open));
-        self.readings.reports.retain(|id, _| is_open(id));
-        self.readings.offers.retain(|input, _| decision.tasks.contains(&Task::Fetch(input.clone())));
+        self.running.stop_unwanted(decision, &mut self.readings, self.state.seq());
         if decision.has_seen_all {
-            self.duplicates.retain(|duplicate| duplicate.task.step().is_some_and(is_open));
+            self.duplicates
+                .retain(|duplicate| duplicate.task.step().is_some_and(|id| decision.keeps_running(id)));
         }
-        for task in &decision.tasks {
-            if !self.running.iter().any(|running| {
-                running.task == *task || (task.step().is_some() && running.task.step() == task.step())
-            }) {
-                self.judge.check_task(task, &self.readings, model);
-                self.started.push(task.clone());
-                if matches!(task, Task::Talos(step) if !matches!(step.action, TalosAction::Configure { .. }))
-                    && rng.u8(..100) < model.mischance
-                {
-                    self.duplicates.push(Duplicate { task: task.clone(), starts: model.tick + rng.u64(..3) });
-                }
-                let head = Anchor { log_id: self.holder.clone(), seq: self.state.seq(), hash: String::new() };
-                self.running.push(Running {
-                    task: task.clone(),
-                    head,
-                    memory: 0,
-                    finished: false,
-                    reply: None,
-                });
+        self.running.start_missing(decision, |_, task| {
+            self.judge.check_task(task, &self.readings, model);
+            self.started.push(task.clone());
+            if matches!(task, Task::Talos(step) if !matches!(step.action, TalosAction::Configure { .. }))
+                && rng.u8(..100) < model.mischance
+            {
+                self.duplicates.push(Duplicate { task: task.clone(), starts: model.tick + rng.u64(..3) });
             }
-        }
-        for running in self.running.iter_mut().filter(|running| !running.finished) {
-            if rng.u8(..5) == 0 || (self.is_mute)(&running.task) {
+            let head = Anchor { log_id: self.holder.clone(), seq: self.state.seq(), hash: String::new() };
+            Some(Running { head, memory: 0, finished: false, reply: None })
+        });
+        self.advance_tasks(model, rng);
+        self.deliver_reports(model);
+    }
+
+    fn advance_tasks(&mut self, model: &mut Model, rng: &mut Rng) {
+        for (_, task, running) in self.running.iter_mut().filter(|(.., running)| !running.finished) {
+            if rng.u8(..5) == 0 || (self.is_mute)(task) {
                 continue;
             }
-            if let Task::CleanUp(stage) = running.task {
-                (self.readings.cleaned_up, self.has_news) = (Some(stage), true);
+            if let Task::CleanUp(stage) = task {
+                self.readings.cleaned_up = Some(*stage);
+                self.has_news = true;
             }
-            let report = (self.intercept)(&running.task);
+            let report = (self.intercept)(task);
             if let Some(mut report) =
-                report.or_else(|| effects::advance(model, &running.task, &mut running.memory, &running.head))
+                report.or_else(|| effects::advance(model, task, &mut running.memory, &running.head))
             {
                 running.finished = report.is_final();
-                let is_lost = matches!((&running.task, &report), (Task::Talos(_), Report::Done(_)))
+                let is_lost = matches!((task, &report), (Task::Talos(_), Report::Done(_)))
                     && rng.u8(..100) < model.mischance / 2;
                 if is_lost {
                     report = Report::Interrupted("no answer".into());
@@ -342,13 +326,18 @@ impl Daemon {
                 running.reply = Some((model.tick + delay, report));
             }
         }
-        let has_expired = |running: &mut Running| matches!(running.reply, Some((_, Report::Expired)));
-        self.has_news |= self.running.extract_if(.., has_expired).count() > 0;
-        for running in &mut self.running {
-            if let Some((_, report)) = running.reply.take_if(|(arrives, _)| *arrives <= model.tick) {
-                self.readings.reports.insert(running.task.step().unwrap().clone(), (model.now(), report));
-                self.has_news = true;
-            }
+    }
+
+    /// A task that has expired made no call, so its report is never late.
+    fn deliver_reports(&mut self, model: &Model) {
+        let has_arrived =
+            |(arrives, report): &mut (u64, Report)| *arrives <= model.tick || *report == Report::Expired;
+        let tasks = self.running.iter_mut();
+        let arrived =
+            Vec::from_iter(tasks.filter_map(|(id, _, task)| Some((id, task.reply.take_if(has_arrived)?))));
+        for (id, (_, report)) in arrived {
+            self.running.report(id, report, &mut self.readings, model.now());
+            self.has_news = true;
         }
     }
 
