@@ -9,17 +9,6 @@ fn drifted() -> Simulation {
 }
 
 #[track_caller]
-fn assert_held(sim: &mut Simulation, words: &str) {
-    sim.wait(8);
-    let holds = format!("{:?}", sim.daemons[0].decision.holds);
-    assert!(holds.contains(words), "{holds}");
-    assert!(
-        !sim.daemons[0].log.iter().any(|record| matches!(record.event, Event::NodeStarted { .. })),
-        "{words}"
-    );
-}
-
-#[track_caller]
 fn assert_goes_on(sim: &mut Simulation) {
     sim.run_until("an install", |sim| sim.model.nodes.iter().any(|node| node.installs > 0));
 }
@@ -38,31 +27,33 @@ const LONG_AGO: Time = Time::from_timestamp(-60, 0).unwrap();
 
 #[test]
 fn no_node_begins_on_a_flawed_etcd_or_a_stale_reading() {
-    type Flaw = (&'static str, fn(&mut Readings));
+    type Flaw = (IsHold, fn(&mut Readings));
     let flaws: [Flaw; 10] = [
-        ("corrupt", |seen| {
+        (hold!(EtcdUnhealthy { node, why } if node == "cp-1" && why.contains("corrupt")), |seen| {
             each_machine(seen, "cp-1", |sample| {
                 sample.result.iter_mut().for_each(|machine| machine.etcd = Some(Err("corrupt".into())))
             })
         }),
-        ("NodeDown", |seen| {
+        (hold!(NodeDown), |seen| {
             each_machine(seen, "cp-1", |sample| {
                 sample.result.iter_mut().for_each(|machine| machine.ready = false)
             })
         }),
-        ("no control plane answers for it", |seen| each_etcd(seen, |etcd| etcd.members[0].id = 99)),
-        ("still a learner", |seen| each_etcd(seen, |etcd| etcd.members[0].learner = true)),
-        ("lacks a control plane", |seen| each_etcd(seen, |etcd| etcd.members.truncate(2))),
-        ("no leader", |seen| each_etcd(seen, |etcd| etcd.leader = 99)),
-        ("Looking", |seen| each_machine(seen, "cp-1", |sample| sample.at = LONG_AGO)),
-        ("Looking", |seen| each_machine(seen, "cp-1", |sample| sample.after = 0)),
-        ("Looking", |seen| each_machine(seen, "worker-2", |sample| sample.after = 0)),
-        ("Looking", |seen| seen.kubernetes.iter_mut().for_each(|sample| sample.at = LONG_AGO)),
+        (hold!(EtcdUnhealthy), |seen| each_etcd(seen, |etcd| etcd.members[0].id = 99)),
+        (hold!(EtcdUnhealthy { node } if node == "CP_1"), |seen| {
+            each_etcd(seen, |etcd| etcd.members[0].learner = true)
+        }),
+        (hold!(EtcdUnhealthy), |seen| each_etcd(seen, |etcd| etcd.members.truncate(2))),
+        (hold!(EtcdUnhealthy), |seen| each_etcd(seen, |etcd| etcd.leader = 99)),
+        (hold!(Looking), |seen| each_machine(seen, "cp-1", |sample| sample.at = LONG_AGO)),
+        (hold!(Looking), |seen| each_machine(seen, "cp-1", |sample| sample.after = 0)),
+        (hold!(Looking), |seen| each_machine(seen, "worker-2", |sample| sample.after = 0)),
+        (hold!(Looking), |seen| seen.kubernetes.iter_mut().for_each(|sample| sample.at = LONG_AGO)),
     ];
-    for (words, flaw) in flaws {
+    for (is_wanted, flaw) in flaws {
         let mut sim = drifted();
         sim.daemons[0].distort = flaw;
-        assert_held(&mut sim, words);
+        sim.assert_refused(is_wanted);
         sim.daemons[0].distort = |_| {};
         assert_goes_on(&mut sim);
     }
@@ -70,11 +61,13 @@ fn no_node_begins_on_a_flawed_etcd_or_a_stale_reading() {
 
 #[test]
 fn a_node_that_has_never_answered_counts_as_down() {
-    for (index, talos, words) in [(1, "1.13.2", "NodeDown"), (4, "1.13.9", "BudgetSpent")] {
+    let cases: [(usize, &str, IsHold); 2] =
+        [(1, "1.13.2", hold!(NodeDown)), (4, "1.13.9", hold!(BudgetSpent))];
+    for (index, talos, is_wanted) in cases {
         let mut sim = drifted();
         sim.model.nodes[..3].iter_mut().for_each(|node| node.build.talos = talos.parse().unwrap());
         sim.model.nodes[index].faults.push(Fault::Unreachable);
-        assert_held(&mut sim, words);
+        sim.assert_refused(is_wanted);
         sim.model.nodes[index].faults.clear();
         assert_goes_on(&mut sim);
     }
@@ -97,31 +90,32 @@ fn a_percentage_counts_the_workers_that_have_never_answered() {
 
 #[test]
 fn what_breaks_during_a_drain_holds_the_install() {
-    type Case = (usize, &'static str, fn(&mut Readings));
+    type Case = (usize, IsHold, fn(&mut Readings));
     let cases: [Case; 5] = [
-        (1, "still a learner", |seen| each_etcd(seen, |etcd| etcd.members[0].learner = true)),
-        (1, "Looking", |seen| each_machine(seen, "cp-1", |sample| sample.at = LONG_AGO)),
-        (3, "Looking", |seen| each_machine(seen, "worker-1", |sample| sample.after = 0)),
-        (3, "BudgetSpent", |seen| {
+        (1, hold!(EtcdUnhealthy { node } if node == "CP_1"), |seen| {
+            each_etcd(seen, |etcd| etcd.members[0].learner = true)
+        }),
+        (1, hold!(Looking), |seen| each_machine(seen, "cp-1", |sample| sample.at = LONG_AGO)),
+        (3, hold!(Looking), |seen| each_machine(seen, "worker-1", |sample| sample.after = 0)),
+        (3, hold!(BudgetSpent), |seen| {
             each_machine(seen, "worker-2", |sample| sample.result = Err(Outage::Node("gone".into())))
         }),
-        (3, "NodeDown", |seen| {
+        (3, hold!(NodeDown), |seen| {
             each_machine(seen, "worker-1", |sample| {
                 sample.result.iter_mut().for_each(|machine| machine.stage = MachineStage::Booting)
             })
         }),
     ];
-    for (index, words, flaw) in cases {
+    for (index, is_wanted, flaw) in cases {
         let mut sim = drifted();
         sim.model.nodes[..index].iter_mut().for_each(|node| node.build.talos = "1.13.9".parse().unwrap());
         sim.model.nodes[index].faults.push(Fault::BudgetBlocks);
-        let is_drain = |record: &Record| matches!(record.event, Event::StepStarted { step: Step::Drain, .. });
-        sim.run_until("its drain", |sim| sim.daemons[0].log.iter().any(is_drain));
+        sim.until(started(Step::Drain));
         sim.daemons[0].distort = flaw;
         sim.model.nodes[index].faults.clear();
         sim.wait(8);
-        let holds = format!("{:?}", sim.daemons[0].decision.holds);
-        assert!(holds.contains(words) && sim.model.nodes[index].installs == 0, "{words}: {holds}");
+        sim.assert_holds(is_wanted);
+        assert_eq!(sim.model.nodes[index].installs, 0);
         sim.daemons[0].distort = |_| {};
         assert_goes_on(&mut sim);
     }
@@ -178,7 +172,7 @@ fn a_log_that_is_behind_either_anchor_waits_until_the_loss_is_accepted() {
     by_status.daemons[0].distort =
         |seen| seen.status_anchor = Some(StatusAnchor { anchor: lost_record(), log_is_behind: true });
     for (sim, is_disputed) in [(&mut by_lease, false), (&mut by_status, true)] {
-        assert_held(sim, "LogBehind");
+        sim.assert_refused(hold!(LogBehind));
         assert_eq!(sim.daemons[0].decision.anchor_in_dispute, is_disputed);
         sim.order(Order::AcceptLoss);
         sim.daemons[0].distort = |seen| seen.status_anchor = None;
@@ -191,7 +185,7 @@ fn an_accepted_loss_is_anchored_at_once_and_no_lease_is_taken_for_it() {
     let mut sim = Simulation::new(1, 0, "1.13.9", "talosVersion: 1.13.9");
     sim.model.lease =
         Some(Lease { past: Vec::new(), anchor: lost_record(), log_is_behind: true, ..lease(None, &[]) });
-    assert_held(&mut sim, "LogBehind");
+    sim.assert_refused(hold!(LogBehind));
     sim.order(Order::AcceptLoss);
     sim.wait(2);
     assert!(sim.model.lease.is_some_and(|lease| !lease.log_is_behind && lease.holder.is_none()));
@@ -202,10 +196,10 @@ fn anothers_lease_ends_by_itself_only_if_it_names_no_node() {
     let (mut idle, mut busy) = (drifted(), drifted());
     (idle.model.lease, busy.model.lease) =
         (Some(lease(Some("other"), &[])), Some(lease(Some("other"), &["cp-1"])));
-    assert_held(&mut idle, "Fenced");
+    idle.assert_refused(hold!(Fenced));
     assert_goes_on(&mut idle);
     busy.wait(90);
-    assert_held(&mut busy, "HolderGone");
+    busy.assert_refused(hold!(HolderGone));
     busy.order(Order::AcceptLoss);
     assert_goes_on(&mut busy);
 }
@@ -234,16 +228,17 @@ fn a_boot_that_has_ended_is_not_given_as_the_reason_for_ever() {
             sample.result.iter_mut().for_each(|machine| machine.stage = MachineStage::Booting)
         })
     };
+    let last_reason = |sim: &Simulation| {
+        sim.daemons[0].log.iter().rev().find_map(|record| match &record.event {
+            Event::NodeHealthChanged { health: Health::NotReady, why, .. } => Some(why.clone()),
+            _ => None,
+        })
+    };
     sim.wait(10);
+    let while_booting = last_reason(&sim).unwrap();
     sim.daemons[0].distort = |_| {};
     sim.wait(200);
-    let reasons = sim.daemons[0].log.iter().filter_map(|record| match &record.event {
-        Event::NodeHealthChanged { health: Health::NotReady, why, .. } => {
-            Some(why.split(' ').next().unwrap())
-        }
-        _ => None,
-    });
-    assert!(Vec::from_iter(reasons).ends_with(&["it", "Talos"]), "{}", sim.history());
+    assert_ne!(last_reason(&sim).unwrap(), while_booting, "{}", sim.history());
 }
 
 #[test]
@@ -251,7 +246,9 @@ fn nodes_that_are_all_out_of_reach_are_not_taken_for_another_cluster() {
     let mut sim = drifted();
     sim.daemons[0].distort =
         |seen| each_machine(seen, "", |sample| sample.result = Err(Outage::Node("no route".into())));
-    assert_held(&mut sim, "reaches no node that Kubernetes or discovery names (cp-1.address: no route)");
+    sim.assert_refused(
+        hold!(TalosUnreachable { why } if why.contains("cp-1.address") && why.contains("no route")),
+    );
     sim.daemons[0].distort = |_| {};
     assert_goes_on(&mut sim);
 }

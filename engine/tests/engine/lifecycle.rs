@@ -339,10 +339,7 @@ fn a_node_that_recovers_while_its_repair_waits_for_the_lease_is_drained_first() 
         let request = crate::simulation::asked("cure", "NodeOperation", &spec);
         sim.daemons[0].declaration = Some(declaration("drift: {versions: ignore}", &request));
         sim.model.note_request(&spec);
-        let is_call = |record: &Record| {
-            matches!(record.event, Event::StepStarted { step: Step::Rollback | Step::Shutdown, .. })
-        };
-        sim.run_until("the call is recorded", |sim| sim.daemons[0].log.iter().any(is_call));
+        sim.until(event!(StepStarted { step: Step::Rollback | Step::Shutdown }));
         sim.model.api_outage = true;
         sim.model.nodes[1].faults.clear();
         sim.wait(6);
@@ -356,9 +353,7 @@ fn a_node_that_recovers_while_its_repair_waits_for_the_lease_is_drained_first() 
             "{}",
             sim.history()
         );
-        let is_drain =
-            |record: &Record| matches!(record.event, Event::StepSucceeded { step: Step::Drain, .. });
-        assert!(sim.daemons[0].log.iter().any(is_drain), "{}", sim.history());
+        assert!(sim.count(succeeded(Step::Drain)) > 0, "{}", sim.history());
     }
 }
 

@@ -1,3 +1,6 @@
+#[macro_use]
+mod matching;
+
 mod cluster_file;
 mod decisions;
 mod fuzz;
@@ -9,6 +12,7 @@ mod path;
 mod removals;
 mod simulation;
 mod windows;
+mod wording;
 
 /// The tests use most of the engine.
 mod prelude {
@@ -23,4 +27,6 @@ mod prelude {
         state::*,
         talos::*,
     };
+
+    pub use crate::matching::*;
 }

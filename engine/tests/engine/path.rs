@@ -21,13 +21,13 @@ fn stack(text: &str) -> Stack {
     Stack { talos: version(talos), kubernetes: version(kubernetes) }
 }
 
-fn path_with(from: &str, to: &str, extra: &Compatibility) -> Result<String, String> {
-    let path = hops(&stack(from), &stack(to), extra).map_err(|refusal| refusal.to_string())?;
+fn path_with(from: &str, to: &str, extra: &Compatibility) -> Result<String, Refusal> {
+    let path = hops(&stack(from), &stack(to), extra)?;
     let hops: Vec<_> = path.iter().map(|hop| format!("{}/{}", hop.talos, hop.kubernetes)).collect();
     Ok(hops.join(" ").replace('v', ""))
 }
 
-fn path(from: &str, to: &str) -> Result<String, String> {
+fn path(from: &str, to: &str) -> Result<String, Refusal> {
     path_with(from, to, &Compatibility::default())
 }
 
@@ -163,21 +163,20 @@ fn an_unsupported_start_is_left_by_the_first_hop() {
 }
 
 #[test]
-fn a_refusal_says_what_to_do() {
-    for (from, to, advice) in [
-        ("1.11.6/1.34.1", "1.11.6/1.36.0", "needs Talos 1.13"),
-        ("1.12.6/1.30.1", "1.13.9/1.30.1", "supports Kubernetes 1.31 to 1.36"),
-        ("1.12.6/1.34.1", "1.12.5/1.34.1", "Raise talosVersion"),
-        ("1.12.6/1.34.1", "1.13.5/1.34.0", "Raise kubernetesVersion"),
-        ("1.13.9/1.36.1", "1.15.0/1.36.1", "spec.compatibility"),
-        ("1.7.7/1.30.1", "1.8.4/1.30.1", "spec.compatibility"),
-        ("1.13.9/1.36.1", "1.14.0/1.18446744073709551615.0", "spec.compatibility"),
-        ("1.13.9/0.36.1", "1.13.9/1.36.1", "no path"),
-        ("1.10.2/1.35.1", "1.13.9/1.35.1", "no path"),
-    ] {
-        let refusal = path(from, to).unwrap_err();
-        assert!(refusal.contains(advice), "{from} to {to}: {refusal}");
-    }
+fn each_unsafe_move_has_its_own_refusal() {
+    use Refusal::*;
+    let refusal = |from, to| path(from, to).unwrap_err();
+    assert!(
+        matches!(refusal("1.11.6/1.34.1", "1.11.6/1.36.0"), NeedsTalos { needed, .. } if needed == "1.13")
+    );
+    assert!(matches!(refusal("1.12.6/1.30.1", "1.13.9/1.30.1"), KubernetesUnsupported { .. }));
+    assert!(matches!(refusal("1.12.6/1.34.1", "1.12.5/1.34.1"), Downgrade { .. }));
+    assert!(matches!(refusal("1.12.6/1.34.1", "1.13.5/1.34.0"), KubernetesDowngrade { .. }));
+    assert_eq!(refusal("1.13.9/1.36.1", "1.15.0/1.36.1"), UnknownTalos { minor: "1.15".into() });
+    assert_eq!(refusal("1.7.7/1.30.1", "1.8.4/1.30.1"), UnknownTalos { minor: "1.7".into() });
+    assert!(matches!(refusal("1.13.9/1.36.1", "1.14.0/1.18446744073709551615.0"), UnknownKubernetes { .. }));
+    assert!(matches!(refusal("1.13.9/0.36.1", "1.13.9/1.36.1"), NoPath { .. }));
+    assert!(matches!(refusal("1.10.2/1.35.1", "1.13.9/1.35.1"), NoPath { .. }));
 }
 
 #[test]
@@ -185,9 +184,14 @@ fn the_spec_extends_and_overrides_the_table() {
     let newer = json!({"talos": "1.15", "kubernetesMin": "1.33", "kubernetesMax": "1.39"});
     let mut extra = table(json!({"talos": [newer]}));
     assert_eq!(knows(&version("1.15.0"), &extra), Ok(()));
-    assert!(path_with("1.13.9/1.36.1", "1.15.0/1.36.1", &extra).unwrap_err().contains("`latestPatch`"));
-    assert!(
-        path_with("1.15.0/1.37.0", "1.15.0/1.39.0", &extra).unwrap_err().contains("compatibility.kubernetes")
+    let refusal = |from, to| path_with(from, to, &extra).unwrap_err();
+    assert_eq!(
+        refusal("1.13.9/1.36.1", "1.15.0/1.36.1"),
+        Refusal::UnknownTalosPatch { minor: "1.14".into() }
+    );
+    assert_eq!(
+        refusal("1.15.0/1.37.0", "1.15.0/1.39.0"),
+        Refusal::UnknownKubernetesPatch { minor: "1.38".into() }
     );
 
     let patched =
@@ -213,6 +217,6 @@ fn a_faulty_table_is_refused_by_field() {
         let error = table(json!({"talos": [release]})).validate().unwrap_err();
         assert!(error.starts_with(&format!("talos[0].{field}: ")), "{error}");
     }
-    assert!(table(json!({"talos": [good, good]})).validate().unwrap_err().contains("twice"));
-    assert!(table(json!({"kubernetes": ["1.38.1", "1.38.2"]})).validate().unwrap_err().contains("keep one"));
+    assert!(table(json!({"talos": [good, good]})).validate().unwrap_err().contains("talos"));
+    assert!(table(json!({"kubernetes": ["1.38.1", "1.38.2"]})).validate().unwrap_err().contains("1.38"));
 }

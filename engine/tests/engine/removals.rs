@@ -27,20 +27,25 @@ fn in_config(from: &str, to: &str) -> Vec<String> {
     removals::in_config(&Config::parse(CONFIG.as_bytes()).unwrap(), &version(from), &version(to))
 }
 
+/// There is one finding for each row, and it names all of that row's data.
+#[track_caller]
+fn assert_finds(found: Vec<String>, rows: &[[&str; 3]]) {
+    let names_all =
+        found.iter().zip(rows).all(|(finding, row)| row.iter().all(|data| finding.contains(data)));
+    assert!(found.len() == rows.len() && names_all, "{found:?}");
+}
+
 #[test]
 fn every_minor_on_the_way_is_checked_for_the_component_that_it_concerns() {
     let expected = [
-        ("1.30", "admission plugin SecurityContextDeny", "kube-apiserver"),
-        ("1.32", "feature gate KMSv2", "kube-apiserver"),
-        ("1.33", "flag --cloud-config", "kube-apiserver"),
-        ("1.35", "flag --pod-infra-container-image", "kubelet"),
-        ("1.35", "feature gate SizeMemoryBackedVolumes", "kubelet"),
-    ]
-    .map(|(minor, what, component)| {
-        format!("Kubernetes {minor} removes the {what}, which the machine config sets for {component}")
-    });
-    assert_eq!(in_config("1.26.0", "1.37.0"), expected);
-    assert_eq!(in_config("1.32.9", "1.33.0-rc.1"), expected[2..3]);
+        ["1.30", "SecurityContextDeny", "kube-apiserver"],
+        ["1.32", "KMSv2", "kube-apiserver"],
+        ["1.33", "--cloud-config", "kube-apiserver"],
+        ["1.35", "--pod-infra-container-image", "kubelet"],
+        ["1.35", "SizeMemoryBackedVolumes", "kubelet"],
+    ];
+    assert_finds(in_config("1.26.0", "1.37.0"), &expected);
+    assert_finds(in_config("1.32.9", "1.33.0-rc.1"), &expected[2..3]);
     assert_eq!(in_config("1.33.0", "1.33.5"), [""; 0]);
     assert_eq!(in_config("1.37.0", "1.26.0"), [""; 0]);
 }
@@ -57,11 +62,7 @@ apiserver_requested_deprecated_apis_total{group="a",removed_release="1.30",resou
 apiserver_requested_deprecated_apis{group="a",removed_release="1.3"#;
     assert_eq!(removals::requested_apis(metrics, &version("1.31.9")), [""; 0]);
     for target in ["1.32.0", "1.35.0"] {
-        assert_eq!(
-            removals::requested_apis(metrics, &version(target)),
-            [
-                "Kubernetes 1.32 removes the API flowcontrol.apiserver.k8s.io/v1beta3 flowschemas, which a client has requested"
-            ]
-        );
+        let found = removals::requested_apis(metrics, &version(target));
+        assert_finds(found, &[["1.32", "flowcontrol.apiserver.k8s.io/v1beta3", "flowschemas"]]);
     }
 }

@@ -18,7 +18,8 @@ fn a_call_that_may_be_on_its_way_is_left_to_finish() {
         sim.until_sent(step);
         sim.model.nodes[1].registered.cordoned = false;
         sim.wait(2);
-        sim.assert_holds("the call may have been sent");
+        sim.assert_holds(hold!(Step { step: awaited } if *awaited == step));
+        assert!(sim.daemons[0].decision.tasks.iter().all(|task| step_of(task) != Some(step)));
         assert!(sim.records("NodeBackingOut").is_empty());
     }
 }
@@ -43,7 +44,7 @@ fn a_rollback_is_not_sent_by_a_daemon_that_found_it_in_the_log() {
         let mut sim = quiet(1, 1, "paused: false");
         sim.ask(NODE, "operation: rollback, targetNodes: [worker-1]");
         sim.daemons[0].is_mute = |task| step_of(task) == Some(Step::Rollback);
-        sim.until_told("roll back started");
+        sim.until(started(Step::Rollback));
         if was_handed_on {
             sim.until_sent(Step::Rollback);
         }
@@ -63,7 +64,7 @@ fn when_one_node_needs_a_person_the_untouched_go_back_and_the_changed_go_on() {
     sim.model.nodes[1].faults.push(Fault::Fallback);
     sim.daemons[0].is_mute =
         |task| is_for(task, Step::Drain, "worker-2") || is_for(task, Step::Install, "worker-3");
-    sim.until_told("another node needs a person");
+    sim.until(on("worker-2", event!(NodeBackingOut)));
     sim.wait(3);
     sim.daemons[0].is_mute = |_| false;
     sim.assert_stops("FellBack");
@@ -80,7 +81,7 @@ fn a_node_that_someone_upgrades_during_its_drain_is_planned_afresh() {
     sim.until_sent(Step::Drain);
     let tick = sim.model.tick;
     sim.model.nodes[1].boot_into("1.13.9", tick);
-    sim.until_told("someone else changed what it runs");
+    sim.until(event!(NodeBackingOut));
     sim.assert_converges();
     assert_eq!(sim.model.nodes[1].installs, 0);
 }
@@ -89,7 +90,7 @@ fn a_node_that_someone_upgrades_during_its_drain_is_planned_afresh() {
 fn cancel_finishes_a_node_from_its_install_on_and_gives_it_back_before() {
     for (step, reboots) in [(Step::Drain, 0), (Step::Install, 1), (Step::Reboot, 1), (Step::Verify, 1)] {
         let mut sim = workers(2);
-        sim.until_told(&format!("worker-1: {} started", step.name()));
+        sim.until(on("worker-1", started(step)));
         sim.order(Order::Cancel);
         sim.come_to_rest();
         let [_, first, second] = &sim.model.nodes[..] else { panic!() };
@@ -105,9 +106,7 @@ fn the_delay_before_another_attempt_doubles() {
         sim.spec().rollout.retry_delay = Span::seconds(10);
         sim.model.nodes[1].faults.push(fault);
         sim.assert_stops("RetriesExhausted");
-        let starts = sim.records("StepStarted").into_iter().filter(
-            |record| matches!(record.event, Event::StepStarted { step: started, .. } if started == step),
-        );
+        let starts = sim.records("StepStarted").into_iter().filter(|record| started(step)(&record.event));
         let failures = sim.records("StepFailed");
         let waits =
             failures.iter().zip(starts.skip(1)).map(|(failed, next)| (next.time - failed.time).num_seconds());
@@ -144,7 +143,7 @@ fn the_node_of_a_machine_that_was_only_away_is_not_deleted() {
     sim.run_until("the deletion", |sim| sim.daemons[0].started.iter().any(sim.daemons[0].is_mute));
     sim.model.nodes[1].faults.clear();
     sim.wait(3);
-    assert_eq!(sim.told("its machine answers again"), 1);
+    assert_eq!((sim.count(event!(NodeBackingOut)), sim.model.nodes[1].life.is_deleted), (1, false));
 }
 
 #[test]
@@ -157,16 +156,17 @@ fn a_shutdown_that_is_refused_or_only_reboots_fails_at_once() {
                 sim.intercept(|task| step_of(task).map(|_| Report::Done("accepted".into())));
                 sim.model.nodes[1].boot += 1;
             },
-            "it came back as it was",
+            "",
         ),
     ];
-    for (flaw, words) in cases {
+    for (flaw, reply) in cases {
         let mut sim = quiet(1, 1, "paused: false");
         sim.ask(NODE, "operation: decommission, targetNodes: [worker-1]");
-        sim.until_told("shut down started");
+        sim.until(started(Step::Shutdown));
         flaw(&mut sim);
         sim.wait(3);
-        assert!(sim.told(words) > 0 && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
+        let failures = sim.count(event!(StepFailed { step: Step::Shutdown, failure: Failure::Failed { why } } if why.contains(reply)));
+        assert!(failures > 0 && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
     }
 }
 
@@ -197,15 +197,15 @@ fn an_install_counts_the_workers_that_are_down_or_changed_but_not_those_that_onl
 fn settling_starts_over_when_a_node_at_rest_wavers() {
     let mut sim = workers(2);
     sim.spec().rollout.settle = Span::seconds(10);
-    sim.until_told("worker-1: settle started");
+    sim.until(on("worker-1", started(Step::Settle)));
     sim.wait(5);
     sim.model.nodes[2].faults.push(Fault::Unreachable);
     sim.wait(2);
     sim.model.nodes[2].faults.clear();
     sim.wait(9);
-    assert_eq!(sim.told("settle done"), 0);
+    assert_eq!(sim.count(succeeded(Step::Settle)), 0);
     sim.wait(3);
-    assert_eq!(sim.told("settle done"), 1);
+    assert_eq!(sim.count(succeeded(Step::Settle)), 1);
 }
 
 #[test]
@@ -267,5 +267,5 @@ fn a_reboot_whose_job_is_pending_is_called_off_by_an_uncordon() {
     sim.wait(2);
     sim.model.nodes[1].registered.cordoned = false;
     sim.wait(1);
-    assert_eq!(sim.told("must be drained again"), 1);
+    assert_eq!(sim.count(event!(NodeBackingOut)), 1);
 }

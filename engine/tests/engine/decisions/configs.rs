@@ -52,22 +52,22 @@ fn each_kind_of_change_has_its_own_steps() {
 fn a_guarded_change_waits_for_a_sync_that_names_it() {
     let address = "machine: {network: {interfaces: [{interface: eth0, addresses: [192.0.2.7/24]}]}}";
     let both = "machine: {env: {GODEBUG: x}, network: {nameservers: [192.0.2.53]}}";
-    for (patches, words, allow) in [
-        (vec![("worker-1", "machine: {install: {disk: /dev/sdb}}")], "GuardedChange", "machine.install.disk"),
-        (vec![("worker-1", "machine: {network: {hostname: db-1}}")], "[\"hostname\"]", "hostname"),
-        (
-            vec![("worker-1", "machine: {network: {hostname: worker-2}}")],
-            "hostname=worker-2",
-            "hostname, hostname=worker-2",
-        ),
-        (vec![("worker-1", address), ("worker-2", address)], "address=192.0.2.7", "address=192.0.2.7"),
-        (vec![("worker-1", both)], "CannotTry", "machine.network.nameservers"),
+    for (patches, is_guarded, allow) in [
+        (vec![("worker-1", "machine: {install: {disk: /dev/sdb}}")], true, "machine.install.disk"),
+        (vec![("worker-1", "machine: {network: {hostname: db-1}}")], true, "hostname"),
+        (vec![("worker-1", "machine: {network: {hostname: worker-2}}")], true, "hostname, hostname=worker-2"),
+        (vec![("worker-1", address), ("worker-2", address)], true, "address=192.0.2.7"),
+        (vec![("worker-1", both)], false, "machine.network.nameservers"),
     ] {
         let mut sim = quiet(1, 2, CORRECT);
         sim.declare_patches(&patches);
-        sim.assert_refused(words);
+        let is_allowed = |changes: &[String]| allow.split(", ").all(|one| changes.contains(&one.into()));
+        match is_guarded {
+            true => sim.assert_refused(hold!(GuardedChange { changes } if is_allowed(changes))),
+            false => sim.assert_refused(hold!(CannotTry { changes } if is_allowed(changes))),
+        }
         sim.ask("MachineConfigSync", &format!("allow: [{allow}]"));
-        sim.until_told("worker-1 begins");
+        sim.until(on("worker-1", event!(NodeStarted)));
     }
     for patch in [
         "machine: {network: {hostname: worker-1.example}}",
@@ -76,7 +76,7 @@ fn a_guarded_change_waits_for_a_sync_that_names_it() {
     ] {
         let mut sim = quiet(1, 2, CORRECT);
         sim.declare_patches(&[("worker-1", patch)]);
-        sim.until_told("worker-1 is done");
+        sim.until(on("worker-1", event!(NodeFinished)));
     }
 }
 
@@ -98,44 +98,53 @@ fn a_firewall_may_close_only_the_ports_that_no_node_needs() {
         );
         sim.declare_patches(&[(node, &rule)]);
         if is_needed {
-            sim.assert_refused(&format!("port={port}"));
+            sim.assert_refused(hold!(ClosesPort { changes } if *changes == [format!("port={port}")]));
             sim.ask("MachineConfigSync", &format!("allow: [port={port}]"));
         }
-        sim.until_told(&format!("{node} is done"));
+        sim.until(on(node, event!(NodeFinished)));
     }
 }
 
 #[test]
 fn a_config_that_cannot_be_used_changes_no_node() {
-    type Case = (fn(&mut Simulation), &'static str);
+    type Case = (fn(&mut Simulation), IsHold);
     let cases: [Case; 5] = [
-        (|sim| sim.model.care.declared = Some(Err("torn".into())), "ConfigInvalid { why: \"torn"),
-        (|sim| sim.declare_patches(&[("worker-1", STRAY), ("wroker-2", STRAY)]), "no node `wroker-2`"),
+        (
+            |sim| sim.model.care.declared = Some(Err("torn".into())),
+            hold!(ConfigInvalid { why } if why == "torn"),
+        ),
+        (
+            |sim| sim.declare_patches(&[("worker-1", STRAY), ("wroker-2", STRAY)]),
+            hold!(ConfigInvalid { why } if why.contains("wroker-2")),
+        ),
         (
             |sim| {
                 sim.distort(|seen| {
                     _ = machine(seen, "worker-1").map(|machine| machine.config = Err("torn".into()))
                 })
             },
-            "ConfigUnreadable",
+            hold!(ConfigUnreadable { node } if node == "worker-1"),
         ),
-        (|sim| sim.ask("MachineConfigSync", "nodeRef: {name: worker-9}"), "no node `worker-9`"),
+        (
+            |sim| sim.ask("MachineConfigSync", "nodeRef: {name: worker-9}"),
+            hold!(Refused { why } if why.contains("worker-9")),
+        ),
         (
             |sim| sim.ask("MachineConfigRestore", "source: {path: b}, backup: c, targetNodes: [cp-1]"),
-            "the backup has no config of cp-1",
+            hold!(Refused { why } if why.contains("cp-1")),
         ),
     ];
-    for (flaw, words) in cases {
+    for (flaw, is_wanted) in cases {
         let mut sim = quiet(1, 1, CORRECT);
         flaw(&mut sim);
-        sim.assert_refused(words);
+        sim.assert_refused(is_wanted);
     }
     let mut sim = quiet(1, 1, CORRECT);
     sim.ask("NodeMaintenance", "operation: patch, patch: {path: p}");
-    sim.assert_refused("would undo that");
+    sim.assert_refused(refusal_naming("drift.config"));
     let mut sim = cluster(1, 1, CORRECT);
     sim.ask("MachineConfigSync", "forceApply: true");
-    sim.assert_refused("declares no machine config");
+    sim.assert_refused(hold!(ConfigInvalid));
     let mut sim = quiet(1, 1, "drift: {config: ignore}");
     sim.model.care.declared = Some(Err("torn".into()));
     sim.wait(1);
@@ -166,7 +175,7 @@ fn edits_on_most_nodes_ask_a_person_and_on_half_of_them_do_not() {
             sim.edit_config(index, STRAY, ApplyMode::NoReboot);
             sim.wait(3);
         }
-        sim.assert_holds("Coalescing");
+        sim.assert_holds(hold!(Coalescing));
         if is_mass {
             sim.assert_stops("MassDrift");
             assert!(sim.begun().is_empty());
@@ -187,7 +196,7 @@ fn a_burst_of_declared_changes_is_one_sync_and_what_was_there_at_the_start_is_no
     for fields in ["nodeLabels: {a: c}", "nodeLabels: {a: d}"] {
         sim.model.care.declare(fields);
         sim.wait(15);
-        sim.assert_holds("Coalescing");
+        sim.assert_holds(hold!(Coalescing));
     }
     sim.assert_converges();
     assert_eq!(sim.applies().len(), 2);
@@ -197,8 +206,9 @@ fn a_burst_of_declared_changes_is_one_sync_and_what_was_there_at_the_start_is_no
 fn someones_try_is_left_to_run_out_and_a_staged_config_holds_an_upgrade() {
     let mut sim = quiet(1, 0, CORRECT);
     sim.edit_config(0, STRAY, TRY);
-    sim.assert_refused("trying: true");
-    assert_eq!(sim.told("(in try mode)"), 1, "{}", sim.history());
+    sim.assert_refused(hold!(ConfigPending { trying: true }));
+    let signals = sim.count(event!(DriftDetected { kind: DriftKind::MachineConfig }));
+    assert_eq!((sim.count(event!(ConfigObserved { trying: true })), signals), (1, 1), "{}", sim.history());
     sim.wait(15);
     sim.assert_converges();
     assert!(sim.applies().is_empty());
@@ -206,7 +216,7 @@ fn someones_try_is_left_to_run_out_and_a_staged_config_holds_an_upgrade() {
     for target in ["talosVersion: 1.13.9", "kubernetesVersion: 1.34.1", "kubernetesVersion: 1.33.2"] {
         let mut sim = cluster(1, 0, target);
         sim.edit_config(0, STRAY, ApplyMode::Staged);
-        sim.assert_refused("trying: false");
+        sim.assert_refused(hold!(ConfigPending { trying: false }));
         assert!(sim.steps().is_empty());
     }
 
@@ -217,7 +227,7 @@ fn someones_try_is_left_to_run_out_and_a_staged_config_holds_an_upgrade() {
         sim.edit_config(0, STRAY, TRY);
         (0..seconds * 4).for_each(|_| sim.model.advance());
         sim.wait(3);
-        assert_eq!(sim.holds().contains("trying: true"), is_trying);
+        assert_eq!(sim.has_hold(hold!(ConfigPending { trying: true })), is_trying);
     }
 }
 
@@ -226,7 +236,7 @@ fn a_boot_time_setting_that_someone_applied_is_drift_until_the_reboot() {
     let mut sim = quiet(1, 0, "paused: false");
     sim.model.care.declare(AT_BOOT);
     sim.edit_config(0, "machine: {env: {GODEBUG: x}}", ApplyMode::NoReboot);
-    sim.assert_refused("ReportOnly");
+    sim.assert_refused(hold!(ReportOnly));
     sim.ask("MachineConfigSync", "forceApply: false");
     sim.assert_converges();
     assert_eq!(sim.model.reboot_order, [0]);
@@ -311,7 +321,7 @@ fn a_staged_config_is_taken_back_if_its_reboot_is_called_off() {
     for is_cancelled in [false, true] {
         let mut sim = quiet(1, 2, CORRECT);
         sim.declare_patches(&[("worker-1", "machine: {env: {GODEBUG: x}}")]);
-        sim.until_told("stage config started");
+        sim.until(started(Step::Stage));
         sim.model.nodes[2].faults.push(Fault::Unreachable);
         sim.wait(5);
         assert!(!sim.model.nodes[1].configs.is_settled());
@@ -335,12 +345,12 @@ fn an_edit_between_the_plan_and_the_apply_is_looked_at_before_it_is_overwritten(
     let mut sim = quiet(1, 1, CORRECT);
     sim.model.nodes[1].faults.push(Fault::BudgetBlocks);
     sim.declare_patches(&[("worker-1", "machine: {env: {GODEBUG: x}}")]);
-    sim.until_told("drain started");
+    sim.until(started(Step::Drain));
     sim.edit_config(1, "machine: {install: {disk: /dev/sdb}}", ApplyMode::NoReboot);
     sim.wait(1);
     sim.model.nodes[1].faults.clear();
     sim.wait(10);
-    sim.assert_holds("GuardedChange");
+    sim.assert_holds(hold!(GuardedChange));
     assert!(sim.applies().is_empty() && !sim.model.nodes[1].registered.cordoned);
 }
 
@@ -350,7 +360,7 @@ fn a_node_that_is_not_ready_gets_its_config_first_and_one_that_is_stuck_booting_
     (sim.model.nodes[2].reboots, sim.model.nodes[2].faults) = (1, vec![Fault::NotReady]);
     sim.wait(2);
     sim.model.care.declare(LABEL);
-    sim.until_told("apply config done");
+    sim.until(succeeded(Step::Apply));
     sim.model.nodes[2].faults.clear();
     sim.assert_converges();
     assert_eq!(sim.begun(), ["worker-2", "cp-1", "worker-1"]);
@@ -390,7 +400,7 @@ fn a_try_that_is_undone_blames_the_config_unless_driftlog_was_away() {
 fn a_config_that_is_withdrawn_during_the_drain_is_not_staged() {
     let mut sim = quiet(1, 0, CORRECT);
     sim.model.care.declare(AT_BOOT);
-    sim.until_told("drain started");
+    sim.until(started(Step::Drain));
     sim.model.care.declare("");
     sim.wait(5);
     assert_eq!((sim.applies(), sim.model.nodes[0].registered.cordoned), (vec![], false));

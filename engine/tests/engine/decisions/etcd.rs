@@ -14,21 +14,29 @@ impl Simulation {
     }
 }
 
+fn leaves_etcd(task: &Task) -> bool {
+    matches!(task, Task::Talos(TalosStep { action: TalosAction::LeaveEtcd, .. }))
+}
+
+fn removes_cp_3(task: &Task) -> bool {
+    matches!(task, Task::Local(LocalStep { action: LocalAction::RemoveMember { peer, member: 3, .. }, .. }) if peer == "cp-1.address")
+}
+
 #[test]
 fn a_member_leaves_by_itself_if_it_can_and_never_at_the_cost_of_the_quorum() {
-    for (down, target, call) in [
-        (None, "cp-3", Some("action: LeaveEtcd")),
-        (Some(2), "cp-3", Some("RemoveMember { peer: \"cp-1.address\", member: 3")),
-        (Some(1), "cp-3", None),
-    ] {
+    for (down, leaves, is_removed) in [(None, true, false), (Some(2), false, true), (Some(1), false, false)] {
         let mut sim = quiet(3, 0, "paused: false");
         down.into_iter().for_each(|index| sim.model.nodes[index].faults.push(Fault::EtcdDown));
         sim.wait(5);
-        sim.ask("NodeOperation", &format!("operation: decommission, targetNodes: [{target}]"));
+        sim.ask("NodeOperation", "operation: decommission, targetNodes: [cp-3]");
         sim.wait(30);
-        let started = format!("{:?}", sim.daemons[0].started);
-        assert!(call.map_or(!started.contains("Etcd"), |call| started.contains(call)), "{started}");
-        assert_eq!(sim.model.members().count(), if call.is_some() { 2 } else { 3 });
+        let tasks = &sim.daemons[0].started;
+        assert_eq!((tasks.iter().any(leaves_etcd), tasks.iter().any(removes_cp_3)), (leaves, is_removed));
+        let steps = sim.count(started(Step::CheckEtcd)) + sim.count(started(Step::LeaveEtcd));
+        assert_eq!(
+            (sim.model.members().count(), steps > 0),
+            if leaves || is_removed { (2, true) } else { (3, false) }
+        );
     }
 
     // Of five, a dead one may go while two others are healthy, but not while one is.
@@ -40,7 +48,7 @@ fn a_member_leaves_by_itself_if_it_can_and_never_at_the_cost_of_the_quorum() {
         sim.ask("NodeOperation", "operation: decommission, targetNodes: [cp-5]");
         sim.wait(10);
         assert_eq!(
-            (sim.model.nodes[4].life.has_left, sim.holds().contains("too few healthy members")),
+            (sim.model.nodes[4].life.has_left, sim.has_hold(hold!(EtcdUnhealthy { node } if node == "cp-5"))),
             (goes, !goes)
         );
     }
@@ -60,7 +68,8 @@ fn a_member_that_etcd_still_lists_is_not_shut_down() {
     sim.intercept(|task| (step_of(task)? == Step::LeaveEtcd).then(|| Report::Done("left".into())));
     sim.ask("NodeOperation", "operation: decommission, targetNodes: [cp-3]");
     sim.assert_stops("RetriesExhausted");
-    assert!(sim.model.nodes[2].answers() && sim.told("etcd still lists it") > 0);
+    let timeouts = sim.count(event!(StepFailed { step: Step::LeaveEtcd, failure: Failure::TimedOut { .. } }));
+    assert!(sim.model.nodes[2].answers() && timeouts > 0);
 }
 
 #[test]
@@ -71,9 +80,10 @@ fn a_control_plane_that_still_votes_is_repaired_only_while_the_others_do() {
     sim.wait(5);
     sim.ask("NodeOperation", "operation: reboot, targetNodes: [cp-3]");
     sim.wait(30);
-    sim.assert_holds("its vote is needed");
+    assert!(sim.model.reboot_order.is_empty());
+    sim.assert_holds(hold!(EtcdUnhealthy { node } if node == "cp-2"));
     sim.ask_as("other", "NodeOperation", "operation: reboot, targetNodes: [cp-2]");
-    sim.until_told("cp-2: reboot done");
+    sim.until(on("cp-2", succeeded(Step::Reboot)));
     sim.model.nodes[1].faults.clear();
     sim.run_until("both reboots", |sim| {
         assert!(sim.model.nodes.iter().filter(|node| !node.serves()).count() <= 1);
@@ -85,22 +95,22 @@ fn a_control_plane_that_still_votes_is_repaired_only_while_the_others_do() {
 fn a_restore_that_would_split_or_empty_etcd_is_refused() {
     type Case = (fn(&mut Simulation), &'static str, &'static str);
     let cases: [Case; 7] = [
-        (|sim| sim.daemons[0].own_node = Some(0), "backup: s", "runs in this very cluster"),
+        (|sim| sim.daemons[0].own_node = Some(0), "backup: s", "driftlog etcd restore"),
         (
             |sim| sim.edit_config(0, "machine: {type: init}", ApplyMode::NoReboot),
             "backup: s",
             "machine.type: init",
         ),
-        (|_| {}, "backup: home-abc123-etcd-20260101T000000000Z.snapshot", "of another cluster"),
-        (|_| {}, "backup: s, lostNodes: [cp-3]", "cp-3 is in lostNodes, but it answers"),
-        (|sim| sim.model.nodes[2].faults.push(Fault::Unreachable), "backup: s", "cp-3 does not answer"),
+        (|_| {}, "backup: home-abc123-etcd-20260101T000000000Z.snapshot", "home-abc123"),
+        (|_| {}, "backup: s, lostNodes: [cp-3]", "cp-3"),
+        (|sim| sim.model.nodes[2].faults.push(Fault::Unreachable), "backup: s", "cp-3"),
         (
             |sim| {
                 sim.wait(3);
                 sim.model.nodes[2].faults.push(Fault::Unreachable);
             },
             "backup: s",
-            "cp-3 does not answer",
+            "cp-3",
         ),
         (
             |sim| {
@@ -115,15 +125,15 @@ fn a_restore_that_would_split_or_empty_etcd_is_refused() {
                 })
             },
             "backup: s",
-            "cp-9 does not answer",
+            "cp-9",
         ),
     ];
-    for (before, more, words) in cases {
+    for (before, more, data) in cases {
         let mut sim = cluster(3, 0, "paused: false");
         before(&mut sim);
         sim.wait(3);
         sim.restore(more);
-        sim.assert_refused(words);
+        sim.assert_refused(refusal_naming(data));
         assert!(sim.steps().is_empty());
     }
     for backup in [
@@ -140,7 +150,7 @@ fn a_restore_that_would_split_or_empty_etcd_is_refused() {
 
 #[test]
 fn a_restore_stops_at_a_bad_snapshot_or_a_member_that_keeps_its_data() {
-    type Case = (fn(&mut Simulation), &'static str, usize);
+    type Case = (fn(&mut Simulation), Step, usize);
     let cases: [Case; 3] = [
         (
             |sim| {
@@ -148,7 +158,7 @@ fn a_restore_stops_at_a_bad_snapshot_or_a_member_that_keeps_its_data() {
                     (step_of(task)? == Step::CheckSnapshot).then(|| Report::Refused("cut".into()))
                 })
             },
-            "cut",
+            Step::CheckSnapshot,
             0,
         ),
         (
@@ -157,30 +167,29 @@ fn a_restore_stops_at_a_bad_snapshot_or_a_member_that_keeps_its_data() {
                     _ = machine(seen, "cp-1").map(|machine| machine.etcd_service = "Running".into())
                 })
             },
-            "keeps joining",
+            Step::AwaitEmpty,
             3,
         ),
         (
             |sim| {
                 sim.intercept(|task| (step_of(task)? == Step::Recover).then(|| Report::Done("sent".into())));
-                sim.until_told("restore etcd started");
+                sim.until(started(Step::Recover));
                 sim.distort(|seen| {
                     _ = machine(seen, "cp-1").map(|machine| machine.etcd_service = "Failed".into())
                 });
             },
-            "does not start on the snapshot",
+            Step::Recover,
             1,
         ),
     ];
-    for (flaw, words, wipes) in cases {
+    for (flaw, refused, wipes) in cases {
         let mut sim = quiet(1, 0, "paused: false");
         sim.restore("backup: s");
         flaw(&mut sim);
         sim.assert_stops("StepRefused");
+        let stops = sim.count(event!(HumanInterventionRequired { problem: Problem::StepRefused { step, .. } } if *step == refused));
         assert!(
-            sim.told(words) > 0
-                && sim.told("wipe EPHEMERAL started") == wipes
-                && sim.model.care.restores == 0,
+            stops > 0 && sim.count(started(Step::Wipe)) == wipes && sim.model.care.restores == 0,
             "{}",
             sim.history()
         );
@@ -192,7 +201,7 @@ fn a_restore_that_another_overtakes_ends_for_good() {
     let mut sim = quiet(1, 0, "paused: false");
     sim.model.nodes[0].faults.push(Fault::NotReady);
     sim.restore("backup: s");
-    sim.until_told("verify started");
+    sim.until(started(Step::Verify));
     sim.ask_as("again", "EtcdMaintenance", "operation: restore, source: {path: b}, confirm: home, backup: t");
     sim.wait(90);
     assert_eq!((sim.phase("asked"), sim.model.care.restores), (Phase::Cancelled, 2));
@@ -219,7 +228,7 @@ fn a_member_that_votes_leaves_by_itself_whatever_its_name_and_its_nodes_health()
         sim.ask("NodeOperation", "operation: decommission, targetNodes: [cp-3]");
         sim.until_sent(Step::LeaveEtcd);
         sim.assert_converges();
-        assert!(format!("{:?}", sim.daemons[0].started).contains("action: LeaveEtcd"));
+        assert!(sim.daemons[0].started.iter().any(leaves_etcd));
         assert!(sim.model.nodes[2].life.has_left && sim.records("StepFailed").is_empty());
     }
 }
@@ -260,7 +269,8 @@ fn a_control_plane_that_is_uncordoned_after_it_has_left_waits_for_a_persons_drai
         sim.wait(1);
         sim.daemons[0].is_mute = |_| false;
         sim.assert_stops("StepRefused");
-        assert!(sim.told("kubectl drain") > 0 && !sim.model.nodes[2].life.is_outside);
+        let asks_for_a_drain = event!(HumanInterventionRequired { problem: Problem::StepRefused { why, .. } } if why.contains("kubectl drain"));
+        assert!(sim.count(asks_for_a_drain) > 0 && !sim.model.nodes[2].life.is_outside);
 
         let registered = &mut sim.model.nodes[2].registered;
         (registered.cordoned, registered.recordoned) = (true, true);

@@ -8,7 +8,7 @@ use crate::simulation::{Fault, Simulation};
 impl Simulation {
     fn stages(&self) -> Vec<String> {
         let stages = self.daemons[0].log.iter().filter_map(|record| match &record.event {
-            Event::OperationPlanned { stage, .. } => Some(stage.clone()),
+            Event::OperationPlanned { stage, .. } => Some(stage.to_string()),
             _ => None,
         });
         stages.collect()
@@ -45,11 +45,7 @@ fn a_long_jump_goes_exactly_as_its_preview_says() {
     let mut sim = cluster(1, 1, "talosVersion: 1.13.9, kubernetesVersion: 1.36.1");
     sim.run_talos("1.11.1");
     let preview = sim.preview();
-    assert!(
-        preview.hops.len() >= 5
-            && preview.holds.is_empty()
-            && preview.notes[0].contains("etcd has 1 of the 3")
-    );
+    assert!(preview.hops.len() >= 5 && preview.holds.is_empty() && preview.notes.len() == 1);
     assert!(
         preview.drift.keys().eq(&[DriftKind::TalosVersion, DriftKind::KubernetesVersion])
             && preview.config_changes.is_empty()
@@ -66,7 +62,7 @@ fn a_long_jump_goes_exactly_as_its_preview_says() {
         Vec::from_iter(planned.map(|plan| outline(&plan))),
         Vec::from_iter(preview.nodes().map(outline))
     );
-    assert_eq!(sim.stages(), Vec::from_iter(preview.stages.iter().map(|stage| stage.name.clone())));
+    assert_eq!(sim.stages(), Vec::from_iter(preview.stages.iter().map(|stage| stage.name.to_string())));
     assert_eq!(sim.records("OperationCreated").len(), 1);
 }
 
@@ -85,7 +81,11 @@ fn a_preview_names_what_is_in_the_way() {
         reasons,
         "BudgetSpent EtcdUnhealthy NodeDown NodeDown OtherOperation OutsideWindow ReportOnly"
     );
-    assert!(preview.stages.iter().map(|stage| &stage.name).eq(["reboot", "Talos v1.13.9", "machine config"]));
+    assert!(preview.stages.iter().map(|stage| stage.name.to_string()).eq([
+        "reboot",
+        "Talos v1.13.9",
+        "machine config"
+    ]));
     assert!(preview.next_window.is_some() && preview.notes.is_empty() && preview.config_changes.len() == 5);
 
     let preview = quiet(1, 1, window).preview();
@@ -99,16 +99,16 @@ fn a_preview_names_what_is_in_the_way() {
 
 #[test]
 fn what_cannot_be_reached_safely_is_refused_before_anything_is_touched() {
-    type Case = (&'static str, fn(&mut Simulation), &'static str);
+    type Case = (&'static str, fn(&mut Simulation), IsHold);
     let cases: [Case; 7] = [
-        ("kubernetesVersion: 1.32.1", |_| {}, "KubernetesAhead"),
-        ("talosVersion: 1.13.1", |_| {}, "Downgrade"),
-        ("talosVersion: 1.20.0", |_| {}, "UnsafeMove"),
-        ("kubernetesVersion: 1.36.1", |sim| sim.run_talos("1.11.1"), "UnsafeMove"),
+        ("kubernetesVersion: 1.32.1", |_| {}, hold!(KubernetesAhead)),
+        ("talosVersion: 1.13.1", |_| {}, hold!(UnsafeMove { refusal: Refusal::Downgrade { .. } })),
+        ("talosVersion: 1.20.0", |_| {}, hold!(UnsafeMove)),
+        ("kubernetesVersion: 1.36.1", |sim| sim.run_talos("1.11.1"), hold!(UnsafeMove)),
         (
             "talosVersion: 1.14.0, kubernetesVersion: 1.37.0",
             |sim| sim.distort(|seen| _ = kubernetes(seen).map(|found| found.proxy_stays = true)),
-            "ProxyTooOld",
+            hold!(UnsafeMove { refusal: Refusal::ProxyTooOld { .. } }),
         ),
         (
             "kubernetesVersion: 1.35.1",
@@ -119,7 +119,7 @@ fn what_cannot_be_reached_safely_is_refused_before_anything_is_touched() {
                     ApplyMode::NoReboot,
                 )
             },
-            "RemovedSettings",
+            hold!(RemovedSettings),
         ),
         (
             UPGRADE,
@@ -127,13 +127,13 @@ fn what_cannot_be_reached_safely_is_refused_before_anything_is_touched() {
                 (sim.model.nodes[1].build.platform, sim.model.nodes[1].build.schematic) =
                     ("equinixMetal".into(), Some("a".repeat(64)))
             },
-            "NoInstaller",
+            hold!(NoInstaller),
         ),
     ];
-    for (spec, flaw, words) in cases {
+    for (spec, flaw, is_wanted) in cases {
         let mut sim = cluster(1, 1, spec);
         flaw(&mut sim);
-        sim.assert_refused(words);
+        sim.assert_refused(is_wanted);
         assert!(sim.steps().is_empty() && sim.daemons[0].decision.holds.len() <= 2, "{}", sim.history());
     }
 }
@@ -201,7 +201,8 @@ fn a_component_that_does_not_come_up_stops_the_others() {
         .nodes
         .iter()
         .filter(|node| node.pods[&Component::Scheduler].version.to_string() == "v1.33.2");
-    assert_eq!((moved.count(), sim.told("kubelet")), (1, 0), "{}", sim.history());
+    let moves_kubelet = event!(OperationPlanned { stage } if stage.to_string().ends_with("kubelet"));
+    assert_eq!((moved.count(), sim.count(moves_kubelet)), (1, 0), "{}", sim.history());
 }
 
 #[test]
@@ -213,7 +214,7 @@ fn a_schematic_and_an_override_reach_only_their_nodes() {
         &format!("overrides: [{{selector: {{matchLabels: {{gpu: 'yes'}}}}, schematic: {schematic}}}]"),
     );
     sim.model.nodes[2].registered.labels.insert("gpu".into(), "yes".into());
-    sim.until_told("pull done");
+    sim.until(succeeded(Step::Pull));
     assert!(sim.status().signals.keys().all(|name| name.starts_with("home-schematic-")));
     assert_eq!(
         Vec::from_iter(sim.model.nodes.iter().flat_map(|node| &node.pulled)),

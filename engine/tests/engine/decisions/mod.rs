@@ -97,24 +97,9 @@ impl Simulation {
         self.model.clock_error += chrono::TimeDelta::seconds(seconds);
     }
 
-    fn holds(&self) -> String {
-        format!("{:?}", self.daemons[0].decision.holds)
-    }
-
     fn records(&self, kind: &str) -> Vec<&Record> {
+        assert!(Event::KINDS.contains(&kind), "no event has the type {kind}");
         self.daemons[0].log.iter().filter(|record| record.event.kind() == kind).collect()
-    }
-
-    /// How many sentences of the history have `words`.
-    fn told(&self, words: &str) -> usize {
-        self.history().matches(words).count()
-    }
-
-    fn until_told(&mut self, words: &str) {
-        let seen = std::cell::Cell::new(0);
-        self.run_until(words, |sim| {
-            seen.replace(sim.daemons[0].log.len()) != seen.get() && sim.told(words) > 0
-        });
     }
 
     fn begun(&self) -> Vec<String> {
@@ -143,19 +128,6 @@ impl Simulation {
     }
 
     #[track_caller]
-    fn assert_holds(&self, words: &str) {
-        assert!(self.holds().contains(words), "no `{words}` in {}\n{}", self.holds(), self.history());
-    }
-
-    /// It comes to wait for `words`, and no node begins.
-    #[track_caller]
-    fn assert_refused(&mut self, words: &str) {
-        self.wait(8);
-        self.assert_holds(words);
-        assert_eq!(self.begun(), [""; 0], "{words}");
-    }
-
-    #[track_caller]
     fn assert_stops(&mut self, reason: &str) {
         self.come_to_rest();
         assert_eq!(self.needs_person().as_deref(), Some(reason), "{}", self.history());
@@ -163,7 +135,7 @@ impl Simulation {
 
     #[track_caller]
     fn assert_converges(&mut self) {
-        assert_eq!(self.come_to_rest(), Verdict::InSync, "{}\n{}", self.holds(), self.history());
+        assert_eq!(self.come_to_rest(), Verdict::InSync, "{:?}\n{}", self.holds(), self.history());
     }
 
     fn edit_config(&mut self, index: usize, patch: &str, mode: ApplyMode) {

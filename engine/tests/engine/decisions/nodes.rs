@@ -12,49 +12,45 @@ fn what_cannot_be_done_to_a_node_is_refused_with_the_reason() {
     type Case = (fn(&mut Simulation), &'static str, &'static str);
     let unreachable: fn(&mut Simulation) = |sim| sim.model.nodes[1].faults.push(Fault::Unreachable);
     let cases: [Case; 8] = [
-        (|_| {}, "operation: reboot, targetNodes: [worker-1, worker-9]", "no node `worker-9`"),
-        (|_| {}, "operation: decommission, targetNodes: [cp-1]", "last control plane"),
+        (|_| {}, "operation: reboot, targetNodes: [worker-1, worker-9]", "worker-9"),
+        (|_| {}, "operation: decommission, targetNodes: [cp-1]", ""),
         (
             |sim| sim.distort(|seen| seen.own_node = Some("worker-1".into())),
             "operation: decommission, targetNodes: [worker-1]",
-            "itself runs on worker-1",
+            "worker-1",
         ),
-        (
-            unreachable,
-            "operation: decommission, targetNodes: [worker-1], performWipe: true",
-            "worker-1 does not answer, so it cannot be wiped",
-        ),
+        (unreachable, "operation: decommission, targetNodes: [worker-1], performWipe: true", "performWipe"),
         (
             |sim| sim.model.nodes[1].registered.fell_back_from = vec!["1.13.9".parse().unwrap()],
             "operation: rollback, targetNodes: [worker-1]",
-            "has just come off v1.13.9",
+            "v1.13.9",
         ),
         (
             |sim| sim.model.nodes[1].registered.address = Some("192.0.2.9".into()),
             SCALE_UP,
-            "already has address=192.0.2.9",
+            "address=192.0.2.9",
         ),
         (
             |_| {},
             "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker, targetNodes: [db-1]",
-            "no config or patch is declared for `db-1`",
+            "db-1",
         ),
-        (|sim| sim.model.care.declared = Some(Err("torn".into())), SCALE_UP, "Refused"),
+        (|sim| sim.model.care.declared = Some(Err("torn".into())), SCALE_UP, "torn"),
     ];
-    for (before, spec, words) in cases {
+    for (before, spec, data) in cases {
         let mut sim = quiet(1, 1, "paused: false");
         before(&mut sim);
         sim.wait(3);
         sim.ask(NODE, spec);
-        sim.assert_refused(words);
+        sim.assert_refused(refusal_naming(data));
         sim.daemons[0].crash();
         sim.wait(3);
-        assert_eq!(sim.told("no longer waiting: Refused"), 0);
+        assert_eq!(sim.count(event!(HoldEnded { hold: Hold::Refused { .. } })), 0);
     }
     let mut sim = quiet(1, 1, "paused: false");
     let reboot = |node: &str| format!("{{nodeOperation: {{operation: reboot, targetNodes: [{node}]}}}}");
     sim.ask("MaintenanceBundle", &format!("operations: [{}, {}]", reboot("worker-1"), reboot("newcomer")));
-    sim.assert_refused("no node `newcomer`");
+    sim.assert_refused(refusal_naming("newcomer"));
     sim.model.add_newcomer();
     sim.ask(
         "MaintenanceBundle",
@@ -68,15 +64,15 @@ fn what_cannot_be_done_to_a_node_is_refused_with_the_reason() {
 fn a_machine_that_has_never_answered_can_be_removed_but_not_wiped_or_rebooted() {
     for (spec, refusal) in [
         ("decommission", None),
-        ("decommission, performWipe: true", Some("cannot be wiped")),
-        ("reboot", Some("no node `cp-3`")),
+        ("decommission, performWipe: true", Some("performWipe")),
+        ("reboot", Some("cp-3")),
     ] {
         let mut sim = cluster(3, 0, "paused: false");
         sim.model.nodes[2].faults.push(Fault::Unreachable);
         sim.model.nodes[2].registered.ready = false;
         sim.ask(NODE, &format!("targetNodes: [cp-3], operation: {spec}"));
         match refusal {
-            Some(words) => sim.assert_refused(words),
+            Some(data) => sim.assert_refused(refusal_naming(data)),
             None => sim.assert_converges(),
         }
         assert_eq!(
@@ -92,10 +88,10 @@ fn a_rollback_is_not_undone_by_a_correction_nor_by_a_second_one() {
     sim.assert_converges();
     sim.ask(NODE, "operation: rollback, targetNodes: [worker-1]");
     sim.come_to_rest();
-    sim.assert_holds("RolledBack");
+    sim.assert_holds(hold!(RolledBack));
     sim.ask_as("again", NODE, "operation: rollback, targetNodes: [worker-1]");
     sim.wait(8);
-    sim.assert_holds("has just come off v1.13.9");
+    sim.assert_holds(refusal_naming("v1.13.9"));
     assert_eq!((sim.model.nodes[1].installs, sim.model.nodes[1].reboots), (1, 2));
     sim.daemons[0].declaration.as_mut().unwrap().operations.remove("again");
     sim.ask_as("forward", "UpgradePolicy", "targetTalosVersion: 1.13.9");
@@ -139,7 +135,7 @@ fn a_rollback_that_is_refused_or_may_have_been_lost_is_not_sent_again() {
         let waited = sim.records("StepFailed")[0].time - sim.records("StepStarted")[2].time;
         assert!((seconds..seconds + 3).contains(&waited.num_seconds()), "{waited}");
         assert_eq!(
-            (sim.told("roll back started"), sim.model.nodes[1].registered.cordoned),
+            (sim.count(started(Step::Rollback)), sim.model.nodes[1].registered.cordoned),
             (1, stays_cordoned)
         );
     }
@@ -147,20 +143,18 @@ fn a_rollback_that_is_refused_or_may_have_been_lost_is_not_sent_again() {
 
 #[test]
 fn a_call_that_waits_for_the_lease_is_called_off_by_what_happens_meanwhile() {
-    for (spec, step) in [
-        ("rollback", "roll back started"),
-        ("reboot", "reboot started"),
-        ("decommission", "shut down started"),
-    ] {
+    for (spec, step) in
+        [("rollback", Step::Rollback), ("reboot", Step::Reboot), ("decommission", Step::Shutdown)]
+    {
         for is_uncordoned in
             [true, false].into_iter().filter(|is_uncordoned| *is_uncordoned || spec != "decommission")
         {
             let mut sim = quiet(1, 2, "paused: false");
             sim.ask(NODE, &format!("operation: {spec}, targetNodes: [worker-1]"));
-            sim.until_told("drain started");
+            sim.until(started(Step::Drain));
             sim.run_until("the drain", |sim| sim.model.nodes[1].drained);
             sim.daemons[0].is_mute = |task| matches!(task, Task::Kubernetes(KubernetesAction::WriteLease(_)));
-            sim.until_told(step);
+            sim.until(started(step));
             match is_uncordoned {
                 true => sim.model.nodes[1].registered.cordoned = false,
                 false => sim.model.nodes[2].faults.push(Fault::Unreachable),
@@ -168,9 +162,9 @@ fn a_call_that_waits_for_the_lease_is_called_off_by_what_happens_meanwhile() {
             sim.wait(2);
             assert!(
                 if is_uncordoned {
-                    sim.told("must be drained again") == 1
+                    sim.count(event!(NodeBackingOut)) == 1
                 } else {
-                    sim.holds().contains("BudgetSpent")
+                    sim.has_hold(hold!(BudgetSpent))
                 },
                 "{}",
                 sim.history()
@@ -179,7 +173,7 @@ fn a_call_that_waits_for_the_lease_is_called_off_by_what_happens_meanwhile() {
             sim.wait(2);
             sim.model.nodes[2].faults.clear();
             sim.assert_converges();
-            assert_eq!(sim.told("drain done"), 1 + usize::from(is_uncordoned));
+            assert_eq!(sim.count(succeeded(Step::Drain)), 1 + usize::from(is_uncordoned));
         }
     }
 }
@@ -189,7 +183,7 @@ fn a_drained_node_stays_out_until_someone_uncordons_it() {
     let mut sim = quiet(1, 1, "paused: false");
     sim.ask("NodeMaintenance", "operation: drain, targetNodes: [worker-1]");
     sim.wait(60);
-    sim.assert_holds("Drained");
+    sim.assert_holds(hold!(Drained));
     assert!(sim.model.nodes[1].is_drained() && sim.verdict() == Verdict::Stuck);
     sim.model.nodes[1].registered.cordoned = false;
     sim.wait(2);
@@ -217,10 +211,10 @@ fn a_machine_that_will_not_go_keeps_its_node() {
 fn a_machine_that_goes_silent_before_its_wipe_is_waited_for() {
     let mut sim = quiet(1, 1, "hooks: {afterNode: {command: [d]}}");
     sim.ask(NODE, "operation: decommission, targetNodes: [worker-1], performWipe: true");
-    sim.until_told("drain started");
+    sim.until(started(Step::Drain));
     sim.model.nodes[1].faults.push(Fault::Unreachable);
     sim.wait(10);
-    assert!(sim.holds().contains("StillAlive") && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
+    assert!(sim.has_hold(hold!(StillAlive)) && !sim.model.nodes[1].life.is_deleted, "{}", sim.history());
     sim.model.nodes[1].faults.clear();
     sim.assert_converges();
     assert!(sim.model.nodes[1].life.was_wiped && sim.model.nodes[1].life.is_deleted);
@@ -254,11 +248,11 @@ fn a_new_node_gets_the_clusters_versions_and_is_awaited() {
     sim.model.add_newcomer();
     (sim.model.nodes[2].reboots, sim.model.nodes[2].faults) = (1, vec![Fault::NotReady]);
     sim.ask(NODE, SCALE_UP);
-    sim.until_told("await the node started");
+    sim.until(started(Step::AwaitJoin));
     // It was installed before, and boots what it has.
     sim.model.nodes[2].build.talos = "1.13.2".parse().unwrap();
     sim.wait(5);
-    assert_eq!(sim.told("await the node done"), 0);
+    assert_eq!(sim.count(succeeded(Step::AwaitJoin)), 0);
     sim.model.nodes[2].faults.clear();
     sim.assert_converges();
     assert_eq!(sim.model.reboot_order, [2]);
@@ -266,18 +260,18 @@ fn a_new_node_gets_the_clusters_versions_and_is_awaited() {
 
 #[test]
 fn a_renewal_that_is_not_allowed_or_would_be_due_at_once_is_refused() {
-    for (cluster_spec, spec, words) in [
-        ("paused: false", "credentials: []", "may write no credentials"),
-        ("renewCredentials: [talosconfig]", "credentials: [kubeconfig]", "may not write the kubeconfig"),
+    for (cluster_spec, spec, data) in [
+        ("paused: false", "credentials: []", "renewCredentials"),
+        ("renewCredentials: [talosconfig]", "credentials: [kubeconfig]", "kubeconfig"),
         (
             "renewCredentials: [talosconfig], pkiRotationThresholdDays: 30",
             "validFor: 30d",
-            "renewed again at once",
+            "pkiRotationThresholdDays",
         ),
     ] {
         let mut sim = quiet(1, 0, cluster_spec);
         sim.ask("PKIRotation", spec);
-        sim.assert_refused(words);
+        sim.assert_refused(refusal_naming(data));
     }
 }
 

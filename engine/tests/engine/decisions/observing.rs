@@ -18,8 +18,17 @@ fn using<const MEMORY: u8, const DISK: u8>(seen: &mut Readings) {
 }
 
 impl Simulation {
-    fn concerns(&self) -> String {
-        self.status().nodes["worker-1"].concerns.join(", ")
+    /// worker-1 has just this concern, whose text names the given data, or has none.
+    #[track_caller]
+    fn assert_concern(&self, wanted: Option<(Concern, &str)>) {
+        let shown = &self.status().nodes["worker-1"].concerns;
+        assert_eq!(shown.len(), usize::from(wanted.is_some()), "{shown:?}");
+        let Some((concern, data)) = wanted else { return };
+        let last = &self.records("NodeConcernsChanged").pop().unwrap().event;
+        assert!(
+            event!(NodeConcernsChanged { concerns } if concerns[&concern].contains(data))(last),
+            "{last:?}"
+        );
     }
 
     fn outside(&self) -> usize {
@@ -35,14 +44,14 @@ impl Simulation {
 fn a_concern_is_raised_at_once_and_dropped_with_a_margin_and_after_a_time() {
     let mut sim = quiet(1, 1, "paused: false");
     sim.spec().health.recover_after = Span::seconds(10);
-    type Case = (fn(&mut Readings), u64, &'static str);
+    type Case = (fn(&mut Readings), u64, Option<(Concern, &'static str)>);
     let cases: [Case; 8] = [
-        (using::<94, 89>, 2, ""),
-        (using::<95, 89>, 2, "95% of its memory is in use"),
-        (using::<50, 50>, 2, "95% of its memory is in use"),
-        (using::<90, 50>, 12, "95% of its memory is in use"),
-        (using::<89, 90>, 2, "90% of /var is in use"),
-        (using::<0, 84>, 12, ""),
+        (using::<94, 89>, 2, None),
+        (using::<95, 89>, 2, Some((Concern::Memory, "95%"))),
+        (using::<50, 50>, 2, Some((Concern::Memory, "95%"))),
+        (using::<90, 50>, 12, Some((Concern::Memory, "95%"))),
+        (using::<89, 90>, 2, Some((Concern::Disk, "90%"))),
+        (using::<0, 84>, 12, None),
         (
             |seen| {
                 _ = machine(seen, "worker-1").map(|machine| {
@@ -51,21 +60,19 @@ fn a_concern_is_raised_at_once_and_dropped_with_a_margin_and_after_a_time() {
                 })
             },
             2,
-            "failing: cri",
+            Some((Concern::Services, "cri")),
         ),
-        (using::<0, 0>, 12, ""),
+        (using::<0, 0>, 12, None),
     ];
-    for (distort, seconds, concerns) in cases {
+    for (distort, seconds, concern) in cases {
         sim.distort(distort);
         sim.wait(seconds);
-        assert_eq!(sim.concerns(), concerns);
+        sim.assert_concern(concern);
     }
     sim.model.nodes[1].registered.pressures.push(Concern::Disk);
     sim.wait(2);
-    assert_eq!(
-        (sim.concerns().as_str(), sim.records("NodeConcernsChanged").len()),
-        ("its kubelet reports pressure on disk", 6)
-    );
+    sim.assert_concern(Some((Concern::Disk, "kubelet")));
+    assert_eq!(sim.records("NodeConcernsChanged").len(), 6);
 }
 
 #[test]
@@ -76,7 +83,7 @@ fn a_degraded_node_holds_an_upgrade_but_not_its_own_reboot() {
     sim.assert_converges();
     sim.spec().talos_version = "1.13.9".parse().ok();
     sim.wait(8);
-    sim.assert_holds("NodeDegraded");
+    sim.assert_holds(hold!(NodeDegraded));
     assert_eq!(sim.begun(), ["worker-1"]);
     sim.distort(using::<0, 0>);
     sim.assert_converges();
@@ -104,9 +111,9 @@ fn a_node_that_stays_away_needs_a_person_until_its_node_is_deleted() {
     let mut sim = quiet(1, 1, "paused: false");
     sim.spec().health.unreachable_after = Span::seconds(20);
     sim.model.nodes[1].faults.push(Fault::Unreachable);
-    sim.assert_refused("NodeDown");
+    sim.assert_refused(hold!(NodeDown));
     sim.wait(14);
-    assert!(sim.holds().contains("NodeGone") && sim.verdict() == Verdict::Stuck);
+    assert!(sim.has_hold(hold!(NodeGone)) && sim.verdict() == Verdict::Stuck);
     sim.model.nodes[1].life.is_deleted = true;
     sim.assert_converges();
     assert_eq!(sim.status().decommissioned, ["worker-1"]);
@@ -114,30 +121,28 @@ fn a_node_that_stays_away_needs_a_person_until_its_node_is_deleted() {
 
 #[test]
 fn each_reason_not_to_be_ready_is_given() {
-    type Case = (fn(&mut Readings), &'static str);
+    type Case = (fn(&mut Readings), IsEvent);
+    let not_ready: IsEvent = event!(NodeHealthChanged { health: Health::NotReady });
     let cases: [Case; 6] = [
-        (
-            |seen| _ = kubernetes(seen).map(|found| found.nodes.remove("worker-1")),
-            "worker-1 is not ready: it has no Kubernetes Node",
-        ),
+        (|seen| _ = kubernetes(seen).map(|found| found.nodes.remove("worker-1")), not_ready),
         (
             |seen| _ = kubernetes(seen).map(|found| found.nodes.get_mut("worker-1").unwrap().ready = false),
-            "its Node is not Ready",
+            not_ready,
         ),
         (
             |seen| _ = kubernetes(seen).map(|found| found.nodes.get_mut("worker-1").unwrap().boot_id.clear()),
-            "has not reported since the boot",
+            not_ready,
         ),
         (
             |seen| {
                 _ = machine(seen, "worker-1")
                     .map(|machine| (machine.ready, machine.unmet) = (false, vec!["time".into()]))
             },
-            "Talos waits for time",
+            event!(NodeHealthChanged { health: Health::NotReady, why } if why.contains("time")),
         ),
         (
             |seen| _ = machine(seen, "worker-1").map(|machine| machine.id = NodeId("id-new".into())),
-            "worker-1 has left the cluster",
+            event!(NodeRemoved),
         ),
         (
             |seen| {
@@ -145,15 +150,19 @@ fn each_reason_not_to_be_ready_is_given() {
                     .values_mut()
                     .for_each(|sample| sample.result = Err(Outage::Credentials("expired".into())))
             },
-            "worker-1 is unknown: expired",
+            event!(NodeHealthChanged { health: Health::Unknown, why } if why.contains("expired")),
         ),
     ];
-    for (distort, words) in cases {
+    let mut events = Vec::new();
+    for (number, (distort, is_wanted)) in cases.into_iter().enumerate() {
         let mut sim = quiet(1, 1, "paused: false");
         sim.distort(distort);
         sim.wait(3);
-        assert_eq!(sim.told(words), 1, "{}", sim.history());
-        assert_eq!(sim.holds().contains("Credentials"), words.contains("expired"));
+        assert_eq!(sim.count(on("worker-1", is_wanted)), 1, "{}", sim.history());
+        assert_eq!(sim.has_hold(hold!(Credentials)), number == 5);
+        let event = sim.daemons[0].log.iter().map(|record| record.event.clone()).find(is_wanted);
+        assert!(!events.contains(&event), "two causes are given the same reason: {event:?}");
+        events.push(event);
     }
 }
 
@@ -291,7 +300,7 @@ fn credentials_that_lead_elsewhere_stop_everything() {
         let mut sim = cluster(1, 1, &format!("{UPGRADE}, {spec}"));
         sim.distort(distort);
         match wrong {
-            Some(api) => sim.assert_refused(&format!("WrongCluster {{ api: \"{api}")),
+            Some(wrong) => sim.assert_refused(hold!(WrongCluster { api } if api == wrong)),
             None => sim.assert_converges(),
         }
     }
@@ -320,7 +329,7 @@ fn credentials_that_lead_elsewhere_stop_everything() {
         sim.distort(distort);
         sim.spec().talos_version = "1.13.9".parse().ok();
         match wrong {
-            Some(api) => sim.assert_refused(&format!("WrongCluster {{ api: \"{api}")),
+            Some(wrong) => sim.assert_refused(hold!(WrongCluster { api } if api == wrong)),
             None => sim.assert_converges(),
         }
         assert_eq!(sim.daemons[0].decision.has_seen_all, wrong.is_none());
@@ -356,5 +365,5 @@ fn a_signal_follows_the_nodes_that_differ_and_names_what_caused_it() {
         assert_eq!(last.cause, sim.records("NodeObserved").last().map(|record| record.seq));
     }
     assert!(sim.status().signals.keys().all(|name| name.starts_with("home-talos-")));
-    sim.assert_refused("ReportOnly");
+    sim.assert_refused(hold!(ReportOnly));
 }

@@ -33,10 +33,10 @@ fn a_node_begins_only_in_a_window_and_is_finished_past_its_end() {
     );
     sim.jump(10 * 86_400);
     sim.wait(118);
-    sim.assert_holds("OutsideWindow");
-    assert_eq!((sim.verdict(), sim.steps().len(), sim.told("past the deadline")), (Verdict::Stuck, 0, 0));
+    sim.assert_holds(hold!(OutsideWindow));
+    assert_eq!((sim.verdict(), sim.steps().len(), sim.count(event!(HoldOverdue))), (Verdict::Stuck, 0, 0));
     assert!(sim.model.lease.is_none() && !sim.daemons[0].decision.kubernetes.closely);
-    sim.until_told("cp-1: drain done");
+    sim.until(on("cp-1", succeeded(Step::Drain)));
     assert!(sim.model.now() < Time::UNIX_EPOCH + Span::seconds(10 * 86_400 + 130));
     sim.jump(60);
     sim.wait(60);
@@ -54,13 +54,15 @@ fn a_node_begins_only_in_a_window_and_is_finished_past_its_end() {
 fn a_gate_must_be_read_open_and_stay_so_before_each_node() {
     let mut sim = cluster(1, 1, &format!("{UPGRADE}, {GATE}"));
     sim.spec().rollout.settle = Span::seconds(20);
-    sim.assert_refused("Looking");
+    sim.assert_refused(hold!(Looking));
     sim.model.care.gate = Some(Err(Closed::OperationRunning { object: "root".into() }));
-    sim.assert_refused("GateClosed");
+    sim.assert_refused(hold!(GateClosed));
     let opened = sim.model.now();
     sim.model.care.gate = Some(Ok(opened));
-    sim.assert_refused(&format!("GateSettling {{ gate: \"apps\", until: {:?}", opened + Span::seconds(20)));
-    sim.until_told("cp-1 begins");
+    sim.assert_refused(
+        hold!(GateSettling { gate, until } if gate == "apps" && *until == opened + Span::seconds(20)),
+    );
+    sim.until(on("cp-1", event!(NodeStarted)));
     let late = sim.records("NodeStarted")[0].time - (opened + Span::seconds(20));
     assert!((0..1000).contains(&late.num_milliseconds()), "{late}");
 
@@ -76,11 +78,11 @@ fn a_gate_must_be_read_open_and_stay_so_before_each_node() {
         |seen| seen.gates.iter_mut().for_each(|gates| gates.of.last_disruption = None),
     ];
     sim.distort(flaws[0]);
-    sim.until_told("cp-1 is done");
+    sim.until(on("cp-1", event!(NodeFinished)));
     for flaw in flaws {
         sim.distort(flaw);
         sim.wait(3);
-        assert_eq!((sim.begun().len(), sim.holds()), (1, "[Looking]".into()));
+        assert_eq!((sim.begun().len(), sim.holds()), (1, &[Hold::Looking][..]));
     }
     sim.distort(|_| {});
     sim.assert_converges();
@@ -103,7 +105,7 @@ fn the_after_hooks_run_when_a_node_fails_or_the_operation_is_cancelled() {
 
     let mut cancelled = hooked();
     cancelled.model.nodes[0].faults.push(Fault::BudgetBlocks);
-    cancelled.until_told("drain started");
+    cancelled.until(started(Step::Drain));
     cancelled.order(Order::Cancel);
     cancelled.come_to_rest();
     assert_eq!(cancelled.hooks(), "a cc dc b");
@@ -129,13 +131,14 @@ fn a_before_hook_that_fails_or_hangs_keeps_its_node_from_being_touched() {
             "pending",
         ),
     ];
-    for (intercept, hooks, why) in cases {
+    for (intercept, hooks, reply) in cases {
         let mut sim = cluster(1, 0, &format!("{UPGRADE}, {HOOKS}"));
         sim.intercept(intercept);
         sim.wait(25);
         sim.assert_stops("RetriesExhausted");
         assert_eq!(sim.hooks(), hooks);
-        assert!(sim.told(why) >= 3 && sim.told(" cordon started") == 0, "{}", sim.history());
+        let failures = sim.count(event!(StepFailed { failure: Failure::Failed { why } | Failure::TimedOut { why } } if why.contains(reply)));
+        assert_eq!((failures, sim.count(started(Step::Cordon))), (3, 0), "{}", sim.history());
     }
 }
 
@@ -175,7 +178,7 @@ fn backups_renewals_and_repairs_run_no_hook_and_wait_for_no_window() {
     sim.wait(5);
     assert!(sim.begun().is_empty());
     sim.order(Order::Resume);
-    sim.until_told("worker-1: reboot done");
+    sim.until(on("worker-1", succeeded(Step::Reboot)));
     assert_eq!((sim.hooks(), sim.steps_of("worker-1")), (String::new(), "reboot verify".into()));
 }
 

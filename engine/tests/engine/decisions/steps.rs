@@ -71,7 +71,7 @@ fn each_failure_has_its_reason_and_leaves_the_node_as_the_runbook_says() {
         ),
         (
             |sim| {
-                sim.until_told("install started");
+                sim.until(started(Step::Install));
                 sim.model.nodes[1].faults.push(Fault::Unreachable);
             },
             "NodeLost",
@@ -85,7 +85,7 @@ fn each_failure_has_its_reason_and_leaves_the_node_as_the_runbook_says() {
         sim.assert_stops(reason);
         let node = &sim.model.nodes[1];
         assert_eq!(
-            (node.registered.cordoned, node.reboots, sim.told("worker-2 begins")),
+            (node.registered.cordoned, node.reboots, sim.count(on("worker-2", event!(NodeStarted)))),
             (is_cordoned, reboots, 0),
             "{reason}"
         );
@@ -108,7 +108,7 @@ fn an_unknown_install_is_settled_by_a_reboot_and_only_then_made_again() {
 fn an_install_that_was_not_booted_is_neither_repeated_nor_overwritten() {
     for (target, is_same) in [("1.13.9", true), ("1.13.10", false)] {
         let mut sim = workers(2);
-        sim.until_told("install started");
+        sim.until(started(Step::Install));
         sim.model.nodes[2].faults.push(Fault::Unreachable);
         sim.wait(5);
         sim.order(Order::Cancel);
@@ -117,7 +117,7 @@ fn an_install_that_was_not_booted_is_neither_repeated_nor_overwritten() {
         sim.model.nodes[2].faults.clear();
         sim.ask("NodeOperation", "operation: rollback, targetNodes: [worker-1]");
         sim.wait(3);
-        sim.assert_holds("has not booted it");
+        sim.assert_holds(refusal_naming("v1.13.9"));
         sim.spec().talos_version = target.parse().ok();
         sim.order(Order::Retry);
         sim.come_to_rest();
@@ -125,7 +125,7 @@ fn an_install_that_was_not_booted_is_neither_repeated_nor_overwritten() {
             (sim.model.nodes[1].installs, sim.needs_person().as_deref()),
             (1, (!is_same).then_some("InstallUnknown"))
         );
-        assert_eq!(sim.told("it is already installed"), usize::from(is_same));
+        assert_eq!(sim.count(event!(StepSkipped { step: Step::Install })), usize::from(is_same));
     }
 }
 
@@ -133,11 +133,11 @@ fn an_install_that_was_not_booted_is_neither_repeated_nor_overwritten() {
 fn a_blocked_drain_gives_the_node_back_and_waits_for_the_budget_unless_told_to_proceed() {
     let mut sim = workers(2);
     sim.model.nodes[1].faults.push(Fault::BudgetBlocks);
-    sim.until_told("drain started");
+    sim.until(started(Step::Drain));
     sim.wait(4);
-    sim.assert_holds("db/main");
+    sim.assert_holds(hold!(Step { step: Step::Drain, detail } if detail.contains("db/main")));
     sim.wait(40);
-    sim.assert_holds("DrainBlocked");
+    sim.assert_holds(hold!(DrainBlocked));
     assert_eq!(
         (sim.begun().len(), sim.model.nodes[1].registered.cordoned, sim.verdict()),
         (1, false, Verdict::Stuck)
@@ -150,12 +150,14 @@ fn a_blocked_drain_gives_the_node_back_and_waits_for_the_budget_unless_told_to_p
     let mut sim = workers(1);
     sim.spec().rollout.on_drain_timeout = spec::OnDrainTimeout::Proceed;
     sim.model.nodes[1].faults.push(Fault::BudgetBlocks);
-    sim.until_told("drain started");
+    sim.until(started(Step::Drain));
     sim.wait(4);
-    assert_eq!(sim.told("drain done"), 0);
+    assert_eq!(sim.count(succeeded(Step::Drain)), 0);
     sim.model.nodes[1].drained = true;
     sim.assert_converges();
-    assert_eq!((sim.told("onDrainTimeout is proceed"), sim.begun().len()), (1, 1));
+    let proceeded =
+        event!(StepSucceeded { step: Step::Drain, evidence } if evidence.contains("onDrainTimeout"));
+    assert_eq!((sim.count(proceeded), sim.begun().len()), (1, 1));
 }
 
 #[test]
@@ -177,7 +179,7 @@ fn a_node_that_is_uncordoned_and_cordoned_again_is_drained_again_and_keeps_that_
         sim.order(Order::Retry);
         sim.assert_converges();
         assert_eq!(
-            (sim.told("drain done"), sim.model.nodes[1].installs, sim.model.nodes[1].reboots),
+            (sim.count(succeeded(Step::Drain)), sim.model.nodes[1].installs, sim.model.nodes[1].reboots),
             (2, 1, 1)
         );
     }
@@ -201,7 +203,7 @@ fn an_uncordon_is_never_given_up() {
     let mut sim = workers(2);
     sim.daemons[0].is_mute = |task| matches!(task, Task::Kubernetes(KubernetesAction::Uncordon { .. }));
     sim.wait(60);
-    sim.assert_holds("UncordonPending");
+    sim.assert_holds(hold!(UncordonPending));
     assert_eq!((sim.needs_person(), sim.begun().len()), (None, 1));
     sim.daemons[0].is_mute = |_| false;
     sim.wait(2);
@@ -213,7 +215,8 @@ fn the_leader_goes_last_and_hands_over_first() {
     let mut sim = cluster(3, 0, UPGRADE);
     sim.intercept(|task| (step_of(task)? == Step::CheckEtcd).then(|| Report::Done("handed over".into())));
     sim.assert_stops("RetriesExhausted");
-    assert_eq!((sim.model.reboot_order.clone(), sim.told("cp-1: cordon")), (vec![1, 2], 0));
+    let cordons = sim.count(on("cp-1", started(Step::Cordon)));
+    assert_eq!((sim.model.reboot_order.clone(), cordons), (vec![1, 2], 0));
     sim.intercept(|_| None);
     sim.order(Order::Retry);
     sim.assert_converges();
@@ -224,7 +227,7 @@ fn the_leader_goes_last_and_hands_over_first() {
 fn no_node_is_blamed_for_a_blackout_and_a_control_planes_own_reboot_is_none() {
     let mut sim = workers(1);
     sim.model.nodes[1].faults.push(Fault::NotReady);
-    sim.until_told("verify started");
+    sim.until(started(Step::Verify));
     sim.model.api_outage = true;
     sim.wait(60);
     assert_eq!((sim.needs_person(), sim.verdict()), (None, Verdict::Stuck));
@@ -281,7 +284,7 @@ fn a_job_keeps_off_its_target_and_the_nodes_that_cannot_run_it() {
     let mut elsewhere = workers(1);
     elsewhere.intercept(|task| step_of(task).map(|_| Report::Waiting("pending".into())));
     elsewhere.wait(5);
-    elsewhere.assert_holds("pending");
+    elsewhere.assert_holds(hold!(Step { step: Step::Pull, detail } if detail.contains("pending")));
     let (daemon, placement) = (&elsewhere.daemons[0], first_pull(&elsewhere));
     assert!(placement.keep_off.is_empty());
     assert_eq!(daemon.state.allowed_jobs("home", &daemon.decision), Some([placement.job_name].into()));
@@ -316,7 +319,10 @@ fn images_are_pulled_sixteen_at_a_time_and_workers_go_as_many_at_once_as_the_bud
             sim.tick();
             sim.model.nodes.iter().filter(|node| node.registered.cordoned).count()
         });
-        assert_eq!((at_once.max(), sim.told("maxUnavailable")), (Some(most), 0));
+        assert_eq!(
+            (at_once.max(), sim.count(event!(HoldStarted { hold: Hold::BudgetSpent { .. } }))),
+            (Some(most), 0)
+        );
     }
 }
 
@@ -330,7 +336,7 @@ fn a_disruption_waits_until_the_status_anchors_its_record_too() {
         })
     });
     sim.wait(8);
-    assert!(sim.told("cordon started") == 1 && !sim.model.nodes[1].registered.cordoned);
+    assert!(sim.count(started(Step::Cordon)) == 1 && !sim.model.nodes[1].registered.cordoned);
     sim.distort(|seen| {
         seen.status_anchor = Some(StatusAnchor {
             anchor: Some(Anchor { log_id: "other".into(), seq: Seq::MAX, hash: String::new() }),
@@ -351,11 +357,14 @@ fn a_disruption_waits_until_the_status_anchors_its_record_too() {
 #[test]
 fn a_new_target_or_an_outside_upgrade_replans_the_nodes_that_have_not_begun() {
     let mut sim = workers(3);
-    sim.until_told("worker-1: reboot started");
+    sim.until(on("worker-1", started(Step::Reboot)));
     sim.model.nodes[2].build.talos = "1.13.9".parse().unwrap();
     sim.model.nodes[3].build.schematic = Some("a".repeat(64));
     sim.assert_converges();
-    assert_eq!((sim.model.reboot_order.clone(), sim.told("it is already there")), (vec![1, 3], 1));
+    assert_eq!(
+        (sim.model.reboot_order.clone(), sim.count(on("worker-2", event!(NodeSkipped)))),
+        (vec![1, 3], 1)
+    );
 
     type Edit = fn(&mut Simulation);
     let edits: [Edit; 3] = [
@@ -372,9 +381,9 @@ fn a_new_target_or_an_outside_upgrade_replans_the_nodes_that_have_not_begun() {
     ];
     for edit in edits {
         let mut sim = workers(2);
-        sim.until_told("worker-1: reboot started");
+        sim.until(on("worker-1", started(Step::Reboot)));
         edit(&mut sim);
         sim.come_to_rest();
-        assert_eq!((sim.begun().len(), sim.told("worker-1 is done")), (1, 1));
+        assert_eq!((sim.begun().len(), sim.count(on("worker-1", event!(NodeFinished)))), (1, 1));
     }
 }

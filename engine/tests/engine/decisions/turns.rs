@@ -9,10 +9,7 @@ use crate::simulation::{AT_BOOT, Fault, Power, Simulation};
 
 impl Simulation {
     fn has_planned_a_repair(&self) -> bool {
-        self.daemons[0]
-            .log
-            .iter()
-            .any(|record| matches!(record.event, Event::OperationPlanned { repair: true, .. }))
+        self.count(event!(OperationPlanned { repair: true })) > 0
     }
 }
 
@@ -24,26 +21,27 @@ fn no_node_begins_on_an_old_look_at_a_node_that_counts_as_up() {
         let mut sim = quiet(1, 2, "paused: false");
         sim.distort(distort);
         sim.ask(NODE, "operation: reboot, targetNodes: [worker-1]");
-        sim.assert_refused("Looking");
+        sim.assert_refused(hold!(Looking));
     }
 }
 
 #[test]
 fn a_dead_member_is_removed_only_on_a_fresh_look_at_a_quorum() {
-    type Case = (fn(&mut Readings), &'static str);
+    type Case = (fn(&mut Readings), IsHold);
+    let no_quorum: IsHold = hold!(EtcdUnhealthy { node } if node == "cp-3");
     let cases: [Case; 3] = [
-        (|seen| outdate(seen, "cp-2"), "Looking"),
-        (ill_members::<2>, "too few healthy members"),
-        (ill_members::<1>, "too few healthy members"),
+        (|seen| outdate(seen, "cp-2"), hold!(Looking)),
+        (ill_members::<2>, no_quorum),
+        (ill_members::<1>, no_quorum),
     ];
-    for (distort, words) in cases {
+    for (distort, is_wanted) in cases {
         let mut sim = quiet(3, 0, "paused: false");
         sim.model.nodes[2].faults.push(Fault::Unreachable);
         sim.wait(5);
         sim.distort(distort);
         sim.ask(NODE, "operation: decommission, targetNodes: [cp-3]");
         sim.wait(8);
-        sim.assert_holds(words);
+        sim.assert_holds(is_wanted);
         assert!(sim.steps().is_empty(), "{}", sim.history());
     }
 }
@@ -78,7 +76,7 @@ fn a_persons_reboot_does_not_start_over_when_a_waiting_node_changes() {
     let mut sim = quiet(1, 2, "paused: false");
     sim.spec().rollout.settle = Span::seconds(10);
     sim.ask(NODE, "operation: reboot, targetNodes: [worker-1, worker-2]");
-    sim.until_told("worker-1: settle started");
+    sim.until(on("worker-1", started(Step::Settle)));
     let tick = sim.model.tick;
     sim.model.nodes[2].boot_into("1.13.8", tick);
     sim.assert_converges();
@@ -94,9 +92,9 @@ fn a_repair_waits_out_a_pause() {
     sim.wait(5);
     sim.order(Order::Pause);
     sim.ask(NODE, "operation: reboot, targetNodes: [worker-1, worker-2]");
-    sim.assert_refused("Paused");
+    sim.assert_refused(hold!(Paused));
     sim.order(Order::Resume);
-    sim.until_told("worker-1: reboot done");
+    sim.until(on("worker-1", succeeded(Step::Reboot)));
     sim.order(Order::Pause);
     sim.model.nodes[1].faults.clear();
     sim.wait(20);
@@ -106,10 +104,10 @@ fn a_repair_waits_out_a_pause() {
 #[test]
 fn a_node_that_a_roll_has_taken_down_is_not_in_need_of_repair() {
     let mut sim = workers(1);
-    sim.until_told("reboot started");
+    sim.until(started(Step::Reboot));
     sim.ask(NODE, "operation: reboot, targetNodes: [worker-1]");
     sim.assert_converges();
-    assert_eq!((sim.model.nodes[1].reboots, sim.told("drain done")), (2, 2));
+    assert_eq!((sim.model.nodes[1].reboots, sim.count(succeeded(Step::Drain))), (2, 2));
     assert!(!sim.has_planned_a_repair());
 }
 
@@ -120,7 +118,7 @@ fn a_restore_waits_for_a_control_plane_that_is_being_installed() {
     sim.until_sent(Step::Install);
     sim.restore("backup: s");
     sim.wait(8);
-    sim.assert_holds("another operation is at work on it");
+    sim.assert_holds(hold!(EtcdUnhealthy { node } if *node == sim.begun()[0]));
     assert_eq!(sim.begun().len(), 1);
 }
 
@@ -132,12 +130,12 @@ fn the_snapshot_is_not_uploaded_while_another_member_has_data() {
     let mut sim = quiet(3, 0, "paused: false");
     sim.restore("backup: s");
     sim.distort(|seen| show(seen, "cp-1", "Waiting"));
-    sim.until_told("cp-2: verify started");
-    sim.until_told("cp-3: verify started");
+    sim.until(on("cp-2", started(Step::Verify)));
+    sim.until(on("cp-3", started(Step::Verify)));
     sim.distort(|seen| show(seen, "cp-3", "Running"));
     sim.wait(5);
-    sim.assert_holds("it has yet to be wiped");
-    assert_eq!(sim.told("restore etcd started"), 0);
+    sim.assert_holds(hold!(EtcdUnhealthy { node } if node == "cp-3"));
+    assert_eq!(sim.count(started(Step::Recover)), 0);
 }
 
 #[test]
@@ -160,7 +158,7 @@ fn a_cordon_is_left_to_the_driftlog_that_holds_the_lease_until_that_expires() {
     let registered = &mut sim.model.nodes[1].registered;
     (registered.cordoned, registered.cordon_is_ours) = (true, true);
     sim.wait(30);
-    assert!(sim.model.nodes[1].registered.cordoned && sim.holds() == "[]", "{}", sim.holds());
+    assert!(sim.model.nodes[1].registered.cordoned && sim.holds().is_empty(), "{:?}", sim.holds());
     sim.wait(90);
     assert!(!sim.model.nodes[1].registered.cordoned);
 }
@@ -204,7 +202,7 @@ fn a_node_that_is_down_while_the_only_control_plane_reboots_is_not_yet_in_need_o
 fn a_node_that_does_not_get_ready_can_be_rebooted_before_the_roll_gives_up() {
     let mut sim = workers(1);
     sim.model.nodes[1].faults.push(Fault::NotReady);
-    sim.until_told("verify started");
+    sim.until(started(Step::Verify));
     sim.wait(2);
     sim.ask(NODE, "operation: reboot, targetNodes: [worker-1]");
     sim.wait(4);
@@ -232,13 +230,13 @@ fn a_restore_wipes_nothing_if_a_control_plane_goes_silent_after_its_plan() {
     sim.model.nodes[2].faults.push(Fault::Unreachable);
     sim.wait(3);
     sim.daemons[0].is_mute = |_| false;
-    sim.assert_refused("NodeDown");
+    sim.assert_refused(hold!(NodeDown));
 }
 
 #[test]
 fn a_waiting_node_that_is_found_to_have_fallen_back_is_not_given_that_version() {
     let mut sim = workers(2);
-    sim.until_told("worker-1: install started");
+    sim.until(on("worker-1", started(Step::Install)));
     sim.model.nodes[2].registered.fell_back_from = vec!["1.13.9".parse().unwrap()];
     sim.assert_stops("FellBack");
     assert_eq!(sim.begun(), ["worker-1"]);
@@ -259,7 +257,7 @@ fn a_node_whose_own_kubelet_is_too_old_for_the_release_is_not_given_it() {
         _ = kubernetes(seen)
             .map(|found| found.nodes.get_mut("worker-1").unwrap().kubelet = "1.30.1".parse().ok())
     });
-    sim.assert_refused("UnsafeMove { node: \"worker-1\"");
+    sim.assert_refused(hold!(UnsafeMove { node } if node == "worker-1"));
 }
 
 #[test]

@@ -41,7 +41,7 @@ impl Simulation {
 #[test]
 fn a_certificate_is_renewed_ahead_of_its_end_and_at_most_once_a_day() {
     let mut sim = cluster(1, 0, "renewCredentials: [talosconfig], pkiRotationThresholdDays: 30");
-    sim.assert_refused("Looking");
+    sim.assert_refused(hold!(Looking));
     sim.distort(certificate::<100>);
     for (seconds, renewals) in [(70 * DAY - 60, 0), (60, 1), (DAY - 60, 1), (60, 2)] {
         sim.jump(seconds);

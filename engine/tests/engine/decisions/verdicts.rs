@@ -9,7 +9,7 @@ use crate::simulation::Fault;
 fn a_paused_roll_is_at_work_until_its_node_is_back() {
     let mut sim = workers(2);
     sim.model.nodes[1].faults.push(Fault::SlowBoot);
-    sim.until_told("install started");
+    sim.until(started(Step::Install));
     sim.order(Order::Pause);
     sim.run_until("a verdict", |sim| sim.verdict() != Verdict::Working);
     assert_eq!((sim.verdict(), sim.records("NodeFinished").len()), (Verdict::Stuck, 1));
@@ -18,7 +18,7 @@ fn a_paused_roll_is_at_work_until_its_node_is_back() {
 #[test]
 fn a_step_is_at_work_in_a_short_blackout_and_stuck_in_a_long_one() {
     let mut sim = workers(2);
-    sim.until_told("install started");
+    sim.until(started(Step::Install));
     sim.order(Order::Pause);
     sim.daemons[0].is_mute = |task| step_of(task).is_some();
     sim.model.api_outage = true;
@@ -31,7 +31,7 @@ fn a_step_is_at_work_in_a_short_blackout_and_stuck_in_a_long_one() {
 #[test]
 fn a_roll_that_waits_is_stuck_only_once_the_wait_is_overdue() {
     let mut sim = workers(3);
-    sim.until_told("worker-1: settle started");
+    sim.until(on("worker-1", started(Step::Settle)));
     sim.model.nodes[3].faults.push(Fault::Unreachable);
     for verdict in [Verdict::Working, Verdict::Stuck] {
         sim.wait(10);
