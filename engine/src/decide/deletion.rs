@@ -8,9 +8,9 @@ use crate::{
 };
 
 /// How long a stage waits for a cluster that does not answer, unless a node may be rebooting.
-const PATIENCE: Span = Span::seconds(30);
+const SHORT_WAIT: Span = Span::seconds(30);
 
-pub(super) fn advance(view: &View, decision: &mut Decision) {
+pub fn advance(view: &View, decision: &mut Decision) {
     let Some(deletion) = &view.cluster.deletion else { return };
     let (next, left_behind) = match deletion.stage {
         DeletionStage::Operations => (DeletionStage::Jobs, operations(view, deletion, decision)),
@@ -29,26 +29,26 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
     }
 }
 
-fn is_out_of_time(view: &View, deletion: &Deletion, limit: Span, decision: &mut Decision) -> bool {
-    decision.reached(view.now, deletion.since.max(view.state.watching_since) + limit)
+fn check_timeout(view: &View, deletion: &Deletion, limit: Span, decision: &mut Decision) -> bool {
+    decision.wait_until(view.now, deletion.since.max(view.state.watching_since) + limit)
 }
 
-fn patience(view: &View) -> Span {
-    PATIENCE.min(view.rollout().node_timeout)
+fn short_wait(view: &View) -> Span {
+    SHORT_WAIT.min(view.rollout().node_timeout)
 }
 
 /// The open operations are cancelled already. A node in flight gets the time that its steps may take.
 fn operations(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option<Vec<String>> {
-    let open: Vec<_> = view.cluster.operations.values().filter(|operation| operation.is_open()).collect();
+    let open: Vec<_> = view.cluster.open_operations().collect();
     let can_act = !view.cluster.holds.values().any(|recorded| {
         recorded.hold.is_blackout() || (recorded.hold.is_alarm() && recorded.hold.node().is_none())
     });
     let limit = if can_act {
         view.rollout().node_timeout.times(3).max(view.rollout().settle.times(2))
     } else {
-        patience(view)
+        short_wait(view)
     };
-    if view.in_flight().next().is_some() && !is_out_of_time(view, deletion, limit, decision) {
+    if view.in_flight().next().is_some() && !check_timeout(view, deletion, limit, decision) {
         return None;
     }
     for operation in open {
@@ -83,7 +83,7 @@ fn nodes(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option<Ve
             left.extend(cordoned.map(|(name, _)| format!("{name} is still cordoned")));
         }
     }
-    (left.is_empty() || is_out_of_time(view, deletion, patience(view), decision)).then_some(left)
+    (left.is_empty() || check_timeout(view, deletion, short_wait(view), decision)).then_some(left)
 }
 
 fn clean_up(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option<Vec<String>> {
@@ -93,6 +93,6 @@ fn clean_up(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option
     }
     // Giving up on the last stage would leave the object waiting for a finalizer that nobody removes.
     let gives_up =
-        deletion.stage != DeletionStage::Complete && is_out_of_time(view, deletion, PATIENCE, decision);
+        deletion.stage != DeletionStage::Complete && check_timeout(view, deletion, SHORT_WAIT, decision);
     gives_up.then(|| vec![format!("some {:?} are still there", deletion.stage)])
 }

@@ -1,15 +1,15 @@
 //! What a FleetRollout needs to know of one cluster: whether it could begin, and how it is doing.
 
-use super::{Decision, Fitness, View, permission};
+use super::{Decision, Fitness, View, guards::permission};
 use crate::{log::Hold, model::list, state::NodeState};
 
-pub(super) fn assess(view: &View, cluster: &str, decision: &mut Decision) {
+pub fn assess(view: &View, cluster: &str, decision: &mut Decision) {
     if view.state.memberships(cluster).next().is_none() {
         return;
     }
-    let rest = permission::rest(view);
+    let rest = permission::pause_or_closed_window(view);
     if let Some(Hold::OutsideWindow { opens: Some(opens), .. }) = rest {
-        decision.reached(view.now, opens);
+        decision.wait_until(view.now, opens);
     }
     decision.unavailable = blackout(decision).or(rest.map(|hold| hold.to_string()));
     if view.state.is_judged(cluster) {
@@ -59,7 +59,7 @@ fn fitness(view: &View, decision: &mut Decision) -> Fitness {
         return Fitness::Unwell(format!("not healthy: {}", list(&ailing)));
     }
     decision.gates = Some(permission::watch_gates(view)).filter(|watch| !watch.gates.is_empty());
-    if permission::gates_are_open(view, cluster.declared, decision) {
+    if permission::require_open_gates(view, cluster.declared, decision) {
         return Fitness::Fit;
     }
     let closed = decision

@@ -1,37 +1,32 @@
-//! The one decision: from state, readings and the time to events, tasks and reasons to wait.
+//! The one decision: from the state, the readings and the time to events, tasks and reasons to wait.
+//!
+//! The folders are layers, and each uses only those before it: `context`, `observe`, `guards`, `steps`, `ops`,
+//! `runner`. The files beside them are rules that are not part of any operation.
 
-mod access;
-mod attribution;
-mod calls;
-mod config_steps;
-mod configs;
+// A default arm would give a new step or operation some behaviour that nobody chose for it.
+#![warn(clippy::wildcard_enum_match_arm)]
+
 mod context;
 mod deletion;
-mod drift;
-mod etcd_steps;
-mod fence;
 mod fitness;
-mod holds;
-mod identity;
-mod machine;
-mod memory;
-mod node_steps;
+mod gc;
+mod guards;
+mod lease;
+mod node_notes;
 mod observe;
-mod operations;
-mod permission;
-mod plan;
+mod ops;
 mod preview;
-mod repair;
 mod requests;
-mod roll_steps;
-mod rollout;
-mod safety;
+mod runner;
 mod schedule;
 mod steps;
-mod upkeep;
-mod vitals;
-mod warnings;
+mod verdict;
+mod watches;
 mod withdrawal;
+
+use guards::{fence, permission};
+use observe::{access, configs, drift, health, identity, memory, nodes, vitals, warnings};
+use runner::queue;
 
 use crate::{model::Time, state::State};
 
@@ -46,11 +41,11 @@ const RULES: [Rule; 19] = [
     deletion::advance,
     fence::check_status_anchor,
     identity::check_talos,
-    observe::record_nodes,
+    nodes::record_nodes,
     identity::check_kubernetes,
     memory::recognize_cluster,
     configs::record,
-    observe::explain_silence,
+    health::explain_silence,
     fence::check_lease_anchor,
     vitals::record,
     access::record,
@@ -59,18 +54,18 @@ const RULES: [Rule; 19] = [
     memory::recall_operations,
     withdrawal::withdraw_unattended_wipes,
     schedule::advance,
-    operations::advance,
-    upkeep::tidy,
-    fence::keep_lease,
+    queue::advance,
+    tidy,
+    lease::keep_lease,
 ];
 
 pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> Decision {
     let mut decision = Decision::default();
     let Some(view) = View::new(state, cluster, readings, now) else { return decision };
-    observe::choose_watches(&view, &mut decision);
+    watches::choose_watches(&view, &mut decision);
     if state.is_looping(cluster) {
         decision = Decision { machines: decision.machines, ..Decision::standstill() };
-        fence::keep_lease(&view, &mut decision);
+        lease::keep_lease(&view, &mut decision);
         return decision;
     }
     for rule in RULES {
@@ -84,6 +79,12 @@ pub fn decide(state: &State, cluster: &str, readings: &Readings, now: Time) -> D
     }
     decision.has_seen_all = !decision.halted && view.can_plan();
     fitness::assess(&view, cluster, &mut decision);
-    holds::record(&view, &mut decision);
+    verdict::record(&view, &mut decision);
     decision
+}
+
+fn tidy(view: &View, decision: &mut Decision) {
+    gc::expire(view, decision);
+    permission::wake_at_window_edges(view, decision);
+    node_notes::update(view, decision);
 }

@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Readings, View, drift, observe, permission, plan, safety};
+use super::{
+    Readings, View,
+    guards::{budget, permission, quorum},
+    observe::{drift, health},
+    ops::{corrections, plan::StagePlan, rehearsal, upgrade::route},
+};
 use crate::{
     config::Change,
     log::{Drift, Hold, NodePlan},
@@ -76,21 +81,21 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
     let requested =
         view.cluster.operations.values().filter(|operation| operation.has_work() && operation.by.is_some());
     let requested = requested.map(|operation| (operation.request.clone(), Some(operation.name.as_str())));
-    let corrections = plan::corrections(&view, &preview.drift.keys().copied().collect::<Vec<_>>());
+    let corrections = corrections::corrections(&view, &preview.drift.keys().copied().collect::<Vec<_>>());
     let mut future = state.clone();
     for (request, name) in requested.chain(corrections.into_iter().map(|request| (request, None))) {
         let route =
-            request.upgrade().and_then(|upgrade| plan::route(&view, upgrade, &mut plan::Plan::default()));
+            request.upgrade().and_then(|upgrade| route::route(&view, upgrade, &mut StagePlan::default()));
         let longest =
             route.and_then(|route| route.nodes.into_values().map(|(_, hops)| hops).max_by_key(Vec::len));
         preview.hops = longest.filter(|_| preview.hops.is_empty()).unwrap_or(preview.hops);
-        for plan in plan::rehearse(&mut future, &view, &request, name) {
+        for plan in rehearsal::rehearse(&mut future, &view, &request, name) {
             preview.holds.extend(plan.holds);
             preview
                 .notes
                 .extend(plan.problems.iter().map(|(id, problem)| problem.explain(view.cluster.name_of(id))));
             if !plan.blocked && !plan.nodes.is_empty() {
-                preview.stages.push(PreviewedStage { name: plan.stage, nodes: plan.nodes });
+                preview.stages.push(PreviewedStage { name: plan.stage.to_string(), nodes: plan.nodes });
             }
         }
     }
@@ -136,9 +141,9 @@ fn add_warnings(view: &View, preview: &mut Preview) {
 fn add_obstacles(view: &View, preview: &mut Preview) {
     let mut holds = std::mem::take(&mut preview.holds);
     if !preview.stages.is_empty() {
-        holds.extend(safety::control_plane_holds(view).into_iter().chain(permission::closed_window(view)));
+        holds.extend(quorum::control_plane_holds(view).into_iter().chain(permission::closed_window(view)));
         let planned = preview.nodes().filter_map(|node| view.cluster.nodes.get(&node.node));
-        holds.extend(planned.filter(|node| node.health != Health::Ready).map(observe::down));
+        holds.extend(planned.filter(|node| node.health != Health::Ready).map(health::down));
         let gates =
             view.readings.gates.iter().flat_map(|reading| reading.of.gates.iter().zip(&reading.verdicts));
         holds.extend(gates.filter_map(|(gate, verdict)| {
@@ -147,16 +152,12 @@ fn add_obstacles(view: &View, preview: &mut Preview) {
         preview.next_window = window::openings(&view.cluster.spec.windows, view.now).next();
     }
     if preview.nodes().any(|node| node.role == Role::Worker) {
-        holds.extend(safety::budget_hold(view, None, |_| false));
+        holds.extend(budget::budget_hold(view, None, |_| false));
     }
     preview.holds =
         holds.into_iter().map(|hold| (hold.key(), hold)).collect::<BTreeMap<_, _>>().into_values().collect();
     let control_planes = view.nodes_of(Role::ControlPlane).count();
-    if control_planes < 3
-        && preview
-            .nodes()
-            .any(|node| node.role == Role::ControlPlane && node.steps.iter().any(|step| step.reboots()))
-    {
+    if control_planes < 3 && preview.nodes().any(|node| node.role == Role::ControlPlane && node.reboots()) {
         preview.notes.push(format!(
             "etcd has {control_planes} of the 3 members that it takes to lose one, so the Kubernetes API pauses while a \
              control plane reboots"

@@ -37,13 +37,13 @@ pub fn declare(state: &State, name: &str, declaration: Option<&Declaration>, by:
             if let Some(cluster) = cluster.filter(|cluster| cluster.spec == spec) {
                 return requests(cluster, declaration, by);
             }
-            let is_news = |member: &FleetMember| {
+            let check_for_news = |member: &FleetMember| {
                 spec != declaration.spec
                     && cluster.is_some_and(|cluster| {
                         member.given_by > cluster.declared && !cluster.spec.has_targets_of(&spec)
                     })
             };
-            let (by, cause) = match state.memberships(name).find(|(_, _, member)| is_news(member)) {
+            let (by, cause) = match state.memberships(name).find(|(_, _, member)| check_for_news(member)) {
                 Some((rollout, _, member)) => (format!("the FleetRollout {rollout}"), Some(member.given_by)),
                 None => (by.to_owned(), None),
             };

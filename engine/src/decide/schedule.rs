@@ -6,8 +6,8 @@ use crate::{
     model::{Time, bounded_name, sha256_hex},
 };
 
-pub(super) fn advance(view: &View, decision: &mut Decision) {
-    let open = || view.cluster.operations.values().filter(|operation| operation.is_open());
+pub fn advance(view: &View, decision: &mut Decision) {
+    let open = || view.cluster.open_operations();
     for standing in open().filter(|operation| operation.cancelled.is_none() && view.acts_by_itself()) {
         if let Some(why) = standing.request.leak().filter(|_| standing.request.is_standing()) {
             decision.hold(Hold::Refused { operation: standing.name.clone(), why: why.into() });
@@ -22,7 +22,7 @@ pub(super) fn advance(view: &View, decision: &mut Decision) {
             continue;
         }
         let Some(due) =
-            standing.request.next_run(standing.last_run).filter(|due| decision.reached(view.now, *due))
+            standing.request.next_run(standing.last_run).filter(|due| decision.wait_until(view.now, *due))
         else {
             continue;
         };

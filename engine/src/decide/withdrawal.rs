@@ -4,7 +4,7 @@ use super::{Decision, View};
 use crate::log::{Event, Origin};
 
 /// Takes back each restore and each wipe whose command is gone, unless a restore has begun to wipe.
-pub(super) fn withdraw_unattended_wipes(view: &View, decision: &mut Decision) {
+pub fn withdraw_unattended_wipes(view: &View, decision: &mut Decision) {
     for operation in view.cluster.operations.values() {
         let is_armed = operation.is_open() && operation.cancelled.is_none() && operation.request.wipes();
         let is_unattended =

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AccessFacts, Anchor, Checkpoint, Drift, Failure, Hold, Membership, NodePlan, Order, Outcome,
-    PastOperation, Problem, Step, Warning,
+    PastOperation, Problem, StageId, Step, Warning,
 };
 use crate::{
     config::Change,
@@ -324,7 +324,7 @@ pub enum Event {
     /// Its next stage. The one before, if any, has ended.
     OperationPlanned {
         operation: String,
-        stage: String,
+        stage: StageId,
         with_hooks: bool,
         /// Its nodes are down already, so it runs beside any other operation.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -478,4 +478,16 @@ pub enum DeletionStage {
     Nodes,
     Secrets,
     Complete,
+}
+
+/// The reasons in `NodeHealthChanged` that only say that a node is rebooting. Decisions recognize them in stored
+/// records, so their text is part of the log format and may not be reworded.
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+pub(crate) enum BootReason {
+    #[strum(serialize = "it is on its way down")]
+    Leaving,
+    #[strum(serialize = "it is booting")]
+    Booting,
+    #[strum(serialize = "its kubelet has not reported since the boot")]
+    KubeletSilent,
 }

@@ -421,7 +421,7 @@ impl fmt::Display for Hold {
 
 impl OperationSpec {
     /// The hold if drift correction would undo what this asks for.
-    pub(crate) fn tug_of_war(&self, name: &str, cluster: &ClusterSpec) -> Option<Hold> {
+    pub(crate) fn conflict_with_declared(&self, name: &str, cluster: &ClusterSpec) -> Option<Hold> {
         let spec = self.upgrade().filter(|_| cluster.drift.versions == DriftMode::Correct)?;
         let pairs = [
             (&spec.target_talos_version, &cluster.talos_version),

@@ -9,8 +9,10 @@ mod order;
 mod past;
 mod plan;
 mod problem;
+mod stage;
 mod standing;
 mod step;
+mod step_traits;
 mod warning;
 
 pub use access::*;
@@ -22,6 +24,7 @@ pub use order::*;
 pub use past::*;
 pub use plan::*;
 pub use problem::*;
+pub use stage::*;
 pub use standing::*;
 pub use step::*;
 pub use warning::*;

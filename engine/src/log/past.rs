@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Step;
+use super::{StageId, Step};
 use crate::{
     model::{NodeId, Time},
     spec::OperationSpec,
@@ -44,7 +44,7 @@ pub struct PastOperation {
 pub struct Checkpoint {
     /// Which of a bundle's operations, from 0.
     pub part: usize,
-    pub stages: Vec<String>,
+    pub stages: Vec<StageId>,
     pub nodes: BTreeSet<NodeId>,
 }
 

@@ -74,7 +74,36 @@ pub struct ConfigPlan {
     pub paths: Vec<String>,
 }
 
+/// What a [`NodePlan`] is about.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    /// A machine that driftlog has identified.
+    Node,
+    /// A machine that has yet to join, or a Node whose machine has never answered.
+    Unidentified,
+    /// The cluster as a whole, as for a backup.
+    Cluster,
+}
+
 impl NodePlan {
+    pub(crate) fn target(&self) -> Target {
+        if !self.absent {
+            Target::Node
+        } else if self.steps.iter().any(|step| step.commits()) {
+            Target::Unidentified
+        } else {
+            Target::Cluster
+        }
+    }
+
+    pub(crate) fn drains(&self) -> bool {
+        self.steps.contains(&Step::Drain)
+    }
+
+    pub(crate) fn reboots(&self) -> bool {
+        self.steps.iter().any(|step| step.reboots())
+    }
+
     /// Empty if it installs none.
     pub(crate) fn installer(&self) -> &str {
         self.install.as_ref().map_or("", |install| &install.image)

@@ -42,7 +42,8 @@ impl Declaration {
         let moves = moves.chain(
             back.map(|(from, to)| Err(Refusal::KubernetesDowngrade { from: from.clone(), to: to.clone() })),
         );
-        let tugs = self.operations.iter().filter_map(|(name, request)| request.tug_of_war(name, spec));
+        let tugs =
+            self.operations.iter().filter_map(|(name, request)| request.conflict_with_declared(name, spec));
         let mut refusals: Vec<String> =
             pairs.chain(moves).filter_map(Result::err).map(|refusal| refusal.to_string()).collect();
         refusals.extend(tugs.map(|hold| hold.to_string()));

@@ -263,7 +263,7 @@ fn operation_status(
         phase,
         retry_count: operation.retry_count,
         job_name: None,
-        stages: operation.stages.clone(),
+        stages: operation.stages.iter().map(ToString::to_string).collect(),
         observed_hash: named(&[Phase::Succeeded])
             .next_back()
             .filter(|_| operation.request.corrects(DriftKind::MachineConfig))

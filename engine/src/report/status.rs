@@ -279,7 +279,7 @@ impl Cluster {
             .values()
             .flat_map(|stop| stop.layers())
             .any(|stop| stop.is_of(&operation.name));
-        let phase = match operation.ended {
+        let phase = match operation.ended() {
             Some((outcome, _)) => outcome.into(),
             None if failed => Phase::Failed,
             None if operation.request.is_standing() => Phase::Scheduled,
@@ -307,11 +307,11 @@ impl Cluster {
             requested_by: operation.by.clone(),
             phase,
             created: operation.created_at,
-            finished: operation.ended.map(|(_, time)| time),
+            finished: operation.ended().map(|(_, time)| time),
             next_run: operation.request.next_run(operation.last_run).filter(|_| operation.is_open()),
             retry_count: operation.retry_count,
             result: operation.result.clone(),
-            stages: operation.stages.clone(),
+            stages: operation.stages.iter().map(ToString::to_string).collect(),
             nodes: operation.runs.iter().map(progress).collect(),
         }
     }

@@ -1,7 +1,7 @@
 //! What people declare. The same documents work in a file and in Kubernetes.
 
+mod action;
 mod backups;
-mod bundle;
 mod cluster;
 mod corrections;
 mod credentials;
@@ -16,8 +16,8 @@ mod operation;
 mod reference;
 pub mod window;
 
+pub(crate) use action::*;
 pub use backups::*;
-pub use bundle::*;
 pub use cluster::*;
 pub use corrections::*;
 pub use credentials::*;

@@ -1,6 +1,6 @@
 //! After the clock is set back, no stored time may lie in the future: its timer would wait until then.
 
-use super::{Cluster, State};
+use super::{Cluster, OperationPhase, State};
 use crate::model::Time;
 
 impl State {
@@ -35,7 +35,9 @@ impl Cluster {
         }
         for operation in self.operations.values_mut() {
             times.push(&mut operation.last_run);
-            times.extend(operation.ended.as_mut().map(|(_, ended)| ended));
+            if let OperationPhase::Ended(_, ended) = &mut operation.phase {
+                times.push(ended);
+            }
             for run in operation.runs.iter_mut().chain(&mut operation.hooks) {
                 times.extend(run.attempt.as_mut().map(|attempt| &mut attempt.started));
                 times.extend(

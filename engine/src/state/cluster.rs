@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeRun, Operation};
+use super::{Node, NodeRun, Operation, OperationPhase};
 use crate::{
     log::{AccessFacts, DeletionStage, Drift, Hold, PastOperation, Problem, Warning},
     model::{NodeId, Role, Seq, Time},
@@ -125,12 +125,16 @@ pub(crate) struct Deletion {
 impl Cluster {
     /// The operations that have a plan and have not ended.
     pub fn active(&self) -> impl Iterator<Item = &Operation> {
-        self.operations.values().filter(|operation| !operation.stages.is_empty() && operation.is_open())
+        self.operations.values().filter(|operation| operation.phase == OperationPhase::Running)
     }
 
     /// The one of them that may take nodes out of service.
     pub fn running(&self) -> Option<&Operation> {
         self.active().find(|operation| !operation.runs_concurrently())
+    }
+
+    pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
+        self.operations.values().filter(|operation| operation.is_open())
     }
 
     pub fn repairs(&self) -> impl Iterator<Item = &Operation> {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Cluster, ConfigDeclared, Deletion, Install, Intervention, Node, NodeConfig, Operation, RecordedHold,
-    Signal, StoppedWork,
+    Cluster, ConfigDeclared, Deletion, Install, Intervention, Node, NodeConfig, Operation, OperationPhase,
+    RecordedHold, Signal, StoppedWork,
 };
 use crate::{
     log::{Drift, Event, Failure, Hold, Order, Origin, Outcome, Problem, Record, Step, remember_past},
@@ -373,7 +373,8 @@ impl Cluster {
                 let created = Operation {
                     name: operation.clone(),
                     request: (**request).clone(),
-                    action: (**request).clone(),
+                    phase: OperationPhase::Queued,
+                    part_spec: (**request).clone(),
                     part: 0,
                     fingerprint: request.fingerprint(),
                     inherited: Vec::new(),
@@ -395,7 +396,6 @@ impl Cluster {
                     withdrawn: false,
                     retry_count: 0,
                     latest_call: None,
-                    ended: None,
                 };
                 self.operations.insert(operation.clone(), created);
             }
@@ -415,7 +415,7 @@ impl Cluster {
             }
             Event::OperationAlreadyRan { operation, outcome, .. } => {
                 if let Some(operation) = self.operations.get_mut(operation) {
-                    operation.ended = Some((*outcome, record.time));
+                    operation.phase = OperationPhase::Ended(*outcome, record.time);
                     operation.result = Some("it ran before, and does not run again".into());
                 }
             }
@@ -446,7 +446,7 @@ impl Cluster {
                     self.declined = None;
                 }
                 if let Some(operation) = self.operations.get_mut(name) {
-                    operation.ended = Some((*outcome, record.time));
+                    operation.phase = OperationPhase::Ended(*outcome, record.time);
                 }
             }
             Event::OperationDeleted { operation } => _ = self.operations.remove(operation),

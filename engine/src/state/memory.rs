@@ -47,7 +47,7 @@ impl Cluster {
         if let Event::StepStarted { node, step, .. } = &record.event {
             let effect = operation
                 .run(node)
-                .and_then(|run| operation.action.irreversible_effect(*step, &run.plan.name));
+                .and_then(|run| operation.part_spec.irreversible_effect(*step, &run.plan.name));
             operation.irreversible.extend(effect);
         }
         if !operation.is_declared() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    log::{Event, Failure, NodePlan, Origin, Outcome, Problem, Record, Step, StepId},
+    log::{Event, Failure, NodePlan, Origin, Outcome, Problem, Record, StageId, Step, StepId},
     model::{NodeId, Seq, Time},
     spec::OperationSpec,
 };
@@ -13,13 +13,14 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Operation {
     pub name: String,
+    pub phase: OperationPhase,
     pub request: OperationSpec,
     /// The part of the request that the last stage belongs to, which only in a bundle is not all of it.
-    pub action: OperationSpec,
+    pub part_spec: OperationSpec,
     pub part: usize,
     pub fingerprint: String,
     /// The stages of the operation that it resumes, if any.
-    pub inherited: Vec<String>,
+    pub inherited: Vec<StageId>,
     /// The restores, wipes and rollbacks that it has begun.
     pub irreversible: BTreeSet<String>,
     /// `None` if driftlog itself asked for it.
@@ -31,7 +32,7 @@ pub(crate) struct Operation {
     pub created: Seq,
     pub created_at: Time,
     /// The names of its stages so far. `runs` is the last one's.
-    pub stages: Vec<String>,
+    pub stages: Vec<StageId>,
     pub planned: Seq,
     /// Of the last stage.
     pub is_repair: bool,
@@ -49,7 +50,14 @@ pub(crate) struct Operation {
     pub retry_count: u32,
     /// The newest attempt at a step that always calls Talos.
     pub latest_call: Option<StepId>,
-    pub ended: Option<(Outcome, Time)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum OperationPhase {
+    /// It has no plan yet. A schedule stays in this phase, and creates other operations.
+    Queued,
+    Running,
+    Ended(Outcome, Time),
 }
 
 /// One node's way through its steps.
@@ -100,7 +108,11 @@ pub(crate) struct LastFailure {
 
 impl Operation {
     pub fn is_open(&self) -> bool {
-        self.ended.is_none()
+        self.ended().is_none()
+    }
+
+    pub fn ended(&self) -> Option<(Outcome, Time)> {
+        if let OperationPhase::Ended(outcome, time) = self.phase { Some((outcome, time)) } else { None }
     }
 
     pub fn has_work(&self) -> bool {
@@ -117,7 +129,7 @@ impl Operation {
         self.is_repair || self.request.is_non_disruptive()
     }
 
-    pub fn stages_done(&self) -> &[String] {
+    pub fn stages_done(&self) -> &[StageId] {
         if self.stages.is_empty() { &self.inherited } else { &self.stages }
     }
 
@@ -126,12 +138,20 @@ impl Operation {
             self.covered.clear();
         }
         if let Some(action) = self.request.parts().into_iter().nth(part) {
-            self.action = action;
+            self.part_spec = action;
         }
     }
 
     pub fn in_flight(&self) -> impl Iterator<Item = &NodeRun> {
         self.runs.iter().filter(|run| run.is_in_flight())
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = &NodeRun> {
+        self.runs.iter().filter(|run| run.phase == RunPhase::Waiting)
+    }
+
+    pub fn is_stage_over(&self) -> bool {
+        self.runs.iter().all(NodeRun::is_over)
     }
 
     pub fn run(&self, node: &NodeId) -> Option<&NodeRun> {
@@ -145,8 +165,11 @@ impl Operation {
             .filter(|hooks| hooks.cursor > 0 || hooks.attempt.is_some() || hooks.last_failure.is_some())
     }
 
-    pub fn plan(&mut self, stage: &str, with_hooks: bool, nodes: &[NodePlan], seq: Seq) {
-        self.stages = [self.stages_done(), &[stage.to_owned()]].concat();
+    pub fn plan(&mut self, stage: &StageId, with_hooks: bool, nodes: &[NodePlan], seq: Seq) {
+        self.stages = [self.stages_done(), std::slice::from_ref(stage)].concat();
+        if self.is_open() {
+            self.phase = OperationPhase::Running;
+        }
 
         self.runs = nodes.iter().map(|plan| NodeRun::new(plan.clone(), seq)).collect();
         (self.planned, self.since) = (seq, seq);
@@ -263,6 +286,14 @@ impl NodeRun {
         [Step::Uncordon, Step::AfterNode, Step::Settle].into_iter().any(|step| self.has_reached(step))
     }
 
+    /// Whether the node is in flight, and its after-hook has yet to run.
+    pub fn owes_after_hook(&self) -> bool {
+        self.phase == RunPhase::InFlight
+            && self.plan.steps.contains(&Step::AfterNode)
+            && !self.has_reached(Step::Settle)
+            && !self.was_set_aside
+    }
+
     pub fn attempts_at(&self, step: Step) -> u32 {
         self.attempts.get(&step).copied().unwrap_or_default()
     }
@@ -324,7 +355,7 @@ impl NodeRun {
                     _ => self.set_aside_at.take().unwrap_or(self.cursor + 1),
                 };
                 self.seek(self.cursor, |step| !step.only_backs_out());
-                if step.is_of_the_operation() {
+                if step.is_operation_hook() {
                     self.failures.clear();
                 }
             }

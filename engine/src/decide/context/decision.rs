@@ -74,7 +74,7 @@ impl Decision {
     }
 
     /// Whether `time` has come. If not, the daemon is woken for it.
-    pub(crate) fn reached(&mut self, now: Time, time: Time) -> bool {
+    pub(crate) fn wait_until(&mut self, now: Time, time: Time) -> bool {
         if now < time {
             self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
         }

@@ -77,6 +77,17 @@ pub struct Machine {
     pub log_mark: Option<LogMark>,
 }
 
+impl Machine {
+    pub(crate) fn healthy_etcd(&self) -> Option<&Etcd> {
+        self.etcd.as_ref()?.as_ref().ok()
+    }
+
+    /// Whether its etcd has no data, and waits to join a cluster or to be given a snapshot.
+    pub(crate) fn etcd_awaits_data(&self) -> bool {
+        self.etcd_service == "Preparing"
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vitals {
     pub memory_percent: Option<u8>,

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     log::{Anchor, Hold, Step},
     model::{Health, NodeId, Role, Seq, Span, Time, Version, bounded_name, clip, sha256_hex},
-    spec::{ConfigInput, NodeAction, OperationSpec, RolloutPolicy},
+    spec::{ConfigInput, LeaseNeed, OperationSpec, RolloutPolicy},
     state::{Attempt, Cluster, Node, NodeRun, Operation, State},
     talos::Wanted,
 };
@@ -54,10 +54,9 @@ impl<'a> View<'a> {
     }
 
     /// For an operation that runs beside others.
-    pub fn beside(&self, action: &OperationSpec) -> Self {
+    pub fn concurrent(&self, action: &OperationSpec) -> Self {
         Self {
-            without_kubernetes: (action.is_confirmed() || action.is_non_disruptive())
-                && self.kubernetes.is_none(),
+            without_kubernetes: action.policy().lease != LeaseNeed::Always && self.kubernetes.is_none(),
             ..self.with_input(action)
         }
     }
@@ -222,16 +221,7 @@ impl<'a> View<'a> {
             .chain(cluster.unidentified.keys())
             .chain(&cluster.departed);
         let names: BTreeSet<&String> = names.take_while(|_| !declared.nodes.is_empty()).collect();
-        let is_to_join = |name: &String| {
-            let mut parts = cluster
-                .operations
-                .values()
-                .filter(|open| open.is_open())
-                .flat_map(|open| open.request.parts());
-            parts.any(|part| {
-                part.node_action() == Some(NodeAction::ScaleUp) && part.target_nodes().contains(name)
-            })
-        };
+        let is_to_join = |name: &String| cluster.open_operations().any(|open| open.request.adds_node(name));
         let stray = declared
             .nodes
             .iter()

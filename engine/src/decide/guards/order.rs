@@ -1,0 +1,48 @@
+//! The order of a stage's nodes, and which of them may be in flight together.
+
+use crate::{
+    decide::context::View,
+    log::{NodePlan, Step},
+    model::{Health, Role},
+    spec::Start,
+    state::{Operation, RunPhase},
+};
+
+pub fn sort(view: &View, nodes: &mut [NodePlan]) {
+    nodes.sort_by_cached_key(|node| {
+        let etcd = view.machine(&node.node).and_then(|machine| machine.healthy_etcd());
+        // The etcd leader goes late, so that leadership moves only once.
+        let leads = etcd.is_some_and(|etcd| etcd.leader == etcd.member);
+        (
+            !fixes_unready_node(view, node),
+            node.role,
+            goes_last(view, node),
+            leads,
+            node.name.len(),
+            node.name.clone(),
+        )
+    });
+}
+
+/// Whether a node with this plan may begin while others are in flight.
+pub fn may_overlap(operation: &Operation, plan: &NodePlan) -> bool {
+    if plan.role == Role::ControlPlane || operation.request.policy().start == Start::OneAtATime {
+        false
+    } else if plan.config.is_some() {
+        // A config must work on one node of a role before a second node gets it.
+        operation.runs.iter().any(|run| run.plan.role == plan.role && run.phase == RunPhase::Done)
+    } else {
+        plan.reboots()
+    }
+}
+
+/// The daemon runs on it, and the plan could take the daemon away.
+pub fn goes_last(view: &View, plan: &NodePlan) -> bool {
+    view.readings.own_node.as_ref() == Some(&plan.name) && !plan.steps.contains(&Step::Defragment)
+}
+
+/// A config for a node that is already out of service takes nothing more away, and may be what it needs.
+pub fn fixes_unready_node(view: &View, plan: &NodePlan) -> bool {
+    let is_unwell = view.cluster.nodes.get(&plan.node).is_some_and(|node| node.health == Health::NotReady);
+    is_unwell && plan.config.is_some() && !plan.reboots()
+}

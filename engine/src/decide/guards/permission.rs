@@ -1,0 +1,87 @@
+//! When the cluster's owner allows a node to begin: not paused, inside a window, and with every gate open.
+
+use super::freshness::MAX_AGE;
+use crate::{
+    decide::context::{Decision, GateWatch, View},
+    log::Hold,
+    model::{Seq, Span},
+    spec::window,
+    state::Operation,
+};
+
+/// Why no work may begin just now, by the owner's choice.
+pub fn pause_or_closed_window(view: &View) -> Option<Hold> {
+    view.cluster.pause().or_else(|| closed_window(view))
+}
+
+pub fn closed_window(view: &View) -> Option<Hold> {
+    let windows = &view.cluster.spec.windows;
+    if windows.is_empty() || window::open_at(windows, view.now).is_some() {
+        return None;
+    }
+    let next = window::openings(windows, view.now).next();
+    Some(Hold::OutsideWindow {
+        window: next.as_ref().map(|next| next.name.clone()),
+        opens: next.map(|next| next.opens),
+    })
+}
+
+/// The gates are watched during a whole roll, so that their time overlaps the nodes' own settling.
+pub fn watch_gates(view: &View) -> GateWatch {
+    GateWatch { gates: view.cluster.spec.gates.clone(), last_disruption: view.cluster.last_disruption }
+}
+
+/// Whether every gate has been seen open, without a break, for `settle` and until after the last action.
+pub fn require_open_gates(view: &View, after: Seq, decision: &mut Decision) -> bool {
+    let (wanted, settle) = (watch_gates(view), view.rollout().settle);
+    let Some(reading) = view.readings.gates.as_ref().filter(|reading| reading.of == wanted) else {
+        decision.hold_all((!wanted.gates.is_empty()).then_some(Hold::Looking));
+        return wanted.gates.is_empty();
+    };
+    let mut open = true;
+    for (gate, verdict) in wanted.gates.iter().zip(&reading.verdicts) {
+        let gate = gate.name.clone();
+        // Time in which the daemon was frozen, or the clock jumped, proves nothing.
+        let settled = verdict.as_ref().map(|since| view.state.watching_since.max(*since) + settle);
+        let hold = match settled {
+            Err(why) => Hold::GateClosed { gate, why: why.clone() },
+            Ok(until) if reading.at < until => Hold::GateSettling { gate, until },
+            Ok(_) if reading.after < after || view.now >= reading.at + MAX_AGE => Hold::Looking,
+            Ok(_) => continue,
+        };
+        decision.hold(hold);
+        open = false;
+    }
+    decision.gates_after = after;
+    open
+}
+
+/// An edit that does not count yet may be the one that forbids the next node.
+pub fn hold_for_pending_edit(view: &View, decision: &mut Decision) -> bool {
+    if view.readings.edit_pending {
+        decision.hold(Hold::EditPending);
+    }
+    view.readings.edit_pending
+}
+
+/// Why the owner allows no further node of this operation to begin just now.
+pub fn hold_on(view: &View, operation: &Operation) -> Option<Hold> {
+    if operation.is_repair {
+        // A node that is down does not wait for a maintenance window.
+        view.cluster.pause()
+    } else if operation.request.is_non_disruptive() {
+        None
+    } else {
+        pause_or_closed_window(view)
+    }
+}
+
+/// Asks to be woken when the next window opens, and when the open one closes.
+pub fn wake_at_window_edges(view: &View, decision: &mut Decision) {
+    let windows = &view.cluster.spec.windows;
+    let edges = window::openings(windows, view.now + Span::millis(1))
+        .take(1)
+        .map(|next| next.opens)
+        .chain(window::open_at(windows, view.now).map(|open| open.closes));
+    edges.for_each(|edge| _ = decision.wait_until(view.now, edge));
+}

@@ -1,0 +1,96 @@
+//! Judges a node's health from the latest readings, and says why a node or a cluster cannot be seen.
+
+use crate::{
+    decide::context::{Decision, MachineStage, Outage, View},
+    log::{BootReason, Hold},
+    model::{Health, NodeId},
+    state::Node,
+};
+
+/// The node's health by the latest readings, and the reason if it is not ready.
+pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
+    let Some(machine) = view.machine(id) else {
+        return match view.readings.machines.get(&node.facts.address).map(|sample| &sample.result) {
+            Some(Err(Outage::Node(why))) => (Health::Unreachable, why.clone()),
+            Some(Err(outage)) => (Health::Unknown, outage.to_string()),
+            Some(Ok(_)) => (Health::Unreachable, "another machine answers at its address".into()),
+            None => (Health::Unknown, "it has not been asked yet".into()),
+        };
+    };
+    let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {
+        (MachineStage::Booting, ..) => BootReason::Booting.to_string(),
+        (MachineStage::Leaving, ..) => BootReason::Leaving.to_string(),
+        (_, Some(Err(why)), _) => format!("etcd: {why}"),
+        _ if !machine.ready => format!("Talos waits for {}", machine.unmet.join(", ")),
+        _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
+        (.., None) => "it has no Kubernetes Node".into(),
+        (.., Some(found)) if found.boot_id != machine.boot_id => BootReason::KubeletSilent.to_string(),
+        (.., Some(found)) if !found.ready => "its Node is not Ready".into(),
+        _ => return (Health::Ready, String::new()),
+    };
+    (Health::NotReady, why)
+}
+
+/// What shows that the machine behind a Node lives, apart from the Talos API.
+pub fn sign_of_life(view: &View, name: &str) -> Option<&'static str> {
+    let leads_etcd = || {
+        let mut members = view.answering().filter_map(|seen| seen.machine.healthy_etcd());
+        members.any(|etcd| {
+            let leader =
+                etcd.members.iter().find(|member| member.id == etcd.leader && member.id != etcd.member);
+            leader.is_some_and(|leader| node_label(&leader.name) == node_label(name))
+        })
+    };
+    if view.kubernetes_node(name).is_some_and(|node| node.ready) {
+        Some("its Node is Ready")
+    } else {
+        leads_etcd().then_some("it leads etcd")
+    }
+}
+
+/// An etcd member has the hostname as it was given. The Node has it as Kubernetes allows it.
+pub fn node_label(hostname: &str) -> String {
+    let label = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase().replace('_', "-");
+    label
+        .replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "")
+        .trim_matches('-')
+        .to_owned()
+}
+
+/// What cannot be seen is never in sync.
+pub fn explain_silence(view: &View, decision: &mut Decision) {
+    let blackouts = view.blackouts();
+    if blackouts.is_empty() {
+        let silent = view.cluster.nodes.iter().filter(|(id, node)| {
+            let unsettled = node.health == Health::NotReady && node.install.is_some();
+            (node.health == Health::Unreachable || unsettled) && !view.is_in_flight(id)
+        });
+        for (_, node) in silent {
+            let (name, since) = (node.facts.name.clone(), node.health_since);
+            let is_gone = node.health == Health::Unreachable
+                && decision.wait_until(view.now, since + view.cluster.spec.health.unreachable_after);
+            decision.hold(if is_gone {
+                Hold::NodeGone { node: name, unreachable_since: since }
+            } else {
+                down(node)
+            });
+        }
+        decision.hold_all(view.cluster.unidentified.keys().map(|name| never_answered(name)));
+    }
+    decision.hold_all(blackouts);
+    if !view.is_complete() {
+        decision.hold(Hold::Looking);
+    }
+}
+
+pub fn down(node: &Node) -> Hold {
+    Hold::NodeDown { node: node.facts.name.clone(), health: node.health, why: node.health_why.clone() }
+}
+
+pub fn never_answered(name: &str) -> Hold {
+    Hold::NodeDown {
+        node: name.to_owned(),
+        health: Health::Unreachable,
+        why: "its Talos API has never answered".into(),
+    }
+}

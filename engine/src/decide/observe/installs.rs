@@ -1,0 +1,59 @@
+//! Finds out whether an install held, fell back, or was rolled back by a person.
+
+use crate::{
+    decide::context::{Decision, MachineStage, View},
+    log::{Event, Proposal},
+    model::{Build, Component, Health, NodeFacts, NodeId},
+    state::Node,
+};
+
+/// What became of an install shows in the boots after it, whether or not an operation still cares.
+pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision) {
+    let runs = || view.machine(id).is_some_and(|machine| machine.stage == MachineStage::Running);
+    if let Some(install) =
+        node.install.as_ref().filter(|install| runs() && install.boot_id != node.facts.boot_id)
+    {
+        if node.facts.build.same_image(&install.from) {
+            decision.record(
+                Event::NodeFellBack { node: id.clone(), from: install.version.clone() },
+                node.observed,
+            );
+        } else if node.health == Health::Ready && !view.is_in_flight(id) {
+            decision.record(Event::InstallConfirmed { node: id.clone() }, node.observed);
+        }
+        return;
+    }
+    let is_unknown_to_this_log =
+        node.installed.is_none() && node.install.is_none() && node.rolled_back_from.is_none();
+    let installed = view.kubernetes_node(&node.facts.name).and_then(|found| found.installed.as_ref());
+    if let Some((_, talos)) =
+        installed.filter(|(machine, talos)| machine == id && *talos > node.facts.build.talos)
+        && is_unknown_to_this_log
+    {
+        let talos = Some(Build { talos: talos.clone(), ..node.facts.build.clone() });
+        decision.record(Event::NodeRolledBack { node: id.clone(), talos, kubernetes: None }, None);
+    }
+    // A note that this log knows nothing of was left by another, perhaps a lost one.
+    let noted = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.fell_back_from);
+    for version in noted.filter(|version| node.install.is_none() && !node.fallbacks.contains_key(version)) {
+        decision.record(Event::NodeFellBack { node: id.clone(), from: version.clone() }, None);
+    }
+}
+
+/// Whether someone else took the node back, as with `talosctl rollback`. That is their repair, and it stands.
+pub fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal> {
+    let was = &node.facts;
+    let is_other_slot = now.build.talos == was.build.talos
+        && node.previous_build.as_ref().is_some_and(|previous| previous.same_image(&now.build));
+    // What follows an install that is not confirmed yet is judged as a fallback.
+    let went_back = (now.build.talos < was.build.talos || is_other_slot) && node.install.is_none();
+    let talos = went_back.then(|| was.build.clone());
+    // kube-proxy is often Helm's, and moves with no repair in mind.
+    let left = was.kubernetes().filter(|(component, earlier)| {
+        *component != Component::Proxy
+            && now.kubernetes().any(|(same, running)| same == *component && running < earlier)
+    });
+    let kubernetes = left.map(|(_, earlier)| earlier.clone()).max();
+    (talos.is_some() || kubernetes.is_some())
+        .then(|| Event::NodeRolledBack { node: id.clone(), talos, kubernetes }.because(None))
+}

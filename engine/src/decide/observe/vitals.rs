@@ -1,0 +1,70 @@
+//! Which nodes are degraded. A concern is raised at once, and dropped only with a margin and after a time.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    decide::context::{Decision, MachineStage, View, Vitals},
+    log::Event,
+    model::{Concern, Health, clip},
+    state::Node,
+};
+
+pub fn record(view: &View, decision: &mut Decision) {
+    // What a node shows on its way down or up says nothing of how it runs.
+    for (id, node) in
+        view.cluster.nodes.iter().filter(|(id, _)| !view.is_in_flight(id) && view.kubernetes.is_some())
+    {
+        let Some(vitals) = view
+            .machine(id)
+            .filter(|machine| machine.stage == MachineStage::Running)
+            .and_then(|machine| machine.vitals.as_ref())
+        else {
+            continue;
+        };
+        let mut concerns = found(view, node, vitals);
+        for (concern, (why, since)) in &node.concerns {
+            if concerns.contains_key(concern)
+                || !decision.wait_until(view.now, *since + view.cluster.spec.health.recover_after)
+            {
+                concerns.insert(*concern, why.clone());
+            }
+        }
+        if !concerns.keys().eq(node.concerns.keys()) {
+            decision.record(Event::NodeConcernsChanged { node: id.clone(), concerns }, None);
+        }
+    }
+}
+
+fn found(view: &View, node: &Node, vitals: &Vitals) -> BTreeMap<Concern, String> {
+    let policy = &view.cluster.spec.health;
+    let pressures = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.pressures);
+    let mut concerns: BTreeMap<_, _> = pressures
+        .map(|concern| (*concern, format!("its kubelet reports pressure on {concern:?}").to_lowercase()))
+        .collect();
+    for (concern, what, used, threshold) in [
+        (Concern::Memory, "its memory", vitals.memory_percent, policy.memory_percent),
+        (Concern::Disk, "/var", vitals.disk_percent, policy.disk_percent),
+    ] {
+        let margin = if node.concerns.contains_key(&concern) { policy.hysteresis_percent } else { 0 };
+        concerns.extend(
+            used.filter(|used| *used >= threshold.saturating_sub(margin))
+                .map(|used| (concern, format!("{used}% of {what} is in use"))),
+        );
+    }
+    // While it is not ready, that says as much. etcd is asked itself, and Talos's verdict on it lags.
+    let failing: Vec<&str> =
+        vitals.failing_services.iter().map(String::as_str).filter(|service| *service != "etcd").collect();
+    if node.health == Health::Ready && !failing.is_empty() {
+        concerns.insert(Concern::Services, clip(&format!("failing: {}", failing.join(", "))));
+    }
+    concerns
+}
+
+/// Whether a change of health is kept from the log for now. One that takes the node out of service never is.
+pub fn check_damping(view: &View, node: &Node, now: Health, decision: &mut Decision) -> bool {
+    let is_down = |health| matches!(health, Health::NotReady | Health::Unreachable);
+    is_down(node.health)
+        && now != Health::Unknown
+        && node.is_flapping(view.now)
+        && !decision.wait_until(view.now, node.health_since + view.cluster.spec.health.recover_after)
+}

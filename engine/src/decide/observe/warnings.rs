@@ -1,0 +1,87 @@
+//! Finds input that matches nothing, and nodes that are not being checked.
+
+use crate::{
+    decide::context::{Decision, View},
+    log::{Event, Hold, Warning},
+    model::{NodeFacts, clip},
+    spec::{DriftMode, Selector},
+};
+
+pub fn record(view: &View, decision: &mut Decision) {
+    // With a part of the cluster out of sight, a selector could seem to match nothing.
+    if !view.can_plan() || view.kubernetes.is_none() || view.cluster.deletion.is_some() {
+        return;
+    }
+    let mut warnings = view.readings.warnings.clone();
+    for (field, selector) in selectors(view) {
+        let unknown: Vec<&String> = selector.names.iter().filter(|name| !is_known(view, name)).collect();
+        let field = format!("{field}.selector");
+        if unknown.is_empty() && !matches_a_node(view, selector) {
+            warnings.push(Warning::SelectorMatchesNothing { field: field.clone() });
+        }
+        warnings.extend(
+            unknown.into_iter().map(|name| Warning::UnknownNode { field: field.clone(), name: clip(name) }),
+        );
+    }
+    let foreign =
+        Vec::from_iter(view.kubernetes.iter().flat_map(|found| found.foreign_nodes.iter().cloned()));
+    warnings.extend((!foreign.is_empty()).then_some(Warning::NotTalos { nodes: foreign }));
+    warnings.extend(unchecked_configs(view));
+    warnings.sort();
+    warnings.dedup();
+    if warnings != view.cluster.warnings {
+        decision.record(Event::WarningsChanged { warnings }, view.cluster.declared);
+    }
+}
+
+fn selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)> {
+    view.cluster
+        .spec
+        .overrides
+        .iter()
+        .enumerate()
+        .map(|(index, rule)| (format!("overrides[{index}]"), &rule.selector))
+}
+
+/// The names in overrides that no node has, or is about to have.
+pub fn unknown_override_names(view: &View) -> Vec<String> {
+    let names = view.cluster.spec.overrides.iter().flat_map(|rule| &rule.selector.names);
+    names.filter(|name| !is_known(view, name)).map(|name| clip(name)).collect()
+}
+
+fn is_known(view: &View, name: &String) -> bool {
+    let is_to_join = || view.cluster.open_operations().any(|open| open.request.adds_node(name));
+    view.kubernetes_node(name).is_some() || view.node_named(name).is_some() || is_to_join()
+}
+
+fn matches_a_node(view: &View, selector: &Selector) -> bool {
+    let mut nodes = view.index.registered.iter();
+    nodes.any(|(name, node)| selector.matches(name, node.role, Some(&node.labels)) == Some(true))
+}
+
+fn unchecked_configs(view: &View) -> Vec<Warning> {
+    let (nodes, mode) = (view.cluster.nodes.values().map(|node| &node.facts), view.cluster.spec.drift.config);
+    let declared = match &view.readings.declared_config {
+        Some(Ok(declared)) if mode != DriftMode::Ignore => Some(declared),
+        // Most clusters begin with versions alone, and `report` is the default. `correct` was asked for.
+        None if mode == DriftMode::Correct => None,
+        _ => return Vec::new(),
+    };
+    let is_unchecked = |facts: &&NodeFacts| declared.is_none_or(|all| !all.covers(&facts.name, facts.role));
+    let mut unchecked: Vec<String> =
+        nodes.clone().filter(is_unchecked).map(|facts| facts.name.clone()).collect();
+    unchecked.sort();
+    let mut warnings =
+        Vec::from_iter((!unchecked.is_empty()).then_some(Warning::NoConfigDeclared { nodes: unchecked }));
+    if let Some(declared) = declared {
+        for facts in nodes {
+            warnings.extend(declared.warnings_for(&facts.name, facts.role, &facts.build.talos));
+        }
+    }
+    warnings
+}
+
+pub fn unknown_overrides(view: &View) -> Option<Hold> {
+    let names = unknown_override_names(view);
+    (!names.is_empty()).then_some(Hold::OverrideNamesNoNode { names })
+}

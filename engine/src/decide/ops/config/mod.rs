@@ -1,0 +1,146 @@
+//! MachineConfigSync, NodeMaintenance `patch` and MachineConfigRestore: each brings nodes to a wanted config.
+
+use super::plan::{PlanInput, StagePlan, drained, node_plan, verified};
+use crate::{
+    config::Change,
+    decide::{
+        context::{Compared, View},
+        observe::health,
+    },
+    log::{ConfigPlan, Hold, NodePlan, Problem, StageId, Step},
+    model::{Role, clip},
+    spec::{DriftMode, SyncSpec},
+    state::Node,
+};
+
+mod guards;
+
+pub use guards::claims;
+
+/// What a sync, a patch and a restore have in common.
+struct SyncOptions<'a> {
+    class: Option<Role>,
+    names: Vec<&'a String>,
+    force_apply: bool,
+    allow: &'a [String],
+}
+
+/// Plans a sync to the declared configs.
+pub fn plan_sync(view: &View, spec: &SyncSpec, input: PlanInput, plan: &mut StagePlan) {
+    let names = spec.node_ref.iter().map(|node| &node.name).collect();
+    let options =
+        SyncOptions { class: spec.node_class, names, force_apply: spec.force_apply, allow: &spec.allow };
+    plan_nodes(view, &options, input, plan)
+}
+
+/// Plans a sync to the configs that the operation supplies, which `view` already compares with.
+pub fn plan_supplied(view: &View, allow: &[String], input: PlanInput, plan: &mut StagePlan) {
+    let names = input.request.target_nodes().iter().collect();
+    plan_nodes(view, &SyncOptions { class: None, names, force_apply: false, allow }, input, plan)
+}
+
+fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut StagePlan) {
+    plan.stage = StageId::named("machine config");
+    let is_selected = |node: &Node| {
+        sync.class.is_none_or(|role| role == node.facts.role)
+            && (sync.names.is_empty() || sync.names.contains(&&node.facts.name))
+    };
+    let unusable = match (view.config_error(), view.configs()) {
+        (Some(why), _) => Some(why),
+        (_, None) if view.input.is_some() => return plan.block(Hold::Looking),
+        (_, None) => Some("the cluster declares no machine config".to_owned()),
+        _ => None,
+    };
+    if let Some(name) =
+        sync.names.iter().find(|name| input.done.is_empty() && view.node_named(name).is_none())
+    {
+        return plan.refuse(format!("nodeRef: there is no node `{}`", clip(name)));
+    }
+    match unusable {
+        Some(why) if view.input.is_some() => return plan.refuse(why),
+        Some(why) => return plan.block(Hold::ConfigInvalid { why }),
+        None => {}
+    }
+    if let Some(role) = sync.class.filter(|role| view.nodes_of(*role).next().is_none()) {
+        return plan.refuse(format!("nodeClass: the cluster has no {role} node"));
+    }
+    let declared = (view.input.is_some() && view.cluster.spec.drift.config == DriftMode::Correct)
+        .then(|| View { input: None, ..view.clone() });
+    let claims = claims(view);
+    for (id, node) in
+        view.cluster.nodes.iter().filter(|(id, node)| is_selected(node) && !input.covered.contains(id))
+    {
+        let name = node.facts.name.clone();
+        let (Some(compared), Some(held)) = (view.compared(id), &node.config) else {
+            plan.holds.extend(view.machine(id).is_none().then(|| health::down(node)));
+            let is_missing =
+                view.input.is_some() && !sync.names.is_empty() && view.has_no_declared_config(id);
+            plan.refuse(is_missing.then(|| format!("the backup has no config of {name}")));
+            continue;
+        };
+        if held.is_at(&compared.wanted_hash) && !sync.force_apply {
+            continue;
+        }
+        if declared
+            .as_ref()
+            .and_then(|declared| declared.compared(id))
+            .is_some_and(|declared| declared.wanted_hash != compared.wanted_hash)
+        {
+            return plan.refuse(format!("it would move {name} off its declared config, and `drift.config: correct` would undo that. Declare the change instead, or set `report` first"));
+        }
+        // Any apply would make the tried config stay.
+        if held.trying && !sync.force_apply {
+            plan.holds.push(Hold::ConfigPending { node: name, trying: true });
+            continue;
+        }
+        let mut guarded = guards::guarded(view, id, node, compared, &claims);
+        guarded.retain(|change| !sync.allow.contains(change));
+        let impact = &compared.impact;
+        if !guarded.is_empty() {
+            plan.block(Hold::GuardedChange { node: name, changes: guarded });
+        } else if let Some(hold) = guards::closed_ports(view, id, node, compared, sync.allow) {
+            plan.block(hold);
+        } else if compared.must_stage
+            && !impact.network.is_empty()
+            && !impact.network.iter().all(|path| sync.allow.contains(path))
+        {
+            plan.block(Hold::CannotTry { node: name, changes: impact.network.clone() });
+        } else {
+            let paths = compared
+                .changes
+                .iter()
+                .map(|change| change.path.clone())
+                .take(Change::MOST_RECORDED)
+                .collect();
+            let config = Some(ConfigPlan {
+                from: held.active.clone(),
+                to: compared.wanted_hash.clone(),
+                force: sync.force_apply,
+                paths,
+            });
+            let goal = format!("config {}", compared.wanted_hash);
+            plan.nodes.push(NodePlan { config, goal, ..node_plan(id, node, steps(view, node, compared)) });
+        }
+    }
+    let changed = |planned: &&NodePlan| {
+        view.cluster.nodes.get(&planned.node).is_some_and(|node| view.cluster.has_stray_edit(node))
+    };
+    let changed: Vec<&NodePlan> = plan.nodes.iter().filter(changed).collect();
+    // Most likely a person's work, such as a CA rotation, which the declared config has yet to follow.
+    if input.requested_as.is_none() && changed.len() > 1 && 2 * changed.len() > view.cluster.nodes.len() {
+        plan.problems.push((changed[0].node.clone(), Problem::MassDrift { nodes: changed.len() }));
+    }
+}
+
+/// driftlog does every reboot itself, so Talos is never asked for one, and never left to decide.
+fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
+    let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
+    let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
+    let rebooted = |work: &[Step]| [vec![Step::DryRun], drained(view, node, &[], work)].concat();
+    match (reboots, !compared.impact.network.is_empty() && !compared.must_stage) {
+        (true, true) => rebooted(&[Step::Try, Step::Heartbeat, Step::Apply, Step::Reboot]),
+        (true, false) => rebooted(&[Step::Stage, Step::Reboot, Step::Unstage]),
+        (false, true) => verified(view, &[Step::Try, Step::Heartbeat, Step::Apply], &[]),
+        (false, false) => verified(view, &[Step::Apply], &[Step::Heartbeat]),
+    }
+}

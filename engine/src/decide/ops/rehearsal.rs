@@ -1,0 +1,96 @@
+//! Plans all of an operation's stages ahead, assuming that each goes well.
+
+use super::{plan::StagePlan, stages, upgrade::kubernetes};
+use crate::{
+    decide::context::View,
+    log::{NodePlan, StageId, Step},
+    model::{Component, version_of},
+    spec::{OperationSpec, Staging},
+    state::{Cluster, State},
+};
+
+/// The first stage, unless a later one would be refused: an upgrade must not strand a cluster half way.
+pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> StagePlan {
+    let mut first = stages::next_stage(view, request, name, inherited(view, name));
+    if request.policy().staging == Staging::Rehearsed && !first.blocked && !first.nodes.is_empty() {
+        let mut future =
+            State { clusters: [(view.name.to_owned(), view.cluster.clone())].into(), ..State::default() };
+        let mut stages = rehearse(&mut future, view, request, name);
+        let Some(last) = stages.pop() else { return first };
+        let mut steps = stages.iter().flat_map(|stage| &stage.nodes).flat_map(|planned| &planned.steps);
+        // A correction that only checks and backs up leaves its drift, and would be made again at once, for ever.
+        if name.is_none() && !last.blocked && steps.all(|step| step.prepares()) {
+            return last;
+        }
+        let refusals = last.holds.into_iter().filter(|hold| last.blocked && hold.needs_person());
+        refusals.for_each(|refusal| first.block(refusal));
+    }
+    first
+}
+
+/// The stages that are behind an operation which resumes another.
+fn inherited<'a>(view: &View<'a>, name: Option<&str>) -> &'a [StageId] {
+    name.and_then(|name| view.cluster.operations.get(name)).map_or(&[], |operation| &operation.inherited)
+}
+
+/// The last of them is blocked or empty. `future` becomes the state after the others.
+pub fn rehearse(
+    future: &mut State,
+    present: &View,
+    request: &OperationSpec,
+    name: Option<&str>,
+) -> Vec<StagePlan> {
+    let (mut stages, mut done) = (Vec::<StagePlan>::new(), inherited(present, name).to_vec());
+    let proxy_follows = kubernetes::proxy_follows(present);
+    let mut pinned = std::collections::BTreeSet::new();
+    while let Some(view) = View::new(future, present.name, present.readings, present.now) {
+        let mut stage = stages::next_stage(
+            &View { is_rehearsal: done.is_empty() || !stages.is_empty(), ..view },
+            request,
+            name,
+            &done,
+        );
+        if stage.blocked || stage.nodes.is_empty() {
+            stages.push(stage);
+            break;
+        }
+        for planned in &mut stage.nodes {
+            // The readings stay those of today, so they go on showing images that an earlier stage pins.
+            if planned.install.is_some() && !pinned.insert(planned.node.clone()) {
+                planned.steps.retain(|step| *step != Step::Patch);
+                planned.images.clear();
+            }
+            future
+                .clusters
+                .entry(present.name.to_owned())
+                .and_modify(|cluster| assume_done(cluster, planned, proxy_follows));
+        }
+        done.push(stage.stage.clone());
+        stages.push(stage);
+    }
+    stages
+}
+
+fn assume_done(cluster: &mut Cluster, planned: &NodePlan, proxy_follows: bool) {
+    let moves = planned.install.is_none()
+        && (planned.steps.contains(&Step::Verify) || planned.steps.contains(&Step::Manifests));
+    let versions =
+        || planned.images.iter().filter(|_| moves).filter_map(|(of, image)| Some((*of, version_of(image)?)));
+    for (id, node) in &mut cluster.nodes {
+        for (component, version) in versions()
+            .filter(|(of, _)| if *of == Component::Proxy { proxy_follows } else { *id == planned.node })
+        {
+            match component {
+                Component::Kubelet => node.facts.kubelet = Some(version),
+                _ => _ = node.facts.components.entry(component).and_modify(|running| *running = version),
+            }
+        }
+        if *id == planned.node {
+            node.facts.build = planned.to.clone();
+            if let (Some(held), Some(config)) = (&mut node.config, &planned.config) {
+                (held.active, held.saved, held.reboot_pending) =
+                    (config.to.clone(), config.to.clone(), Vec::new());
+            }
+        }
+    }
+}

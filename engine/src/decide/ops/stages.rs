@@ -1,0 +1,177 @@
+//! Plans an operation's next stage, with the rules that hold for every kind of operation.
+//!
+//! Each stage is planned from what the nodes run once the stage before it has ended, and is then recorded.
+
+use std::collections::BTreeSet;
+
+use super::{
+    plan::{PlanInput, StagePlan},
+    plan_action,
+};
+use crate::{
+    decide::{
+        context::View,
+        guards::{order, repair},
+    },
+    log::{NodePlan, Problem, StageId, Step},
+    model::list,
+    spec::{Action, OperationSpec, Staging},
+};
+
+/// After this many corrections of one node to one target, something else is changing it.
+const ESCALATE_AT: u32 = 3;
+
+/// `requested_as` is the name of a person's operation, and `done` has the stages that it is past.
+pub fn next_stage(
+    view: &View,
+    request: &OperationSpec,
+    requested_as: Option<&str>,
+    done: &[StageId],
+) -> StagePlan {
+    let Action::Bundle = request.action() else {
+        return plan_part(view, request, requested_as, done);
+    };
+    let parts = request.parts();
+    let mut plan = StagePlan::new(requested_as);
+    if done.is_empty() {
+        // A misspelt name must be found before the first part runs. After a part that adds a node, it may be that node's.
+        for part in parts.iter().take_while(|part| !matches!(part.action(), Action::AddNode(_))) {
+            plan.refuse(unknown_target(view, part, false));
+        }
+    }
+    let current = done.last().and_then(|stage| stage.part).unwrap_or_default();
+    for (index, part) in parts.iter().enumerate().skip(current) {
+        if plan.is_decided() {
+            break;
+        }
+        let own = done.iter().filter(|stage| stage.part == Some(index));
+        let own: Vec<StageId> = own.map(|stage| StageId { part: None, ..stage.clone() }).collect();
+        plan = plan_part(view, part, requested_as, &own);
+        plan.stage.part = Some(index);
+    }
+    plan
+}
+
+fn plan_part(
+    view: &View,
+    request: &OperationSpec,
+    requested_as: Option<&str>,
+    done: &[StageId],
+) -> StagePlan {
+    let (view, is_first) = (&view.with_input(request), done.is_empty());
+    // A person's operation that has finished a stage knows which nodes it is done with.
+    let under_way = requested_as
+        .filter(|_| !is_first && !view.is_rehearsal)
+        .and_then(|name| view.cluster.operations.get(name));
+    let is_resumed = under_way.is_some_and(|operation| operation.stages.is_empty());
+    let none = BTreeSet::new();
+    let input = PlanInput {
+        request,
+        requested_as,
+        done,
+        covered: under_way.map_or(&none, |operation| &operation.covered),
+    };
+
+    let mut plan = StagePlan::new(requested_as);
+    if let Some(hold) = requested_as.and_then(|name| request.conflict_with_declared(name, &view.cluster.spec))
+    {
+        plan.block(hold);
+    } else if (is_first || is_resumed)
+        && let Some(why) = unknown_target(view, request, is_resumed)
+    {
+        plan.refuse(why);
+    } else if is_first && let Some(why) = request.destination().and_then(|store| store.refusal()) {
+        plan.refuse(why.to_owned());
+    } else {
+        match request.policy().staging {
+            Staging::Sequence | Staging::Rehearsed => plan_action(view, input, &mut plan),
+            Staging::Single if is_first => plan_action(view, input, &mut plan),
+            // A person's operation goes on while a node is left. A correction leaves that node to the next one.
+            Staging::Rounds if is_first || under_way.is_some() => plan_round(view, input, &mut plan),
+            Staging::Single | Staging::Rounds => {}
+        }
+    }
+
+    // If someone undoes a finished stage, that is new drift, which gets its own correction and is counted.
+    if done.contains(&plan.stage) {
+        return StagePlan::default();
+    }
+    match requested_as {
+        Some(name) => plan.refuse(repeated_effect(view, request, name, &plan)),
+        None => stop_if_it_keeps_drifting(view, &mut plan),
+    }
+    order::sort(view, &mut plan.nodes);
+    plan
+}
+
+fn plan_round(view: &View, input: PlanInput, plan: &mut StagePlan) {
+    plan_action(view, input, plan);
+    if let Some(name) = input.requested_as {
+        // Nodes that are down go first, in a stage of their own.
+        let is_down = |node: &NodePlan| repair::is_down(view, &node.node, name);
+        plan.repair = input.request.can_repair() && plan.nodes.iter().any(is_down);
+        if plan.repair {
+            plan.nodes.retain(is_down);
+            plan.nodes.iter_mut().for_each(|node| node.steps.retain(|step| step.runs_in_repair()));
+        }
+        plan.blocked |= plan.nodes.is_empty() && !plan.holds.is_empty();
+    }
+    plan.stage.round = (!input.done.is_empty()).then_some(input.done.len() + 1);
+}
+
+fn stop_if_it_keeps_drifting(view: &View, plan: &mut StagePlan) {
+    for planned in &plan.nodes {
+        let node = view.cluster.nodes.get(&planned.node);
+        let corrections = node.map_or(0, |node| node.corrections(|goal| goal == planned.goal, view.now));
+        if corrections >= ESCALATE_AT {
+            plan.problems.push((planned.node.clone(), Problem::KeepsDrifting { corrections }));
+        }
+    }
+}
+
+/// Why the request is refused, if it names a node that the cluster does not have.
+fn unknown_target(view: &View, request: &OperationSpec, may_have_left: bool) -> Option<String> {
+    let action = request.action();
+    let may_be_silent = matches!(action, Action::Decommission(_));
+    let is_known = |name: &String| {
+        view.node_named(name).is_some()
+            || (may_have_left && view.cluster.departed.contains(name))
+            || (may_be_silent && view.cluster.unidentified.contains_key(name))
+    };
+    let is_exempt = matches!(action, Action::AddNode(_) | Action::RestoreEtcd(_));
+    let unknown = request.target_nodes().iter().find(|name| !is_exempt && !is_known(name))?;
+    let mut names: Vec<&String> = view.cluster.nodes.values().map(|node| &node.facts.name).collect();
+    names.sort();
+    Some(format!("there is no node `{unknown:.100}`, only {}", list(&names)))
+}
+
+/// Why the plan is refused, if it would repeat a restore, wipe or rollback of an earlier document.
+fn repeated_effect(view: &View, request: &OperationSpec, name: &str, plan: &StagePlan) -> Option<String> {
+    let operation = view.cluster.operations.get(name).filter(|asked| asked.is_declared())?;
+    let steps = plan.nodes.iter().flat_map(|planned| planned.steps.iter().map(|step| (*step, &planned.name)));
+    // A restore is refused at its check, so that it saves no snapshot in vain.
+    let steps = steps.map(|(step, node)| (if step == Step::CheckSnapshot { Step::Wipe } else { step }, node));
+    let mut effects = steps.filter_map(|(step, node)| request.irreversible_effect(step, node));
+    effects.find_map(|effect| {
+        let mut earlier = view.cluster.past.iter().filter(|past| past.irreversible.contains(&effect));
+if operation.irreversible.contains(&effect) {
+return None;
+}
+// `runAgain` counts once, or any later edit of the document would set it off.
+if request.runs_again() {
+return earlier.any(|past| past.name == name && past.ran_again).then(|| format!("the {effect} was already done again, by this document. To do it once more, rename the document"));
+}
+match earlier.next() {
+            Some(earlier) => Some(format!(
+                "the {effect} was already begun, by {}. To do it again, set `runAgain: true`",
+                earlier.name
+            )),
+            // The cluster's own note of past operations is in Kubernetes, which this log has never seen.
+            None if view.cluster.kubernetes_id.is_none() => Some(format!(
+                "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Use \
+                 `driftlog etcd restore`, or set `runAgain: true`"
+            )),
+            None => None,
+        }
+    })
+}

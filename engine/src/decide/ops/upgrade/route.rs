@@ -1,0 +1,96 @@
+//! Works out each node's path through Talos and Kubernetes versions, so that every state on the way is supported.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    decide::{context::View, observe::health, ops::plan::StagePlan},
+    log::Hold,
+    model::{Component, NodeId, Version},
+    spec::UpgradeSpec,
+    talos::{
+        Refusal, Wanted, check_downgrade,
+        path::{self, Stack},
+    },
+};
+
+/// Every node's whole way. It is worked out before anything is touched.
+pub struct Route<'a> {
+    /// The newest API server, which is what the cluster's version means.
+    pub kubernetes: Version,
+    pub kubernetes_goal: Option<Version>,
+    pub nodes: BTreeMap<&'a NodeId, (Wanted, Vec<Stack>)>,
+}
+
+pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -> Option<Route<'a>> {
+    let running = || {
+        view.cluster.nodes.values().flat_map(|node| node.facts.kubernetes().map(move |found| (node, found)))
+    };
+    let newest = |only: Option<Component>| {
+        running()
+            .filter(|(_, (component, _))| only.is_none_or(|only| only == *component))
+            .map(|(_, (_, version))| version)
+            .max()
+    };
+    let Some(kubernetes) = newest(Some(Component::ApiServer)).or(newest(None)).cloned() else {
+        plan.holds.extend(view.cluster.nodes.values().map(health::down));
+        return None;
+    };
+    let target = upgrade.target_kubernetes_version.as_ref().or(view.cluster.spec.kubernetes_version.as_ref());
+    let target = target.filter(|_| upgrade.moves_kubernetes());
+    if let Some((node, (_, from), to)) = target
+        .and_then(|to| running().find(|(_, (_, from))| *from > to).map(|(node, found)| (node, found, to)))
+    {
+        plan.holds.push(Hold::KubernetesAhead {
+            node: node.facts.name.clone(),
+            running: from.clone(),
+            declared: to.clone(),
+        });
+    }
+    let kubernetes_goal = target.filter(|target| target.minor() >= kubernetes.minor()).cloned();
+    let end = kubernetes_goal.clone().filter(|goal| *goal > kubernetes).unwrap_or(kubernetes.clone());
+    let (mut nodes, mut paths) = (BTreeMap::new(), BTreeMap::new());
+    for (id, node) in &view.cluster.nodes {
+        let (name, from) = (node.facts.name.clone(), &node.facts.build.talos);
+        let Some(mut wanted) = (if upgrade.moves_talos() {
+            view.wanted(node, upgrade.target_talos_version.as_ref())
+        } else {
+            Some(Wanted::default())
+        }) else {
+            plan.holds.push(health::down(node));
+            continue;
+        };
+        // A node that is ahead is in nobody's way.
+        if let Some(to) = wanted.talos.clone().filter(|to| to < from && !upgrade.allow_downgrade) {
+            plan.holds.push(Hold::UnsafeMove {
+                node: name.clone(),
+                refusal: Refusal::Downgrade { from: from.clone(), to },
+            });
+            wanted = Wanted::default();
+        }
+        let to = wanted.talos.clone().unwrap_or(from.clone());
+        let hops = paths.entry((from, to.clone())).or_insert_with(|| match to.cmp(from) {
+            std::cmp::Ordering::Less => {
+                check_downgrade(from, &to, Some(&kubernetes), &view.cluster.spec.compatibility)
+                    .map(|()| vec![Stack { talos: to, kubernetes: kubernetes.clone() }])
+            }
+            std::cmp::Ordering::Equal if end == kubernetes => Ok(Vec::new()),
+            _ => {
+                let (start, goal) = (
+                    Stack { talos: from.clone(), kubernetes: kubernetes.clone() },
+                    Stack { talos: to, kubernetes: end.clone() },
+                );
+                path::hops(&start, &goal, &view.cluster.spec.compatibility)
+            }
+        });
+        match hops {
+            Ok(hops) => _ = nodes.insert(id, (wanted, hops.clone())),
+            // One node stands for all that are refused for the same reason.
+            Err(refusal)
+                if plan.holds.iter().any(
+                    |hold| matches!(hold, Hold::UnsafeMove { refusal: given, .. } if given == refusal),
+                ) => {}
+            Err(refusal) => plan.block(Hold::UnsafeMove { node: name, refusal: refusal.clone() }),
+        }
+    }
+    (!plan.blocked).then_some(Route { kubernetes, kubernetes_goal, nodes })
+}

@@ -1,0 +1,184 @@
+//! Sends a node its machine config.
+
+use std::sync::Arc;
+
+use super::{
+    Precondition, Progress, StepContext,
+    context::{ended, fatal, watching},
+};
+use crate::{
+    config::Config,
+    decide::{
+        context::{ApplyMode, Payload, Report, TalosAction},
+        observe::health,
+    },
+    log::{Failure, Hold, Problem, Step},
+    model::{Component, Health, Span},
+    state::Attempt,
+};
+
+/// Talos's own default, and long enough to confirm in.
+const LONGEST_TRY: Span = Span::seconds(60);
+
+/// A network change takes effect a little after the call has returned.
+const SHORTEST_DWELL: Span = Span::seconds(1);
+
+impl StepContext<'_> {
+    /// The config to send, if the node and the declaration are still what the plan was made for.
+    pub fn config_to_send(&self) -> Result<Arc<Config>, Precondition> {
+        let (plan, name) = (&self.run.plan, self.run.plan.name.clone());
+        let live = self
+            .view
+            .machine(&plan.node)
+            .filter(|machine| self.takes_calls(machine))
+            .and_then(|machine| machine.config.as_ref().ok());
+        if self.step == Step::Unstage {
+            let live = live.ok_or(Precondition::Skip("it does not answer"))?;
+            return self
+                .has_staged()
+                .then(|| live.active.clone())
+                .ok_or(Precondition::Skip("nothing is staged"));
+        }
+        let (Some(live), Some(held)) = (live, &self.node.config) else {
+            let blackouts = self.view.blackouts();
+            return Err(Precondition::Held(if blackouts.is_empty() {
+                vec![health::down(self.node)]
+            } else {
+                blackouts
+            }));
+        };
+        let Some(planned) = &plan.config else {
+            // Beside an install, the images only pin what the config leaves unset.
+            let is_due = |of: Component, image: &str| {
+                live.active.image(of).is_none_or(|set| plan.install.is_none() && set != image)
+            };
+            let due: Vec<_> = plan.images.iter().filter(|(of, image)| is_due(**of, image)).collect();
+            return match (due.is_empty(), held.active == held.saved) {
+                (true, _) => Err(Precondition::Skip("its config has these images")),
+                // A patch would make a try stay, and throw a staged config away.
+                (false, false) => {
+                    Err(Precondition::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
+                }
+                (false, true) => {
+                    Ok(Arc::new(due.into_iter().fold(Config::clone(&live.active), |config, (of, image)| {
+                        config.with_image(*of, image)
+                    })))
+                }
+            };
+        };
+        let was_tried = self.step == Step::Apply && plan.steps.contains(&Step::Try);
+        let is_as_planned = held.active == planned.to || (held.active == planned.from && !was_tried);
+        match self.view.compared(&plan.node).filter(|compared| compared.wanted_hash == planned.to) {
+            // A patch must not be laid over its own result.
+            _ if self.view.input.is_some() && held.active == planned.to => Ok(live.active.clone()),
+            None if self.view.input.is_some() && self.view.configs().is_none() => {
+                Err(Precondition::Held(vec![Hold::Looking]))
+            }
+            None => Err(Precondition::BackOut("the declared config has changed")),
+            Some(_) if !is_as_planned => Err(Precondition::BackOut("its config has changed since the plan")),
+            Some(compared) => Ok(compared.wanted.clone()),
+        }
+    }
+
+    pub fn dry_run_config(&self) -> Result<Arc<Config>, Precondition> {
+        // The node has not begun, so there is nothing to back out of. The plan is made again instead.
+        self.config_to_send().map_err(|entry| {
+            if let Precondition::BackOut(why) = entry { Precondition::Skip(why) } else { entry }
+        })
+    }
+
+    pub fn dry_run(&self, attempt: &Attempt) -> Progress {
+        match self.dry_run_config() {
+            Ok(config) => {
+                self.call(attempt, TalosAction::DryRun { config: Payload(config) }, "asking Talos".into())
+            }
+            Err(Precondition::Skip(why)) => Progress::Done(why.into()),
+            Err(_) => watching(health::health(self.view, &self.run.plan.node, self.node).1),
+        }
+    }
+
+    fn has_staged(&self) -> bool {
+        // Only a node that has rebooted runs it. Whether the call got through is for the task to find out.
+        self.run.attempts_at(Step::Stage) > 0 && !self.holds_planned_config()
+    }
+
+    /// Also true if no config is planned.
+    pub fn holds_planned_config(&self) -> bool {
+        let configs = self.run.plan.config.as_ref().zip(self.node.config.as_ref());
+        configs.is_none_or(|(planned, held)| held.active == planned.to)
+    }
+
+    /// If driftlog was away for a part of the try, the config is not to blame. It may be what took driftlog away,
+    /// so the attempt still counts.
+    pub fn try_failed(&self, why: String) -> Progress {
+        match self
+            .node
+            .ordered
+            .config
+            .as_ref()
+            .is_some_and(|(tried, _)| *tried <= self.view.readings.unbroken_since)
+        {
+            true => Progress::Fail(Failure::Interrupted {
+                why: format!("driftlog restarted during the try: {why}"),
+            }),
+            false => fatal(Problem::ConfigRefused { why }),
+        }
+    }
+
+    pub fn config_is_withdrawn(&self) -> bool {
+        let configs = self.run.plan.config.as_ref().zip(self.view.compared(&self.run.plan.node));
+        self.view.input.is_none()
+            && configs.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
+    }
+
+    pub fn configure(&self, attempt: &Attempt) -> Progress {
+        let plan = &self.run.plan;
+        match self.report(attempt) {
+            // A node that answers but is not well must not have the config saved either.
+            Some((at, Report::Done(_))) if self.step == Step::Try => {
+                let has_looked = self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at >= *at);
+                return match (has_looked, self.holds_planned_config(), self.node.health) {
+                    (true, true, Health::Ready) => Progress::Done("it still answers, and is ready".into()),
+                    (true, false, _) => {
+                        self.try_failed("it did not stay ready on it, and Talos has undone it".into())
+                    }
+                    _ => watching("waiting for it to be ready on the tried config"),
+                };
+            }
+            // No step may follow to verify it. A change that is seen after its node is done passes for someone else's.
+            Some((at, Report::Done(_)))
+                if self.step == Step::Patch
+                    && self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at < *at)
+                    && self.config_to_send().is_ok() =>
+            {
+                return watching("reading it back");
+            }
+            Some((_, Report::Refused(why))) if self.step == Step::Try => return self.try_failed(why.clone()),
+            Some((_, report)) if let Some(ended) = ended(report) => return ended,
+            _ => {}
+        }
+        let config = match self.config_to_send() {
+            Ok(config) => config,
+            Err(Precondition::Skip(evidence)) => return Progress::Done(evidence.into()),
+            Err(Precondition::BackOut(why)) => return Progress::BackOut(why),
+            // The task goes on, if it runs: a try may have cut the node off for the moment.
+            Err(_) => return watching(health::health(self.view, &plan.node, self.node).1),
+        };
+        let rollout = self.view.rollout();
+        let timeout = rollout.node_timeout.half().min(LONGEST_TRY);
+        let mode = if self.step == Step::Try {
+            ApplyMode::Try { timeout, dwell: rollout.settle.min(timeout.half().half()).max(SHORTEST_DWELL) }
+        } else if matches!(self.step, Step::Stage | Step::Unstage) {
+            ApplyMode::Staged
+        } else {
+            ApplyMode::NoReboot
+        };
+        let replaces = self.node.config.as_ref().map(|held| held.active.clone()).unwrap_or_default();
+        let force = plan.config.as_ref().is_some_and(|planned| planned.force);
+        self.call(
+            attempt,
+            TalosAction::Configure { mode, replaces, force, config: Payload(config) },
+            "sending its config".into(),
+        )
+    }
+}
