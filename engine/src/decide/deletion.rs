@@ -1,4 +1,4 @@
-//! Lets go of a cluster that is no longer declared. Its machines are never touched, and its history stays.
+//! Releases a cluster that is no longer declared. Its machines are not touched, and its history stays.
 
 use super::{Decision, Task, View};
 use crate::{

@@ -17,7 +17,7 @@ pub fn assess(view: &View, cluster: &str, decision: &mut Decision) {
     }
 }
 
-/// By its reason alone, since its words change with every attempt to connect.
+/// Gives only the hold's reason, because its message changes with every attempt to connect.
 fn blackout(decision: &Decision) -> Option<String> {
     decision
         .holds

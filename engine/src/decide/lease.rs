@@ -22,7 +22,7 @@ pub fn keep_lease(view: &View, decision: &mut Decision) {
     let may_roll =
         permission::pause_or_closed_window(view).is_none() && view.cluster.blocking_stop().is_none();
     let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
-    // The next holder learns of a fallback only from the Node, so the note must be there first.
+    // The next holder learns of a fallback only from the Node's annotation, so that is written before the release.
     let owes_a_note = ours.is_some()
         && decision
             .tasks
@@ -35,7 +35,7 @@ pub fn keep_lease(view: &View, decision: &mut Decision) {
         })
         || view.cluster.repairs().any(|repair| repair::has_work(view, repair))
         || node_notes::stray_cordons(view).next().is_some();
-    // Accepting a loss lasts only until the Lease anchors this log again.
+    // After `accept-loss` the Lease still names the lost record, so it is written again.
     let behind = lease.is_some_and(|lease| lease.log_is_behind && (lease.holder.is_none() || ours.is_some()));
     let outdated = match (ours, lease) {
         (Some(lease), _) if wanted => {
@@ -51,7 +51,7 @@ pub fn keep_lease(view: &View, decision: &mut Decision) {
     if !outdated && !behind && !has_news {
         return;
     }
-    // What another log noted is kept even if this one has yet to read it in, as during a deletion.
+    // Keep the operations that another log wrote into the Lease, even if this log has not recorded them yet.
     let mut past = past;
     for entry in noted {
         if entry.is_news_to(&view.cluster.past) {
@@ -84,7 +84,7 @@ fn check_renewal(view: &View, lease: &Lease, decision: &mut Decision) -> bool {
     decision.wait_until(view.now, lease.renewed + RENEW_AFTER) || clock_went_back
 }
 
-/// Expiry frees the Lease, but not the nodes that it names: their fate is known only to its holder.
+/// Returns whether the Lease can be taken. An expired Lease that names nodes cannot: their state is unknown.
 fn try_take_over(view: &View, lease: &Lease, decision: &mut Decision) -> bool {
     let Some(holder) = lease.holder.clone() else { return true };
     let nodes = lease.nodes.clone();

@@ -15,15 +15,15 @@ pub fn update(view: &View, decision: &mut Decision) {
     for (id, node) in &view.cluster.nodes {
         let name = &node.facts.name;
         let found = view.kubernetes_node(name);
-        // Putting back a note that another log wrote and then cleared would start a tug of war.
+        // If another log wrote this version and then removed it, adding it again would make the two logs fight.
         let belongs = |version: &&Version| {
             node.witnessed_fallbacks.contains(*version)
                 || found.is_some_and(|found| found.fell_back_from.contains(version))
         };
         let versions: Vec<Version> = node.barred_versions().filter(belongs).cloned().collect();
-        // A version that only the Node knows of is not this log's to remove.
+        // A version that this log has not recorded yet must not be removed from the Node.
         let known = |version: &Version| node.fallbacks.contains_key(version);
-        // Two logs can disagree on a retry. The one that holds the Lease has the say, and at rest a note stays.
+        // Two logs can disagree about a retry, so only the holder of the Lease may remove a version.
         let may_write = |found: &KubernetesNode| match found
             .fell_back_from
             .iter()
@@ -37,7 +37,7 @@ pub fn update(view: &View, decision: &mut Decision) {
                 .tasks
                 .insert(Task::Kubernetes(KubernetesAction::NoteFallbacks { node: name.clone(), versions }));
         }
-        // With this note, a driftlog with an empty log still sees that the node was rolled back.
+        // With this annotation, a driftlog with an empty log still sees that the node was rolled back.
         let has_a_note = found.and_then(|found| found.installed.as_ref()).is_some_and(|(on, _)| on == id);
         let left = node
             .left_behind()
@@ -68,7 +68,7 @@ pub fn update(view: &View, decision: &mut Decision) {
     }
 }
 
-/// driftlog's cordons on ready nodes that no living driftlog has in flight. A lost log leaves them.
+/// The ready nodes that a driftlog cordoned and that none is working on, as after a lost log.
 pub fn stray_cordons<'a>(view: &'a View) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
     let may_act = view.cluster.spec.drift.versions == DriftMode::Correct || view.own_lease().is_some();
     let someone_else_acts = someone_else_acts(view);

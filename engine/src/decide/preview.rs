@@ -28,7 +28,7 @@ pub struct Preview {
     pub drift: BTreeMap<DriftKind, Vec<Drift>>,
     /// By node.
     pub config_changes: BTreeMap<String, Vec<Change>>,
-    /// The way of the node that has the furthest to go.
+    /// The hops of the node that has the most.
     pub hops: Vec<Stack>,
     pub stages: Vec<PreviewedStage>,
     pub next_window: Option<Opening>,

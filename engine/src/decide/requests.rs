@@ -1,4 +1,4 @@
-//! What people say: declarations and orders, turned into events.
+//! Turns what people declare and order into events.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +19,8 @@ pub enum OrderError {
     Invalid(String),
 }
 
-/// The events that bring the log up to what is declared. `None` means that the cluster is not.
-///
-/// Calling it again after they are applied gives nothing, until an operation or a deletion ends.
+/// The events that bring the log up to what is declared. `None` means that the cluster is no longer declared. Once
+/// they are applied, a second call returns nothing.
 pub fn declare(state: &State, name: &str, declaration: Option<&Declaration>, by: &str) -> Vec<Proposal> {
     match (state.clusters.get(name), declaration) {
         (None, None) => Vec::new(),

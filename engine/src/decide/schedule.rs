@@ -1,4 +1,4 @@
-//! Has standing operations run when they are due. Runs that were missed are made up for by one.
+//! Creates the runs of scheduled backups when they are due. Several missed runs are made up for by one.
 
 use super::{Decision, View};
 use crate::{
@@ -28,7 +28,7 @@ pub fn advance(view: &View, decision: &mut Decision) {
         };
         let origin = Origin::Schedule(standing.name.clone());
         match open().find(|run| run.origin == origin) {
-            // One bad night must not end the backups.
+            // A run that failed gives way to the next one, so that one bad night does not end all backups.
             Some(run) if view.cluster.has_stopped(run) => {
                 decision.record(
                     Event::OperationFinished { operation: run.name.clone(), outcome: Outcome::Superseded },
@@ -63,6 +63,6 @@ fn run_name(view: &View, schedule: &str, due: Time) -> String {
     if plain == format!("{schedule}-{stamp}") && !is_taken {
         return plain;
     }
-    // Cutting a name short, or replacing its dots, can make it another schedule's.
+    // A name that was shortened or had its dots replaced could equal another schedule's, so it gets a hash.
     bounded_name(schedule, &format!("{:.6}-{stamp}", sha256_hex(schedule)))
 }

@@ -6,7 +6,7 @@ use super::{Decision, KubernetesAction, Task, Verdict, View};
 use crate::log::{Event, Hold};
 
 pub fn record(view: &View, decision: &mut Decision) {
-    // A daemon that has only just started knows too little to say that a wait is over.
+    // A daemon that has only just started has not read enough to say that a wait is over.
     if decision.halted && decision.holds.iter().all(Hold::is_routine) {
         return decision.hold(Hold::Looking);
     }
@@ -59,7 +59,7 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
     };
     let failing = !view.readings.errors.is_empty();
     let busy = decision.holds.iter().any(Hold::is_routine) || (decision.tasks.iter().any(acts) && !failing);
-    // In a blackout the steps' own deadlines stand still, so a step that waits is no sign of life.
+    // While the cluster cannot be seen, steps have no deadline, so a waiting step does not count as progress.
     let long_blackout =
         cluster.holds.values().any(|recorded| recorded.overdue && recorded.hold.is_blackout());
     if (busy && !long_blackout) || cluster.deletion.is_some() {
@@ -74,7 +74,7 @@ fn verdict(view: &View, decision: &Decision) -> Verdict {
             || (hold.needs_person() && !may_go_on)
             || matches!(hold, Hold::OutsideWindow { .. } | Hold::Drained { .. })
     });
-    // A hold that this daemon inherits gets a moment to end before it counts.
+    // After a restart, a hold counts as overdue only once the task that could end it has reported.
     let overdue = cluster.holds.values().any(|recorded| recorded.overdue)
         && !decision
             .tasks

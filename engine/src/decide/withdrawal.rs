@@ -1,4 +1,4 @@
-//! A command's confirmation of a wipe lasts only as long as the command does.
+//! Withdraws a wipe whose command has been stopped, so that it cannot run later by surprise.
 
 use super::{Decision, View};
 use crate::log::{Event, Origin};

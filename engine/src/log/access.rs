@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{model::Time, spec::Credential};
 
-/// driftlog's own ways into the cluster.
+/// The certificates and endpoints that driftlog uses to reach the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessFacts {
     pub certificates: BTreeMap<Credential, Certificate>,
-    /// Those in the talosconfig that do not answer although every control plane does.
+    /// The endpoints in the talosconfig that do not answer although every control plane does.
     pub stale_endpoints: Vec<String>,
 }
 
@@ -43,6 +43,6 @@ impl fmt::Display for AccessFacts {
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
     pub expires: Time,
-    /// It is due, and driftlog may not write it.
+    /// The certificate is due for renewal, and `renewCredentials` does not allow driftlog to do that.
     pub needs_renewal: bool,
 }

@@ -138,7 +138,7 @@ pub enum Event {
         format: u32,
         log_id: String,
     },
-    /// A person went on with a log that is behind the anchor beside it.
+    /// A person chose to go on with a log that lacks records which its anchor file names.
     LogLossAccepted {
         anchor: Anchor,
         by: String,
@@ -286,7 +286,7 @@ pub enum Event {
     InstallConfirmed {
         node: NodeId,
     },
-    /// A cordon of driftlog's that no node in flight accounts for.
+    /// A node has a cordon that a driftlog set, but is not in flight.
     StrayCordonFound {
         node: NodeId,
     },
@@ -321,12 +321,12 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Origin::is_spec")]
         origin: Origin,
     },
-    /// Its next stage. The one before, if any, has ended.
+    /// The operation's next stage is planned. The one before, if any, has ended.
     OperationPlanned {
         operation: String,
         stage: StageId,
         with_hooks: bool,
-        /// Its nodes are down already, so it runs beside any other operation.
+        /// The stage's nodes are already down, so it runs at the same time as any other operation.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         repair: bool,
         /// Which of a bundle's operations the stage belongs to, from 0.
@@ -334,7 +334,7 @@ pub enum Event {
         part: usize,
         nodes: Vec<NodePlan>,
     },
-    /// It goes on from where the operation `former`, which had the same spec, was taken away.
+    /// The operation goes on from the checkpoint of `former`, which had the same spec and was removed.
     OperationResumed {
         operation: String,
         former: String,
@@ -368,7 +368,7 @@ pub enum Event {
         node: NodeId,
         why: String,
     },
-    /// It stays in flight and waits for a person, but its after-hook runs now.
+    /// The node stays in flight and waits for a person, but its after-hook runs now.
     NodeSetAside {
         operation: String,
         node: NodeId,
@@ -426,7 +426,7 @@ pub enum Event {
         node: NodeId,
         problem: Problem,
     },
-    /// What the problem stood in the way of is no longer asked for.
+    /// The stop is lifted, because the work that it stopped is no longer asked for.
     InterventionObsolete {
         node: NodeId,
     },
@@ -458,7 +458,7 @@ pub enum Origin {
     #[default]
     Spec,
     Command,
-    /// A run of the standing operation of this name.
+    /// A run of the schedule of this name.
     Schedule(String),
     Expiry,
 }

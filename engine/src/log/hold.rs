@@ -1,4 +1,4 @@
-//! Why something waits.
+//! The reasons why something waits.
 
 use std::fmt;
 
@@ -147,7 +147,7 @@ impl Hold {
         }
     }
 
-    /// A person asked for this very wait.
+    /// Whether a person asked for this wait, as with a pause.
     pub(crate) fn is_chosen(&self) -> bool {
         matches!(
             self,
@@ -159,7 +159,7 @@ impl Hold {
         )
     }
 
-    /// What `accept-loss` would accept about this hold.
+    /// Identifies the lost records or lost holder that `accept-loss` would accept for this hold.
     pub(crate) fn loss(&self) -> Option<String> {
         match self {
             Self::LogBehind { anchor } => Some(anchor.hash.clone()),
@@ -208,7 +208,7 @@ impl Hold {
             )
     }
 
-    /// Needs a person, and no person chose it.
+    /// Whether the hold is a fault that only a person can clear.
     pub(crate) fn is_alarm(&self) -> bool {
         matches!(
             self,
@@ -230,7 +230,7 @@ impl Hold {
     }
 }
 
-/// Of the stored fields and not of the message, so that rewording a message changes no key.
+/// Hashes the stored fields and not the message, so that rewording a message changes no key.
 fn digest(fields: &impl Serialize) -> String {
     format!("{:.8}", sha256_hex(serde_json::to_vec(fields).unwrap_or_default()))
 }

@@ -64,7 +64,7 @@ impl PastOperation {
         same.is_none_or(|same| same.progress() < self.progress())
     }
 
-    /// Grows as the operation goes on. Times cannot be compared, since two logs have two clocks.
+    /// A value that grows as the operation goes on. Times cannot be compared, since two logs have two clocks.
     fn progress(&self) -> impl Ord {
         let checkpoint = self.checkpoint.as_ref().map(|reached| (reached.part, reached.nodes.len()));
         (self.outcome.is_some(), checkpoint, self.irreversible.len())
@@ -77,7 +77,7 @@ pub(crate) fn remember_past(known: &mut Vec<PastOperation>, entry: PastOperation
     known.push(entry);
 }
 
-/// As many as fit in the Lease: first those that did something irreversible, then the newest.
+/// The entries that fit in the Lease: first those that did something irreversible, then the newest.
 pub(crate) fn past_for_the_lease(known: &[PastOperation]) -> Vec<PastOperation> {
     let mut by_importance: Vec<&PastOperation> = known.iter().collect();
     by_importance.sort_by_key(|past| {
@@ -92,7 +92,7 @@ pub(crate) fn past_for_the_lease(known: &[PastOperation]) -> Vec<PastOperation> 
 }
 
 impl OperationSpec {
-    /// A name for what `step` does to `node`, if a second time would do harm.
+    /// The stored key for what `step` does to `node`, if doing it twice would do harm. It must never be reworded.
     pub(crate) fn irreversible_effect(&self, step: Step, node: &str) -> Option<String> {
         match (self, step) {
             (_, Step::Rollback) => Some(format!("rollback of {node}")),
@@ -112,6 +112,6 @@ impl OperationSpec {
 pub enum Outcome {
     Succeeded,
     Cancelled,
-    /// The spec or a node changed under it. What is left is planned afresh.
+    /// The spec or a node changed while the operation ran. What is left is planned as a new operation.
     Superseded,
 }

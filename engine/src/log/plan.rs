@@ -18,7 +18,7 @@ pub struct NodePlan {
     pub node: NodeId,
     pub name: String,
     pub role: Role,
-    /// What its corrections are counted by, or empty.
+    /// A stored key for what the node is brought to, by which repeated corrections are counted. It may be empty.
     pub goal: String,
     pub from: Build,
     pub to: Build,
@@ -26,18 +26,18 @@ pub struct NodePlan {
     pub install: Option<InstallPlan>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<ConfigPlan>,
-    /// Of the Kubernetes components that it moves. Beside an install, of those that it pins.
+    /// The images of the Kubernetes components that the plan upgrades or, with an install, pins.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<Component, String>,
     pub steps: Vec<Step>,
-    /// It stands for no machine that driftlog knows, and `from` and `to` mean nothing.
+    /// The plan is not about an identified machine, so `from` and `to` mean nothing. See `target`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub absent: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<Box<BackupPlan>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join: Option<Box<JoinPlan>>,
-    /// Of a plan that wipes: the volumes in the node's config that the wipe leaves alone.
+    /// For a plan that wipes: the volumes in the node's config that the wipe leaves alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_volumes: Vec<String>,
 }
@@ -48,7 +48,7 @@ pub struct BackupPlan {
     pub keep: Option<u32>,
 }
 
-/// What tells the new node from any other, since its config may move it.
+/// How to recognize the new node, whose config may give it another address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinPlan {
     pub addresses: Vec<String>,
@@ -58,14 +58,14 @@ pub struct JoinPlan {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstallPlan {
-    /// Where the node is going in the end, which may take further hops.
+    /// The node's final target, which may take further hops.
     pub wanted: Wanted,
     pub image: String,
-    /// It has extensions that no schematic vouches for, and nobody asked for another image.
+    /// The node has extensions without a schematic, and must still have them after the install.
     pub keeps_extensions: bool,
 }
 
-/// Configs go by their hashes.
+/// The hashes of the config before and after, and the paths that change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConfigPlan {
     pub from: String,

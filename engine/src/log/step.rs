@@ -25,7 +25,7 @@ pub enum Step {
     Stage,
     /// Saves the running config again. Only a node that is backed out runs it.
     Unstage,
-    /// Done when the kubelet renews its Lease. A Node stays Ready for most of a minute without.
+    /// Done when the kubelet renews its Lease. A Node stays Ready for most of a minute after its kubelet stops.
     Heartbeat,
     /// Sets the images of Kubernetes components in the live config.
     Patch,
@@ -61,9 +61,9 @@ pub enum Step {
     CheckSnapshot,
     /// Refused if workloads keep data on a control plane that is about to be wiped.
     CheckVolumes,
-    /// Keeps a snapshot of etcd beside the log, before a step that could lose it.
+    /// Saves a snapshot of etcd in the log's folder, before a step that could lose its data.
     SaveEtcd,
-    /// Keeps a node's config beside the log, before it is wiped.
+    /// Saves a node's config in the log's folder, before the node is wiped.
     SaveConfig,
     /// Erases a control plane's data and reboots it. Its config stays.
     Wipe,

@@ -5,7 +5,7 @@ use crate::model::Time;
 
 impl State {
     pub(super) fn set_clock_back(&mut self, now: Time) {
-        // Not only a clamp: after a jump in either direction nothing is known of the time that has passed.
+        // Restart the watch time too, since after a clock jump nothing is known about how much time has passed.
         self.watching_since = now;
         let members = self.fleets.values_mut().flat_map(|fleet| fleet.members.values_mut());
         let clusters = self.clusters.values_mut().chain(self.retired.iter_mut().map(|(_, cluster)| cluster));

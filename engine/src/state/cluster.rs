@@ -33,9 +33,9 @@ pub(crate) struct Cluster {
     pub last_renewal: Option<Time>,
     pub signals: BTreeMap<String, Signal>,
     pub operations: BTreeMap<String, Operation>,
-    /// It outlives the TTL, so that asking again does nothing.
+    /// Declared operations that have run. This outlives the TTL, so that the same document does not run again.
     pub past: Vec<PastOperation>,
-    /// Stops that ended only because what was asked for went away. They return with it.
+    /// Stops that were lifted only because their work was no longer declared. They return if it is declared again.
     pub dormant_stops: Vec<DormantStop>,
     pub warnings: Vec<Warning>,
     /// The last record in which a person declared or ordered something.
@@ -102,7 +102,7 @@ pub(crate) struct Intervention {
     pub targets: String,
     /// False for a failed backup or renewal, which keeps no other operation waiting.
     pub blocks_others: bool,
-    /// The stop that a failed repair of the node came on top of.
+    /// An earlier stop at this node, if a repair of the node then failed too.
     pub earlier: Option<Box<Intervention>>,
 }
 
@@ -141,7 +141,7 @@ impl Cluster {
         self.active().filter(|operation| operation.is_repair)
     }
 
-    /// What stops `operation` at `node`. One that runs beside others is stopped only by its own failure.
+    /// The stop that keeps `operation` from `node`. A repair or a backup is stopped only by its own failure.
     pub fn stop_at(&self, operation: &Operation, node: &NodeId) -> Option<&Intervention> {
         self.interventions.get(node)?.layers().find(|stop| {
             stop.is_of(&operation.name) || (stop.blocks_others && !operation.runs_concurrently())
@@ -152,7 +152,7 @@ impl Cluster {
         self.interventions.values().flat_map(Intervention::layers).find(|stop| stop.blocks_others)
     }
 
-    /// Identifies the declared versions and configs, so that their return after a slip is noticed.
+    /// Identifies the declared versions and configs, so that driftlog notices when earlier ones are declared again.
     pub fn targets(&self) -> String {
         let config = self.config.as_ref().map_or("", |config| &config.hash);
         format!("{:.16}/{config:.16}", self.spec.hash_of_targets())

@@ -17,7 +17,7 @@ pub(crate) struct FleetMember {
     pub since: Time,
     /// The record that handed it its versions.
     pub given_by: Seq,
-    /// It has been done with these versions, so a later blip costs no second soak.
+    /// The cluster has passed its soak time with these versions, so a brief fault later does not restart that.
     pub has_soaked: bool,
 }
 
@@ -51,7 +51,7 @@ impl Fleet {
         self.spec.waves.iter().take_while(move |earlier| earlier.name != wave.name)
     }
 
-    /// Why, by the log alone, no further cluster of `wave` begins.
+    /// Why no further cluster of `wave` may begin, as far as the log shows.
     pub fn obstacle(&self, wave: &Wave, stragglers: usize) -> Option<String> {
         if let Some((name, _)) = self.having(Standing::Failed) {
             return Some(format!("{name} has failed"));
@@ -60,7 +60,7 @@ impl Fleet {
             return Some("the rollout is paused".into());
         }
         for earlier in self.waves_before(wave) {
-            // A misspelt label must not make the canaries vanish.
+            // An empty wave blocks the later ones, so that a misspelt label cannot skip the canaries.
             if self.members_of(earlier).next().is_none() {
                 return Some(format!("wave {} matches no cluster", earlier.name));
             }
@@ -102,7 +102,7 @@ impl State {
         }
     }
 
-    /// With those that a rollout knows, though their spec was never usable.
+    /// The clusters in the log, and those that a FleetRollout lists although their spec was never usable.
     pub fn mentioned_clusters(&self) -> impl Iterator<Item = &str> {
         self.cluster_names()
             .chain(self.fleets.values().flat_map(|fleet| fleet.members.keys()).map(String::as_str))
@@ -123,7 +123,7 @@ impl State {
         spec
     }
 
-    /// All that rollouts mean to each cluster's own decisions, which must be made again when it changes.
+    /// For each cluster, what its decisions read from FleetRollouts. When that changes, it must be decided again.
     pub fn fleet_marks(&self) -> BTreeMap<String, (Vec<Seq>, bool)> {
         let members = self.fleets.values().flat_map(|fleet| fleet.members.keys());
         let mark = |cluster: &String| {

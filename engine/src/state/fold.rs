@@ -181,7 +181,7 @@ impl Cluster {
             Event::NodeObserved { node, facts, .. } => {
                 let new = || Node::new(facts.clone(), record.seq, record.time);
                 let node = self.nodes.entry(node.clone()).or_insert_with(new);
-                // A boot runs what was saved.
+                // After a boot, the node runs the config that was saved.
                 if let Some(held) = node
                     .config
                     .as_mut()
@@ -224,7 +224,7 @@ impl Cluster {
         }
         let plan = operation.and_then(|name| Some(&self.operations.get(name)?.run(id)?.plan));
         let is_in_flight = self.is_in_flight(id);
-        // An upgrade patches a config too, but leaves a person's edit in it.
+        // Only a sync replaces a person's edit. An upgrade also patches the config, but leaves the edit in it.
         let is_synced = self.run_in_flight(id).is_some_and(|run| run.plan.config.is_some());
         if let (Event::StepStarted { step, boot_id, .. }, Some(plan)) = (&record.event, plan) {
             // kube-proxy moves on every node at once.
@@ -436,7 +436,8 @@ impl Cluster {
                     self.interventions.extend(stop.without(name).map(|rest| (node, rest)));
                 }
                 self.accepted_losses.clear();
-                // Once other targets have been reached, a return to the old ones is a new decision and no slip.
+                // Once other targets have been reached, declaring the old ones again is deliberate, so their stops do
+                // not return.
                 let is_correction = self
                     .operations
                     .get(name)

@@ -1,4 +1,4 @@
-//! What outlasts a cluster or a document that is removed, renamed or put back.
+//! What is remembered about a cluster or a document that is removed, renamed or put back.
 
 use super::{Cluster, DormantStop, Intervention, Operation, State, StoppedWork};
 use crate::{
@@ -72,7 +72,8 @@ impl Cluster {
                 if *outcome == Outcome::Succeeded
                     || (*outcome == Outcome::Cancelled && !operation.withdrawn) =>
             {
-                // An earlier name or node list of this operation must not go on from its own checkpoint either.
+                // Also close the entries under an earlier name or node list, so that none resumes from its own
+                // checkpoint.
                 for past in self.past.iter_mut().filter(|past| past.outcome.is_none()) {
                     if past.fingerprint == entry.fingerprint
                         || past.is_edited_to(&operation.name, &entry.action)
@@ -99,7 +100,7 @@ impl Cluster {
         remember_past(&mut self.past, entry);
     }
 
-    /// Keeps a stop that ends although no person has answered it.
+    /// Remembers a stop that is lifted without a person, so that it can return with its work.
     pub(super) fn put_to_sleep(&mut self, node: &NodeId, stop: &Intervention) {
         let operation = stop.operation.as_ref().and_then(|name| self.operations.get(name));
         let returns_with = match operation {
@@ -120,7 +121,7 @@ impl Cluster {
 }
 
 impl Operation {
-    /// Whether a second go at this node would repeat something. Upgrades and syncs need no memory of that,
+    /// Whether running this node's steps again would repeat a disruption. Upgrades and syncs need no memory of that,
     /// because the nodes show what is left to do.
     fn has_changed(&self, node: &NodeId) -> bool {
         !DriftKind::ALL.into_iter().any(|kind| self.request.corrects(kind))

@@ -28,7 +28,7 @@ pub struct State {
     pub(crate) seq: Seq,
     pub(crate) time: Time,
     pub(crate) log_id: String,
-    /// When the daemon last started. What came before, it did not see.
+    /// When the daemon last started or woke up. It saw nothing before that.
     pub(crate) watching_since: Time,
     /// The record of that start.
     pub(crate) started: Seq,
@@ -73,7 +73,7 @@ impl State {
         self.seq
     }
 
-    /// Since when and why no daemon has been watching, given that none is. `None` if none ever was.
+    /// Since when and why no daemon has been watching. Call it only if none is. `None` if none ever was.
     pub fn absence(&self, last_sign_of_life: Option<Time>) -> Option<(Time, Absence)> {
         let died = (last_sign_of_life.unwrap_or(self.time).max(self.watching_since), Absence::Died);
         (self.watching_since != Time::default())

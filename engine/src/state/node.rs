@@ -22,9 +22,9 @@ pub(crate) struct Node {
     pub install: Option<Install>,
     /// Versions that it fell back from, and whether a person has allowed another try.
     pub fallbacks: BTreeMap<Version, bool>,
-    /// Those of them that this log saw happen, rather than read off the Node.
+    /// The fallbacks that this log saw happen, as opposed to those read from the Node's annotation.
     pub witnessed_fallbacks: BTreeSet<Version>,
-    /// By goal: how often it was brought there, each time within a day of the last, and when last.
+    /// For each goal: how many corrections there were, each within a day of the last, and the time of the latest.
     pub corrected: BTreeMap<String, (u32, Time)>,
     pub config: Option<NodeConfig>,
     pub stray_cordon: bool,
@@ -32,7 +32,7 @@ pub(crate) struct Node {
     pub versions_seen: Seq,
     pub ordered: SentSteps,
     pub first_seen: Seq,
-    /// Each with its words, and when it was raised.
+    /// Each concern's description, and when it was raised.
     pub concerns: BTreeMap<Concern, (String, Time)>,
     /// The last few times that it stopped being ready by itself.
     pub falls: Vec<Time>,
@@ -57,13 +57,13 @@ pub(crate) struct Install {
     pub finished: bool,
 }
 
-/// The latest steps that could change the node. What none of them explains, someone else did.
+/// The latest steps that could have changed the node. A change that none of them explains is someone else's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SentSteps {
-    /// With the boot that it was to end.
+    /// The record of the last reboot step, and the id of the boot that it was to end.
     pub reboot: Option<(Seq, String)>,
     pub components: BTreeMap<Component, (Seq, Version)>,
-    /// With the hash of the config, unless only images were to be set.
+    /// The record of the last config step, and the config's hash unless only images were set.
     pub config: Option<(Seq, Option<String>)>,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct NodeConfig {
     pub trying: bool,
     pub reboot_pending: Vec<String>,
     pub observed: Seq,
-    /// The step that brought it, unless someone else did.
+    /// The record of the step that sent this config, or `None` if someone else did.
     pub ordered: Option<Seq>,
     /// The last change that driftlog did not make.
     pub stray_edit: Option<(Seq, Time)>,
@@ -141,7 +141,7 @@ impl Node {
         self.falls.len() == Self::FLAPS_AT && now < self.falls[0] + Span::seconds(3600)
     }
 
-    /// The build that a rollback has taken it off.
+    /// The build that the node ran before it was rolled back.
     pub fn left_behind(&self) -> Option<&Build> {
         self.rolled_back_from.as_ref().filter(|from| **from != self.facts.build)
     }

@@ -15,7 +15,7 @@ pub(crate) struct Operation {
     pub name: String,
     pub phase: OperationPhase,
     pub request: OperationSpec,
-    /// The part of the request that the last stage belongs to, which only in a bundle is not all of it.
+    /// The spec that the current stage belongs to. It differs from `request` only in a bundle.
     pub part_spec: OperationSpec,
     pub part: usize,
     pub fingerprint: String,
@@ -26,23 +26,23 @@ pub(crate) struct Operation {
     /// `None` if driftlog itself asked for it.
     pub by: Option<String>,
     pub origin: Origin,
-    /// Of a standing operation.
+    /// For a schedule: when it last created a run.
     pub last_run: Time,
     pub result: Option<String>,
     pub created: Seq,
     pub created_at: Time,
-    /// The names of its stages so far. `runs` is the last one's.
+    /// Its stages so far. `runs` belongs to the last one.
     pub stages: Vec<StageId>,
     pub planned: Seq,
-    /// Of the last stage.
+    /// Whether the current stage is a repair.
     pub is_repair: bool,
-    /// The nodes that `action` is done with.
+    /// The nodes that `part_spec` is done with.
     pub covered: BTreeSet<NodeId>,
-    /// Its own two hooks, which take turns.
+    /// The operation's before-hook (cursor 0) and after-hook (cursor 1). They run again around each pause.
     pub hooks: Option<NodeRun>,
     /// In the order of the roll.
     pub runs: Vec<NodeRun>,
-    /// The last record about it. The next node begins only on evidence from after that.
+    /// The last record about it. The next node begins only on readings from after that.
     pub since: Seq,
     /// The record that asked it to stop.
     pub cancelled: Option<Seq>,
@@ -69,15 +69,15 @@ pub(crate) struct NodeRun {
     pub attempt: Option<Attempt>,
     /// The last record about it.
     pub since: Seq,
-    /// Numbers attempts. Never reset.
+    /// How many attempts each step has had. It is never reset, so that no two attempts share a number.
     pub attempts: BTreeMap<Step, u32>,
-    /// Counts against `maxRetry`. A person's `retry` resets it.
+    /// The failures that count against `maxRetry`. A person's `retry` resets them.
     pub failures: BTreeMap<Step, u32>,
     pub last_failure: Option<LastFailure>,
     /// Where the cursor returns to once the after-hook of a stopped node has run.
     pub set_aside_at: Option<usize>,
     pub was_set_aside: bool,
-    /// The boot that a call of this turn may have ended. It outlasts an attempt that gave up waiting.
+    /// The id of the boot that a reboot call may have ended. It is kept after an attempt times out.
     pub ended_boot: Option<String>,
 }
 
@@ -119,12 +119,12 @@ impl Operation {
         self.is_open() && !self.request.is_standing()
     }
 
-    /// It is a person's document or object.
+    /// Whether it comes from a person's document or object, and not from a command or from driftlog.
     pub fn is_declared(&self) -> bool {
         self.by.is_some() && self.origin.is_spec()
     }
 
-    /// It takes no node out of service, so it runs beside any other.
+    /// Whether it takes no node out of service, and so runs at the same time as any other operation.
     pub fn runs_concurrently(&self) -> bool {
         self.is_repair || self.request.is_non_disruptive()
     }
@@ -158,7 +158,7 @@ impl Operation {
         self.runs.iter().chain(&self.hooks).find(|run| run.plan.node == *node)
     }
 
-    /// The hooks, while the before-hook has begun and the after-hook has yet to end.
+    /// The hooks, if the before-hook has begun and the after-hook has not ended.
     pub fn armed_hooks(&self) -> Option<&NodeRun> {
         self.hooks
             .as_ref()
@@ -281,7 +281,7 @@ impl NodeRun {
                 .any(|other| *other == step)
     }
 
-    /// It has been verified, and only returns to service.
+    /// Whether the node has been verified, and is only being put back into service.
     pub fn is_back(&self) -> bool {
         [Step::Uncordon, Step::AfterNode, Step::Settle].into_iter().any(|step| self.has_reached(step))
     }
@@ -304,7 +304,8 @@ impl NodeRun {
         self.last_failure = None;
         self.since = seq;
         self.was_set_aside = false;
-        // Only a reboot can settle an unknown install, and only a person can say that an API is out of use.
+        // After these two problems a retry skips the step: only a reboot can show whether an install took place, and
+        // only a person can say that a removed API is no longer used.
         let cursor = self.set_aside_at.as_mut().unwrap_or(&mut self.cursor);
         *cursor += usize::from(matches!(
             (problem, self.plan.steps.get(*cursor)),

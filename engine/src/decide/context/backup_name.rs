@@ -28,7 +28,7 @@ impl BackupName {
         let Some(keep) = self.keep else { return Vec::new() };
         let made = names.iter().filter_map(|name| Some((self.time_of(name)?, name)));
         let mut others: Vec<_> = made.filter(|(time, _)| *time != self.time).collect();
-        // One from the future was made under a wrong clock. It must not take a place for ever.
+        // A backup dated in the future was made under a wrong clock. It is deleted first, or it would never age out.
         others.sort_by_key(|(time, _)| std::cmp::Reverse((*time < self.time, *time)));
         others.into_iter().skip(keep.saturating_sub(1) as usize).map(|(_, name)| name).collect()
     }

@@ -1,4 +1,4 @@
-//! Declared machine configs beside live ones. Both hold secrets, so they stay in readings and out of the log.
+//! Compares declared machine configs with live ones. Both hold secrets, so they stay out of the log.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,7 +11,7 @@ use crate::{
 /// One node's declared config against its live one.
 #[derive(Debug)]
 pub(crate) struct Compared {
-    /// With the node's own versions, since only upgrades move those.
+    /// The declared config with the node's present versions in it, since only an upgrade changes those.
     pub wanted: Arc<Config>,
     pub wanted_hash: String,
     pub changes: Vec<Change>,
@@ -37,7 +37,7 @@ impl Comparison {
                 changes: live.active.diff(&wanted),
                 impact: config::impact(&live.active, &wanted, talos),
                 must_stage: config::refused_without_reboot(&live.active, &wanted, talos),
-                // Most nodes are in sync, and a fleet's configs are most of its memory.
+                // Share the live config if it is the same. Configs take most of the memory of a large fleet.
                 wanted: if wanted_hash == live.active_hash { live.active.clone() } else { Arc::new(wanted) },
                 wanted_hash,
             })
@@ -46,7 +46,8 @@ impl Comparison {
             .render_over(&live.active, &machine.name, machine.role)
             .map(|rendered| rendered.map(compare))
             .and_then(|compared| {
-                // What a node already runs, it has accepted.
+                // Only a config that differs is validated, since Talos has already accepted the one that the node
+                // runs.
                 let differing = compared.as_ref().filter(|compared| compared.wanted_hash != live.active_hash);
                 let refusal = differing
                     .and_then(|new| declared.refusal(&new.wanted, &machine.name, machine.role, talos));
@@ -68,7 +69,7 @@ impl Comparison {
     }
 }
 
-/// Configs that an operation brings, beside the live ones.
+/// The configs that a patch or a restore supplies, and how they compare with the live ones.
 #[derive(Clone, Debug)]
 pub struct SuppliedConfig {
     pub(crate) config: Result<Arc<DeclaredConfig>, String>,

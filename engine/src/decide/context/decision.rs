@@ -14,7 +14,7 @@ pub struct Decision {
     pub events: Vec<Proposal>,
     /// What must be running. Everything else is stopped.
     pub tasks: BTreeSet<Task>,
-    /// Steps whose task may not start just now, but is better left to finish than cut off.
+    /// Steps whose task may not start now, but is allowed to finish if it is already running.
     pub spared: BTreeSet<StepId>,
     pub holds: Vec<Hold>,
     /// The machines to watch, by address.
@@ -27,21 +27,21 @@ pub struct Decision {
     pub access_after: Seq,
     /// Addresses that can serve as Talos endpoints when the configured ones do not answer.
     pub control_planes: Vec<String>,
-    /// When to decide again, even if nothing is heard.
+    /// When to decide again, even if no reading changes.
     pub wake: Option<Time>,
     pub verdict: Verdict,
-    /// The status names a record that the log lacks, and must go on doing so until a person has looked.
+    /// The status names a record that the log lacks. It must not be overwritten until a person has looked.
     pub anchor_in_dispute: bool,
     /// Both APIs answer, they are this cluster's, and every node has been asked.
     pub has_seen_all: bool,
-    /// For a FleetRollout: how it is doing with its versions, and why it could not begin just now.
+    /// For a FleetRollout: how the cluster is doing with its versions, and why it cannot begin an upgrade now.
     pub(crate) fitness: Fitness,
     pub(crate) unavailable: Option<String>,
     pub(crate) halted: bool,
 }
 
 impl Decision {
-    /// For a cluster whose decisions do not come to an end.
+    /// The decision for a cluster whose decisions loop without end. It runs no task.
     pub(crate) fn standstill() -> Self {
         let fitness = Fitness::Failed(Hold::DecisionLoop.to_string());
         Self { holds: vec![Hold::DecisionLoop], verdict: Verdict::Stuck, fitness, ..Self::default() }
@@ -67,13 +67,13 @@ impl Decision {
         holds.into_iter().for_each(|hold| self.hold(hold));
     }
 
-    /// Nothing at all is done while this holds.
+    /// Adds a hold, and skips all the remaining rules.
     pub(crate) fn halt(&mut self, hold: Hold) {
         self.hold(hold);
         self.halted = true;
     }
 
-    /// Whether `time` has come. If not, the daemon is woken for it.
+    /// Returns whether `time` has come. If it has not, the daemon is woken at that time.
     pub(crate) fn wait_until(&mut self, now: Time, time: Time) -> bool {
         if now < time {
             self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
@@ -86,7 +86,7 @@ impl Decision {
 pub struct Watch {
     /// A reading is wanted that began after this record.
     pub after: Seq,
-    /// A roll depends on it, so it is polled often behind its watch.
+    /// A roll depends on this reading, so it is polled often in addition to being watched.
     pub closely: bool,
     pub log_mark: bool,
     /// How often its services, memory and disks are read.
@@ -104,12 +104,12 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Fitness {
-    /// No rollout asks, or it is too early to say.
+    /// No FleetRollout needs to know, or it is too early to say.
     #[default]
     Unknown,
     Busy,
     Unwell(String),
     Failed(String),
-    /// Idle, healthy and past its gates.
+    /// The cluster is idle and healthy, and its gates are open.
     Fit,
 }

@@ -17,11 +17,11 @@ pub struct DeclaredConfig {
     pub(crate) hash: String,
     bases: BTreeMap<Role, Config>,
     pub(crate) nodes: BTreeMap<String, ConfigSource>,
-    /// Laid over each node's live config, in place of the above.
+    /// A patch that is applied to each node's live config. `bases` and `nodes` are then empty.
     patch: Option<ConfigSource>,
     /// Sorted, such as `worker-1: UserVolumeConfig/data`.
     pub(crate) documents: Vec<String>,
-    /// With the origin of each source.
+    /// The keys that each source uses, with the source's file or Secret.
     keys: BTreeMap<Slot, (String, Vec<KeyUse>)>,
 }
 
@@ -78,7 +78,7 @@ impl DeclaredConfig {
         unknown.map(warn).collect()
     }
 
-    /// Why Talos would refuse `rendered`, which is this node's. A key that the node's own file takes away is no fault.
+    /// Why Talos would refuse this node's rendered config. A bad key that the node's patch deletes does not count.
     pub(super) fn refusal(
         &self,
         rendered: &Config,
@@ -94,7 +94,7 @@ impl DeclaredConfig {
         keys.find_map(|(origin, key)| Some(clip(&format!("{origin}: {}", key.refusal(Some(talos))?))))
     }
 
-    /// The refusals and the warnings that need no cluster: against the versions that `spec` declares.
+    /// Checks the keys against the Talos versions that `spec` declares, which needs no cluster.
     pub fn check_keys(&self, spec: &ClusterSpec) -> (Vec<String>, Vec<Warning>) {
         let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
         for (slot, (origin, keys)) in &self.keys {

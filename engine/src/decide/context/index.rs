@@ -1,4 +1,4 @@
-//! What every rule asks about every node, worked out once for a decision.
+//! Lookup tables that are built once for each decision, because every rule asks about every node.
 
 use std::collections::{BTreeMap, BTreeSet};
 

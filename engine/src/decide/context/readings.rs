@@ -27,25 +27,25 @@ pub struct Readings {
     pub kubernetes: Option<Sample<KubernetesReading>>,
     /// `None` if the cluster declares none.
     pub declared_config: Option<Result<Arc<DeclaredConfig>, String>>,
-    /// Who last wrote it.
+    /// Who last changed the declared config.
     pub config_author: String,
     /// By address. [`Readings::compare_configs`] keeps them current.
     pub comparisons: BTreeMap<String, Comparison>,
-    /// What operations bring in place of the declared config.
+    /// The configs that operations supply in place of the declared ones.
     pub offers: BTreeMap<ConfigInput, SuppliedConfig>,
     pub access: Option<AccessReading>,
-    /// An attempt that began after this record has had one task, in this process, and no other.
+    /// The task of an attempt that began after this record was never stopped and started again.
     pub unbroken_since: Seq,
-    /// This daemon runs for the sake of one command, and begins nothing of its own accord.
+    /// This daemon was started for one command, so it corrects no drift and runs no schedule.
     pub commands_only: bool,
-    /// The files have been edited, and that does not count yet.
+    /// The files have been edited, and the daemon waits for them to stop changing.
     pub edit_pending: bool,
     /// The operations whose command is still running and following them.
     pub attended: BTreeSet<String>,
-    /// What the host found in its own input.
+    /// Input that the host could not use, such as a file that matches no node.
     pub warnings: Vec<Warning>,
     pub gates: Option<GateReading>,
-    /// `None` where the cluster has no status to be anchored in.
+    /// `None` for a cluster file, which has no status object.
     pub status_anchor: Option<StatusAnchor>,
     /// What running tasks last said, and when.
     pub reports: BTreeMap<StepId, (Time, Report)>,
@@ -56,8 +56,8 @@ pub struct Readings {
 }
 
 impl Readings {
-    /// Takes a look at Kubernetes. The Lease counts as renewed no later than when this version of it was first
-    /// seen, so that a holder whose clock is ahead cannot keep it for longer than any other.
+    /// Stores a reading. The Lease counts as renewed no later than when this version of it was first seen, so that a
+    /// holder whose clock is ahead cannot keep it for longer than any other.
     pub fn set_kubernetes(&mut self, mut sample: Sample<KubernetesReading>, now: Time) {
         let known = self.kubernetes.as_ref().and_then(|known| known.result.as_ref().ok()?.lease.as_ref());
         if let Some(lease) = sample.result.as_mut().ok().and_then(|reading| reading.lease.as_mut()) {

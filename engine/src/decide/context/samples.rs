@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Sample<T> {
-    /// The log's head when the look began: it saw the effects of everything up to there.
+    /// The log's newest record when the reading began. The reading shows the effects of all records up to it.
     pub after: Seq,
     pub at: Time,
     pub result: Result<T, Outage>,
@@ -26,7 +26,7 @@ pub struct Sample<T> {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Outage {
-    /// Missing, expired or refused. It says nothing about the machines.
+    /// The credentials are missing, expired or refused. The machines may be healthy.
     #[error("{0}")]
     Credentials(String),
     /// No endpoint answered.
@@ -65,7 +65,7 @@ pub struct Machine {
     pub has_extensions: bool,
     pub config: Result<Arc<LiveConfig>, String>,
     pub stage: MachineStage,
-    /// Talos's own verdict. It means something only in the stage `Running`.
+    /// Whether Talos reports the machine as ready. It is meaningful only in the stage `Running`.
     pub ready: bool,
     pub unmet: Vec<String>,
     /// Control planes only.
@@ -135,7 +135,7 @@ pub struct KubernetesReading {
     pub foreign_nodes: BTreeSet<String>,
     /// The pods of the control plane and of kube-proxy, by node.
     pub components: BTreeMap<String, BTreeMap<Component, ComponentPod>>,
-    /// The DaemonSet kube-proxy is gone or is Helm's, so no upgrade moves what runs under that name.
+    /// The kube-proxy DaemonSet is gone or belongs to Helm, so an upgrade does not change it.
     pub proxy_stays: bool,
     pub lease: Option<Lease>,
 }
@@ -146,15 +146,15 @@ pub struct KubernetesNode {
     pub role: Role,
     pub labels: BTreeMap<String, String>,
     pub ready: bool,
-    /// What its conditions say that it is short of.
+    /// The resources that the Node's pressure conditions report as short.
     pub pressures: Vec<Concern>,
-    /// Ready outlives a reboot for a while. This tells which boot it is about.
+    /// A Node stays Ready for a while after a reboot. The boot id tells which boot its status is about.
     pub boot_id: String,
     pub kubelet: Option<Version>,
     pub cordoned: bool,
-    /// The Node carries driftlog's note that the cordon is its own.
+    /// The Node has the annotation that says that driftlog cordoned it.
     pub cordon_is_ours: bool,
-    /// The note is out of date: someone lifted that cordon, and has set another.
+    /// Someone uncordoned the Node and cordoned it again, so driftlog's annotation is out of date.
     pub recordoned: bool,
     pub fell_back_from: Vec<Version>,
     /// The Talos version that a driftlog last installed, and on which machine.
@@ -166,11 +166,11 @@ pub struct Lease {
     pub resource_version: String,
     pub holder: Option<String>,
     pub renewed: Time,
-    /// In flight under the holder.
+    /// The nodes that the holder has in flight.
     pub nodes: Vec<String>,
     pub anchor: Option<Anchor>,
     pub past: Vec<PastOperation>,
-    /// The anchor is of this log, but this log does not have that record.
+    /// The Lease names a record of this log that this copy of the log does not have.
     pub log_is_behind: bool,
 }
 
@@ -190,7 +190,7 @@ pub struct ComponentPod {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GateWatch {
     pub gates: Vec<Gate>,
-    /// Evidence from before this does not count.
+    /// A gate counts as open only on evidence from after this time.
     pub last_disruption: Option<Time>,
 }
 

@@ -1,7 +1,5 @@
-//! The effects that the state calls for. Handlers run them and decide nothing.
-//!
-//! A task runs for as long as decisions keep listing it. Any task may be dropped at any moment and
-//! run again later, so each looks before it acts.
+//! The work that a decision asks for. Handlers run it and decide nothing. A task runs for as long as decisions list
+//! it. It may be stopped at any moment and run again later, so it checks the state of things before it acts.
 
 use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 
@@ -22,13 +20,13 @@ pub enum Task {
     Kubernetes(KubernetesAction),
     Hook(HookStep),
     Local(LocalStep),
-    /// Read-only. Keeps the readings supplied with these configs.
+    /// Reads the configs that an operation supplies, and keeps them current in the readings.
     Fetch(ConfigInput),
-    /// Removes what the daemon keeps for a deleted cluster outside that cluster.
+    /// Deletes the Jobs, Secrets or other objects that the daemon keeps for a deleted cluster.
     CleanUp(DeletionStage),
 }
 
-/// One bounded call on one machine. On another machine, in another boot or too late, it does nothing.
+/// One call on one machine. It does nothing if the machine's identity or boot id differs, or after `not_after`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TalosStep {
@@ -38,7 +36,7 @@ pub struct TalosStep {
     pub boot_id: String,
     pub not_after: Time,
     pub action: TalosAction,
-    /// A repair cannot wait for a boot to finish, since that may be what is broken.
+    /// The call may be sent while the node boots. A repair needs that, since the boot may be what is stuck.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub while_booting: bool,
     #[serde(skip)]
@@ -46,13 +44,13 @@ pub struct TalosStep {
 }
 
 impl TalosStep {
-    /// A config in a Job would be a copy of the cluster's secrets, and can take the Job's own network away.
+    /// A config in a Job's spec would expose the cluster's secrets, and applying it could cut off the Job itself.
     pub fn may_run_as_a_job(&self) -> bool {
         !matches!(self.action, TalosAction::Configure { .. } | TalosAction::DryRun { .. })
     }
 
-    /// A reboot was judged safe just now. If the operator dies, nobody can call its Job off, so that
-    /// judgement must not be acted on much later.
+    /// Shortens the deadline of a reboot. If the operator dies, nobody can delete its Job, and the Job must not
+    /// reboot the node long after that was judged safe.
     pub fn for_a_job_made_at(&self, now: Time) -> Self {
         let soon = self.not_after.min(now + Span::seconds(120));
         Self { not_after: if self.id.step.takes_down() { soon } else { self.not_after }, ..self.clone() }
@@ -79,13 +77,13 @@ pub enum LocalAction {
         to: BackupPlace,
         nodes: BTreeMap<String, String>,
     },
-    /// Beside the log. Unless it is `required`, a cluster whose members give no snapshot passes without one.
+    /// Saves into the log's folder. Unless it is `required`, it succeeds even if no member gives a snapshot.
     SaveEtcd {
         to: BackupName,
         members: Vec<String>,
         required: bool,
     },
-    /// Beside the log.
+    /// Saves into the log's folder.
     SaveConfig {
         to: BackupName,
         node: String,
@@ -112,7 +110,7 @@ pub enum LocalAction {
     Join {
         address: std::net::IpAddr,
         fingerprint: Option<String>,
-        /// Any machine will do.
+        /// The machine's certificate is not checked.
         insecure: bool,
         config: Payload,
     },
@@ -128,7 +126,7 @@ pub struct BackupPlace {
     pub name: BackupName,
 }
 
-/// For whoever runs a step as a Job.
+/// The name of a step's Job, and the nodes that the Job must not run on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Placement {
     pub job_name: String,
@@ -155,7 +153,7 @@ pub enum ApplyMode {
     },
 }
 
-/// A config on its way to a node. It is no part of a task's identity, and is never printed.
+/// A config to send to a node. It is ignored when tasks are compared, and is never printed.
 #[derive(Clone, Debug)]
 pub struct Payload(pub Arc<Config>);
 
@@ -211,7 +209,7 @@ pub enum TalosAction {
     LeaveEtcd,
     Defragment,
     Shutdown,
-    /// Without Talos's own drain, and with a reboot.
+    /// Wipes the partitions and reboots. Talos is told not to drain the node itself.
     Reset {
         partitions: Vec<String>,
     },
@@ -224,7 +222,7 @@ pub enum TalosAction {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KubernetesAction {
-    /// Leaves a cordon that is already there to its owner.
+    /// If the node is already cordoned, that cordon is not marked as driftlog's.
     Cordon {
         node: String,
     },
@@ -286,7 +284,7 @@ pub enum KubernetesAction {
     WriteLease(LeaseWrite),
 }
 
-/// A compare-and-swap of the cluster's Lease. It also anchors the log's head.
+/// A compare-and-swap of the cluster's Lease. It also writes the log's newest record into the Lease.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeaseWrite {
     /// The resource version to replace, or `None` to create the Lease.
@@ -301,7 +299,7 @@ impl LeaseWrite {
     pub const DURATION: Span = Span::seconds(60);
 }
 
-/// What a task says of its step. Where the node can show the result, only the node is believed.
+/// What a task reports about its step. Where a reading can show the result, the reading decides.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", content = "detail", rename_all = "camelCase")]
 pub enum Report {
@@ -323,7 +321,7 @@ pub enum Report {
 }
 
 impl Report {
-    /// For a report that comes from outside the process.
+    /// Limits the length of the text, for a report that comes from a Job.
     pub fn clipped(mut self) -> Self {
         if let Self::Waiting(text)
         | Self::Done(text)

@@ -1,4 +1,4 @@
-//! State and readings, joined by machine identity.
+//! One cluster's state and readings, joined by machine identity. Every rule reads through this.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -28,7 +28,7 @@ pub(crate) struct View<'a> {
     pub without_kubernetes: bool,
     /// The configs to compare with, if not the declared ones.
     pub input: Option<ConfigInput>,
-    /// Stages are only imagined, so no operation keeps track of them.
+    /// The stages are planned ahead and not recorded, so no operation knows which nodes they have covered.
     pub is_rehearsal: bool,
 
     pub index: Rc<Index<'a>>,
@@ -53,7 +53,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// For an operation that runs beside others.
+    /// The view for a repair or a background operation, which may go on while Kubernetes is down.
     pub fn concurrent(&self, action: &OperationSpec) -> Self {
         Self {
             without_kubernetes: action.policy().lease != LeaseNeed::Always && self.kubernetes.is_none(),
@@ -98,7 +98,7 @@ impl<'a> View<'a> {
         self.index.machines.values()
     }
 
-    /// As `cluster.nodes.get`, for a rule that asks about every node.
+    /// Like `cluster.nodes.get`, but faster, for a rule that asks about every node.
     pub fn node(&self, id: &NodeId) -> Option<&'a Node> {
         self.index.nodes.get(id).copied()
     }
@@ -130,7 +130,7 @@ impl<'a> View<'a> {
         self.index.has_looked
     }
 
-    /// Whether the nodes that were only just heard of have been asked too.
+    /// Whether newly discovered nodes have been asked too.
     pub fn is_complete(&self) -> bool {
         self.index.is_complete
     }
@@ -142,8 +142,8 @@ impl<'a> View<'a> {
         self.cluster.spec.wanted(target, &node.facts.name, node.facts.role, labels)
     }
 
-    /// Where a Job for `target` must not run: on no node that is down or under a pressure for which its kubelet
-    /// rejects pods, and on neither the target nor a node in flight while there is another.
+    /// The nodes that a Job for `target` must avoid: those that are down or short of resources, and also the target
+    /// and the nodes in flight unless no other node is left.
     pub fn nodes_to_keep_off(&self, target: &str) -> Vec<String> {
         let Some(kubernetes) = self.kubernetes.filter(|_| self.readings.own_node.is_some()) else {
             return Vec::new();
@@ -182,8 +182,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A booting node can carry a default hostname, and would be compared without its patch. But a boot that
-    /// is stuck may be stuck on its config, so it counts while a person asks for a repair.
+    /// A booting node can have a default hostname, so the wrong patch would be compared. It is compared only while a
+    /// person asks for a repair, because its config may be why the boot is stuck.
     pub fn shows_its_config(&self, machine: &Machine) -> bool {
         let is_asked = || {
             self.cluster
@@ -207,7 +207,7 @@ impl<'a> View<'a> {
             || self.comparison(id).is_some_and(|comparison| matches!(comparison.result, Ok(None)))
     }
 
-    /// Why the declared configs cannot be used. A patch for no node is most likely a misspelt one's.
+    /// Why the declared configs cannot be used. A patch that names no node is an error, since it is likely misspelt.
     pub fn config_error(&self) -> Option<String> {
         let declared = match self.configs()? {
             Ok(declared) => declared,
@@ -245,7 +245,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// A disruptive call goes out only once the Lease anchors the record of its attempt.
+    /// Whether the Lease does not have the attempt's record yet, which means that its call has not been sent.
     pub fn lease_lacks(&self, attempt: &Attempt) -> bool {
         let is_older = |anchor: &Anchor| anchor.log_id == self.state.log_id && anchor.seq < attempt.seq;
         self.own_lease().is_some_and(|lease| lease.anchor.as_ref().is_none_or(is_older))
@@ -273,7 +273,7 @@ impl<'a> View<'a> {
         !self.readings.commands_only || self.readings.attended.contains(&operation.name) || only_backs_out()
     }
 
-    /// Why the cluster cannot be seen, unless that is the expected price of a control plane's reboot.
+    /// The holds for APIs that do not answer. An outage that a control plane's planned reboot explains gives none.
     pub fn blackouts(&self) -> Vec<Hold> {
         let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());
         let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
@@ -298,8 +298,8 @@ impl<'a> View<'a> {
         talos.into_iter().chain(kubernetes).collect()
     }
 
-    /// When something that began at `started` runs out of time: never during a blackout, and no sooner
-    /// than `grace` after one or after a restart, so that no node is blamed for driftlog's absence.
+    /// The deadline of something that began at `started`. There is none while the cluster cannot be seen, and it is
+    /// at least `grace` after that or after a restart, so that no node is blamed for driftlog's absence.
     pub fn deadline(&self, started: Time, timeout: Span, grace: Span) -> Option<Time> {
         let blind = (!self.without_kubernetes
             && self.cluster.holds.values().any(|recorded| recorded.hold.is_blackout()))

@@ -24,7 +24,8 @@ impl View<'_> {
         let is_untouched = self.machine(&run.plan.node).is_some_and(|machine| {
             machine.boot_id == attempt.boot_id && machine.stage != MachineStage::Leaving
         });
-        // This process has had no task for an attempt from before its start, and sends none before the Lease has it.
+        // The call is unsent if the attempt is from before this process started, or if the Lease does not have it
+        // yet.
         let is_unsent = attempt.seq <= self.readings.unbroken_since || self.lease_lacks(attempt);
         !(is_untouched && is_unsent)
     }

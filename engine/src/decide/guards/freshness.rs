@@ -12,8 +12,8 @@ use crate::{
 /// A reading older than this may be from before the daemon was frozen or its network went away.
 pub const MAX_AGE: Span = Span::seconds(30);
 
-/// Up to this size every node is asked again before each one begins. In a larger cluster that would
-/// grow with the square of its size, so there the other workers are left to their watches.
+/// Up to this many nodes, all are read again before each one begins. In a larger cluster the calls would grow with
+/// the square of its size, so there driftlog relies on the other workers' watches.
 const ASK_ALL_UP_TO: usize = 50;
 
 /// Whether the node, and for a control plane its peers, were looked at after the record `after`.
@@ -29,7 +29,8 @@ pub fn require_fresh_for_start(view: &View, id: &NodeId, after: Seq, decision: &
         let counted_as_up = node.health == Health::Ready && !view.is_in_flight(other);
         *other == id || node.facts.role == Role::ControlPlane || (small && counted_as_up)
     });
-    // Talos's own verdict covers the Node, and the cordon must come back through the watch anyway.
+    // Kubernetes need not be read again: Talos's readiness includes the Node's, and the cordon step waits for the
+    // watch.
     let kubernetes = view.readings.kubernetes.as_ref().is_some_and(|sample| is_fresh(view, sample, 0));
     let fresh =
         require_fresh(view, asked.map(|(id, _)| id), after, decision) && kubernetes && view.is_complete();

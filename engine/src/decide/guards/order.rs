@@ -36,12 +36,12 @@ pub fn may_overlap(operation: &Operation, plan: &NodePlan) -> bool {
     }
 }
 
-/// The daemon runs on it, and the plan could take the daemon away.
+/// Whether the daemon runs on this node, and the plan could stop the daemon.
 pub fn goes_last(view: &View, plan: &NodePlan) -> bool {
     view.readings.own_node.as_ref() == Some(&plan.name) && !plan.steps.contains(&Step::Defragment)
 }
 
-/// A config for a node that is already out of service takes nothing more away, and may be what it needs.
+/// Whether the plan only sends a config to a node that is not ready. That disrupts nothing, and may repair it.
 pub fn fixes_unready_node(view: &View, plan: &NodePlan) -> bool {
     let is_unwell = view.cluster.nodes.get(&plan.node).is_some_and(|node| node.health == Health::NotReady);
     is_unwell && plan.config.is_some() && !plan.reboots()

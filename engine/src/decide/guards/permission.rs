@@ -26,7 +26,7 @@ pub fn closed_window(view: &View) -> Option<Hold> {
     })
 }
 
-/// The gates are watched during a whole roll, so that their time overlaps the nodes' own settling.
+/// Gates are watched during the whole roll, so that their `settle` time runs while the nodes settle.
 pub fn watch_gates(view: &View) -> GateWatch {
     GateWatch { gates: view.cluster.spec.gates.clone(), last_disruption: view.cluster.last_disruption }
 }
@@ -41,7 +41,7 @@ pub fn require_open_gates(view: &View, after: Seq, decision: &mut Decision) -> b
     let mut open = true;
     for (gate, verdict) in wanted.gates.iter().zip(&reading.verdicts) {
         let gate = gate.name.clone();
-        // Time in which the daemon was frozen, or the clock jumped, proves nothing.
+        // A gate's time counts from when the daemon last resumed watching, since it may have closed unseen.
         let settled = verdict.as_ref().map(|since| view.state.watching_since.max(*since) + settle);
         let hold = match settled {
             Err(why) => Hold::GateClosed { gate, why: why.clone() },
@@ -56,7 +56,7 @@ pub fn require_open_gates(view: &View, after: Seq, decision: &mut Decision) -> b
     open
 }
 
-/// An edit that does not count yet may be the one that forbids the next node.
+/// Holds the next node while a file is being edited, since the edit may forbid it. Returns whether it is held.
 pub fn hold_for_pending_edit(view: &View, decision: &mut Decision) -> bool {
     if view.readings.edit_pending {
         decision.hold(Hold::EditPending);

@@ -8,7 +8,7 @@ use crate::{
     state::{LastFailure, NodeRun, Operation},
 };
 
-/// A drain deletes a pod that has no owner for good, so that is found out before the cordon.
+/// Returns whether the node may be drained. A drain would delete a pod that has no owner for good.
 pub fn require_owned_pods(
     view: &View,
     operation: &Operation,

@@ -10,7 +10,7 @@ use crate::{
     state::{NodeRun, Operation},
 };
 
-/// Whether the node is out of service, and the work of no operation but `asking` accounts for that.
+/// Whether the node is out of service, and not merely because an operation other than `asking` is working on it.
 pub fn is_down(view: &View, id: &NodeId, asking: &str) -> bool {
     let is_out = view.cluster.nodes.get(id).is_some_and(|node| match node.health {
         Health::Ready => false,
@@ -21,14 +21,15 @@ pub fn is_down(view: &View, id: &NodeId, asking: &str) -> bool {
     let is_explained = |(other, run): (&Operation, &NodeRun)| {
         let in_a_roll = !other.runs_concurrently();
         match run.plan.node == *id {
-            // What was waiting for its turn when the node was rebooted is no cure for that boot.
+            // An operation that was queued before a roll rebooted the node was not meant as a repair of that boot.
             true => {
                 acts(run)
                     || (in_a_roll
                         && run.step() == Some(Step::Verify)
                         && asked.is_some_and(|asked| asked < run.since))
             }
-            // While the only control plane restarts, or one of two, nodes that are in service look as if they were not.
+            // With one or two control planes, a reboot stops the API, and healthy nodes then look as if they were
+            // down.
             false => {
                 in_a_roll
                     && run.plan.role == Role::ControlPlane

@@ -11,12 +11,12 @@ use crate::{
     state::NodeRun,
 };
 
-/// Why a node in flight may not be installed or rebooted right now. The drain can take minutes, so
-/// what held when the node began is checked again.
+/// Why a node in flight may not be installed or rebooted now. A drain can take minutes, so the checks from the start
+/// of its run are made again.
 pub fn holds_in_a_roll(view: &View, run: &NodeRun, after: Seq, decision: &mut Decision) -> Vec<Hold> {
     let id = &run.plan.node;
     let mut holds = quorum::control_plane_holds(view);
-    // A repair runs beside the roll, and its node may look well again.
+    // A repair may be changing another control plane that looks healthy at the moment.
     let changing =
         view.nodes_of(Role::ControlPlane).find(|(other, _)| *other != id && view.is_being_changed(other));
     if let Some((_, node)) = changing.filter(|_| holds.is_empty()) {
@@ -38,7 +38,7 @@ pub fn holds_in_a_roll(view: &View, run: &NodeRun, after: Seq, decision: &mut De
     holds
 }
 
-/// A node that is down can still hold one of etcd's votes. Then every other member must be there.
+/// A node that is not ready can still be a voting etcd member. If it is, all other members must be healthy.
 pub fn holds_in_a_repair(view: &View, run: &NodeRun, after: Seq, decision: &mut Decision) -> Vec<Hold> {
     let id = &run.plan.node;
     let Some(machine) = view.machine(id) else {

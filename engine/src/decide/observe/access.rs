@@ -7,7 +7,7 @@ use crate::{
     spec::{ClusterRef, Credential, OperationSpec, PkiSpec},
 };
 
-/// Bounds the damage where the cluster issues certificates that are due at once.
+/// Prevents endless renewals if the cluster issues certificates that are due for renewal at once.
 const RENEW_AT_MOST_EVERY: Span = Span::seconds(86_400);
 
 pub fn record(view: &View, decision: &mut Decision) {
@@ -16,7 +16,7 @@ pub fn record(view: &View, decision: &mut Decision) {
     let Some(reading) =
         view.readings.access.as_ref().filter(|reading| reading.after >= decision.access_after)
     else {
-        // Or `run --once` could end before it knows that a renewal is due.
+        // Without this hold, `run --once` could end before it knows that a renewal is due.
         return decision.hold_all((!spec.renew_credentials.is_empty()).then_some(Hold::Looking));
     };
 
@@ -26,7 +26,8 @@ pub fn record(view: &View, decision: &mut Decision) {
             spec.renew_credentials.contains(which),
             chrono::TimeDelta::from_std(spec.renewal_lead().duration()).unwrap_or_default(),
         );
-        // Whoever issues certificates that last for hours renews them too, and needs no warning at birth.
+        // A short-lived certificate is renewed by whoever issues it, so it is due only in the last quarter of its
+        // life.
         let from = *expires - if may_write { lead } else { lead.min((*expires - *issued) / 4) };
         let is_due = decision.wait_until(view.now, from.max(Time::UNIX_EPOCH));
         access

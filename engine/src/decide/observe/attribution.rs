@@ -10,7 +10,7 @@ use crate::{
 pub enum Author {
     Step(Seq),
     Outside,
-    /// A first sight, or a detail that follows from another change.
+    /// The node is seen for the first time, or the change only follows from another one.
     Nobody,
 }
 

@@ -16,7 +16,7 @@ pub fn record(view: &View, decision: &mut Decision) {
             decision.events.extend(observed(view, node, machine, live));
         }
     }
-    // After the nodes', so that edits made while the daemon was off count as older than a new declaration.
+    // This comes after the nodes' configs, so that edits made while the daemon was off count as older.
     let declared = match &view.readings.declared_config {
         Some(Ok(declared)) => Some(Some(declared)),
         Some(Err(_)) => None,
@@ -43,13 +43,13 @@ pub fn record(view: &View, decision: &mut Decision) {
 
 fn observed(view: &View, node: &Node, machine: &Machine, live: &LiveConfig) -> Option<Proposal> {
     let (hash, held) = (&live.active_hash, node.config.as_ref());
-    // From 1.10 every saving apply shows as a saved config, so a change without one is a try.
+    // From Talos 1.10 a config that was saved is shown as such, so a change without one is in try mode.
     let unsaved = live.replacements > 0 && machine.build.talos.minor() >= (1, 10);
     let saved_hash = match (&live.saved_hash, held.map(|held| &held.saved).filter(|saved| !saved.is_empty()))
     {
         (Some(saved), _) => saved.as_str(),
         (None, Some(booted)) if unsaved => booted,
-        // With nothing to compare, only the count tells a try from one that has been undone.
+        // A try replaces the config once, and undoing it does so again. An odd count means that one is running.
         (None, None) if unsaved && live.replacements % 2 == 1 => "",
         (None, _) => hash,
     };

@@ -1,4 +1,4 @@
-//! The life of a DriftSignal: one open signal for each kind of drift.
+//! Opens, updates and resolves DriftSignals. Each kind of drift has at most one open signal.
 
 use std::collections::BTreeMap;
 
@@ -82,7 +82,7 @@ fn slug(kind: DriftKind) -> &'static str {
 pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) -> Vec<(&'a NodeId, Drift)> {
     let as_before = |id: &NodeId| signal.filter(|signal| signal.open.contains(id))?.nodes.get(id).cloned();
     let is_usable = kind == DriftKind::MachineConfig && view.config_error().is_none();
-    // Most nodes have the same two versions, and spelling them is most of the work.
+    // Formatting versions takes most of the time here, and most nodes have the same ones.
     let mut spelt = BTreeMap::<Version, String>::new();
     let mut spell =
         |version: &Version| spelt.entry(version.clone()).or_insert_with(|| version.to_string()).clone();
@@ -138,7 +138,7 @@ fn of_kubernetes(view: &View, node: &Node) -> Option<Drift> {
     })
 }
 
-/// A node holds two configs, and the one for its next boot counts as much as the one that it runs.
+/// A node has a running config and a saved one for its next boot. Either counts as drift if it differs.
 fn of_config(node: &Node, compared: &Compared) -> Option<Drift> {
     let held = node.config.as_ref().filter(|held| !held.is_at(&compared.wanted_hash))?;
     let pending = (held.active != held.saved)

@@ -31,7 +31,7 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
     (Health::NotReady, why)
 }
 
-/// What shows that the machine behind a Node lives, apart from the Talos API.
+/// Evidence that a machine whose Talos API does not answer is still running.
 pub fn sign_of_life(view: &View, name: &str) -> Option<&'static str> {
     let leads_etcd = || {
         let mut members = view.answering().filter_map(|seen| seen.machine.healthy_etcd());
@@ -48,7 +48,7 @@ pub fn sign_of_life(view: &View, name: &str) -> Option<&'static str> {
     }
 }
 
-/// An etcd member has the hostname as it was given. The Node has it as Kubernetes allows it.
+/// Normalizes a hostname as Kubernetes does, so that an etcd member's name can be compared with a Node's.
 pub fn node_label(hostname: &str) -> String {
     let label = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase().replace('_', "-");
     label
@@ -57,7 +57,7 @@ pub fn node_label(hostname: &str) -> String {
         .to_owned()
 }
 
-/// What cannot be seen is never in sync.
+/// Adds a hold for each API or node that does not answer, so that the cluster is not reported as in sync.
 pub fn explain_silence(view: &View, decision: &mut Decision) {
     let blackouts = view.blackouts();
     if blackouts.is_empty() {

@@ -1,4 +1,4 @@
-//! A cluster is its identity: pinned at first contact, and compared at every look.
+//! Records a cluster's ids at first contact, and stops everything if the credentials later lead to another cluster.
 
 use crate::{
     decide::context::{Decision, View},
@@ -51,7 +51,7 @@ pub fn check_talos(view: &View, decision: &mut Decision) {
     if let Some(found) = claims.find(|found| !is_anonymous && *found != pinned) {
         return decision.halt(wrong("Talos", pinned, found));
     }
-    // A config need not have a cluster id. Then the cluster is its machines.
+    // A config need not have a cluster id. The cluster is then recognized by its machines.
     let knows_none = view.answering().all(|seen| view.node(&seen.machine.id).is_none());
     if is_anonymous && view.cluster.kubernetes_id.is_some() && view.answering().next().is_some() && knows_none
     {

@@ -7,7 +7,7 @@ use crate::{
     state::Node,
 };
 
-/// What became of an install shows in the boots after it, whether or not an operation still cares.
+/// Judges an install by the boots after it, even if its operation has ended.
 pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision) {
     let runs = || view.machine(id).is_some_and(|machine| machine.stage == MachineStage::Running);
     if let Some(install) =
@@ -33,14 +33,14 @@ pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decis
         let talos = Some(Build { talos: talos.clone(), ..node.facts.build.clone() });
         decision.record(Event::NodeRolledBack { node: id.clone(), talos, kubernetes: None }, None);
     }
-    // A note that this log knows nothing of was left by another, perhaps a lost one.
+    // A fallback that is on the Node and not in this log was recorded by another log, perhaps a lost one.
     let noted = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.fell_back_from);
     for version in noted.filter(|version| node.install.is_none() && !node.fallbacks.contains_key(version)) {
         decision.record(Event::NodeFellBack { node: id.clone(), from: version.clone() }, None);
     }
 }
 
-/// Whether someone else took the node back, as with `talosctl rollback`. That is their repair, and it stands.
+/// The event if a person took the node back, as with `talosctl rollback`. driftlog does not undo that.
 pub fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal> {
     let was = &node.facts;
     let is_other_slot = now.build.talos == was.build.talos
@@ -48,7 +48,7 @@ pub fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal
     // What follows an install that is not confirmed yet is judged as a fallback.
     let went_back = (now.build.talos < was.build.talos || is_other_slot) && node.install.is_none();
     let talos = went_back.then(|| was.build.clone());
-    // kube-proxy is often Helm's, and moves with no repair in mind.
+    // kube-proxy is left out, because Helm often owns it and an older version there is not a person's repair.
     let left = was.kubernetes().filter(|(component, earlier)| {
         *component != Component::Proxy
             && now.kubernetes().any(|(same, running)| same == *component && running < earlier)

@@ -1,4 +1,4 @@
-//! Brings back what is known of a cluster and its operations, under whatever name they return.
+//! Recognizes a cluster or an operation that returns under any name, so that nothing is done twice.
 
 use super::drift;
 use crate::{
@@ -8,8 +8,8 @@ use crate::{
     state::{Operation, StoppedWork},
 };
 
-/// A document with the same spec and another name is taken for a rename only this soon. Much later it is a
-/// new request, which must not skip the nodes that an abandoned one has done.
+/// A document with the same spec and another name counts as renamed only within this time. Later it is a new request,
+/// which must not skip the nodes that an abandoned one has done.
 const RENAMED_WITHIN: Span = Span::seconds(24 * 3600);
 
 pub fn recognize_cluster(view: &View, decision: &mut Decision) {

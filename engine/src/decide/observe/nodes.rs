@@ -37,7 +37,7 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
             decision.events.extend(rollback);
         }
     }
-    // Until Kubernetes is known to be this cluster's, its word on the nodes counts for nothing.
+    // Until the Kubernetes API is known to be this cluster's, what it says about the nodes is ignored.
     if !decision.events.is_empty() || view.cluster.kubernetes_id.is_none() {
         return;
     }
@@ -61,7 +61,7 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
     record_unidentified(view, decision);
 }
 
-/// Another reason alone is no news, unless the recorded one is a boot that has long ended.
+/// Whether to record this health. A new reason alone is recorded only to replace a boot that has long ended.
 fn check_for_news(
     view: &View,
     id: &NodeId,
@@ -78,7 +78,7 @@ fn check_for_news(
         && decision.wait_until(view.now, node.health_since + BOOT_EXPLAINS)
 }
 
-/// `None` if they are the known ones.
+/// The node's facts, or `None` if they are the recorded ones.
 fn new_facts(
     view: &View,
     &Seen { address, machine, .. }: &Seen,
@@ -92,7 +92,7 @@ fn new_facts(
     let kubelet = registered
         .and_then(|node| node.kubelet.as_ref())
         .or(known.and_then(|node| node.facts.kubelet.as_ref()));
-    // A pod that is being replaced is missing for a moment, and one that has yet to start proves nothing.
+    // Keep the known version of a component whose pod is missing or not ready, as it is while being replaced.
     let mut components = known.map(|node| Cow::Borrowed(&node.facts.components)).unwrap_or_default();
     let pods = view
         .kubernetes
@@ -131,7 +131,7 @@ fn record_unidentified(view: &View, decision: &mut Decision) {
     let Some(kubernetes) = view.kubernetes.filter(|_| view.is_complete()) else { return };
     let facts = || view.cluster.nodes.values().map(|node| &node.facts);
     let names: Set<&str> = facts().map(|facts| facts.name.as_str()).collect();
-    // The Node that a renamed machine left behind has that machine's address: it is not a second one.
+    // A renamed machine leaves its old Node behind. That Node has the machine's address, and is not counted.
     let unidentified: BTreeMap<String, Role> = (kubernetes.nodes.iter())
         .filter(|(name, node)| {
             !names.contains(name.as_str())

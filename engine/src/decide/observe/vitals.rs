@@ -1,4 +1,4 @@
-//! Which nodes are degraded. A concern is raised at once, and dropped only with a margin and after a time.
+//! Records which nodes are degraded. A concern is raised at once, and cleared only after a margin and a delay.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn record(view: &View, decision: &mut Decision) {
-    // What a node shows on its way down or up says nothing of how it runs.
+    // Nodes in flight are skipped, because their readings during a reboot say nothing about how they run.
     for (id, node) in
         view.cluster.nodes.iter().filter(|(id, _)| !view.is_in_flight(id) && view.kubernetes.is_some())
     {
@@ -51,7 +51,7 @@ fn found(view: &View, node: &Node, vitals: &Vitals) -> BTreeMap<Concern, String>
                 .map(|used| (concern, format!("{used}% of {what} is in use"))),
         );
     }
-    // While it is not ready, that says as much. etcd is asked itself, and Talos's verdict on it lags.
+    // A node that is not ready is reported as such already. etcd is asked directly, because Talos's view of it lags.
     let failing: Vec<&str> =
         vitals.failing_services.iter().map(String::as_str).filter(|service| *service != "etcd").collect();
     if node.health == Health::Ready && !failing.is_empty() {
@@ -60,7 +60,7 @@ fn found(view: &View, node: &Node, vitals: &Vitals) -> BTreeMap<Concern, String>
     concerns
 }
 
-/// Whether a change of health is kept from the log for now. One that takes the node out of service never is.
+/// Whether to delay recording that a flapping node has recovered. A node that goes down is recorded at once.
 pub fn check_damping(view: &View, node: &Node, now: Health, decision: &mut Decision) -> bool {
     let is_down = |health| matches!(health, Health::NotReady | Health::Unreachable);
     is_down(node.health)

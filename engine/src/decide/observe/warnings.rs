@@ -63,7 +63,7 @@ fn unchecked_configs(view: &View) -> Vec<Warning> {
     let (nodes, mode) = (view.cluster.nodes.values().map(|node| &node.facts), view.cluster.spec.drift.config);
     let declared = match &view.readings.declared_config {
         Some(Ok(declared)) if mode != DriftMode::Ignore => Some(declared),
-        // Most clusters begin with versions alone, and `report` is the default. `correct` was asked for.
+        // Many clusters declare no config at all, so that gets a warning only with `drift.config: correct`.
         None if mode == DriftMode::Correct => None,
         _ => return Vec::new(),
     };

@@ -42,7 +42,7 @@ pub fn plan(view: &View, spec: &NodeOperationSpec, input: PlanInput, plan: &mut 
     );
 }
 
-/// A machine that was installed before boots the Talos that it has.
+/// Plans the Talos upgrade of the new node. A machine that was installed before boots the version on its disk.
 fn catch_up(view: &View, input: PlanInput, plan: &mut StagePlan) {
     let Some(operation) =
         input.requested_as.and_then(|name| view.cluster.operations.get(name)).filter(|_| !view.is_rehearsal)

@@ -11,7 +11,7 @@ use crate::{
 /// hide that most of them are changing.
 const STRAY_EDITS_QUIET: Span = Span::seconds(5);
 
-/// What is declared this soon after a start was there before it, and is no burst of edits.
+/// A config that is declared this soon after the start was written before it, so no more edits are awaited.
 const STARTUP: Span = Span::seconds(2);
 
 /// The operations that would correct these kinds of drift, in the order in which they are tried.

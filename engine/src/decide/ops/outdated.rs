@@ -121,7 +121,7 @@ pub fn changed_outside(view: &View, operation: &Operation) -> Option<Seq> {
     })
 }
 
-/// A restore that went on after that would wipe part of the restored cluster, and start a second etcd there.
+/// The record at which a newer restore began to wipe. If this one went on, it would wipe the restored cluster.
 pub fn overtaken(view: &View, restore: &Operation) -> Option<Seq> {
     restore.part_spec.restore()?;
     let last =
@@ -139,8 +139,8 @@ pub fn has_recovered(view: &View, operation: &Operation) -> bool {
         && operation.waiting().any(|run| repair::is_ready(view, &run.plan.node))
 }
 
-/// A stop is final, with two exceptions in which going on touches nothing that a person should see
-/// first: the targets changed while the node was still untouched, or what is declared now needs no work.
+/// Lifts a stop without a person in two safe cases: the targets changed before the node was touched, or what is
+/// declared now needs no work.
 pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
     if view.cluster.interventions.is_empty() || view.in_flight().next().is_some() || !view.can_plan() {
         return;

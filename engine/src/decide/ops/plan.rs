@@ -92,7 +92,7 @@ impl StagePlan {
     }
 }
 
-/// A node's plan that leaves its build as it is.
+/// A plan that runs these steps on the node, and leaves its Talos image as it is.
 pub fn node_plan(id: &NodeId, node: &Node, steps: Vec<Step>) -> NodePlan {
     let (facts, images) = (&node.facts, BTreeMap::new());
     let (name, from, to) = (facts.name.clone(), facts.build.clone(), facts.build.clone());
@@ -114,7 +114,7 @@ pub fn node_plan(id: &NodeId, node: &Node, steps: Vec<Step>) -> NodePlan {
     }
 }
 
-/// A plan that is about no known machine. `None` until some node is known.
+/// A plan that is about no identified machine. `None` until a control plane is known.
 pub fn absent_plan(view: &View, name: &str, steps: Vec<Step>) -> Option<NodePlan> {
     let (_, stand_in) = view.nodes_of(Role::ControlPlane).next()?;
     Some(NodePlan {

@@ -9,7 +9,7 @@ use crate::{
     state::{Cluster, State},
 };
 
-/// The first stage, unless a later one would be refused: an upgrade must not strand a cluster half way.
+/// Plans the first stage, and blocks it if a later one would be refused, so that no upgrade stops half way.
 pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> StagePlan {
     let mut first = stages::next_stage(view, request, name, inherited(view, name));
     if request.policy().staging == Staging::Rehearsed && !first.blocked && !first.nodes.is_empty() {
@@ -18,7 +18,7 @@ pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> 
         let mut stages = rehearse(&mut future, view, request, name);
         let Some(last) = stages.pop() else { return first };
         let mut steps = stages.iter().flat_map(|stage| &stage.nodes).flat_map(|planned| &planned.steps);
-        // A correction that only checks and backs up leaves its drift, and would be made again at once, for ever.
+        // A correction that only checks and backs up would leave its drift, and so be created again without end.
         if name.is_none() && !last.blocked && steps.all(|step| step.prepares()) {
             return last;
         }
@@ -28,12 +28,12 @@ pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> 
     first
 }
 
-/// The stages that are behind an operation which resumes another.
+/// The stages that an earlier operation finished, if this one resumes it.
 fn inherited<'a>(view: &View<'a>, name: Option<&str>) -> &'a [StageId] {
     name.and_then(|name| view.cluster.operations.get(name)).map_or(&[], |operation| &operation.inherited)
 }
 
-/// The last of them is blocked or empty. `future` becomes the state after the others.
+/// Plans every stage. The last one is blocked or empty. `future` becomes the state after the others.
 pub fn rehearse(
     future: &mut State,
     present: &View,
@@ -55,7 +55,8 @@ pub fn rehearse(
             break;
         }
         for planned in &mut stage.nodes {
-            // The readings stay those of today, so they go on showing images that an earlier stage pins.
+            // The readings do not change in a rehearsal, so they still lack the images that an earlier stage has
+            // pinned.
             if planned.install.is_some() && !pinned.insert(planned.node.clone()) {
                 planned.steps.retain(|step| *step != Step::Patch);
                 planned.images.clear();

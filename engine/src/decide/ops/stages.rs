@@ -18,7 +18,7 @@ use crate::{
     spec::{Action, OperationSpec, Staging},
 };
 
-/// After this many corrections of one node to one target, something else is changing it.
+/// If a node needs the same correction this often, something else keeps changing it.
 const ESCALATE_AT: u32 = 3;
 
 /// `requested_as` is the name of a person's operation, and `done` has the stages that it is past.
@@ -149,7 +149,7 @@ fn unknown_target(view: &View, request: &OperationSpec, may_have_left: bool) -> 
 fn repeated_effect(view: &View, request: &OperationSpec, name: &str, plan: &StagePlan) -> Option<String> {
     let operation = view.cluster.operations.get(name).filter(|asked| asked.is_declared())?;
     let steps = plan.nodes.iter().flat_map(|planned| planned.steps.iter().map(|step| (*step, &planned.name)));
-    // A restore is refused at its check, so that it saves no snapshot in vain.
+    // A restore is refused in its first stage, before it saves a snapshot for nothing.
     let steps = steps.map(|(step, node)| (if step == Step::CheckSnapshot { Step::Wipe } else { step }, node));
     let mut effects = steps.filter_map(|(step, node)| request.irreversible_effect(step, node));
     effects.find_map(|effect| {
@@ -157,7 +157,7 @@ fn repeated_effect(view: &View, request: &OperationSpec, name: &str, plan: &Stag
 if operation.irreversible.contains(&effect) {
 return None;
 }
-// `runAgain` counts once, or any later edit of the document would set it off.
+// `runAgain` works once. Otherwise any later edit of the document would repeat the operation.
 if request.runs_again() {
 return earlier.any(|past| past.name == name && past.ran_again).then(|| format!("the {effect} was already done again, by this document. To do it once more, rename the document"));
 }
@@ -166,7 +166,7 @@ match earlier.next() {
                 "the {effect} was already begun, by {}. To do it again, set `runAgain: true`",
                 earlier.name
             )),
-            // The cluster's own note of past operations is in Kubernetes, which this log has never seen.
+            // Past operations are listed in the cluster's Lease, which this log has never been able to read.
             None if view.cluster.kubernetes_id.is_none() => Some(format!(
                 "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Use \
                  `driftlog etcd restore`, or set `runAgain: true`"

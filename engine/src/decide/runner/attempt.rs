@@ -11,7 +11,7 @@ use crate::{
     state::{Attempt, LastFailure, NodeRun, Operation, RunPhase},
 };
 
-/// Doubling stops here, so that a registry that is back is noticed the same night.
+/// The delay between attempts doubles up to this, so that a registry that is back is noticed the same night.
 const MAX_BACKOFF: Span = Span::seconds(600);
 
 pub fn advance(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) {

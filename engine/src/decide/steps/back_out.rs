@@ -69,9 +69,9 @@ impl StepContext<'_> {
 
     /// Whether the node has been changed, or may have been, so that the only way out is forward.
     fn is_committed(&self) -> bool {
-        // A call that is still on its way could land after the config was unstaged.
+        // A call that stages a config may still be on its way, and could arrive after the config is unstaged.
         let is_staged = self.run.has_begun(|step| step == Step::Stage);
-        // Someone may have the machine open.
+        // A person may be working on the drained machine, so it must not get pods again by itself.
         let is_handed_over = self.run.has_reached(Step::Stay);
         let is_installed =
             self.node.install.is_some() && self.run.plan.install.is_some() && self.step.commits();

@@ -11,17 +11,17 @@ use crate::{
     state::Attempt,
 };
 
-/// They share a volume with the log, which must not fill up.
+/// How many are kept. They share a volume with the log, which must not fill up.
 const SNAPSHOTS_BEFORE_UPGRADES: u32 = 2;
 
-/// Of the hash of the cluster's id, in a backup's name.
+/// How many characters of the hash of the cluster's id are in a backup's name.
 pub const MARK_CHARS: usize = 6;
 
 pub fn mark(view: &View) -> String {
     sha256_hex(view.cluster.talos_id.as_deref().unwrap_or_default())[..MARK_CHARS].to_owned()
 }
 
-/// With the cluster's identity in it, two clusters of one name never prune each other's backups.
+/// The start of a backup's name. It has the cluster's id, so two clusters of one name never prune each other's.
 pub fn backup_stem(view: &View) -> String {
     bounded_name(view.short_name(), &mark(view)) + "-"
 }
@@ -64,7 +64,7 @@ impl StepContext<'_> {
         nodes.map(|facts| (facts.name.clone(), facts.address.clone())).collect()
     }
 
-    /// A member that is cut off still gives a snapshot, but an old one.
+    /// A member that is cut off from the others would still give a snapshot, but an outdated one.
     fn healthy_members(&self) -> Vec<String> {
         self.peers().iter().map(|(_, node, _)| node.facts.address.clone()).collect()
     }

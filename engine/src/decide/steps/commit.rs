@@ -1,4 +1,4 @@
-//! The precondition that all steps share which install, reboot or remove a node.
+//! The precondition of the steps that install, reboot or remove a node.
 
 use super::{Precondition, StepContext};
 use crate::decide::guards::takedown;

@@ -17,7 +17,7 @@ use crate::{
     state::Attempt,
 };
 
-/// Talos's own default, and long enough to confirm in.
+/// Talos's own default for try mode. It leaves enough time to confirm the config.
 const LONGEST_TRY: Span = Span::seconds(60);
 
 /// A network change takes effect a little after the call has returned.
@@ -48,14 +48,14 @@ impl StepContext<'_> {
             }));
         };
         let Some(planned) = &plan.config else {
-            // Beside an install, the images only pin what the config leaves unset.
+            // Before a Talos install, only images that the config leaves unset are written.
             let is_due = |of: Component, image: &str| {
                 live.active.image(of).is_none_or(|set| plan.install.is_none() && set != image)
             };
             let due: Vec<_> = plan.images.iter().filter(|(of, image)| is_due(**of, image)).collect();
             return match (due.is_empty(), held.active == held.saved) {
                 (true, _) => Err(Precondition::Skip("its config has these images")),
-                // A patch would make a try stay, and throw a staged config away.
+                // A patch would stop Talos from undoing a try, and would discard a staged config.
                 (false, false) => {
                     Err(Precondition::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
                 }
@@ -69,7 +69,7 @@ impl StepContext<'_> {
         let was_tried = self.step == Step::Apply && plan.steps.contains(&Step::Try);
         let is_as_planned = held.active == planned.to || (held.active == planned.from && !was_tried);
         match self.view.compared(&plan.node).filter(|compared| compared.wanted_hash == planned.to) {
-            // A patch must not be laid over its own result.
+            // The patch is already applied. Applying it again could add list items twice.
             _ if self.view.input.is_some() && held.active == planned.to => Ok(live.active.clone()),
             None if self.view.input.is_some() && self.view.configs().is_none() => {
                 Err(Precondition::Held(vec![Hold::Looking]))
@@ -98,18 +98,18 @@ impl StepContext<'_> {
     }
 
     fn has_staged(&self) -> bool {
-        // Only a node that has rebooted runs it. Whether the call got through is for the task to find out.
+        // A staged config runs only after a reboot. The task finds out whether the call to stage it arrived.
         self.run.attempts_at(Step::Stage) > 0 && !self.holds_planned_config()
     }
 
-    /// Also true if no config is planned.
+    /// Whether the node runs the planned config, or no config is planned.
     pub fn holds_planned_config(&self) -> bool {
         let configs = self.run.plan.config.as_ref().zip(self.node.config.as_ref());
         configs.is_none_or(|(planned, held)| held.active == planned.to)
     }
 
-    /// If driftlog was away for a part of the try, the config is not to blame. It may be what took driftlog away,
-    /// so the attempt still counts.
+    /// If driftlog restarted during the try, the config may be fine, so it is tried again. The attempt still counts,
+    /// because the config may be what restarted driftlog.
     pub fn try_failed(&self, why: String) -> Progress {
         match self
             .node
@@ -134,7 +134,7 @@ impl StepContext<'_> {
     pub fn configure(&self, attempt: &Attempt) -> Progress {
         let plan = &self.run.plan;
         match self.report(attempt) {
-            // A node that answers but is not well must not have the config saved either.
+            // The config is saved only if the node is ready on it. An answer from Talos is not enough.
             Some((at, Report::Done(_))) if self.step == Step::Try => {
                 let has_looked = self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at >= *at);
                 return match (has_looked, self.holds_planned_config(), self.node.health) {
@@ -145,7 +145,8 @@ impl StepContext<'_> {
                     _ => watching("waiting for it to be ready on the tried config"),
                 };
             }
-            // No step may follow to verify it. A change that is seen after its node is done passes for someone else's.
+            // Read the change back now. If it were first seen after the node is done, it would count as someone
+            // else's.
             Some((at, Report::Done(_)))
                 if self.step == Step::Patch
                     && self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at < *at)
@@ -161,7 +162,7 @@ impl StepContext<'_> {
             Ok(config) => config,
             Err(Precondition::Skip(evidence)) => return Progress::Done(evidence.into()),
             Err(Precondition::BackOut(why)) => return Progress::BackOut(why),
-            // The task goes on, if it runs: a try may have cut the node off for the moment.
+            // A try may cut the node off for a moment, so a running task is left to go on.
             Err(_) => return watching(health::health(self.view, &plan.node, self.node).1),
         };
         let rollout = self.view.rollout();

@@ -42,7 +42,7 @@ pub enum Progress {
         hold: Hold,
     },
     Fail(Failure),
-    /// The node is whole, but has to start over.
+    /// The node goes back into service, and starts its steps again when its turn comes.
     BackOut(&'static str),
 }
 
@@ -50,7 +50,7 @@ pub fn watching(detail: impl Into<String>) -> Progress {
     Progress::Working { task: None, detail: detail.into() }
 }
 
-/// What a task's last word means for its step.
+/// The progress that a task's final report means, or `None` if the task is still working.
 pub fn ended(report: &Report) -> Option<Progress> {
     Some(match report.clone() {
         Report::Done(evidence) => Progress::Done(evidence),

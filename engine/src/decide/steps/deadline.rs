@@ -8,14 +8,14 @@ use crate::{
     state::Attempt,
 };
 
-/// What a drain gets after a restart or a blackout, if its one deadline passed in the meantime.
+/// The time that a drain still gets if its deadline passed while driftlog was down or could not see the cluster.
 const DRAIN_GRACE: Span = Span::seconds(30);
 
-/// A node that accepted a reboot shows it in its stage well within this time.
+/// Talos reports that it is rebooting well within this time after it accepts the call.
 pub const REBOOT_SHOWS_WITHIN: Span = Span::seconds(3);
 
 impl StepContext<'_> {
-    /// When the attempt's call must have been made.
+    /// The attempt's deadline. Its call must not be sent after this.
     pub fn not_after(&self, attempt: &Attempt) -> Option<Time> {
         let rollout = self.view.rollout();
         let usual = if self.step == Step::Drain { rollout.drain_timeout } else { rollout.node_timeout };
@@ -36,7 +36,7 @@ impl StepContext<'_> {
         } else {
             Span::default()
         };
-        // In a restore no control plane can get ready before etcd is back, however long the others take.
+        // In a restore no control plane can get ready before etcd is back, so the latest attempt sets the deadline.
         let others = self
             .operation
             .runs

@@ -13,12 +13,12 @@ use crate::{
     state::Attempt,
 };
 
-/// A call waits for the Lease after its record, and the cluster can change meanwhile.
+/// A last check before a call is sent. The call waits for the Lease, and the cluster can change meanwhile.
 pub enum DispatchGuard {
     None,
     InService(&'static str),
     Holds(Vec<Hold>),
-    /// Only a person can remove it.
+    /// The call cannot be made until a person has acted.
     Refusal(&'static str),
 }
 
@@ -90,7 +90,7 @@ impl StepContext<'_> {
         Progress::Working { task: Some(Task::Kubernetes(action)), detail }
     }
 
-    /// Against an guard no call begins, but one that may be on its way is left to finish.
+    /// Like `call`, but sends nothing if the guard objects. A call that may already be on its way is left to finish.
     pub fn call_unless(
         &self,
         guard: DispatchGuard,

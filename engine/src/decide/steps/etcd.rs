@@ -19,7 +19,7 @@ impl<'a> StepContext<'a> {
         others.filter_map(|(id, node)| Some((id, node, self.view.machine(id)?.healthy_etcd()?))).collect()
     }
 
-    /// Its member's id, while any peer lists one.
+    /// The id of this node's etcd member, if any other member still lists it.
     fn member(&self) -> Option<u64> {
         let (peers, host) = (self.peers(), node_label(&self.run.plan.name));
         let mut listed = peers
@@ -93,7 +93,7 @@ impl<'a> StepContext<'a> {
             (Some(_), None) if is_fresh => {
                 return Progress::Done(format!("etcd has {} healthy members without it", peers.len()));
             }
-            // Leaving by itself also deletes its data, so that it cannot come back as a member that nobody knows.
+            // A member that leaves by itself also deletes its data, so it cannot come back later with an old id.
             (Some(_), Some(_))
                 if self.etcd().is_some() || !self.operation.is_repair && attempt.number == 1 =>
             {

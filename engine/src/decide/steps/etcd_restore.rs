@@ -8,7 +8,7 @@ use crate::{
     state::Attempt,
 };
 
-/// A wiped node that gets data again this often is being fed by a member that nobody named.
+/// If a wiped node gets data again this often, it is joining a member that driftlog does not know.
 const MOST_WIPES: u32 = 3;
 
 impl StepContext<'_> {
@@ -48,7 +48,7 @@ impl StepContext<'_> {
         }
     }
 
-    /// Any member with data would go on as a second cluster.
+    /// Holds the restore until every other member is empty. One that kept its data would go on as a second cluster.
     pub fn other_wipes_pending(&self) -> Vec<Hold> {
         let is_empty = |id| self.view.machine(id).is_some_and(|machine| machine.etcd_awaits_data());
         let others =

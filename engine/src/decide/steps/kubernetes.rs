@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl StepContext<'_> {
-    /// A step that the daemon does through Kubernetes, and that only its report can show to be done.
+    /// These steps run through the Kubernetes API, and only their task's report shows that they are done.
     pub fn through_kubernetes(&self, attempt: &Attempt) -> Progress {
         let detail = match self.report(attempt) {
             Some((_, Report::Waiting(why))) => why.clone(),

@@ -13,7 +13,7 @@ use crate::{
     state::Attempt,
 };
 
-/// How long a rollback that may have been sent gets to show. A Job may still be starting.
+/// How long to wait for a reboot after a rollback that may have been sent. Its Job may still be starting.
 const ROLLBACK_SHOWS_WITHIN: Span = Span::seconds(120);
 
 impl StepContext<'_> {
@@ -101,7 +101,8 @@ impl StepContext<'_> {
             Some((_, Report::Interrupted(why))) => Progress::Fail(Failure::Failed { why: why.clone() }),
             Some((_, report)) if report.is_final() => self.call(attempt, action, String::new()),
             _ if let Some(why) = self.why_in_service() => Progress::BackOut(why),
-            // The looks that allowed this attempt came just before it. After a restart all are newer.
+            // No newer readings are needed: those that allowed this attempt were taken just before it, or after a
+            // restart.
             _ => match self.takedown_holds(0, decision) {
                 holds if holds.is_empty() => self.call(attempt, action, "asking it to".into()),
                 holds => Progress::Held(holds),
@@ -109,7 +110,7 @@ impl StepContext<'_> {
         }
     }
 
-    /// It is sent once, by the process that recorded the attempt. If that is cut off, only a reboot shows that it was.
+    /// A second call would undo the first, so only the process that recorded the attempt sends it, and only once.
     pub fn roll_back(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         if self.node.facts.boot_id != attempt.boot_id {
             return Progress::Done(format!("it booted {}", self.node.facts.build));

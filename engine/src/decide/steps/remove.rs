@@ -87,14 +87,14 @@ impl StepContext<'_> {
     }
 
     pub fn delete_node(&self) -> Progress {
-        // It was only away when its turn to be shut down came.
+        // The machine was only briefly away when it should have been shut down, so its Node must stay.
         if self.machine().is_some_and(|machine| machine.stage != MachineStage::Leaving) {
             return Progress::BackOut("its machine answers again");
         }
         let node = self.run.plan.name.clone();
         match self.view.kubernetes.map(|kubernetes| kubernetes.nodes.contains_key(&node)) {
             Some(true) => self.ensure(KubernetesAction::DeleteNode { node }, "deleting"),
-            // For a known machine, its leaving the roster ends the step.
+            // For an identified machine, the step ends when `NodeRemoved` is recorded.
             Some(false) if self.run.plan.target() == Target::Unidentified => {
                 Progress::Done("the Node is gone".into())
             }

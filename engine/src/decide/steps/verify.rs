@@ -21,7 +21,7 @@ impl StepContext<'_> {
         let machine = self.view.machine(&plan.node);
         let running = machine.is_some_and(|machine| machine.stage == MachineStage::Running);
         let (health, why) = health::health(self.view, &plan.node, self.node);
-        // A plain reboot or a rollback promises no build.
+        // After a plain reboot or a rollback, any Talos version is accepted.
         let delivered = plan.to.is_delivered_by(&facts.build)
             || (plan.install.is_none() && plan.config.is_none() && plan.images.is_empty());
         let was_given_it = self.run.attempts.keys().any(|step| step.installs());
@@ -59,7 +59,7 @@ impl StepContext<'_> {
         }
     }
 
-    /// What keeps a node that is ready from being done, if its plan is about configs or components.
+    /// Checks that a ready node also runs the planned config and components. `None` means that it does.
     pub fn unverified(&self, attempt: &Attempt, decision: &mut Decision) -> Option<Progress> {
         let plan = &self.run.plan;
         if plan.install.is_none()

@@ -9,7 +9,7 @@ use crate::{
     state::Node,
 };
 
-/// Nodes keep their connections to each other and the firewall lets those live, so no try shows this.
+/// Finds ports that the new firewall rules close to other nodes. Try mode cannot, since open connections survive.
 pub fn closed_ports(
     view: &View,
     id: &NodeId,
@@ -68,7 +68,7 @@ fn identity(compared: &Compared) -> Vec<String> {
     identity.hostname.iter().map(|name| format!("hostname={}", clip(name))).chain(addresses).collect()
 }
 
-/// The changes that need a person's word, by the names that `allow` takes.
+/// The changes that a person must allow, by the names that `allow` takes.
 pub fn guarded(
     view: &View,
     id: &NodeId,

@@ -88,7 +88,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
         {
             return plan.refuse(format!("it would move {name} off its declared config, and `drift.config: correct` would undo that. Declare the change instead, or set `report` first"));
         }
-        // Any apply would make the tried config stay.
+        // Someone's config is running in try mode, and any apply would stop Talos from undoing it.
         if held.trying && !sync.force_apply {
             plan.holds.push(Hold::ConfigPending { node: name, trying: true });
             continue;
@@ -126,13 +126,13 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
         view.cluster.nodes.get(&planned.node).is_some_and(|node| view.cluster.has_stray_edit(node))
     };
     let changed: Vec<&NodePlan> = plan.nodes.iter().filter(changed).collect();
-    // Most likely a person's work, such as a CA rotation, which the declared config has yet to follow.
+    // If most nodes were edited, a person probably did that on purpose, as in a CA rotation. Ask before undoing it.
     if input.requested_as.is_none() && changed.len() > 1 && 2 * changed.len() > view.cluster.nodes.len() {
         plan.problems.push((changed[0].node.clone(), Problem::MassDrift { nodes: changed.len() }));
     }
 }
 
-/// driftlog does every reboot itself, so Talos is never asked for one, and never left to decide.
+/// driftlog drains and reboots a node itself, so it never uses an apply mode in which Talos may reboot.
 fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
     let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
     let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;

@@ -30,7 +30,7 @@ fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Conf
     }
 }
 
-/// A patch would throw a staged config away or make a try stay, and a reboot would boot what nobody planned.
+/// The node's config, unless another is staged or in try mode. A patch or a reboot would lose or activate that.
 fn settled_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
     let config = live_config(view, id, node)?;
     match node.config.as_ref().filter(|held| held.active != held.saved) {
@@ -39,7 +39,7 @@ fn settled_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a C
     }
 }
 
-/// Looks for what `goal` removes, once, before the first stage of any kind.
+/// Checks for settings and APIs that `goal` removes. This comes before any other stage.
 pub fn check(view: &View, running: &Version, goal: &Version, done: &[StageId], plan: &mut StagePlan) {
     if goal.minor() <= running.minor() {
         return;
@@ -47,7 +47,7 @@ pub fn check(view: &View, running: &Version, goal: &Version, done: &[StageId], p
     for (id, node) in &view.cluster.nodes {
         let found = match settled_config(view, id, node) {
             Ok(config) => removals::in_config(config, running, goal),
-            // An operation that has begun would keep out the sync that clears it.
+            // Block now, because a running upgrade would keep out the config sync that clears this hold.
             Err(hold @ Hold::ConfigPending { .. }) => return plan.block(hold),
             Err(_) => continue,
         };
@@ -71,7 +71,7 @@ pub fn proxy_follows(view: &View) -> bool {
     !view.kubernetes.is_some_and(|kubernetes| kubernetes.proxy_stays) && configs.all(Config::renders_proxy)
 }
 
-/// A misspelt name must not come to light after the control plane has moved.
+/// Checks the names in `applyManifests` before any component is upgraded.
 pub fn check_manifests(view: &View, done: &[StageId], plan: &mut StagePlan) {
     let stage = StageKind::CheckManifestNames.into();
     if let Some((id, node)) = view.nodes_of(Role::ControlPlane).next().filter(|_| !done.contains(&stage)) {
@@ -85,7 +85,7 @@ pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePla
     let lags = |node: &Node, component| {
         node.facts.kubernetes().any(|(other, running)| other == component && running < version)
     };
-    // A kube-proxy that Helm owns does not follow.
+    // A kube-proxy that Helm owns is not upgraded, so it can fall too far behind the API server.
     let outrun = view.cluster.nodes.values().find_map(|node| {
         let proxy = node.facts.components.get(&Component::Proxy)?;
         (proxy.minor().1.saturating_add(MAX_PROXY_SKEW) < version.minor().1).then_some((node, proxy))
@@ -182,8 +182,8 @@ pub fn manifests_alone(view: &View, running: &Version, done: &[StageId], plan: &
     plan.stage = StageKind::Kubernetes(running.clone(), KubernetesStage::Manifests).into();
 }
 
-/// An image that a config leaves unset follows Talos's default, so an OS upgrade would move it.
-/// These set each such image to what is running.
+/// The images to write into the config before a Talos upgrade. An image that is unset follows Talos's default, so the
+/// upgrade would also change Kubernetes.
 pub fn pins(view: &View, id: &NodeId, node: &Node) -> Result<BTreeMap<Component, String>, Hold> {
     let config = match settled_config(view, id, node) {
         Err(Hold::NodeDown { .. }) => None,

@@ -13,9 +13,9 @@ use crate::{
     },
 };
 
-/// Every node's whole way. It is worked out before anything is touched.
+/// The versions that every node passes through. This is worked out before any node is touched.
 pub struct Route<'a> {
-    /// The newest API server, which is what the cluster's version means.
+    /// The version of the newest API server, which counts as the cluster's version.
     pub kubernetes: Version,
     pub kubernetes_goal: Option<Version>,
     pub nodes: BTreeMap<&'a NodeId, (Wanted, Vec<Stack>)>,
@@ -59,7 +59,7 @@ pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -
             plan.holds.push(health::down(node));
             continue;
         };
-        // A node that is ahead is in nobody's way.
+        // A node that is ahead of the target is left as it is, and does not block the others.
         if let Some(to) = wanted.talos.clone().filter(|to| to < from && !upgrade.allow_downgrade) {
             plan.holds.push(Hold::UnsafeMove {
                 node: name.clone(),
@@ -84,7 +84,7 @@ pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -
         });
         match hops {
             Ok(hops) => _ = nodes.insert(id, (wanted, hops.clone())),
-            // One node stands for all that are refused for the same reason.
+            // Report each refusal once, for the first node that it applies to.
             Err(refusal)
                 if plan.holds.iter().any(
                     |hold| matches!(hold, Hold::UnsafeMove { refusal: given, .. } if given == refusal),

@@ -34,7 +34,7 @@ pub fn hop(view: &View, route: &Route, plan: &mut StagePlan) {
         .unwrap_or_default();
     for (id, node, wanted, next) in moves().copied() {
         let (facts, name) = (&node.facts, node.facts.name.clone());
-        // The route goes by the API server, and this node's own components may be older.
+        // The route is checked for the API server's version, and this node's own components may be older.
         let mut own = facts.kubernetes().filter(|(_, version)| version.minor() != route.kubernetes.minor());
         if let Some(refusal) =
             own.find_map(|(_, version)| path::supports(next, version, &view.cluster.spec.compatibility).err())
@@ -83,6 +83,6 @@ pub fn spare_rolled_back(view: &View, input: PlanInput, plan: &mut StagePlan) {
         );
         undone.is_none()
     });
-    // Such a node may also be one that fell back, and nothing is about to be tried on it.
+    // Drop the problems of the nodes that were just left out, since nothing will be tried on them.
     plan.problems.retain(|(id, _)| plan.nodes.iter().any(|planned| planned.node == *id));
 }
