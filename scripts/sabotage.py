@@ -23,16 +23,16 @@ class Breach(NamedTuple):
 BREACHES = [
     Breach(
         "1. record, then act",
-        "decide/machine.rs",
-        "Entry::Go { log_mark } => {",
-        "Entry::Go { .. } if step == Step::Cordon && !self.view.kubernetes_node(&self.run.plan.name)"
+        "decide/runner/attempt.rs",
+        "Precondition::Go { log_mark } => {",
+        "Precondition::Go { .. } if step == Step::Cordon && !context.view.kubernetes_node(&run.plan.name)"
         ".is_some_and(|node| node.cordoned) => { decision.hold(Hold::Looking); decision.tasks.insert("
-        "Task::Kubernetes(crate::KubernetesAction::Cordon { node: self.run.plan.name.clone() })); }"
-        "Entry::Go { log_mark } => {",
+        "Task::Kubernetes(crate::decide::KubernetesAction::Cordon { node: run.plan.name.clone() })); }"
+        "Precondition::Go { log_mark } => {",
     ),
     Breach(
         "2. evidence decides",
-        "decide/config_steps.rs",
+        "decide/steps/verify.rs",
         "lagging.map(|(component, image)|",
         "lagging.filter(|_| false).map(|(component, image)|",
     ),
@@ -44,19 +44,19 @@ BREACHES = [
     ),
     Breach(
         "4. unknown keeps its place",
-        "decide/safety.rs",
+        "decide/guards/budget.rs",
         "(node.health != Health::Ready || out.contains(id))",
         "(node.health == Health::Ready && out.contains(id))",
     ),
     Breach(
         "5. quorum",
-        "decide/safety.rs",
+        "decide/guards/quorum.rs",
         "let blackouts = view.blackouts();",
         "let blackouts = view.blackouts(); if blackouts.is_empty() { return blackouts; }",
     ),
     Breach(
         "6. the Lease",
-        "decide/fence.rs",
+        "decide/lease.rs",
         "let Some(holder) = lease.holder.clone() else",
         "let Some(holder) = lease.holder.clone().filter(|_| false) else",
     ),
@@ -68,32 +68,32 @@ BREACHES = [
     ),
     Breach(
         "8. change only what was asked",
-        "decide/plan/talos.rs",
+        "decide/ops/upgrade/talos.rs",
         "installer::choose(facts,",
-        "installer::choose(&crate::NodeFacts { build: crate::Build { schematic: None, "
+        "installer::choose(&crate::model::NodeFacts { build: crate::model::Build { schematic: None, "
         "..facts.build.clone() }, ..facts.clone() },",
     ),
     Breach(
         "9. identity",
-        "decide/mod.rs",
+        "decide/context/decision.rs",
         "self.halted = true;",
         "self.halted = self.holds.contains(&Hold::Looking);",
     ),
     Breach(
         "10. secrets",
-        "decide/configs.rs",
+        "decide/observe/configs.rs",
         "hash: hash.clone(),",
         'hash: format!("{hash}{}", live.active.to_yaml()),',
     ),
     Breach(
         "11. every wait has a deadline",
-        "decide/steps.rs",
+        "decide/steps/deadline.rs",
         "is_late && has_looked",
         "is_late && has_looked && false",
     ),
     Breach(
         "12. its own node",
-        "decide/plan/mod.rs",
+        "decide/guards/order.rs",
         "view.readings.own_node.as_ref() == Some(&plan.name)",
         "view.readings.own_node.as_ref() == Some(&plan.goal)",
     ),
@@ -111,19 +111,19 @@ BREACHES = [
     ),
     Breach(
         "13. what has run outlasts the log",
-        "decide/memory.rs",
+        "decide/observe/memory.rs",
         "if !operations.is_empty() {",
         "if !operations.is_empty() && false {",
     ),
     Breach(
         "14. nothing is skipped in silence",
-        "decide/warnings.rs",
+        "decide/observe/warnings.rs",
         "if warnings != view.cluster.warnings {",
         "if warnings != view.cluster.warnings && false {",
     ),
     Breach(
         "15. find out before the cordon",
-        "decide/plan/config.rs",
+        "decide/ops/config/mod.rs",
         "[vec![Step::DryRun], drained(",
         "[vec![], drained(",
     ),

@@ -55,7 +55,7 @@ impl StageId {
             text.rsplit_once(", round ").and_then(|(rest, number)| Some((rest, number.parse().ok()?)));
         let text = round.map_or(text, |(rest, _)| rest);
 
-        let mut known = vec![StageKind::CheckManifestNames, StageKind::BackupBeforeUpgrade];
+        let mut known = vec![StageKind::Empty, StageKind::CheckManifestNames, StageKind::BackupBeforeUpgrade];
         if let Some(version) = text.split([' ', ':']).nth(1).and_then(|word| word.parse::<Version>().ok()) {
             use KubernetesStage::{CheckApis, Manifests, ProxyConfig, Pull};
             let stages = [CheckApis, Pull, ProxyConfig, Manifests]
@@ -138,6 +138,7 @@ mod tests {
             ("Kubernetes v1.35.9: kube-proxy's config", kubernetes(KubernetesStage::ProxyConfig)),
             ("Kubernetes v1.35.9: kube-proxy and CoreDNS", kubernetes(KubernetesStage::Manifests)),
             ("the manifests' names", StageKind::CheckManifestNames.into()),
+            ("", StageId::default()),
             ("etcd backup", StageKind::BackupBeforeUpgrade.into()),
             ("2. reboot, round 3", StageId { part: Some(1), round: Some(3), ..StageId::named("reboot") }),
         ] {
@@ -148,8 +149,7 @@ mod tests {
 
     #[test]
     fn any_other_text_is_stored_again_unchanged() {
-        for text in ["", "0. reboot", "01. reboot", "x, round +2", "Talos 1.13.9", "Kubernetes v1.35.9: new"]
-        {
+        for text in ["0. reboot", "01. reboot", "x, round +2", "Talos 1.13.9", "Kubernetes v1.35.9: new"] {
             assert_eq!(StageId::from(text.to_owned()).to_string(), text);
         }
     }
