@@ -11,20 +11,27 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::rig::{BINARY, OLD_API, Ran, Rig, command, condition, driftlog, eventually, finish, terminate};
+use crate::rig::{
+    BINARY, OLD_API, Ran, Rig, command, condition, driftlog, eventually, finish, has_fields, names_all,
+    terminate,
+};
 
 pub async fn shell(dir: &Path, script: &str) -> Ran {
     finish(command("sh", dir, "-c").arg(script).env("D", BINARY)).await
 }
 
 impl Ran {
+    /// The answer of `why` has records with these fields, in this order.
     #[track_caller]
-    fn says_in_order(self, words: &[&str]) {
-        words.iter().fold(self.stdout.as_str(), |rest, word| {
-            rest.split_once(word)
-                .unwrap_or_else(|| panic!("no `{word}` in its place in:\n{}{}", self.stdout, self.stderr))
-                .1
-        });
+    fn tells_in_order(self, story: &Value) {
+        let answer = self.json();
+        let mut records = answer["records"].as_array().unwrap().iter();
+        for wanted in story.as_array().unwrap() {
+            assert!(
+                records.any(|record| has_fields(record, wanted)),
+                "no {wanted} in its place in:\n{answer:#}"
+            );
+        }
     }
 }
 
@@ -61,21 +68,21 @@ async fn a_night_is_explained_alike_by_every_source_even_after_its_objects_are_g
         "all of it was driftlog's work"
     );
 
-    let story = [
-        "ann declared Talos v1.13.9",
-        "v1.13.2",
-        "DriftSignal",
-        "created to correct",
-        "install failed",
-        "attempt 2",
-        "booted v1.13.9",
-        "verify done",
-        "confirmed",
-        "succeeded",
-    ];
-    rig.cli("why worker-1 --log log").await.exits(0).says_in_order(&story);
+    let story = json!([
+        {"type": "ClusterDeclared", "by": "ann", "spec": {"talosVersion": "v1.13.9"}},
+        {"type": "NodeObserved", "facts": {"talos": "v1.13.2"}},
+        {"type": "DriftDetected"},
+        {"type": "OperationCreated", "by": null},
+        {"type": "StepFailed", "step": "install"},
+        {"type": "StepStarted", "attempt": 2},
+        {"type": "NodeObserved", "facts": {"talos": "v1.13.9"}},
+        {"type": "StepSucceeded", "step": "verify"},
+        {"type": "DriftConfirmed"},
+        {"type": "OperationFinished", "outcome": "Succeeded"},
+    ]);
+    rig.cli("why worker-1 -o json --log log").await.exits(0).tells_in_order(&story);
     let failure = rig.records("StepFailed").await[0]["seq"].clone();
-    rig.cli(&format!("why {failure} --log log")).await.exits(0).says_in_order(&story);
+    rig.cli(&format!("why {failure} -o json --log log")).await.exits(0).tells_in_order(&story);
     let status = rig.cli("status --log log -o json").await.json();
     let (end, url) = (&status["seq"], status["link"].as_str().unwrap());
     shell(rig.dir.path(), "$D export --log log --gzip > log.gz").await.exits(0);
@@ -94,19 +101,17 @@ async fn a_night_is_explained_alike_by_every_source_even_after_its_objects_are_g
             );
         }
     }
-    rig.cli(&format!("verify --server {url}")).await.exits(0).says(&["reaches its anchor"]);
+    assert_eq!(rig.cli(&format!("verify --server {url} -o json")).await.exits(0).json()["anchored"], true);
     let then =
         rig.cli(&format!("replay --log log --at {failure} -o json")).await.json()["clusters"]["lab"].take();
     assert_eq!(
         [&then["nodes"]["cp-1"]["talos"], &then["nodes"]["worker-1"]["talos"]],
         ["v1.13.9", "v1.13.2"]
     );
-    rig.cli(&format!("diff --log log --from {failure}")).await.exits(3).says_in_order(&[
-        "lab/worker-1",
-        "v1.13.2 -> v1.13.9",
-        "UpgradePolicy",
-        "ann declared",
-    ]);
+    let diff = rig.cli(&format!("diff --log log --from {failure} -o json")).await.exits(3).json();
+    let upgrade = json!({"cluster": "lab", "node": "worker-1", "from": "v1.13.2", "to": "v1.13.9"});
+    let change = diff["changes"].as_array().unwrap().iter().find(|change| has_fields(change, &upgrade));
+    assert!(names_all(&change.unwrap()["cause"], &["UpgradePolicy", "ann"]), "{diff}");
     rig.cli(&format!("diff --log log --from {end} --to {end}")).await.exits(0);
 
     let anchor = rig
@@ -117,13 +122,14 @@ async fn a_night_is_explained_alike_by_every_source_even_after_its_objects_are_g
         .stdout;
     rig.cli(&format!("verify --file log.gz --anchor {anchor}")).await.exits(0);
     shell(rig.dir.path(), "gzip -dc log.gz | head -n 30 > cut").await.exits(0);
-    rig.cli(&format!("verify --file cut --anchor {anchor}")).await.exits(1).says(&["seq 31 to"]);
+    let cut = rig.cli(&format!("verify --file cut -o json --anchor {anchor}")).await.exits(1);
+    assert_eq!(cut.json()["firstBadSeq"], 31);
 
     rig.write("cluster.yaml", &rig.read("cluster.yaml").replace("\"name\":\"lab\"", "\"name\":\"next\""));
     eventually("the deletion", async || rig.records("ClusterDeleted").await.pop()).await;
     terminate(&mut daemon).await;
-    rig.cli("why worker-1 --log log --cluster lab").await.exits(0).says_in_order(&story);
-    rig.cli("history --log log --node wroker-1").await.exits(2).says(&["never had a node `wroker-1`"]);
+    rig.cli("why worker-1 -o json --log log --cluster lab").await.exits(0).tells_in_order(&story);
+    rig.cli("history --log log --node wroker-1").await.exits(2).says(&["wroker-1"]);
     rig.cli("history --log log --kind reboots").await.exits(2).says(&["NodeObserved"]);
     rig.cli("history --log log --since tuesday").await.exits(2).says(&["yesterday"]);
     assert_eq!(
@@ -150,7 +156,7 @@ async fn what_others_did_is_recorded_as_such_and_unwatched_time_is_a_gap() {
         .await
     };
     rig.talosctl("-n worker-1 reboot --wait=false").await;
-    assert!(outside(1).await["message"].as_str().unwrap().contains("booted"));
+    assert_eq!(outside(1).await["type"], "NodeObserved");
     rig.in_sync_on("v1.12.6").await;
     rig.edit_by_hand(
         "worker-1",
@@ -171,14 +177,12 @@ async fn what_others_did_is_recorded_as_such_and_unwatched_time_is_a_gap() {
     .await;
     let _daemon = rig.daemon();
     rig.held("ReportOnly").await;
-    rig.cli("why worker-1 --log log").await.exits(0).says_in_order(&[
-        "GAP",
-        "the daemon died",
-        "booted v1.12.7",
-        "driftlog did not do this",
-        "DriftSignal",
-        "`report`",
-    ]);
+    rig.cli("why worker-1 -o json --log log").await.exits(0).tells_in_order(&json!([
+        {"type": "NotWatched", "why": "died"},
+        {"type": "NodeObserved", "facts": {"talos": "v1.12.7"}, "outside": true},
+        {"type": "DriftDetected"},
+        {"type": "HoldStarted", "hold": {"reason": "ReportOnly"}},
+    ]));
     let then = rig.cli(&format!("replay --log log -o json --at {unwatched}")).await.json();
     assert!(
         then["gap"]["to"].is_string() && condition(&then["clusters"]["lab"], "Ready")["status"] == "Unknown",
@@ -257,10 +261,10 @@ async fn a_long_log_is_exported_in_parts_restored_identically_and_read_alike_wit
     )
     .await
     .exits(0);
-    driftlog(dir, "restore --file whole --log new").await.exits(3).says(&["already"]);
+    driftlog(dir, "restore --file whole --log new").await.exits(3).says(&["new"]);
     driftlog(dir, "pause --log new").await.exits(0);
     assert_ne!(fs::read(dir.join("new/holder")).unwrap(), fs::read(dir.join("log/holder")).unwrap());
-    driftlog(dir, "export --log log --from 99999").await.exits(2).says(&["ends at"]);
+    driftlog(dir, "export --log log --from 99999").await.exits(2).says(&["21002"]);
 
     let questions = [
         "history --since 9990 --until 20020 --cluster home",
@@ -291,7 +295,7 @@ async fn a_long_log_is_exported_in_parts_restored_identically_and_read_alike_wit
         let verified = shell(dir, &format!("{damage} > bad; $D verify --file bad -o json")).await.exits(1);
         assert_eq!(verified.json()["firstBadSeq"], seq, "{damage}");
         driftlog(dir, "restore --file bad --log refused").await.exits(1);
-        driftlog(dir, "status --log refused").await.exits(1).says(&["there is no log"]);
+        driftlog(dir, "status --log refused").await.exits(1);
     }
 }
 

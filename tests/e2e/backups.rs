@@ -51,11 +51,11 @@ async fn etcd_goes_to_s3_encrypted_and_comes_back_with_a_new_log_after_the_quoru
     rig.kubectl("create configmap precious --from-literal=word=hunter2").await.exits(0);
 
     let in_clear = format!("etcd backup --to s3://{}/etcd {server}", s3.bucket());
-    rig.short(&in_clear).await.exits(3).says(&["would go to S3 unencrypted", "--unencrypted"]);
+    rig.short(&in_clear).await.exits(3).says(&["--unencrypted"]);
     rig.short(&format!("etcd backup --to s3://no-such-bucket/etcd {server} --unencrypted"))
         .await
         .exits(3)
-        .says(&["s3://no-such-bucket/etcd: the server answers NoSuchBucket"]);
+        .says(&["s3://no-such-bucket/etcd", "NoSuchBucket"]);
     let store = json!({"s3": {"bucket": s3.bucket(), "prefix": "home/", "endpoint": s3.endpoint(), "credentials": {"path": "s3.keys"}}, "ageRecipients": [recipient]});
     rig.request("EtcdMaintenance", "save", json!({"operation": "backup", "destination": store}));
     assert_eq!(run_killed_at_every_step(&rig).await, 0);
@@ -71,13 +71,15 @@ async fn etcd_goes_to_s3_encrypted_and_comes_back_with_a_new_log_after_the_quoru
     let restore = async |from: &str, more: &str| {
         rig.short(&format!("etcd restore --from s3://{}/{from} {server} {more}", s3.bucket())).await
     };
-    restore(key, "--confirm prod").await.exits(2).says(&["must be the cluster's name, `lab`"]);
-    for (from, more, words) in [
-        (key.as_str(), "", "it is encrypted"),
-        ("cut", "--age-identity age.key", "cut off"),
+    restore(key, "--confirm prod").await.exits(2).says(&["confirm", "`lab`"]);
+    for (from, more, data) in [
+        (key.as_str(), "", "ageIdentity"),
+        ("cut", "--age-identity age.key", "cut"),
         ("home/none", "", &key[5..]),
     ] {
-        restore(from, &format!("--confirm lab {more}")).await.exits(3).says(&[words]);
+        restore(from, &format!("--confirm lab {more}")).await.exits(3).says(&[data]);
+        let stop = rig.records("HumanInterventionRequired").await.pop().unwrap();
+        assert_eq!(stop["problem"]["step"], "checkSnapshot", "{stop}");
         rig.order("cancel").await;
     }
     assert!(rig.lab.truth().nodes.values().all(|node| node.resets.is_empty()));
@@ -102,7 +104,7 @@ async fn a_cut_snapshot_is_neither_kept_nor_restored_and_a_restore_survives_a_ki
     ["cp-1", "cp-2", "cp-3"]
         .into_iter()
         .for_each(|node| rig.lab.add_fault(node, Fault::SnapshotCut).unwrap());
-    rig.short("etcd backup --to backups").await.exits(3).says(&["checksum does not match"]);
+    rig.short("etcd backup --to backups").await.exits(3).says(&["checksum"]);
     assert_eq!(fs::read_dir(rig.path("backups")).unwrap().count(), 1, "only .gitignore");
     rig.write("backups/.driftlog-killed.partial", "half a snapshot");
     rig.short("etcd backup --to backups").await.exits(0);
@@ -112,12 +114,12 @@ async fn a_cut_snapshot_is_neither_kept_nor_restored_and_a_restore_survives_a_ki
     assert_eq!(fs::metadata(rig.path("backups").join(&name)).unwrap().permissions().mode() & 0o777, 0o600);
     snapshot[9000] ^= 1;
     fs::write(rig.path("garbled"), snapshot).unwrap();
-    rig.short("etcd restore --from garbled --confirm lab").await.exits(3).says(&["checksum does not match"]);
+    rig.short("etcd restore --from garbled --confirm lab").await.exits(3).says(&["checksum"]);
     rig.order("cancel").await;
     rig.short("etcd restore --from lab-000000-etcd-20260101T000000000Z.snapshot --confirm lab")
         .await
         .exits(3)
-        .says(&["of another cluster"]);
+        .says(&["lab-000000"]);
     assert!(rig.lab.truth().timeline.is_empty());
 
     // With etcd on a partition of its own, a wipe of EPHEMERAL leaves its data.
@@ -129,7 +131,7 @@ async fn a_cut_snapshot_is_neither_kept_nor_restored_and_a_restore_survives_a_ki
     rig.short(&format!("etcd restore --from backups/{name} --confirm lab"))
         .await
         .exits(3)
-        .says(&["cp-2 has `machine.type: init`"]);
+        .says(&["cp-2", "machine.type: init"]);
     rig.order("cancel").await;
     rig.lab.apply_config("cp-2", &format!("{original}\n{own_partition}")).unwrap();
 
@@ -203,7 +205,7 @@ async fn configs_are_saved_encrypted_and_restored_under_the_syncs_safeguards() {
     rig.declare(json!({"kubernetesVersion": null}));
     let restore = |allow: Value| json!({"source": {"path": "backups", "ageIdentity": {"path": "age.key"}}, "backup": name, "allow": allow});
     rig.request("MachineConfigRestore", "back", restore(json!([])));
-    rig.once().await.exits(3).says(&["machine.install.disk"]);
+    rig.once_held("GuardedChange", &["machine.install.disk"]).await;
     assert_eq!(rig.applies("worker-1").len(), 1);
     rig.write_documents(&rig.documents()[..1]);
     rig.request("MachineConfigRestore", "back", restore(json!(["machine.install.disk"])));

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use driftlog_lab::Fault;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, command, condition, finish};
+use crate::rig::{Rig, command, condition, finish, names_all};
 
 pub const FILE: &str = "machine: {files: [{path: /var/x, op: create, permissions: 0o644, content: hunter2}]}";
 
@@ -55,11 +55,8 @@ async fn an_import_has_no_drift_names_what_it_misses_and_overwrites_nothing() {
     let rig = Rig::start(&format!("staticNetwork: true, {nodes}")).await;
     let import =
         async |more: &str| rig.cli(&format!("import --talosconfig talosconfig --dir imported {more}")).await;
-    import("").await.exits(0).says(&[
-        "hold the cluster's secrets",
-        "worker-3 is left out",
-        "Talos versions differ",
-    ]);
+    let imported = import("-o json").await.exits(0).says(&["secrets"]).json();
+    assert!(imported["missing"]["worker-3"].is_string(), "{imported}");
     assert!(rig.read("imported/cluster.yaml").contains("versions: report"));
     for file in ["cluster.yaml", "machineconfig/worker.yaml", "machineconfig/nodes/worker-1.yaml"] {
         assert_eq!(
@@ -164,11 +161,8 @@ async fn a_change_that_needs_a_reboot_is_rolled_like_an_upgrade_and_leaks_nothin
     for scenario in ["talos: v1.12.6, workers: 0", "talos: v1.14.0, controlPlanes: 1, workers: 0"] {
         let rig = Rig::imported(scenario).await;
         rig.edit_base("controlplane", FILE).await;
-        let planned = rig
-            .cli("plan -f cluster.yaml")
-            .await
-            .exits(3)
-            .says(&["machine.files", "drain > stage config > reboot"]);
+        let planned = rig.cli("plan -f cluster.yaml").await.exits(3).says(&["machine.files"]);
+        assert!(names_all(&rig.plan().await["stages"], &[r#""drain","stage""#, r#""reboot""#]));
         let ran = rig.once().await.exits(0);
         let truth = rig.lab.truth();
         for (name, node) in &truth.nodes {
@@ -200,7 +194,9 @@ async fn a_boot_time_change_that_1_14_took_without_a_word_is_pending_until_a_dra
         .await;
     rig.write("new.yaml", &rendered.exits(0).stdout);
     rig.talosctl("-n worker-1 apply-config --file new.yaml").await;
-    rig.status_once("pending", |status| status["signals"].to_string().contains("awaits a reboot")).await;
+    rig.status_once("pending", |status| status["signals"].to_string().contains("machine.files")).await;
+    let is_pending = async || rig.records("ConfigObserved").await.pop()?["rebootPending"].get(0).cloned();
+    crate::rig::eventually("the node has taken it", is_pending).await;
     daemon.kill().await.unwrap();
     rig.declare(json!({"paused": false}));
     rig.once().await.exits(0);
@@ -214,7 +210,7 @@ async fn a_network_change_is_tried_first_and_one_that_cuts_the_node_off_is_never
     rig.declare(json!({"rollout": {"maxUnavailable": 2, "nodeTimeout": "12s"}}));
     let good = rig.read("imported/machineconfig/worker.yaml");
     rig.edit_base("worker", "machine: {sysctls: {lab.cut-off: '1', net.core.somaxconn: '1'}}").await;
-    rig.once().await.exits(3).says(&["worker-1: did not take the config", "Talos has undone it"]);
+    rig.once_stopped("ConfigRefused", &["worker-1"]).await;
     assert_eq!((rig.applies("worker-1"), rig.applies("worker-2").len()), (vec!["try".into()], 0));
     assert!(!rig.lab.saved_config("worker-1").unwrap().contains("cut-off"));
 
@@ -233,7 +229,7 @@ async fn the_first_node_that_a_config_harms_stops_the_rest_and_is_cured_by_the_r
     );
     let good = rig.read("imported/machineconfig/worker.yaml");
     rig.edit_base("worker", "machine: {sysctls: {lab.not-ready: '1'}}").await;
-    rig.once().await.exits(3).says(&["HumanInterventionRequired: worker-1"]);
+    rig.once_stopped("NeverReady", &["worker-1"]).await;
     assert!(rig.applies("worker-2").is_empty());
 
     // The declared config is now the last confirmed one again, but the node still holds the bad one.
@@ -273,7 +269,7 @@ async fn identity_disk_and_secrets_change_only_when_a_person_allows_that_very_ch
         "imported/machineconfig/nodes/worker-2.yaml",
         &rig.read("imported/machineconfig/nodes/worker-1.yaml"),
     );
-    rig.once().await.exits(3).says(&["hostname=worker-1", "address=127.0.2.1"]);
+    rig.once_held("GuardedChange", &["hostname=worker-1", "address=127.0.2.1"]).await;
     rig.write("imported/machineconfig/nodes/worker-2.yaml", &own);
     for (patch, path) in [
         ("cluster: {token: abcdef.hunter2hunter2abc}", "cluster.token"),
@@ -282,7 +278,7 @@ async fn identity_disk_and_secrets_change_only_when_a_person_allows_that_very_ch
     ] {
         rig.write("imported/machineconfig/worker.yaml", &base);
         rig.edit_base("worker", patch).await;
-        let refused = rig.once().await.exits(3).says(&["MachineConfigSync with `allow", path]);
+        let refused = rig.once_held("GuardedChange", &[path]).await;
         rig.assert_no_secret_in(&(refused.stdout + &refused.stderr));
     }
     rig.request("MachineConfigSync", "another-change", json!({"allow": ["machine.type"]}));
@@ -371,7 +367,7 @@ async fn bad_configs_change_no_node_and_say_where_the_fault_is() {
     rig.write("imported/machineconfig/nodes/wroker-1.yaml", "machine: {sysctls: {a: b}}");
     fs::write(&path, base).unwrap();
     rig.edit_base("worker", "machine: {sysctls: {vm.swappiness: '9'}}").await;
-    rig.status_once("the misspelt node", invalid("no node `wroker-1`")).await;
+    rig.status_once("the misspelt node", invalid("wroker-1")).await;
 
     rig.lab.add_fault("worker-1", Fault::RejectsConfig).unwrap();
     fs::remove_file(rig.path("imported/machineconfig/nodes/wroker-1.yaml")).unwrap();

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     config::FILE,
-    rig::{Rig, condition},
+    rig::{Rig, condition, has_fields},
 };
 
 const NETWORK: &str = "machine: {sysctls: {net.core.somaxconn: '1'}}";
@@ -23,12 +23,12 @@ async fn a_config_that_silences_the_kubelet_stops_the_sync_while_the_node_still_
     rig.declare(json!({"rollout": {"nodeTimeout": "8s"}}));
     let good = rig.read("imported/machineconfig/worker.yaml");
     rig.edit_base("worker", "machine: {sysctls: {lab.mute-kubelet: '1', net.core.somaxconn: '1'}}").await;
-    rig.once().await.exits(3).says(&["worker-1: did not take the config", "has not renewed its Lease"]);
+    rig.once_stopped("ConfigRefused", &["worker-1", "Lease"]).await;
     assert_eq!(rig.applies("worker-1"), ["try"]);
 
     rig.write("imported/machineconfig/worker.yaml", &good);
     rig.edit_base("worker", "machine: {sysctls: {lab.mute-kubelet: '1'}}").await;
-    rig.once().await.exits(3).says(&["worker-1: did not get ready", "has not renewed its Lease"]);
+    rig.once_stopped("NeverReady", &["worker-1", "Lease"]).await;
     assert!(rig.applies("worker-2").is_empty());
 }
 
@@ -37,7 +37,7 @@ async fn firewall_rules_that_shut_the_control_planes_out_need_a_persons_word() {
     let rig = Rig::imported("controlPlanes: 1, workers: 1").await;
     let rule = "{apiVersion: v1alpha1, kind: NetworkRuleConfig, name: apid, portSelector: {ports: [50000], protocol: tcp}, ingress: [{subnet: 192.0.2.0/24}]}";
     rig.edit_base("worker", rule).await;
-    rig.once().await.exits(3).says(&["a port of worker-1 that cp-1 needs", "port=50000"]);
+    rig.once_held("ClosesPort", &["worker-1", "cp-1", "port=50000"]).await;
     assert!(rig.applies("worker-1").is_empty());
     rig.request("MachineConfigSync", "other-way", json!({"allow": ["port=50000"]}));
     rig.once().await.exits(0);
@@ -66,7 +66,7 @@ async fn a_try_that_shuts_driftlog_out_of_an_endpoint_is_not_proved_through_anot
     };
     rig.edit_base("controlplane", NETWORK).await;
     tokio::select! {
-        ran = rig.once() => drop(ran.exits(3).says(&["cp-2: did not take the config"])),
+        _ = rig.once_stopped("ConfigRefused", &["cp-2"]) => {}
         () = firewall => panic!("the relay stopped"),
     }
     assert_eq!(rig.applies("cp-2"), ["try"]);
@@ -93,10 +93,14 @@ async fn a_control_plane_proves_nothing_for_the_workers_and_a_cured_canary_is_wa
     for class in ["controlplane", "worker"] {
         rig.edit_base(class, "machine: {sysctls: {vm.swappiness: '9'}}").await;
     }
+    let last = async |node: &str, wanted: Value| {
+        let history = rig.cli(&format!("history --log log --node {node} -o json")).await.json();
+        let found = history.as_array().unwrap().iter().rfind(|record| has_fields(record, &wanted));
+        found.unwrap_or_else(|| panic!("no {wanted} in {history}"))["seq"].as_u64().unwrap()
+    };
     let order = async || {
-        let history = rig.cli("history --log log").await.stdout;
-        let last = |words: &str| history.rfind(words).unwrap_or_else(|| panic!("no `{words}` in {history}"));
-        (last("worker-1: settle done"), last("worker-2 begins"))
+        let settled = last("worker-1", json!({"type": "StepSucceeded", "step": "settle"})).await;
+        (settled, last("worker-2", json!({"type": "NodeStarted"})).await)
     };
     rig.once().await.exits(0);
     let first = order().await;

@@ -76,9 +76,7 @@ async fn an_expired_certificate_makes_nodes_unknown_and_a_renewal_needs_no_resta
     let _daemon = rig.daemon();
     rig.truth_once("a reboot", |truth| truth.nodes["cp-1"].reboots == 1).await;
     rig.write("talosconfig", &rig.lab.talosconfig(&["os:admin"], Duration::ZERO).unwrap());
-    let overdue = |hold: &Value| {
-        hold["overdue"] == true && hold["message"].as_str().unwrap().contains("certificate expired at")
-    };
+    let overdue = |hold: &Value| hold["overdue"] == true && hold["reason"] == "Credentials";
     let status = rig
         .status_once("the expiry is named", |status| status["holds"].as_array().unwrap().iter().any(overdue))
         .await;
@@ -107,18 +105,15 @@ async fn credentials_that_lead_to_another_cluster_stop_everything() {
     rig.cli("plan -f cluster.yaml").await.exits(1).says(&["`proxy-url`"]);
 
     rig.write("kubeconfig", &other.read("kubeconfig"));
-    rig.once().await.exits(3).says(&["the Kubernetes credentials lead to another cluster"]);
+    rig.once_held("WrongCluster", &["Kubernetes"]).await;
     rig.write("kubeconfig", &kubeconfig);
     rig.once().await.exits(0);
 
     rig.declare(json!({"talosVersion": "v1.13.9"}));
     rig.write("kubeconfig", &other.read("kubeconfig"));
-    rig.once().await.exits(3).says(&["the Kubernetes credentials lead to another cluster"]);
+    rig.once_held("WrongCluster", &["Kubernetes"]).await;
     rig.write("talosconfig", &other.read("talosconfig"));
-    rig.once()
-        .await
-        .exits(3)
-        .says(&["HumanInterventionRequired", "the Talos credentials lead to another cluster"]);
+    rig.once_stopped("WrongCluster", &["Talos"]).await;
     assert!(rig.lab.truth().timeline.is_empty() && other.lab.truth().timeline.is_empty());
 
     // The right address with the wrong authority is a matter of credentials, not of the network.
@@ -127,14 +122,12 @@ async fn credentials_that_lead_to_another_cluster_stop_everything() {
         "talosconfig",
         &other.read("talosconfig").replace(&endpoint(&other.read("talosconfig")), &endpoint(&talosconfig)),
     );
-    rig.cli("plan -f cluster.yaml").await.exits(1).says(&["the credentials do not work", "TLS"]);
+    rig.cli("plan -f cluster.yaml").await.exits(1).says(&["credentials", "TLS"]);
     drop(other);
 
     rig.write("kubeconfig", &kubeconfig);
     rig.write("talosconfig", &talosconfig);
     rig.lab.add_fault("cp-1", driftlog_lab::Fault::Unreachable).unwrap();
-    rig.cli("run -f cluster.yaml --log log --once --timeout 2s")
-        .await
-        .exits(1)
-        .says(&["no Talos endpoint answers"]);
+    rig.cli("run -f cluster.yaml --log log --once --timeout 2s").await.exits(1);
+    rig.assert_recorded(json!({"hold": {"reason": "TalosUnreachable"}})).await;
 }

@@ -96,6 +96,7 @@ async fn an_install_on_1_14_that_ended_while_the_daemon_was_dead_is_not_repeated
     let mut daemon = rig.daemon();
     rig.truth_once("an install", |truth| !truth.nodes["cp-1"].installs.is_empty()).await;
     daemon.kill().await.unwrap();
-    rig.once().await.exits(0).says(&["its log shows"]);
+    rig.once().await.exits(0);
+    rig.assert_recorded(json!({"type": "StepSucceeded", "step": "install"})).await;
     rig.assert_rolled_once("v1.14.1");
 }

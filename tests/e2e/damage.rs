@@ -38,8 +38,7 @@ async fn export_history_and_verify_give_every_record_before_the_damage() {
             "flip" => flip_every_copy_of(all - 20, &rig.path("copy")),
             script => _ = shell(script).await,
         }
-        let advice =
-            [&format!("Records 1 to {readable} can still be read"), "driftlog restore --file saved.jsonl"];
+        let advice = [&readable.to_string(), "driftlog restore --file saved.jsonl"];
         let exported = rig.cli(&format!("export {source}")).await.exits(1).says(&advice);
         assert_eq!(Vec::from_iter(exported.stdout.lines()), lines[..readable], "{damage}");
         let history = rig.cli(&format!("history {source} -o json")).await.exits(1).says(&advice).json();

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 use driftlog_lab::Fault;
 use serde_json::json;
 
-use crate::rig::{BINARY, NEW_API, Rig, command, eventually, finish, terminate};
+use crate::rig::{BINARY, NEW_API, Rig, assert_held, command, eventually, finish, terminate};
 
 impl Rig {
     fn mode(&self, name: &str) -> u32 {
@@ -59,16 +59,16 @@ async fn a_restore_that_is_stopped_stays_stopped_and_one_that_runs_saves_what_it
         json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "photos"}, "spec": spec}),
     ])
     .await;
-    rig.short(&restore).await.exits(3).says(&["the volume photos on cp-1", "--wipe-volumes"]);
+    rig.short(&restore).await.exits(3).says(&["photos", "cp-1", "--wipe-volumes"]);
     rig.kubectl("delete pv photos").await.exits(0);
     let replica = "machine: {files: [{path: /var/lib/longhorn/replicas/a, op: create, permissions: 0o644, content: a}]}";
     rig.edit_by_hand("cp-1", "reboot", replica).await;
     rig.truth_once("its reboot", |truth| truth.nodes["cp-1"].reboots > 0 && truth.nodes["cp-1"].up).await;
     rig.once().await.exits(0);
-    rig.short(&restore).await.exits(3).says(&["Longhorn replicas"]);
+    rig.short(&restore).await.exits(3).says(&["Longhorn"]);
     assert_eq!(resets(), 0);
 
-    rig.short(&format!("{restore} --wipe-volumes")).await.exits(0).says(&["Wiped on cp-1", "Not wiped"]);
+    rig.short(&format!("{restore} --wipe-volumes")).await.exits(0).says(&["cp-1", "EPHEMERAL"]);
     assert_eq!((resets(), rig.mode(&rig.saved("before-restore")[0])), (1, 0o600));
 }
 
@@ -93,9 +93,13 @@ async fn a_command_leaves_another_commands_operation_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wipe_says_what_goes_and_what_stays_and_saves_the_config_first() {
     let rig = Rig::start("controlPlanes: 1, workers: 1").await;
-    let words = ["Wiped on worker-1: its machine config", "Not wiped", "user volumes"];
-    let ran = rig.short("node decommission worker-1 --wipe").await.exits(0).says(&words);
-    assert!(ran.stdout.contains("Not wiped"), "{}", ran.stdout);
+
+    let ran = rig.short("node decommission worker-1 --wipe").await.exits(0);
+    assert!(
+        ["worker-1", "STATE", "EPHEMERAL", "user volumes"].iter().all(|name| ran.stdout.contains(name)),
+        "{}",
+        ran.stdout
+    );
     assert!(rig.read(&rig.saved("before-wipe")[0]).contains(rig.lab.secret_marker()));
 }
 
@@ -138,6 +142,7 @@ async fn an_import_pins_its_cluster_and_replaces_nothing_of_a_persons() {
     finish(&mut command("grep", rig.dir.path(), "-r mine home/.driftlog-replaced")).await.exits(0);
 
     rig.write("talosconfig", &other.read("talosconfig"));
-    import("--talosconfig talosconfig --force").await.exits(3).says(&["another cluster"]);
-    rig.cli("plan -f home/cluster.yaml").await.exits(3).says(&["another cluster"]);
+    import("--talosconfig talosconfig --force").await.exits(3).says(&["spec.identity"]);
+    let plan = rig.cli("plan -f home/cluster.yaml -o json").await.exits(3).json();
+    assert_held(&plan["clusters"]["lab"], "WrongCluster", &[]);
 }

@@ -4,7 +4,7 @@ use driftlog_lab::Fault;
 use serde_json::json;
 
 use crate::{
-    rig::{NEW_API, OLD_API, Rig},
+    rig::{NEW_API, OLD_API, Rig, is_held, names_all},
     workloads::{pod_spec, workload},
 };
 
@@ -17,12 +17,9 @@ async fn a_budget_that_is_never_met_is_named_and_the_node_uncordoned_until_it_is
     let rig = one_worker_to_go(OLD_API).await;
     rig.protect_a_pod_on("worker-1").await;
     rig.declare(json!({"rollout": {"drainTimeout": "2s", "nodeTimeout": "5s"}}));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["pod default/db-", "budget default/keep-db"]);
-    rig.once().await.exits(3).says(&[
-        "worker-1 could not be drained",
-        "pod default/db-",
-        "budget default/keep-db",
-    ]);
+    let blockers = ["default/db-", "default/keep-db"];
+    assert!(names_all(&rig.plan().await["drainBlockers"]["worker-1"], &blockers));
+    rig.once_held("DrainBlocked", &["worker-1", blockers[0], blockers[1]]).await;
     let story: Vec<String> = rig.lab.truth().timeline.into_iter().map(|happening| happening.what).collect();
     assert_eq!(story, ["pull", "cordon", "uncordon"]);
 
@@ -69,11 +66,11 @@ async fn a_pod_without_an_owner_is_evicted_only_if_allowed_and_those_that_have_e
         rig.kubectl(&format!("patch pod {name} --subresource status --type merge -p {patch}")).await.exits(0);
     }
     rig.declare(json!({"rollout": {"nodeTimeout": "2s"}}));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["default/running"]);
-    rig.once().await.exits(3).says(&["default/running", "rollout.evictUnownedPods"]);
+    assert!(names_all(&rig.plan().await["drainBlockers"]["worker-1"], &["default/running"]));
+    rig.once_held("UnownedPods", &["default/running"]).await;
     rig.assert_untouched();
     rig.declare(json!({"rollout": {"nodeTimeout": "1m", "evictUnownedPods": true}}));
-    rig.cli("plan -v -f cluster.yaml").await.exits(3).says(&["emptyDir", "worker-1: default/running"]);
+    rig.cli("plan -v -f cluster.yaml").await.exits(3).says(&["emptyDir", "default/running"]);
     rig.once().await.exits(0);
     let left = rig.kubectl("get pods -o name").await.exits(0).stdout;
     assert_eq!((rig.installs(), left.as_str()), (1, "pod/failed\npod/succeeded\n"));
@@ -84,7 +81,7 @@ async fn only_an_explicit_policy_reboots_past_a_budget() {
     let rig = one_worker_to_go(NEW_API).await;
     rig.protect_a_pod_on("worker-1").await;
     rig.declare(json!({"rollout": {"drainTimeout": "2s", "onDrainTimeout": "proceed"}}));
-    rig.once().await.exits(0).says(&["onDrainTimeout is proceed"]);
+    rig.once().await.exits(0).says(&["onDrainTimeout"]);
     assert_eq!(rig.lab.truth().nodes["worker-1"].pods_at_reboot.len(), 1);
 }
 
@@ -113,10 +110,7 @@ async fn the_reboot_waits_for_evicted_pods_volumes_to_detach() {
     rig.apply(&[&volume("ceph", "worker-1")[..], &[pod_with_volume("ceph", "worker-1")]].concat()).await;
     rig.declare(json!({"rollout": {"drainTimeout": "5m", "evictUnownedPods": true}}));
     let _daemon = rig.daemon();
-    rig.status_once("the volume is named", |status| {
-        status["holds"].to_string().contains("volume ceph is still attached")
-    })
-    .await;
+    rig.status_once("the volume is named", |status| is_held(status, "Step", &["drain", "ceph"])).await;
     assert_eq!(rig.installs(), 0);
 
     // Its attacher has been evicted too, and gets no other node to run on.

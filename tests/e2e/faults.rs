@@ -3,7 +3,7 @@
 use driftlog_lab::Fault;
 use serde_json::json;
 
-use crate::rig::{NEW_API, OLD_API, Rig, condition};
+use crate::rig::{NEW_API, OLD_API, Rig, assert_held, condition};
 
 /// One control plane that is already upgraded, and two workers of which the first has `faults`.
 async fn workers(api: &str, faults: &str) -> Rig {
@@ -30,11 +30,7 @@ fn assert_stopped_at_first_worker(rig: &Rig, installs: usize, cordoned: bool) {
 async fn a_fallback_stops_the_roll_and_is_not_retried_even_by_a_new_log() {
     for api in [OLD_API, NEW_API] {
         let rig = workers(api, "fallback").await;
-        rig.once().await.exits(3).says(&[
-            "HumanInterventionRequired",
-            "worker-1: fell back",
-            "driftlog retry",
-        ]);
+        rig.once_stopped("FellBack", &["worker-1"]).await;
         let status = &rig.cli("status --log log -o json").await.json()["clusters"]["lab"];
         assert_eq!(
             [&condition(status, "Ready")["status"], &condition(status, "Ready")["reason"]],
@@ -43,7 +39,7 @@ async fn a_fallback_stops_the_roll_and_is_not_retried_even_by_a_new_log() {
         rig.lab.clear_fault("worker-1", Fault::Fallback).unwrap();
         rig.once().await.exits(3);
         std::fs::remove_dir_all(rig.path("log")).unwrap();
-        rig.once().await.exits(3).says(&["worker-1: fell back"]);
+        rig.once_stopped("FellBack", &["worker-1"]).await;
         assert_stopped_at_first_worker(&rig, 1, false);
 
         rig.order("retry").await;
@@ -59,7 +55,7 @@ async fn a_fallback_stops_the_roll_and_is_not_retried_even_by_a_new_log() {
 async fn a_node_that_stays_down_keeps_its_place_and_its_old_slot_booted_by_hand_is_a_fallback() {
     let rig = workers(OLD_API, "never-returns").await;
     hurry(&rig);
-    rig.once().await.exits(3).says(&["worker-1: did not come back"]);
+    rig.once_stopped("NodeLost", &["worker-1"]).await;
     assert_stopped_at_first_worker(&rig, 1, true);
     rig.kubectl("get lease -n kube-system driftlog -o yaml").await.says(&["nodes-in-flight: worker-1"]);
 
@@ -68,7 +64,7 @@ async fn a_node_that_stays_down_keeps_its_place_and_its_old_slot_booted_by_hand_
     rig.truth_once("it is back", |truth| truth.nodes["worker-1"].up).await;
     rig.once().await.exits(3);
     rig.order("resume").await;
-    rig.once().await.exits(3).says(&["worker-1: fell back"]);
+    rig.once_stopped("FellBack", &["worker-1"]).await;
     assert_stopped_at_first_worker(&rig, 1, false);
 }
 
@@ -76,7 +72,7 @@ async fn a_node_that_stays_down_keeps_its_place_and_its_old_slot_booted_by_hand_
 async fn a_node_that_never_turns_ready_stops_the_roll_until_a_person_says_retry() {
     let rig = workers(NEW_API, "not-ready").await;
     hurry(&rig);
-    rig.once().await.exits(3).says(&["worker-1: did not get ready"]);
+    rig.once_stopped("NeverReady", &["worker-1"]).await;
     rig.lab.clear_fault("worker-1", Fault::NotReady).unwrap();
     rig.once().await.exits(3);
     assert_stopped_at_first_worker(&rig, 1, true);
@@ -89,14 +85,18 @@ async fn a_node_that_never_turns_ready_stops_the_roll_until_a_person_says_retry(
 async fn a_lost_platform_is_caught_after_the_first_reboot() {
     let installer = format!("factory.talos.dev/hcloud-installer/{}", "c".repeat(64));
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{installer: {installer}, faults: [loses-platform]}}}}")).await;
-    rig.once().await.exits(3).says(&["runs v1.13.9 on metal", "not v1.13.9 on hcloud"]);
+    rig.once_stopped("WrongBuild", &["cp-1"]).await;
+    rig.assert_recorded(
+        json!({"problem": {"found": {"platform": "metal"}, "expected": {"platform": "hcloud"}}}),
+    )
+    .await;
     assert_eq!(rig.installs(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_that_returns_under_another_name_halts_the_roll_and_counts_once() {
     let rig = workers(OLD_API, "renames").await;
-    rig.once().await.exits(3).says(&["left as worker-1 and came back as"]);
+    rig.once_stopped("Renamed", &["worker-1"]).await;
     assert_stopped_at_first_worker(&rig, 1, false);
     let status = rig.cli("status --log log -o json").await.json();
     assert_eq!(status["clusters"]["lab"]["nodes"].as_object().unwrap().len(), 3);
@@ -110,14 +110,16 @@ async fn a_pull_that_fails_on_the_last_node_disrupts_none() {
     let rig =
         Rig::start(&format!("{OLD_API}, controlPlanes: 1, nodes: {{worker-3: {{faults: [pull-fails]}}}}"))
             .await;
-    rig.once().await.exits(3).says(&["worker-3: pull failed 3 times"]);
+    rig.once_stopped("RetriesExhausted", &["worker-3"]).await;
+    rig.assert_recorded(json!({"problem": {"step": "pull", "attempts": 3}})).await;
     rig.assert_untouched();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_install_is_tried_again_up_to_max_retry_without_a_reboot() {
     let rig = workers(NEW_API, "install-fails").await;
-    rig.once().await.exits(3).says(&["install failed 3 times", "exited with 1"]);
+    rig.once_stopped("RetriesExhausted", &["worker-1"]).await;
+    rig.assert_recorded(json!({"problem": {"step": "install", "attempts": 3}})).await;
     assert_stopped_at_first_worker(&rig, 3, false);
     rig.lab.clear_fault("worker-1", Fault::InstallFails).unwrap();
     rig.lab.add_fault("worker-2", Fault::InstallFailsOnce).unwrap();
@@ -133,7 +135,7 @@ async fn a_failed_install_is_tried_again_up_to_max_retry_without_a_reboot() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_install_through_the_old_api_cannot_be_told_from_a_fallback() {
     let rig = workers(OLD_API, "install-fails-once").await;
-    rig.once().await.exits(3).says(&["worker-1: fell back"]);
+    rig.once_stopped("FellBack", &["worker-1"]).await;
     assert_stopped_at_first_worker(&rig, 1, false);
 }
 
@@ -159,7 +161,7 @@ async fn lost_replies_slow_boots_and_half_open_connections_cost_no_second_try() 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_install_that_the_node_cannot_account_for_is_never_repeated() {
     let rig = workers(NEW_API, "log-lost").await;
-    rig.once().await.exits(3).says(&["the outcome of its install is unknown"]);
+    rig.once_stopped("InstallUnknown", &["worker-1"]).await;
     assert_stopped_at_first_worker(&rig, 1, true);
     assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 0);
     rig.order("retry").await;
@@ -173,7 +175,7 @@ async fn an_unhealthy_etcd_member_is_named_and_waited_for_even_between_install_a
         "{NEW_API}, workers: 0, timing: {{install: 1s}}, nodes: {{cp-3: {{faults: [etcd-down]}}}}"
     ))
     .await;
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["etcd on cp-3"]);
+    assert_held(&rig.plan().await, "EtcdUnhealthy", &["cp-3"]);
     let mut daemon = rig.daemon();
     assert_eq!(rig.held("EtcdUnhealthy").await["node"], "cp-3");
     rig.assert_untouched();
@@ -206,7 +208,7 @@ async fn a_worker_that_is_already_down_spends_the_budget() {
     ))
     .await;
     hurry(&rig);
-    rig.once().await.exits(3).says(&["already down: worker-2", "overdue"]);
+    rig.once_held("BudgetSpent", &["worker-2", "\"overdue\":true"]).await;
     assert_eq!(rig.lab.truth().reboot_order, ["cp-1"]);
     rig.lab.clear_fault("worker-2", Fault::Unreachable).unwrap();
     let _daemon = rig.daemon();

@@ -10,8 +10,9 @@ async fn two_daemons_with_their_own_logs_never_both_act() {
     rig.declare(json!({"rollout": {"nodeTimeout": "2m"}}));
     let (one, other) =
         tokio::join!(rig.once(), rig.cli("run -f cluster.yaml --log other --once --timeout 3m"));
-    let said = one.exits(0).stderr + &other.exits(0).stderr;
-    assert!(said.contains("holds the Lease"), "{said}");
+    assert_eq!((one.code, other.code), (0, 0), "{}\n{}", one.stderr, other.stderr);
+    let logs = rig.cli("export --log log").await.stdout + &rig.cli("export --log other").await.stdout;
+    assert!(logs.contains(r#""reason":"Fenced""#), "{logs}");
     rig.assert_rolled_once("v1.13.9");
 }
 
@@ -24,7 +25,7 @@ async fn a_lost_log_leaves_its_node_fenced_until_a_person_accepts_the_loss() {
     std::fs::remove_dir_all(rig.path("log")).unwrap();
     let long_ago = r#"{"spec":{"renewTime":"2020-01-01T00:00:00.000000Z"}}"#;
     rig.kubectl(&format!("patch lease -n kube-system driftlog --type merge -p {long_ago}")).await.exits(0);
-    rig.once().await.exits(3).says(&["stopped with cp-1 in flight", "accept-loss"]);
+    rig.once_held("HolderGone", &["cp-1"]).await;
     assert!(rig.lab.truth().reboot_order.is_empty());
     rig.order("accept-loss").await;
     rig.once().await.exits(0);
@@ -43,7 +44,7 @@ async fn a_log_from_an_older_backup_is_not_acted_on_until_a_person_accepts_the_l
     std::fs::remove_dir_all(rig.path("log")).unwrap();
     std::fs::rename(rig.path("backup"), rig.path("log")).unwrap();
     rig.declare(json!({"talosVersion": "v1.13.9"}));
-    rig.once().await.exits(3).says(&["is not in this copy", "accept-loss"]);
+    rig.once_held("LogBehind", &[]).await;
     assert_eq!(rig.installs(), 1);
     rig.order("accept-loss").await;
     rig.once().await.exits(0);

@@ -3,7 +3,7 @@
 use driftlog_lab::Fault;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, eventually, merge};
+use crate::rig::{Rig, eventually, merge, names_all};
 
 pub const SMALL: &str = "talos: v1.13.2, controlPlanes: 1, workers: 0";
 
@@ -27,14 +27,18 @@ fn member(rig: &Rig, name: &str, ring: &str, spec: Value) -> Value {
 }
 
 impl Rig {
-    async fn rollout_says(&self, words: &str) -> Value {
-        eventually(words, async || {
-            let status: Value =
-                serde_json::from_str(&self.cli("status --log log -o json").await.stdout).ok()?;
-            Some(status["rollouts"]["spring"].clone())
-                .filter(|rollout| status["running"] == true && rollout.to_string().contains(words))
-        })
-        .await
+    /// The rollout's status, once the cluster has this standing and its message names `data`.
+    async fn standing_once(&self, cluster: &str, standing: &str, data: &[&str]) -> Value {
+        let is_wanted = |member: &Value| {
+            member["name"] == cluster && member["standing"] == standing && names_all(&member["message"], data)
+        };
+        let has_it = |status: &Value| {
+            let waves = status["rollouts"]["spring"]["waves"].as_array().into_iter().flatten();
+            status["running"] == true
+                && waves.flat_map(|wave| wave["clusters"].as_array().unwrap()).any(is_wanted)
+        };
+        self.daemon_status_once(&format!("{cluster} is {standing}"), has_it).await["rollouts"]["spring"]
+            .take()
     }
 }
 
@@ -54,33 +58,25 @@ async fn a_wave_waits_for_a_canary_that_is_on_target_healthy_and_past_its_gates(
         canary.write_documents(&documents);
     };
     edit(0, json!({}));
-    canary
-        .cli("check -f cluster.yaml")
-        .await
-        .exits(2)
-        .says(&["cannot have the cluster a", "its own talosVersion"]);
+    canary.cli("check -f cluster.yaml").await.exits(2).says(&["spring", "talosVersion"]);
     edit(2, json!({"spec": {"pinned": true}}));
-    canary
-        .cli("check -f cluster.yaml")
-        .await
-        .exits(0)
-        .says(&["a: ok (Talos v1.13.2", "b: ok (Talos v1.13.9"]);
+    canary.cli("check -f cluster.yaml").await.exits(0).says(&["v1.13.2", "v1.13.9"]);
 
     let mut daemon = canary.daemon();
-    assert_eq!(canary.rollout_says("the rollout is paused").await["phase"], "Paused");
+    assert_eq!(canary.standing_once("b", "waiting", &[]).await["phase"], "Paused");
     edit(0, json!({"spec": {"paused": false, "soak": "1h"}}));
-    canary.rollout_says("wave canary matches no cluster").await;
+    canary.standing_once("b", "waiting", &["canary"]).await;
     canary.assert_untouched();
     edit(1, json!({"metadata": {"labels": {"ring": "canary"}}}));
-    canary.rollout_says("canary of wave canary is soaking").await;
+    canary.standing_once("canary", "soaking", &[]).await;
     canary.assert_rolled_once("v1.13.9");
 
     canary.lab.set_usage("cp-1", 99, 30).unwrap();
-    canary.rollout_says("not healthy: cp-1").await;
+    canary.standing_once("canary", "unwell", &["cp-1"]).await;
     edit(0, json!({"spec": {"soak": "0s"}}));
     edit(1, json!({"spec": {"gates": [gate]}}));
     canary.lab.set_usage("cp-1", 30, 30).unwrap();
-    canary.rollout_says("the gate storage is closed").await;
+    canary.standing_once("canary", "unwell", &["storage"]).await;
     daemon.kill().await.unwrap();
     b.assert_untouched();
 
@@ -89,19 +85,18 @@ async fn a_wave_waits_for_a_canary_that_is_on_target_healthy_and_past_its_gates(
     edit(2, json!({"spec": {"pinned": false, "talosVersion": null}}));
     canary.kubectl("create configmap storage").await.exits(0);
     let mut daemon = canary.daemon();
-    canary.rollout_says("2 of 3 clusters done; a is waiting: it cannot be seen").await;
+    canary.standing_once("b", "done", &[]).await;
+    canary.standing_once("a", "waiting", &["Unreachable"]).await;
     b.assert_rolled_once("v1.13.9");
-    canary.cli("status --log log").await.says(&["FleetRollout spring", "STANDING"]);
-    canary
-        .cli("why cp-1 --cluster b --log log")
-        .await
-        .exits(0)
-        .says(&["the FleetRollout spring declared Talos v1.13.9"]);
+    canary.cli("status --log log").await.says(&["FleetRollout", "spring"]);
+    canary.cli("why cp-1 --cluster b --log log").await.exits(0).says(&["spring", "v1.13.9"]);
     daemon.kill().await.unwrap();
 
     a.lab.clear_fault("cp-1", Fault::Unreachable).unwrap();
     edit(0, json!({"spec": {"soak": "1s"}}));
-    canary.once().await.exits(0).says(&["Complete, 3 of 3 clusters done"]);
+    let status =
+        canary.cli("run -f cluster.yaml --log log --once --timeout 3m -o json").await.exits(0).json();
+    assert_eq!(status["rollouts"]["spring"]["phase"], "Complete");
     a.assert_rolled_once("v1.13.9");
 }
 
@@ -125,14 +120,17 @@ async fn a_pause_does_not_hide_a_failure_and_an_edit_does_not_exceed_the_limit()
     };
     declare(one_wave("v1.13.1", 2), [false, true]);
     let _daemon = a.daemon();
-    a.rollout_says("a has failed").await;
+    a.standing_once("a", "failed", &[]).await;
     declare(one_wave("v1.13.1", 2), [true, false]);
     eventually("both edits", async || (a.records("ClusterDeclared").await.len() == 5).then_some(())).await;
-    assert_eq!(a.rollout_says("a has failed").await["waves"][0]["clusters"][1]["standing"], "waiting");
+    assert_eq!(a.standing_once("a", "failed", &[]).await["waves"][0]["clusters"][1]["standing"], "waiting");
 
     // `b` gets the one place and keeps it, settling, through an edit of the target.
     declare(one_wave("v1.13.8", 1), [true, false]);
     b.truth_once("it begins", |truth| truth.nodes["cp-1"].reboots == 1).await;
     declare(one_wave("v1.13.9", 1), [false, false]);
-    assert_eq!(a.rollout_says("v1.13.9").await["waves"][0]["clusters"][0]["standing"], "waiting");
+    let status = a
+        .daemon_status_once("the edit", |status| status["rollouts"]["spring"]["talosVersion"] == "v1.13.9")
+        .await;
+    assert_eq!(status["rollouts"]["spring"]["waves"][0]["clusters"][0]["standing"], "waiting");
 }

@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Timelike, Utc};
 use serde_json::{Value, json};
 
-use crate::rig::{NEW_API, OLD_API, Rig};
+use crate::rig::{NEW_API, OLD_API, Rig, is_held};
 
 async fn two_workers(more: &str) -> Rig {
     Rig::start(&format!(
@@ -21,8 +21,9 @@ fn window(opens_in_hours: i64) -> Value {
 async fn no_node_begins_outside_a_window_and_one_that_has_begun_is_finished() {
     let rig = two_workers("timing: {boot: 2s},").await;
     rig.declare(window(3));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["next window", "night opens at"]);
-    rig.once().await.exits(3).says(&["no window is open"]);
+    let plan = rig.plan().await;
+    assert!(plan["nextWindow"]["name"] == "night" && is_held(&plan, "OutsideWindow", &["night"]), "{plan}");
+    rig.once_held("OutsideWindow", &["night"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
 
     rig.declare(window(-1));
@@ -61,7 +62,8 @@ async fn gates_are_closed_for_each_kind_of_doubt_and_need_fresh_evidence_before_
     };
     closed("storage", "Missing").await;
     closed("apps", "UnknownKind").await;
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["gate storage is closed", "gate apps is closed"]);
+    let plan = rig.plan().await;
+    assert!(["storage", "apps"].iter().all(|gate| is_held(&plan, "GateClosed", &[gate])), "{plan}");
     set_storage(json!({"other": ""})).await;
     closed("storage", "Eval").await;
     set_storage(json!({"replicas": "rebuilding"})).await;
@@ -102,13 +104,14 @@ async fn hooks_surround_nodes_and_operations_and_the_after_hooks_also_follow_a_f
     let hooks = json!({"beforeOperation": hook("open"), "afterOperation": hook("close"), "beforeNode": {"command": ["sleep", "100"], "timeout": "300ms"}, "afterNode": hook("after")});
     rig.declare(json!({"hooks": hooks, "rollout": {"maxRetry": 1}}));
     let ran = || rig.read("hooks.txt").replace('\n', ", ");
-    rig.once().await.exits(3).says(&["cp-1: before-hook failed", "timed out"]);
+    rig.once_stopped("RetriesExhausted", &["cp-1"]).await;
+    rig.assert_recorded(json!({"problem": {"step": "beforeNode"}})).await;
     assert_eq!(ran(), "open, after cp-1, close, ");
     rig.assert_untouched();
 
     rig.write("hooks.txt", "");
     rig.declare(json!({"hooks": {"beforeNode": {"command": hook("before")["command"], "timeout": "1m"}}}));
     rig.order("retry").await;
-    rig.once().await.exits(3).says(&["the outcome of its install is unknown"]);
+    rig.once_stopped("InstallUnknown", &["worker-1"]).await;
     assert_eq!(ran(), "open, before cp-1, after cp-1, before worker-1, after worker-1, close, ");
 }

@@ -27,7 +27,7 @@ async fn a_degraded_node_shows_in_the_conditions_and_holds_a_roll_until_it_is_we
     rig.condition_once("NodeHealthSummary", "True").await;
     rig.lab.set_usage("worker-1", 97, 81).unwrap();
     assert!(
-        rig.condition_once("DiskPressure", "True").await["message"].as_str().unwrap().contains("% of /var")
+        rig.condition_once("DiskPressure", "True").await["message"].as_str().unwrap().contains("worker-1")
     );
     rig.condition_once("CapacitySaturation", "True").await;
     rig.declare(json!({"talosVersion": "v1.12.7"}));
@@ -74,12 +74,8 @@ async fn a_flapping_node_cannot_flood_the_log_and_one_that_stays_away_needs_a_pe
     assert!((1..=2).contains(&rig.records("NodeConcernsChanged").await.len()));
 
     rig.lab.add_fault("worker-2", Fault::Unreachable).unwrap();
-    assert!(
-        rig.condition_once("HumanInterventionRequired", "True").await["message"]
-            .as_str()
-            .unwrap()
-            .contains("decommission worker-2")
-    );
+    assert_eq!(rig.condition_once("HumanInterventionRequired", "True").await["reason"], "NodeGone");
+    assert_eq!(rig.held("NodeGone").await["node"], "worker-2");
     assert_eq!(rig.condition_once("NodeHealthSummary", "False").await["reason"], "Unreachable");
     rig.lab.clear_fault("worker-2", Fault::Unreachable).unwrap();
     rig.condition_once("HumanInterventionRequired", "False").await;
@@ -108,10 +104,6 @@ async fn machines_are_followed_by_identity_and_an_endpoint_that_is_gone_is_named
     assert_eq!(rig.records("NodeRemoved").await[0]["node"], before["worker-2"]["id"]);
 
     rig.short("node decommission cp-3").await.exits(0);
-    assert!(
-        rig.condition_once("NodeInfrastructureReady", "False").await["message"]
-            .as_str()
-            .unwrap()
-            .contains("endpoint")
-    );
+    rig.condition_once("NodeInfrastructureReady", "False").await;
+    assert!(rig.records("AccessObserved").await.pop().unwrap()["access"]["staleEndpoints"][0].is_string());
 }

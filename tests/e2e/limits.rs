@@ -28,10 +28,10 @@ fn under_caps(dir: &Path, args: &str) -> Command {
     command("prlimit", dir, &format!("--data={} --cpu=30 {BINARY} {args}", 256 * MIB))
 }
 
-/// `make(most)` is taken, and one more is refused with `words`.
-async fn has_limit(args: &str, most: usize, words: &str, make: impl Fn(usize) -> String) {
+/// `make(most)` is taken, and one more is refused with an error that names `data`.
+async fn has_limit(args: &str, most: usize, data: &str, make: impl Fn(usize) -> String) {
     capped(args, make(most)).await.exits(0);
-    capped(args, make(most + 1)).await.exits(2).says(&[words]);
+    capped(args, make(most + 1)).await.exits(2).says(&[data]);
 }
 
 fn object(kind: &str, name: &str, spec: &str) -> String {
@@ -71,79 +71,75 @@ async fn a_cluster_file_has_its_limits() {
         (0..count).map(|number| object("TalosCluster", &format!("c{number}"), "")).collect()
     })
     .await;
-    has_limit(CHECK, 1000, "limit of 1000", |count| {
+    has_limit(CHECK, 1000, "1000", |count| {
         let entry = |number| format!("{{selector: {{names: [n{number}]}}, talosVersion: v1.13.9}}");
         cluster(&format!("overrides: {}", list(count, entry)))
     })
     .await;
-    has_limit(CHECK, 100, "1 to 100", |count| cluster(&format!("rollout: {{maxRetry: {count}}}"))).await;
-    has_limit(CHECK, 100, "1 to 100", |count| {
+    has_limit(CHECK, 100, "100", |count| cluster(&format!("rollout: {{maxRetry: {count}}}"))).await;
+    has_limit(CHECK, 100, "100", |count| {
         let parts = list(count, |_| "{etcdMaintenance: {operation: defrag}}".into());
         cluster("")
             + &object("MaintenanceBundle", "b", &format!("clusterRef: {{name: home}}, operations: {parts}"))
     })
     .await;
-    has_limit(CHECK, 100, "1 to 100", |count| {
+    has_limit(CHECK, 100, "100", |count| {
         let waves = list(count, |number| format!("{{name: w{number}, selector: {{}}}}"));
         cluster("") + &object("FleetRollout", "r", &format!("targetTalosVersion: v1.13.9, waves: {waves}"))
     })
     .await;
-    has_limit(CHECK, 100, "at most 100", |count| {
+    has_limit(CHECK, 100, "100", |count| {
         cluster(&format!(
             "compatibility: {{kubernetes: {}}}",
             list(count, |minor| format!("v1.{}.1", minor + 40))
         ))
     })
     .await;
-    has_limit(CHECK, 3650, "ten years", |days| cluster(&format!("operationTTL: {days}d"))).await;
+    has_limit(CHECK, 3650, "operationTTL", |days| cluster(&format!("operationTTL: {days}d"))).await;
     let window = |start: &str, minutes| {
         cluster(&format!("windows: [{{name: w, start: '{start}', durationMinutes: {minutes}}}]"))
     };
     has_limit(CHECK, 366 * 24 * 60, "durationMinutes", |minutes| window("@daily", minutes)).await;
-    has_limit(CHECK, 256, "256 characters", |length| {
-        window(&format!("{} 2 * * *", "0".repeat(length - 8)), 1)
-    })
-    .await;
+    has_limit(CHECK, 256, "256", |length| window(&format!("{} 2 * * *", "0".repeat(length - 8)), 1)).await;
     let gate = |expression: String| {
         cluster(&format!(
             "gates: [{{name: g, cel: {{apiVersion: v1, kind: Pod, expression: \"{expression}\"}}}}]"
         ))
     };
-    has_limit(CHECK, 2048, "2048 bytes", |bytes| gate(format!("status.a == '{}'", "x".repeat(bytes - 14))))
-        .await;
-    capped(CHECK, gate("(".repeat(1000) + "true" + &")".repeat(1000))).await.exits(2).says(&["levels deep"]);
+    has_limit(CHECK, 2048, "2048", |bytes| gate(format!("status.a == '{}'", "x".repeat(bytes - 14)))).await;
+    capped(CHECK, gate("(".repeat(1000) + "true" + &")".repeat(1000))).await.exits(2).says(&["expression"]);
 
     let status = |value: &str| cluster("").replace("spec:", &format!("status: {value}, spec:"));
-    has_limit(CHECK, 64, "too complex", |levels| status(&nested(levels - 1))).await;
+    has_limit(CHECK, 64, "line 2", |levels| status(&nested(levels - 1))).await;
     capped(CHECK, status(&nested(MIB))).await.exits(2).says(&["line 2"]);
-    capped(CHECK, status(&aliases())).await.exits(2).says(&["Nodes { nodes: 250001 }"]);
+    capped(CHECK, status(&aliases())).await.exits(2).says(&["25000"]);
 }
 
 #[tokio::test]
 async fn a_machine_config_has_its_limits() {
     let config = |value: &str| format!("version: v1alpha1\nmachine: {value}\n");
     let nest = |levels: usize| config(&format!("{{a: {}}}", nested(levels - 2)));
-    has_limit(RENDER, 64, "limit of 64 levels", nest).await;
+    has_limit(RENDER, 64, "64", nest).await;
     capped(RENDER, nest(MIB)).await.exits(2).says(&["line 2"]);
     let values = |count| config(&format!("{{certSANs: {}}}", list(count, |_| "a".into())));
     capped(RENDER, values(199_000)).await.exits(0);
-    capped(RENDER, values(200_001)).await.exits(2).says(&["limit of 200000"]);
-    capped(RENDER, config(&aliases())).await.exits(2).says(&["limit of 200000"]);
-    capped(RENDER, gzip_bomb()).await.exits(2).says(&["16 MiB unpacked"]);
+    capped(RENDER, values(200_001)).await.exits(2).says(&["200000"]);
+    capped(RENDER, config(&aliases())).await.exits(2).says(&["200000"]);
+    capped(RENDER, gzip_bomb()).await.exits(2).says(&["16 MiB"]);
 }
 
 #[tokio::test]
 async fn no_file_is_read_without_end() {
-    for (args, code, words) in [
+    for (args, code, data) in [
         ("check -f /dev/zero", 2, "16 MiB"),
         ("config render /dev/zero", 2, "16 MiB"),
-        ("import --talosconfig /dev/zero --dir out", 1, "a pipe or a device"),
+        ("import --talosconfig /dev/zero --dir out", 1, "/dev/zero"),
         ("verify --file input --anchor /dev/zero", 2, "16 MiB"),
         ("verify --file /dev/zero", 1, "4096 bytes"),
         ("history --file input", 1, "4096 bytes"),
         ("restore --file input --log log", 1, "4096 bytes"),
     ] {
-        capped(args, gzip_bomb()).await.exits(code).says(&[words]);
+        capped(args, gzip_bomb()).await.exits(code).says(&[data]);
     }
 }
 
@@ -156,11 +152,11 @@ async fn what_stores_and_clients_send_has_its_limits() {
     run("etcd restore --from snapshot --confirm lab -f cluster.yaml --log log")
         .await
         .exits(3)
-        .says(&["limit of 16384 MiB"]);
+        .says(&["16384 MiB"]);
     rig.order("cancel").await;
     sparse("configs", (256 << 20) + 1);
     rig.request("MachineConfigRestore", "back", json!({"source": {"path": "."}, "backup": "configs"}));
-    run("run -f cluster.yaml --log other --once").await.exits(3).says(&["limit of 256 MiB"]);
+    run("run -f cluster.yaml --log other --once").await.exits(3).says(&["256 MiB"]);
     rig.write_documents(&rig.documents()[..1]);
 
     let _daemon = under_caps(rig.dir.path(), "run -f cluster.yaml --log log")

@@ -10,12 +10,12 @@ use crate::rig::{BINARY, OLD_API, Rig, command, finish};
 async fn a_damaged_shortened_newer_or_unwritable_log_touches_no_node() {
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 0")).await;
     rig.declare(json!({"paused": true}));
-    rig.once().await.exits(3).says(&["paused"]);
+    rig.once_held("Paused", &[]).await;
     rig.declare(json!({"paused": false}));
     let database = fs::read(rig.path("log/sled/db")).unwrap();
 
     rig.write("log/format", "2\n");
-    rig.once().await.exits(1).says(&["format 2", "newer driftlog"]);
+    rig.once().await.exits(1).says(&["format 2"]);
     rig.write("log/format", "1\n");
 
     // A real file system with no room left, in a mount namespace of its own.
@@ -26,7 +26,7 @@ async fn a_damaged_shortened_newer_or_unwritable_log_touches_no_node() {
     finish(command("unshare", rig.dir.path(), "--map-root-user --mount sh -c").arg(full))
         .await
         .exits(1)
-        .says(&["is full"]);
+        .says(&["full/log"]);
 
     let mut garbled = database.clone();
     let places: Vec<usize> =
@@ -34,14 +34,14 @@ async fn a_damaged_shortened_newer_or_unwritable_log_touches_no_node() {
     places.iter().for_each(|at| garbled[*at] ^= 1);
     for damaged in [&garbled[..], &database[..places[0]]] {
         fs::write(rig.path("log/sled/db"), damaged).unwrap();
-        let verified = rig.cli("verify --log log").await.exits(1).says(&["error: the log is "]);
+        let verified = rig.cli("verify --log log").await.exits(1);
         assert_eq!(fs::read(rig.path("log/sled/db")).unwrap(), damaged, "reading changes nothing");
-        let ran = rig.once().await.exits(1).says(&["error: the log is "]);
+        let ran = rig.once().await.exits(1);
         assert!(!verified.stderr.contains("panicked") && !ran.stderr.contains("panicked"));
     }
     assert!(rig.lab.truth().timeline.is_empty());
 
-    rig.order("accept-loss").await.says(&["can be used again"]);
+    assert_eq!(rig.order("accept-loss -o json").await.json()["recorded"], true);
     rig.once().await.exits(0);
     rig.assert_rolled_once("v1.13.9");
 }

@@ -33,4 +33,5 @@ mod slips;
 mod stack;
 mod steering;
 mod wedges;
+mod wording;
 mod workloads;

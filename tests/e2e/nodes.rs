@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     crashes::run_killed_at_every_step,
-    rig::{OLD_API, Ran, Rig, condition},
+    rig::{OLD_API, Ran, Rig, condition, planned_reboots},
 };
 
 impl Rig {
@@ -30,16 +30,16 @@ async fn a_bundle_runs_its_parts_in_order_and_once_though_killed_at_every_step()
     let reboot = |nodes: &[&str]| json!({"nodeOperation": {"operation": "reboot", "targetNodes": nodes}});
     let harden = json!({"nodeMaintenance": {"operation": "patch", "patch": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hardening.yaml")}, "targetNodes": ["worker-1"]}});
     rig.request("MaintenanceBundle", "night", json!({"operations": [harden, {"etcdMaintenance": {"operation": "defrag"}}, reboot(&["worker-1", "cp-9"])]}));
-    rig.once().await.exits(3).says(&["there is no node `cp-9`"]);
+    rig.once_held("Refused", &["cp-9"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
 
     rig.write("cluster.yaml", &rig.read("cluster.yaml").replace("cp-9", "cp-1"));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&[
-        "1. machine config",
-        "2. defragment",
-        "3. reboot",
-        "reboots: 2",
-    ]);
+    let plan = rig.plan().await;
+    let stages = plan["stages"].as_array().unwrap().iter().map(|stage| &stage["name"]);
+    assert!(
+        stages.eq(["1. machine config", "2. defragment", "3. reboot"]) && planned_reboots(&plan) == 2,
+        "{plan}"
+    );
     assert_eq!(run_killed_at_every_step(&rig).await, 0);
     let truth = rig.lab.truth();
     let mut defragmented: Vec<&str> = truth
@@ -69,15 +69,16 @@ async fn a_bundle_runs_its_parts_in_order_and_once_though_killed_at_every_step()
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rollback_is_never_sent_twice_and_is_not_corrected() {
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 2")).await;
-    rig.short("node rollback worker-1").await.exits(3).says(&["cannot roll back"]);
+    rig.short("node rollback worker-1").await.exits(3);
+    rig.assert_recorded(json!({"problem": {"reason": "StepRefused", "step": "rollback"}})).await;
     rig.order("cancel").await;
     rig.declare(json!({"talosVersion": "v1.13.8"}));
     rig.once().await.exits(0);
 
     rig.lab.add_fault("worker-1", Fault::ReplyLost).unwrap();
-    rig.short("node rollback worker-1").await.exits(0).says(&["it booted v1.12.6"]);
-    rig.short("node rollback worker-1").await.exits(3).says(&["would boot that again"]);
-    rig.once().await.exits(3).says(&["worker-1 was rolled back from v1.13.8"]);
+    rig.short("node rollback worker-1").await.exits(0).says(&["v1.12.6"]);
+    rig.short("node rollback worker-1").await.exits(3).says(&["worker-1", "v1.13.8"]);
+    rig.once_held("RolledBack", &["worker-1", "v1.13.8"]).await;
 
     rig.request("NodeOperation", "back", json!({"operation": "rollback", "targetNodes": ["worker-2"]}));
     let mut daemon = rig.daemon();
@@ -98,9 +99,10 @@ async fn a_rollback_is_never_sent_twice_and_is_not_corrected() {
 #[tokio::test(flavor = "multi_thread")]
 async fn nodes_are_removed_in_order_dead_or_alive_but_never_the_last_control_plane() {
     let rig = Rig::start("workers: 2, nodes: {worker-2: {faults: [unreachable]}}").await;
-    rig.short("node decommission cp-1 cp-2 cp-3").await.exits(3).says(&["the last control plane"]);
-    rig.short("node decommission worker-2 --wipe").await.exits(3).says(&["cannot be wiped"]);
-    rig.short("node reboot wroker-1").await.exits(3).says(&["no node `wroker-1`"]);
+    rig.short("node decommission cp-1 cp-2 cp-3").await.exits(3);
+    rig.assert_recorded(json!({"hold": {"reason": "Refused"}})).await;
+    rig.short("node decommission worker-2 --wipe").await.exits(3).says(&["worker-2", "performWipe"]);
+    rig.short("node reboot wroker-1").await.exits(3).says(&["wroker-1"]);
     assert!(rig.lab.truth().timeline.is_empty());
     rig.short("node decommission worker-2").await.exits(0);
 
@@ -129,7 +131,7 @@ async fn nodes_are_removed_in_order_dead_or_alive_but_never_the_last_control_pla
         rig.cli("status --log log -o json").await.json()["clusters"]["lab"]["decommissioned"],
         json!(["cp-1", "cp-3", "worker-1", "worker-2"])
     );
-    rig.cli("history --log log --node cp-3").await.exits(0).says(&["has left the cluster"]);
+    rig.cli("history --log log --node cp-3 -o json").await.exits(0).says(&["NodeRemoved"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -137,7 +139,7 @@ async fn a_machine_in_maintenance_mode_becomes_a_ready_node_on_the_declared_vers
     let waiting =
         "nodes: {cp-2: {maintenance: true, talos: v1.12.6}, worker-2: {maintenance: true, talos: v1.13.2}}";
     let rig = Rig::start(&format!("talos: v1.13.9, controlPlanes: 2, workers: 2, {waiting}")).await;
-    rig.short("node add 127.0.2.2 --role worker").await.exits(3).says(&["declares no machine config"]);
+    rig.short("node add 127.0.2.2 --role worker").await.exits(3).says(&["driftlog import"]);
     rig.cli("import --talosconfig talosconfig --dir imported").await.exits(0);
     let base = rig.read("imported/machineconfig/worker.yaml");
     rig.write(
@@ -145,12 +147,12 @@ async fn a_machine_in_maintenance_mode_becomes_a_ready_node_on_the_declared_vers
         &base.replace(":v1.13.9", ":v1.12.1").replace(":v1.34.3", ":v1.33.0"),
     );
     rig.declare(json!({"machineConfig": {"path": "imported/machineconfig"}}));
-    rig.short("node add 127.0.2.1 --role worker").await.exits(3).says(&["already has address=127.0.2.1"]);
+    rig.short("node add 127.0.2.1 --role worker").await.exits(3).says(&["address=127.0.2.1"]);
     let [own, other] = ["worker-2", "cp-2"].map(|node| rig.lab.maintenance_fingerprint(node).unwrap());
     rig.short(&format!("node add 127.0.2.2 --role worker --cert-fingerprint {other}"))
         .await
         .exits(3)
-        .says(&[&own, "nothing was sent"]);
+        .says(&[&own]);
     assert!(rig.lab.truth().timeline.is_empty());
     rig.short("node add 127.0.2.2 --role worker").await.exits(3).says(&[&own, "--insecure"]);
     assert!(rig.lab.truth().timeline.is_empty());
@@ -186,7 +188,8 @@ async fn a_drained_node_stays_out_across_a_restart_until_it_is_uncordoned() {
     rig.kubectl("uncordon worker-1").await.exits(0);
     rig.reaches("fan", "Succeeded").await;
     rig.in_sync_on("v1.12.7").await;
-    rig.short("node drain worker-2").await.exits(0).says(&["drained"]);
+    rig.short("node drain worker-2").await.exits(0);
+    assert!(rig.lab.truth().nodes["worker-2"].cordoned);
     rig.order("cancel").await;
     rig.truth_once("the release", |truth| !truth.nodes["worker-2"].cordoned).await;
 }
@@ -201,11 +204,15 @@ async fn a_patch_that_correction_would_undo_is_refused_and_a_stuck_boot_is_cured
         json!({"operation": "patch", "patch": {"path": "patch.yaml"}, "targetNodes": ["worker-1"]}),
     );
     let _daemon = rig.daemon();
-    assert!(rig.held("Refused").await["why"].as_str().unwrap().contains("would undo that"));
+    assert!(rig.held("Refused").await["why"].as_str().unwrap().contains("drift.config"));
     rig.declare(json!({"drift": {"config": "report"}, "rollout": {"nodeTimeout": "5s"}}));
     rig.status_once("the stop", |status| condition(status, "Ready")["reason"] == "NeverReady").await;
 
-    rig.short("node reboot worker-1").await.exits(3).says(&["did not get ready"]);
+    let reboot = rig.short("node reboot worker-1 -o json").await.exits(3).json();
+    rig.assert_recorded(
+        json!({"operation": reboot["name"].as_str().unwrap(), "problem": {"reason": "NeverReady"}}),
+    )
+    .await;
     rig.write("cure.yaml", "machine: {sysctls: {lab.stuck-booting: '0'}}");
     rig.request(
         "NodeMaintenance",

@@ -23,7 +23,7 @@ async fn credentials_are_renewed_only_where_allowed_and_the_real_tools_connect_w
     rig.write("kubeconfig", &old[1]);
     let now = || ["talosconfig", "kubeconfig"].map(|file| rig.read(file));
     rig.request("PKIRotation", "unasked", json!({"credentials": ["talosconfig"]}));
-    rig.once().await.exits(3).says(&["may not write the talosconfig"]);
+    rig.once_held("Refused", &["talosconfig", "renewCredentials"]).await;
     assert_eq!(now(), old);
 
     rig.write_documents(&rig.documents()[..1]);

@@ -40,6 +40,7 @@ impl Ran {
         self
     }
 
+    /// For the data that a message must name, such as a node, a field or a flag. Sentences belong in `wording.rs`.
     #[track_caller]
     pub fn says(self, words: &[&str]) -> Self {
         for word in words {
@@ -200,6 +201,31 @@ impl Rig {
         self.cli("run -f cluster.yaml --log log --once --timeout 3m").await
     }
 
+    /// The same, for a run that must end out of sync. Its output is JSON.
+    async fn once_stuck(&self) -> Ran {
+        self.cli("run -f cluster.yaml --log log --once --timeout 3m -o json").await.exits(3)
+    }
+
+    /// The run ends with a hold of this reason, whose fields name all of `data`.
+    pub async fn once_held(&self, reason: &str, data: &[&str]) -> Ran {
+        let ran = self.once_stuck().await;
+        assert_held(&ran.json()["clusters"]["lab"], reason, data);
+        ran
+    }
+
+    /// The run ends by asking a person about a problem of this reason, and names all of `data`.
+    pub async fn once_stopped(&self, reason: &str, data: &[&str]) -> Ran {
+        let ran = self.once_stuck().await;
+        let stop = condition(&ran.json()["clusters"]["lab"], "HumanInterventionRequired").clone();
+        assert!(stop["reason"] == reason && names_all(&stop["message"], data), "{stop}\n{}", ran.stderr);
+        ran
+    }
+
+    /// The plan of a cluster that is not in sync.
+    pub async fn plan(&self) -> Value {
+        self.cli("plan -f cluster.yaml -o json").await.exits(3).json()["clusters"]["lab"].take()
+    }
+
     pub async fn order(&self, order: &str) -> Ran {
         self.cli(&format!("{order} --log log")).await.exits(0)
     }
@@ -258,6 +284,13 @@ impl Rig {
             .collect()
     }
 
+    /// Some record in the log has all the fields of `wanted`.
+    pub async fn assert_recorded(&self, wanted: Value) {
+        let export = self.cli("export --log log").await.exits(0).stdout;
+        let is_wanted = |line: &str| has_fields(&serde_json::from_str(line).unwrap(), &wanted);
+        assert!(export.lines().any(is_wanted), "no {wanted} in:\n{export}");
+    }
+
     /// Every node has had exactly one install and one reboot, drained, and is back in service.
     #[track_caller]
     pub fn assert_rolled_once(&self, talos: &str) {
@@ -300,4 +333,38 @@ impl Drop for Rig {
 pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// Whether `value` equals `wanted`, apart from the keys that `wanted` leaves out.
+pub fn has_fields(value: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(key, wanted)| has_fields(&value[key], wanted)),
+        _ => value == wanted,
+    }
+}
+
+pub fn names_all(value: &Value, data: &[&str]) -> bool {
+    data.iter().all(|datum| value.to_string().contains(datum))
+}
+
+/// Whether a cluster's status or plan has a hold of this reason, whose fields name all of `data`.
+pub fn is_held(cluster: &Value, reason: &str, data: &[&str]) -> bool {
+    let mut holds = cluster["holds"].as_array().cloned().unwrap_or_default();
+    holds.iter_mut().for_each(|hold| hold["message"] = Value::Null);
+    holds.iter().any(|hold| hold["reason"] == reason && names_all(hold, data))
+}
+
+#[track_caller]
+pub fn assert_held(cluster: &Value, reason: &str, data: &[&str]) {
+    assert!(is_held(cluster, reason, data), "no {reason} with {data:?} in {cluster:#}");
+}
+
+/// Each node's part in each stage of a plan, in order.
+pub fn planned_nodes(plan: &Value) -> Vec<&Value> {
+    plan["stages"].as_array().unwrap().iter().flat_map(|stage| stage["nodes"].as_array().unwrap()).collect()
+}
+
+pub fn planned_reboots(plan: &Value) -> usize {
+    let steps = planned_nodes(plan).into_iter().flat_map(|node| node["steps"].as_array().unwrap());
+    steps.filter(|step| *step == "reboot" || *step == "upgrade").count()
 }

@@ -2,27 +2,25 @@
 
 use serde_json::json;
 
-use crate::rig::{NEW_API, OLD_API, Rig, condition};
+use crate::rig::{NEW_API, OLD_API, Rig, assert_held, condition, names_all, planned_nodes, planned_reboots};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn drift_is_planned_corrected_and_can_be_replayed() {
     let rig = Rig::start(OLD_API).await;
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&[
-        "reboots: 6",
-        "1. cp-2",
-        "check etcd > cordon > drain",
-        "installer:v1.13.9",
-    ]);
+    let plan = rig.plan().await;
+    let first = planned_nodes(&plan)[0];
+    assert!(planned_reboots(&plan) == 6 && first["name"] == "cp-2", "{plan}");
+    assert!(names_all(first, &[r#""checkEtcd","cordon","drain""#, "installer:v1.13.9"]), "{first}");
     assert!(rig.lab.truth().timeline.is_empty(), "a plan changes nothing");
 
-    rig.once().await.exits(0).says(&["in sync"]);
+    rig.once().await.exits(0);
     rig.assert_rolled_once("v1.13.9");
     let truth = rig.lab.truth();
     assert_eq!(truth.reboot_order, ["cp-2", "cp-3", "cp-1", "worker-1", "worker-2", "worker-3"]);
     assert!(truth.timeline[..6].iter().all(|happening| happening.what == "pull"), "{:?}", truth.timeline);
     assert!(truth.nodes.values().all(|node| !node.leader_at_reboot && node.forced_upgrades == 0));
     assert_eq!(truth.max_workers_down, 1);
-    rig.cli("plan -f cluster.yaml").await.exits(0).says(&["in sync"]);
+    rig.cli("plan -f cluster.yaml").await.exits(0);
 
     let (signal, operation) =
         (&rig.records("DriftDetected").await[0], &rig.records("OperationCreated").await[0]);
@@ -55,8 +53,9 @@ async fn drift_is_planned_corrected_and_can_be_replayed() {
         truth.nodes["worker-2"].talos == "v1.12.6" && truth.nodes["worker-2"].up
     })
     .await;
-    rig.once().await.exits(3).says(&["worker-2 was rolled back"]);
-    rig.cli("run -f cluster.yaml --log other --once").await.exits(3).says(&["worker-2 was rolled back"]);
+    rig.once_held("RolledBack", &["worker-2"]).await;
+    let other = rig.cli("run -f cluster.yaml --log other --once -o json").await.exits(3).json();
+    assert_held(&other["clusters"]["lab"], "RolledBack", &["worker-2"]);
     assert_eq!(rig.installs(), 6);
     rig.request("UpgradePolicy", "again", json!({"targetTalosVersion": "v1.13.9"}));
     let status = rig.cli("run -f cluster.yaml --log log --once -o json").await.exits(0).json();
@@ -142,7 +141,7 @@ async fn another_schematic_or_version_for_some_nodes_is_drift_for_those_alone() 
 async fn a_stale_target_downgrades_nothing_until_a_person_asks_for_that() {
     let rig = Rig::start("talos: v1.13.9, controlPlanes: 1, workers: 1").await;
     rig.declare(json!({"talosVersion": "v1.12.6"}));
-    rig.once().await.exits(3).says(&["v1.13.9 is ahead of v1.12.6", "allowDowngrade"]);
+    rig.once_held("UnsafeMove", &["Downgrade", "v1.13.9", "v1.12.6"]).await;
     rig.assert_untouched();
     rig.request("UpgradePolicy", "go-back", json!({"targetTalosVersion": "v1.12.6", "allowDowngrade": true}));
     rig.once().await.exits(0);
@@ -152,7 +151,7 @@ async fn a_stale_target_downgrades_nothing_until_a_person_asks_for_that() {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_control_planes_on_the_oldest_talos_accept_the_pause_in_service() {
     let rig = Rig::start("talos: v1.8.4, controlPlanes: 2, workers: 0, target: {talos: v1.9.6}").await;
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["API pauses"]);
+    assert!(names_all(&rig.plan().await["notes"], &["etcd", "API"]));
     rig.once().await.exits(0);
     rig.assert_rolled_once("v1.9.6");
 }
@@ -166,5 +165,5 @@ async fn a_finished_operation_deletes_itself_and_stays_in_the_history() {
     rig.status_once("deleted", |status| status["operations"] == json!({}) && status["signals"] == json!({}))
         .await;
     rig.assert_rolled_once("v1.13.9");
-    rig.cli("history --log log").await.exits(0).says(&["succeeded", "deleted after its TTL"]);
+    rig.cli("history --log log -o json").await.exits(0).says(&["Succeeded", "OperationDeleted"]);
 }

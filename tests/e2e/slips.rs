@@ -8,7 +8,7 @@ use tokio::{process::Child, time::sleep};
 
 use crate::{
     config::FILE,
-    rig::{NEW_API, OLD_API, Rig, command, condition, eventually, finish, terminate},
+    rig::{NEW_API, OLD_API, Rig, command, condition, eventually, finish, is_held, names_all, terminate},
 };
 
 impl Rig {
@@ -99,14 +99,18 @@ async fn a_file_counts_only_when_it_is_whole_and_a_pause_counts_at_once() {
     let whole = rig.read("cluster.yaml");
     let mut writer = fs::File::create(rig.path("cluster.yaml")).unwrap();
     writer.write_all(whole.replace("v1.12.6", "v1.13.9").as_bytes()).unwrap();
-    let names = |words: &'static str| move |status: &Value| status.to_string().contains(words);
-    rig.daemon_status_once("the writer is named", names("cluster.yaml is still being written")).await;
+    let names = |file: &'static str| {
+        move |status: &Value| {
+            names_all(&json!([status["daemonProblems"], status["clusters"]["lab"]["holds"]]), &[file])
+        }
+    };
+    rig.daemon_status_once("the writer is named", names("cluster.yaml")).await;
     rig.write("cluster.yaml", &whole);
     drop(writer);
 
     let patch = rig.read("imported/one/nodes/worker-1.yaml");
     rig.write("imported/one/nodes/worker-1.yaml", "");
-    rig.daemon_status_once("the empty file is named", names("worker-1.yaml: it is empty")).await;
+    rig.daemon_status_once("the empty file is named", names("worker-1.yaml")).await;
     rig.write("imported/one/nodes/worker-1.yaml", &patch);
     rig.is_ready().await;
     assert!(rig.lab.truth().timeline.is_empty());
@@ -150,8 +154,12 @@ async fn what_is_known_of_a_cluster_outlasts_its_name_and_what_has_run_outlasts_
 async fn input_that_would_be_skipped_or_refused_is_named_before_any_cordon() {
     let rig = Rig::light(&format!("{OLD_API}, controlPlanes: 1, workers: 1")).await;
     rig.declare(json!({"overrides": [{"selector": {"names": ["worker1"]}, "talosVersion": "v1.12.6"}]}));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["worker1", "reached the cluster `lab`"]);
-    rig.once().await.exits(3).says(&["worker1"]);
+    let plan = rig.plan().await;
+    assert!(
+        plan["reached"]["name"] == "lab" && is_held(&plan, "OverrideNamesNoNode", &["worker1"]),
+        "{plan}"
+    );
+    rig.once_held("OverrideNamesNoNode", &["worker1"]).await;
 
     rig.declare(json!({"overrides": null, "talosVersion": "v1.12.6"}));
     rig.declare_its_configs().await;
@@ -159,14 +167,14 @@ async fn input_that_would_be_skipped_or_refused_is_named_before_any_cordon() {
     let imported = rig.read(file);
     rig.write(file, "machine:\n  sysctl: {vm.swappiness: '7'}");
     for command in ["check", "plan"] {
-        let place = "worker-1.yaml: line 2: `machine.sysctl`";
-        rig.cli(&format!("{command} -f cluster.yaml")).await.exits(3).says(&[place]);
+        let place = ["worker-1.yaml", "line 2", "machine.sysctl"];
+        rig.cli(&format!("{command} -f cluster.yaml")).await.exits(3).says(&place);
     }
 
     rig.write(file, &imported);
     rig.edit_base("worker", FILE).await;
     rig.lab.add_fault("worker-1", Fault::RejectsConfig).unwrap();
-    let ran = rig.once().await.exits(3).says(&["invalid machine token"]);
+    let ran = rig.once_stopped("ConfigRefused", &["invalid machine token"]).await;
     rig.assert_no_secret_in(&(ran.stderr + &ran.stdout + &rig.cli("export --log log").await.stdout));
     assert_eq!(rig.lab.truth().nodes["worker-1"].dry_runs, 1);
     rig.assert_untouched();

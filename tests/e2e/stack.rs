@@ -3,7 +3,10 @@
 use driftlog_lab::Fault;
 use serde_json::json;
 
-use crate::{crashes::run_under_fire, rig::Rig};
+use crate::{
+    crashes::run_under_fire,
+    rig::{Rig, assert_held, names_all, planned_reboots},
+};
 
 const FAR: &str = "talos: v1.10.9, kubernetes: v1.32.4, target: {talos: v1.13.9, kubernetes: v1.36.1}, timing: {install: 50ms, boot: 200ms}";
 
@@ -27,12 +30,8 @@ impl Rig {
 async fn one_edit_moves_three_talos_and_four_kubernetes_minors_through_random_kills() {
     for nodes in ["workers: 1", "controlPlanes: 1, workers: 0"] {
         let rig = Rig::start(&format!("{FAR}, {nodes}")).await;
-        rig.cli("plan -f cluster.yaml").await.exits(3).says(&[
-            "Talos v1.11.6",
-            "Talos v1.12.11",
-            "Kubernetes v1.36.1: kubelet",
-            "installer:v1.13.9",
-        ]);
+        let stages = ["Talos v1.11.6", "Talos v1.12.11", "Kubernetes v1.36.1: kubelet", "installer:v1.13.9"];
+        assert!(names_all(&rig.plan().await["stages"], &stages));
         run_under_fire(&rig).await;
         rig.assert_kubernetes("v1.36.1");
         let truth = rig.lab.truth();
@@ -71,7 +70,11 @@ async fn components_move_in_order_keep_their_image_names_and_leave_other_manifes
     rig.declare(json!({"machineConfig": {"path": "imported/machineconfig"}, "drift": {"config": "correct"}}));
     rig.write("before.yaml", &rig.lab.active_config("worker-1").unwrap());
 
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["99-cni: ConfigMap cni differs", "reboots: 0"]);
+    let plan = rig.plan().await;
+    assert!(
+        names_all(&plan["manifests"]["99-cni"], &["ConfigMap", "cni"]) && planned_reboots(&plan) == 0,
+        "{plan}"
+    );
     rig.once().await.exits(0);
     rig.assert_kubernetes("v1.35.2");
     let truth = rig.lab.truth();
@@ -122,7 +125,7 @@ async fn a_kubernetes_that_talos_cannot_run_waits_for_talos_and_then_edits_the_1
     let rig = Rig::start("talos: v1.13.9, kubernetes: v1.36.1, controlPlanes: 1, workers: 1, nodes: {worker-1: {talos: v1.14.0}}").await;
     rig.declare(json!({"talosVersion": null, "kubernetesVersion": "v1.37.0"}));
     let _daemon = rig.daemon();
-    assert!(rig.held("UnsafeMove").await["message"].as_str().unwrap().contains("1.14"));
+    assert_eq!(rig.held("UnsafeMove").await["refusal"]["needed"], "1.14");
     assert!(rig.lab.truth().timeline.is_empty());
     rig.declare(json!({"talosVersion": "v1.14.0"}));
     rig.truth_once("the kubelets", |truth| truth.nodes.values().all(|node| node.kubelet == "v1.37.0")).await;
@@ -157,16 +160,13 @@ async fn what_the_target_removes_is_found_before_any_node_is_touched_and_a_faili
         "workers: 1, target: {{talos: v1.13.9, kubernetes: v1.35.2}}, nodes: {{worker-1: {{patch: {flag}}}}}"
     ))
     .await;
-    rig.once()
-        .await
-        .exits(3)
-        .says(&["the config of worker-1 must change first", "pod-infra-container-image"]);
+    rig.once_held("RemovedSettings", &["worker-1", "pod-infra-container-image"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
 
     rig.edit_by_hand("worker-1", "no-reboot", "machine: {kubelet: {extraArgs: {$patch: delete}}}").await;
     rig.lab.add_fault("cp-2", Fault::ComponentFails).unwrap();
     rig.declare(json!({"talosVersion": "v1.12.6", "rollout": {"nodeTimeout": "4s"}}));
-    rig.once().await.exits(3).says(&["HumanInterventionRequired: cp-2"]);
+    rig.once_stopped("NeverReady", &["cp-2"]).await;
     assert!(rig.applies("cp-1").is_empty() && rig.applies("cp-3").is_empty());
 }
 
@@ -177,7 +177,7 @@ async fn an_api_that_is_in_use_and_will_be_removed_stops_the_upgrade_until_a_per
     )
     .await;
     rig.kubectl("get --raw /apis/networking.k8s.io/v1beta1/servicecidrs").await.exits(0);
-    rig.once().await.exits(3).says(&["servicecidrs", "No node is changed"]);
+    rig.once_stopped("RemovedApis", &["servicecidrs"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
     rig.order("retry").await;
     rig.once().await.exits(0);
@@ -203,8 +203,8 @@ async fn a_misspelt_manifest_stops_the_upgrade_before_it_begins_and_workers_pull
     ))
     .await;
     rig.request("UpgradePolicy", "up", json!({"applyManifests": ["11-coredns"]}));
-    rig.cli("plan -f cluster.yaml").await.exits(3).says(&["no manifest `11-coredns`"]);
-    rig.once().await.exits(3).says(&["no manifest `11-coredns`", "11-core-dns", "No node is changed"]);
+    assert_held(&rig.plan().await, "Refused", &["11-coredns"]);
+    rig.once_stopped("UnknownManifest", &["11-coredns", "11-core-dns"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
     rig.write("cluster.yaml", &rig.read("cluster.yaml").replace("11-coredns", "11-core-dns"));
     rig.once().await.exits(0);

@@ -28,7 +28,7 @@ async fn a_pause_and_an_edit_take_effect_after_the_node_in_flight() {
     let good = rig.read("cluster.yaml");
     rig.write("cluster.yaml", &good.replace("v1.13.8", "1.13"));
     crate::rig::eventually("the error is shown", async || {
-        rig.cli("status --log log").await.stdout.contains("`1.13` is not a version").then_some(())
+        rig.cli("status --log log -o json").await.stdout.contains("`1.13`").then_some(())
     })
     .await;
     rig.write("cluster.yaml", &good);
@@ -50,13 +50,13 @@ async fn a_cancel_during_the_drain_puts_the_node_back_and_sigterm_stops_cleanly(
     rig.declare(json!({"rollout": {"drainTimeout": "5m"}}));
     let mut daemon = rig.daemon();
     rig.truth_once("a cordon", |truth| truth.nodes["worker-1"].cordoned).await;
-    rig.cli("run -f cluster.yaml --log log --once").await.exits(1).says(&["another driftlog is writing"]);
+    rig.cli("run -f cluster.yaml --log log --once").await.exits(1);
     rig.cli("verify --log log").await.exits(0);
     assert_eq!(terminate(&mut daemon).await, Some(0));
     assert_eq!(rig.records("DaemonStopped").await.len(), 1);
 
-    rig.order("cancel").await.says(&["no daemon is running"]);
-    rig.once().await.exits(3).says(&["Cancelled"]);
+    rig.order("cancel").await;
+    rig.once_held("Cancelled", &[]).await;
     assert!(!rig.lab.truth().nodes["worker-1"].cordoned && rig.installs() == 0);
 }
 
@@ -64,7 +64,7 @@ async fn a_cancel_during_the_drain_puts_the_node_back_and_sigterm_stops_cleanly(
 async fn taking_a_request_out_of_the_file_lets_the_reboot_settle_and_begins_nothing_new() {
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 2, timing: {{boot: 2s}}")).await;
     rig.declare(json!({"drift": {"versions": "report"}}));
-    rig.once().await.exits(3).says(&["`drift.versions` is `report`"]);
+    rig.once_held("ReportOnly", &["talosVersion"]).await;
     rig.assert_untouched();
     rig.request("UpgradePolicy", "tonight", json!({"targetTalosVersion": "v1.13.9"}));
     let _daemon = rig.daemon();

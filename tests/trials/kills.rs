@@ -50,7 +50,8 @@ async fn frozen_past_its_lease_while_another_takes_over(mode: Mode) {
     documents[0]["spec"]["rollout"]["nodeTimeout"] = json!("2m");
     rig.write("other.yaml", &documents[0].to_string());
     let other = "run -f other.yaml --log other --once --timeout 3m";
-    rig.cli(other).await.exits(3).says(&["stopped with cp-3 in flight"]);
+    let status = rig.cli(&format!("{other} -o json")).await.exits(3).json();
+    crate::rig::assert_held(&status["clusters"]["lab"], "HolderGone", &["cp-3"]);
     assert_eq!(rig.lab.truth().nodes["cp-3"].reboots, 0);
     rig.cli("accept-loss --log other").await.exits(0);
     rig.cli(other).await.exits(0);

@@ -189,7 +189,7 @@ async fn the_certificate_expires_in_a_roll(mode: Mode) {
     subject.rig.truth_once("a reboot", |truth| !truth.reboot_order.is_empty()).await;
     provide(&subject, 0).await;
     subject
-        .status_once("the expiry is named", |status| status.to_string().contains("certificate expired at"))
+        .status_once("the expiry is named", |status| status.to_string().contains(r#""reason":"Credentials""#))
         .await;
     provide(&subject, 86_400).await;
     subject.finishes_the_roll().await;

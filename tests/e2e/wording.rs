@@ -1,0 +1,56 @@
+//! What the commands print for people. The other tests read JSON, so that rewording breaks none of them.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::rig::{BINARY, OLD_API, Rig, command, eventually, finish, terminate};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_command_tells_a_roll_in_words() {
+    let rig = Rig::light(&format!("{OLD_API}, controlPlanes: 1, workers: 1")).await;
+    for (command, code, words) in [
+        ("status --log log", 1, &["there is no log"][..]),
+        ("check -f cluster.yaml", 0, &["lab: ok (Talos v1.13.9"]),
+        (
+            "plan -f cluster.yaml",
+            3,
+            &[
+                "reboots: 2",
+                "1. cp-1",
+                "check etcd > cordon > drain",
+                "API pauses",
+                "reached the cluster `lab`",
+            ],
+        ),
+        ("run -f cluster.yaml --log log --once", 0, &["in sync"]),
+        ("plan -f cluster.yaml", 0, &["in sync"]),
+        ("why worker-1 --log log", 0, &["ann declared Talos v1.13.9", "booted v1.13.9", "verify done"]),
+        ("history --log log", 0, &["DriftSignal", "succeeded"]),
+        ("diff --log log --from 12", 3, &["lab/worker-1", "v1.12.6 -> v1.13.9"]),
+        ("verify --log log", 0, &["reaches its anchor"]),
+        ("pause --log log", 0, &["no daemon is running"]),
+    ] {
+        rig.cli(command).await.exits(code).says(words);
+    }
+}
+
+#[tokio::test]
+async fn lab_up_serves_a_roll_that_shows_its_progress_on_a_terminal() {
+    let temp = TempDir::new().unwrap();
+    let dir = temp.path();
+    fs::write(dir.join("scenario.yaml"), "controlPlanes: 1\nworkers: 1\ntarget: {talos: 1.13.9}\n").unwrap();
+    let mut lab = command(BINARY, dir, "lab up scenario.yaml --dir lab").spawn().unwrap();
+    eventually("the lab is ready", async || dir.join("lab/ready").exists().then_some(())).await;
+    let mut terminal = command("script", dir, "--quiet --return /dev/null --command");
+    terminal.arg(format!("{BINARY} run -f lab/cluster.yaml --log log --once")).env("TERM", "xterm");
+    finish(&mut terminal).await.exits(0).says(&[
+        "worker-1  v1.12.6 -> v1.13.9  [#",
+        "waiting: cp-1: install and reboot",
+        "lab: in sync",
+    ]);
+    let truth: serde_json::Value =
+        serde_json::from_str(&fs::read_to_string(dir.join("lab/truth.json")).unwrap()).unwrap();
+    assert_eq!(truth["rebootOrder"], serde_json::json!(["cp-1", "worker-1"]));
+    assert_eq!(terminate(&mut lab).await, Some(0));
+}
