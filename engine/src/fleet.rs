@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredRollout {
-    /// `None` if it cannot be used. No cluster begins then.
+    /// `None` if the declared spec is invalid. No cluster begins then.
     pub spec: Option<FleetSpec>,
     pub by: String,
 }
@@ -22,13 +22,13 @@ pub struct DeclaredRollout {
 /// A declared cluster, as rollouts see it.
 pub struct Candidate<'a> {
     pub labels: &'a Labels,
-    /// Without the versions that it was handed. `None` if it cannot be used.
+    /// The cluster's own spec, without the versions from a rollout. `None` if that spec is invalid.
     pub own: Option<&'a ClusterSpec>,
-    /// It must have been made on the present state.
+    /// The latest decision on the cluster, which must have been made on the present state.
     pub decision: Option<&'a Decision>,
 }
 
-/// In both maps, `None` is deleted, and what is missing is not known yet.
+/// In both maps, `None` means that it was deleted. A missing entry has not been read yet.
 type Candidates<'a> = BTreeMap<&'a str, Option<Candidate<'a>>>;
 type Rollouts = BTreeMap<String, Option<DeclaredRollout>>;
 
@@ -49,11 +49,11 @@ pub fn decide_fleets(state: &State, rollouts: &Rollouts, clusters: &Candidates, 
     }
     for (name, fleet) in &state.fleets {
         let Some(Some(declared)) = rollouts.get(name) else { continue };
-        let rollout = FleetView { state, name, fleet, clusters, now };
+        let rollout = RolloutContext { state, name, fleet, clusters, now };
         let before = decision.events.len();
-        rollout.follow(&mut decision);
+        rollout.update_members(&mut decision);
         if decision.events.len() == before && declared.spec.is_some() {
-            decision.events.extend(rollout.release());
+            decision.events.extend(rollout.start_next());
         }
     }
     decision
@@ -68,11 +68,7 @@ fn declaration(state: &State, name: &str, declared: Option<&DeclaredRollout>) ->
     Some(Event::RolloutDeclared { rollout, spec: Box::new(spec.clone()), by: by.clone() })
 }
 
-fn namespace(key: &str) -> &str {
-    key.split_once('/').map_or("", |(namespace, _)| namespace)
-}
-
-struct FleetView<'a> {
+struct RolloutContext<'a> {
     state: &'a State,
     name: &'a str,
     fleet: &'a Fleet,
@@ -80,21 +76,24 @@ struct FleetView<'a> {
     now: Time,
 }
 
-impl FleetView<'_> {
-    fn follow(&self, decision: &mut FleetDecision) {
-        for (cluster, candidate) in
-            self.clusters.iter().filter(|(cluster, _)| namespace(cluster) == namespace(self.name))
-        {
+impl RolloutContext<'_> {
+    fn update_members(&self, decision: &mut FleetDecision) {
+        for (cluster, candidate) in self.clusters.iter().filter(|(name, _)| self.shares_namespace(name)) {
             let known = self.fleet.members.get(*cluster);
-            let placed = candidate
-                .as_ref()
-                .and_then(|candidate| Some((candidate, self.fleet.spec.wave_of(candidate.labels)?)));
-            let membership =
-                placed.map(|(candidate, wave)| self.place(cluster, candidate, wave, known, decision));
+            let membership = candidate.as_ref().and_then(|candidate| {
+                let wave = self.fleet.spec.wave_of(candidate.labels)?;
+                Some(self.membership(cluster, candidate, wave, known, decision))
+            });
             if membership.as_ref() != known.map(|member| &member.is) {
                 decision.events.push(self.record(cluster, membership));
             }
         }
+    }
+
+    fn shares_namespace(&self, key: &str) -> bool {
+        let [own, other] =
+            [self.name, key].map(|key| key.split_once('/').map_or("", |(namespace, _)| namespace));
+        own == other
     }
 
     fn record(&self, cluster: &str, membership: Option<Membership>) -> (Option<String>, Proposal) {
@@ -106,7 +105,7 @@ impl FleetView<'_> {
         (Some(cluster.to_owned()), event.because(self.fleet.declared))
     }
 
-    fn place(
+    fn membership(
         &self,
         cluster: &str,
         candidate: &Candidate,
@@ -120,11 +119,8 @@ impl FleetView<'_> {
             talos: old.talos.filter(|_| targets.talos.is_some()),
             kubernetes: old.kubernetes.filter(|_| targets.kubernetes.is_some()),
         };
-        let others = self
-            .state
-            .fleets
-            .iter()
-            .filter(|(name, _)| *name != self.name && namespace(name) == namespace(self.name));
+        let others =
+            self.state.fleets.iter().filter(|(name, _)| *name != self.name && self.shares_namespace(name));
         let others = others.map(|(name, fleet)| (name.as_str(), &fleet.spec));
         let (standing, why) = match (candidate.own, known) {
             (Some(own), _) if own.pinned => {
@@ -135,7 +131,7 @@ impl FleetView<'_> {
                 (Standing::Refused, why)
             }
             (Some(_), Some(member)) if given == targets => {
-                self.judge(cluster, candidate, wave, member, decision)
+                self.standing(cluster, candidate, wave, member, decision)
             }
             (None, Some(FleetMember { is, .. }))
                 if matches!(is.standing, Standing::Pinned | Standing::Failed) =>
@@ -151,8 +147,8 @@ impl FleetView<'_> {
         Membership { wave: wave.name.clone(), standing, why, given }
     }
 
-    /// Of a cluster that has been handed the present targets.
-    fn judge(
+    /// How far a cluster has come since it was given the present targets.
+    fn standing(
         &self,
         cluster: &str,
         candidate: &Candidate,
@@ -166,10 +162,10 @@ impl FleetView<'_> {
                 Standing::Rolling
             }
             Fitness::Unknown => return (member.is.standing, member.is.why.clone()),
-            // A blackout or a pause hides a failure, and does not mend it.
+            // A failed cluster that is paused or unreachable stops reporting the failure, but has not recovered.
             _ if member.is.standing == Standing::Failed
                 && !self.is_available(cluster)
-                && !self.has_arrived(cluster) =>
+                && !(self.is_on_target(cluster) && self.is_fit(cluster)) =>
             {
                 return (Standing::Failed, member.is.why.clone());
             }
@@ -179,7 +175,7 @@ impl FleetView<'_> {
             Fitness::Fit if member.has_soaked => Standing::Done,
             Fitness::Fit if member.is.standing != Standing::Soaking => Standing::Soaking,
             Fitness::Fit => {
-                // Time in which nobody was watching proves nothing.
+                // The soak starts again when the daemon does, because it saw nothing while it was down.
                 let ends =
                     member.since.max(self.state.watching_since) + wave.soak.unwrap_or(self.fleet.spec.soak);
                 decision.wake = decision.wake.into_iter().chain((self.now < ends).then_some(ends)).min();
@@ -190,12 +186,14 @@ impl FleetView<'_> {
     }
 
     fn is_on_target(&self, cluster: &str) -> bool {
-        self.state.clusters.get(cluster).is_some_and(|cluster| runs(cluster, &self.fleet.spec.targets()))
+        self.state
+            .clusters
+            .get(cluster)
+            .is_some_and(|cluster| runs_targets(cluster, &self.fleet.spec.targets()))
     }
 
-    fn has_arrived(&self, cluster: &str) -> bool {
-        self.is_on_target(cluster)
-            && self.decision_on(cluster).is_some_and(|decision| decision.fitness == Fitness::Fit)
+    fn is_fit(&self, cluster: &str) -> bool {
+        self.decision_on(cluster).is_some_and(|decision| decision.fitness == Fitness::Fit)
     }
 
     fn is_available(&self, cluster: &str) -> bool {
@@ -204,58 +202,46 @@ impl FleetView<'_> {
     }
 
     /// The clusters besides `next` that are still on their way to an earlier target.
-    fn stragglers(&self, next: &str) -> usize {
+    fn still_on_earlier_target(&self, next: &str) -> usize {
         let waiting = self.fleet.members.iter().filter(|(name, member)| {
             *name != next && member.is.standing == Standing::Waiting && member.is.given != Targets::default()
         });
-        waiting
-            .filter_map(|(name, _)| self.state.clusters.get(name))
-            .filter(|cluster| {
-                cluster.running().is_some() && cluster.blocking_stop().is_none() && cluster.pause().is_none()
-            })
-            .count()
+        let can_move = |cluster: &&Cluster| cluster.blocking_stop().is_none() && cluster.pause().is_none();
+        let clusters = waiting.filter_map(|(name, _)| self.state.clusters.get(name));
+        clusters.filter(can_move).filter(|cluster| cluster.running().is_some()).count()
     }
 
     fn decision_on(&self, cluster: &str) -> Option<&Decision> {
         self.clusters.get(cluster)?.as_ref().filter(|candidate| candidate.own.is_some())?.decision
     }
 
-    /// One cluster at a time, so that each is counted before the next is chosen.
-    fn release(&self) -> Option<(Option<String>, Proposal)> {
+    /// Gives the targets to one waiting cluster. Only one, so that it counts against the limit before the next.
+    fn start_next(&self) -> Option<(Option<String>, Proposal)> {
         let is_waiting = |(_, member): &(&String, &FleetMember)| member.is.standing == Standing::Waiting;
-        let wave = self
-            .fleet
-            .spec
-            .waves
-            .iter()
-            .find(|wave| self.fleet.members_of(wave).any(|member| is_waiting(&member)))?;
+        let has_waiting = |wave: &&Wave| self.fleet.members_of(wave).any(|member| is_waiting(&member));
+        let wave = self.fleet.spec.waves.iter().find(has_waiting)?;
         let earlier = self.fleet.waves_before(wave).flat_map(|earlier| self.fleet.members_of(earlier));
-        // The log says that they were done. That they still are takes a look by this daemon.
-        let still_done =
-            earlier.filter(|(_, member)| member.is.standing == Standing::Done).all(|(cluster, _)| {
-                self.decision_on(cluster).is_some_and(|decision| decision.fitness == Fitness::Fit)
-            });
-        if !still_done {
+        // The log only says that earlier waves were done once. This daemon must see that they are still well.
+        let mut done = earlier.filter(|(_, member)| member.is.standing == Standing::Done);
+        if !done.all(|(cluster, _)| self.is_fit(cluster)) {
             return None;
         }
-        // One that could not move now would only keep another from its place.
+        // A cluster that cannot move now is passed over, since it would take the turn of one that can.
         let (cluster, _) = self.fleet.members_of(wave).filter(is_waiting).find(|(cluster, _)| {
             self.decision_on(cluster).is_some_and(|decision| {
                 decision.has_seen_all && (decision.unavailable.is_none() || self.is_on_target(cluster))
             })
         })?;
-        if self.fleet.obstacle(wave, self.stragglers(cluster)).is_some() {
+        if self.fleet.obstacle(wave, self.still_on_earlier_target(cluster)).is_some() {
             return None;
         }
         let (standing, given) = (Standing::Rolling, self.fleet.spec.targets());
-        Some(self.record(
-            cluster,
-            Some(Membership { wave: wave.name.clone(), standing, why: String::new(), given }),
-        ))
+        let membership = Membership { wave: wave.name.clone(), standing, why: String::new(), given };
+        Some(self.record(cluster, Some(membership)))
     }
 }
 
-fn runs(cluster: &Cluster, targets: &Targets) -> bool {
+fn runs_targets(cluster: &Cluster, targets: &Targets) -> bool {
     let mut nodes = cluster.nodes.values().map(|node| &node.facts);
     !cluster.nodes.is_empty()
         && nodes.all(|facts| {

@@ -19,7 +19,7 @@ pub mod webhook;
 use chrono::SubsecRound;
 use driftlog_engine::{
     model::{Time, clip},
-    report::audit::Moment,
+    report::audit::{Moment, MomentError},
 };
 
 /// Milliseconds are what the log keeps, so they are all that a decision may depend on.
@@ -28,7 +28,7 @@ pub fn now() -> Time {
 }
 
 /// A moment as a person typed it, in this machine's time zone.
-pub fn typed_moment(text: &str) -> Result<Moment, String> {
+pub fn typed_moment(text: &str) -> Result<Moment, MomentError> {
     Moment::typed(text, &now().with_timezone(&chrono::Local))
 }
 

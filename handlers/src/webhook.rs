@@ -48,7 +48,7 @@ impl Webhook {
     }
 
     fn body(&self, log_id: &str, told: &DescribedRecord) -> Value {
-        let DescribedRecord { record, message, node_name } = told;
+        let DescribedRecord { record, message, node_name, .. } = told;
         let (event, headline) = headline(&record.event);
         if self.slack {
             let text = format!("{} {headline}: {message}", record.cluster.as_deref().unwrap_or_default());

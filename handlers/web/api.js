@@ -4,9 +4,10 @@ import { redraw } from "./dom.js";
 import { query } from "./route.js";
 
 const POLL_MS = 1000;
+/** An answer that changes with time alone is fetched again after this many polls. */
 const TICK_POLLS = 3;
 /** An open page must not keep the daemon busy, so a refresh waits this many times as long as the last one took. */
-const REST = 3;
+const REST_FACTOR = 3;
 const TOKEN = "driftlog.token";
 const storedToken = () => sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
 
@@ -28,7 +29,7 @@ let polls = 0;
 export const now = () => Date.now() + skew;
 
 /** @param {string} path @param {Params} params @param {number} [timeout] */
-export async function get(path, params, timeout = 60_000) {
+async function get(path, params, timeout = 60_000) {
   const token = storedToken();
   const response = await fetch(`api/v1/${path}${query(params)}`, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
@@ -82,24 +83,18 @@ export function unlock(token, storage = sessionStorage) {
 const isPast = (moment = "") =>
   /^\d+$/.test(moment) || (moment.includes("T") && Date.parse(moment) < Date.parse(server.head?.time ?? ""));
 
-/**
- * @typedef {{ data?: any, error?: string, request?: string, edition?: string, busy?: boolean, used?: boolean,
- *   restsUntil?: number }} Slot
- */
-/** @type {Map<string, Slot>} */
+/** @type {Map<string, Partial<Loaded<any> & { request: string, edition: string, busy: boolean, used: boolean, restsUntil: number }>>} */
 const slots = new Map();
 
 /**
- * What is known so far, for a view to draw. It is fetched again when the request or the log changes. A slot has
- * one request in flight and shows its last answer meanwhile, so dragging a slider neither floods nor flickers.
- * @param {string} name The slot.
- * @param {string} path
- * @param {Params} [params]
- * @param {{ ticks?: boolean, upTo?: string, fetcher?: (previous: any) => Promise<unknown> }} [options] `ticks` is for
- *   an answer that changes with time alone. One that goes `upTo` a moment in the past never changes.
- * @returns {Loaded<any>}
+ * The latest answer, for a view to draw. It is fetched again when the request or the log changes. Each `name` has
+ * one request in flight and keeps its last answer meanwhile, so dragging a slider neither floods nor flickers.
+ * `ticks` is for an answer that changes with time alone. One that goes `upTo` a moment in the past never changes.
+ * @template {keyof Api.Answers} Path
+ * @param {string} name @param {Path} path @param {Params} [params] @param {{ ticks?: boolean, upTo?: string }} [options]
+ * @returns {Loaded<(Api.Answers & { status: Status })[Path]>}
  */
-export function load(name, path, params = {}, { ticks = false, upTo, fetcher = () => get(path, params) } = {}) {
+export function load(name, path, params = {}, { ticks = false, upTo } = {}) {
   const slot = slots.get(name) ?? {};
   slots.set(name, slot);
   slot.used = true;
@@ -111,14 +106,14 @@ export function load(name, path, params = {}, { ticks = false, upTo, fetcher = (
   const outdated = slot.edition !== edition && began >= (slot.restsUntil ?? 0);
   if (!slot.busy && !server.lost && (slot.request !== request || outdated)) {
     Object.assign(slot, { busy: true, edition });
-    fetcher(slot.data)
+    get(path, params)
       .then(
         (data) => Object.assign(slot, { data, error: undefined }),
         (error) => Object.assign(slot, { error: explain(error) }, slot.request !== request && { data: undefined }),
       )
       .then(() => {
         const ended = performance.now();
-        Object.assign(slot, { busy: false, request, restsUntil: ended + REST * (ended - began) });
+        Object.assign(slot, { busy: false, request, restsUntil: ended + REST_FACTOR * (ended - began) });
         redraw();
       });
   }
@@ -133,22 +128,11 @@ export function sweep() {
   }
 }
 
-/** @returns {Loaded<Status>} */
 export const loadStatus = () => load("status", "status", {}, { ticks: true });
 
-/** The newest records that match. @param {string} name @param {Params} params @returns {Loaded<Records>} */
-export const loadLatest = (name, params) => load(`${name} ${params.cluster}`, "history", { last: true, ...params });
+/** A name comes from the URL, and could be `constructor`. @param {Api.Overview | undefined} status @param {string} name */
+export const clusterIn = (status, name) =>
+  Object.hasOwn(status?.clusters ?? {}, name) ? status?.clusters[name] : undefined;
 
-/** Every record that matches. Only new ones are fetched again. @param {Params} params @returns {Loaded<Told[]>} */
-export function loadAll(params) {
-  const fetcher = async (/** @type {Told[]} */ records = []) => {
-    for (let more = true; more; ) {
-      /** @type {Records} */
-      const page = await get("history", { ...params, after: records.at(-1)?.seq, limit: 10_000 });
-      if (page.records.length) records = records.concat(page.records);
-      more = page.more;
-    }
-    return records;
-  };
-  return load(`all ${query(params)}`, "history", params, { fetcher });
-}
+/** The newest records that match. @param {string} name @param {Params} params */
+export const loadLatest = (name, params) => load(`${name} ${params.cluster}`, "history", { last: true, ...params });

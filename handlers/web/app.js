@@ -1,6 +1,6 @@
 // The frame around every view, and the choice of view.
 
-import { loadStatus, server, sweep, unlock, watch } from "./api.js";
+import { clusterIn, loadStatus, server, sweep, unlock, watch } from "./api.js";
 import { clusterView } from "./cluster.js";
 import { configView } from "./config.js";
 import { h, mount } from "./dom.js";
@@ -8,7 +8,7 @@ import { fleetView } from "./fleet.js";
 import { iso, stamp } from "./format.js";
 import { historyView } from "./history.js";
 import { operationView } from "./operation.js";
-import { ago, notice, state } from "./parts.js";
+import { ago, muted, notice, state } from "./parts.js";
 import { href, route } from "./route.js";
 import { verdict } from "./summary.js";
 import { themeToggle } from "./theme.js";
@@ -24,30 +24,22 @@ const TABS = [
 ];
 
 /** @param {string} text @param {string[]} path @param {boolean} current */
-const tab = (text, path, current) => h("a", { href: href(path), "aria-current": current ? "page" : null }, text);
+const tab = (text, path, current) => h("a.bar", { href: href(path), "aria-current": current ? "page" : null }, text);
 
 const nowhere = () => notice("plain", "There is no such page.");
 
 /** @param {string} name @param {string} page @param {string | undefined} operation */
 function clusterPage(name, page, operation) {
-  const clusters = loadStatus().data?.clusters;
-  const cluster = clusters && Object.hasOwn(clusters, name) ? clusters[name] : undefined;
+  const status = loadStatus().data;
+  const cluster = clusterIn(status, name);
   const found = cluster && verdict(cluster);
   const view = TABS.find(([path]) => path === page)?.[2] ?? nowhere;
   const tabs = TABS.map(([path, title]) => tab(title, ["cluster", name, path].filter(Boolean), path === page));
+  const label = found ? state(found.label, found.tone) : status && state("not declared");
+  const body = page === "operation" && operation ? operationView(name, operation) : view(name);
   return [
-    h(
-      ".title.cluster",
-      { key: "title" },
-      h("h1", null, name),
-      found ? state(found.label, found.tone) : clusters && state("not declared"),
-      h("nav.tabs", { "aria-label": "Cluster" }, tabs),
-    ),
-    h(
-      ".stack",
-      { key: href(route.path) },
-      page === "operation" && operation ? operationView(name, operation) : view(name),
-    ),
+    h(".title.cluster.bar", { key: "title" }, h("h1", name), label, h("nav.tabs", { "aria-label": "Cluster" }, tabs)),
+    h(".stack", { key: href(route.path) }, body),
   ];
 }
 
@@ -69,51 +61,40 @@ function tokenForm() {
   // A header cannot carry other characters.
   const input = { id: "token", name: "token", type: "password", required: "", pattern: "[ -~]+", autocomplete: "off" };
   if (!document.getElementById("token")) queueMicrotask(() => document.getElementById("token")?.focus());
-  return h(
-    "main",
-    { key: "token" },
-    h(
-      "form.card.token",
-      { onsubmit },
-      h("h1", null, "This server needs its token"),
-      h("p.muted", null, "It is kept until this tab is closed."),
-      server.refusedToken && h("p.toned.bad", { role: "alert" }, "That token was refused."),
-      h("label", { for: "token" }, "Token"),
-      h("input", input),
-      h("button", { type: "submit" }, "Open"),
-    ),
-  );
+  const form = [
+    h("h1", "This server needs its token"),
+    h("p.muted", "It is kept until this tab is closed."),
+    server.refusedToken && h("p.toned.bad", { role: "alert" }, "That token was refused."),
+    h("label", { for: "token" }, "Token"),
+    h("input", input),
+    h("button", { type: "submit" }, "Open"),
+  ];
+  return h("main", { key: "token" }, h("form.card.token", { onsubmit }, form));
 }
 
-/** Whatever makes the page less than the present truth. */
+/** Says so if what the page shows may be out of date. */
 function warnings() {
   const { head, lost, heard, locked } = server;
   if (locked) return null;
   if (lost) {
     const since = heard ? `What is shown is from ${stamp(heard)} UTC. ` : "";
-    return notice("bad", h("b", null, "The server is lost. "), since, `Still trying (${lost}).`);
+    return notice("bad", h("b", "The server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
+  const stopped = head?.running === false && `Nothing is watched, and the log ends at ${stamp(head.time)} UTC.`;
   return [
-    head?.running === false &&
-      notice(
-        "unwatched",
-        h("b", null, "The daemon is not running. "),
-        `Nothing is watched, and the log ends at ${stamp(head.time)} UTC.`,
-      ),
-    specError && notice("bad", h("b", null, "The cluster file is refused. "), specError),
+    stopped && notice("unwatched", h("b", "The daemon is not running. "), stopped),
+    specError && notice("bad", h("b", "The cluster file is refused. "), specError),
   ];
 }
 
 function pulse() {
   const { head, lost, heard, locked } = server;
   if (locked) return state("locked");
-  if (lost) return [heard > 0 && h("span.muted", null, "last heard ", ago(iso(heard))), state("lost", "bad")];
+  if (lost) return [heard > 0 && muted("last heard ", ago(iso(heard))), state("lost", "bad")];
   if (!head) return state("connecting");
-  return [
-    h("span.muted", null, `record #${head.seq}, `, ago(head.time)),
-    head.running ? state("live", "good") : state("not running", "warn"),
-  ];
+  const running = head.running ? state("live", "good") : state("not running", "warn");
+  return [muted(`record #${head.seq}, `, ago(head.time)), running];
 }
 
 function page() {
@@ -122,11 +103,10 @@ function page() {
   if (document.title !== title) document.title = title;
   const frame = [
     h(
-      "header.top",
-      null,
-      h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "driftlog"),
+      "header.top.bar",
+      h("a.brand.bar", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "driftlog"),
       h("nav.tabs", { "aria-label": "Main" }, tab("Fleet", [], !root), tab("History", ["history"], root === "history")),
-      h(".pulse", null, pulse()),
+      h(".pulse.bar", pulse()),
       themeToggle(),
     ),
     h(".warnings", { key: "warnings", role: "status" }, warnings()),

@@ -34,11 +34,7 @@ export function ticks({ start, end }, most) {
   return found;
 }
 
-/**
- * The time of a moment that is a time or a duration ago. Only the server knows a record's.
- * @param {string | undefined} moment
- * @param {number} now
- */
+/** The time that a moment in the URL stands for, unless it is a `seq`. @param {string | undefined} moment @param {number} now */
 export function timeOf(moment, now) {
   const [, amount, unit = ""] = moment?.match(/^(\d+)([smhd])$/) ?? [];
   const size = { s: SECOND, m: MINUTE, h: HOUR, d: DAY }[unit];
@@ -49,7 +45,6 @@ export function timeOf(moment, now) {
 /** Places times and spans on a plot. @param {Period} period @param {number} width In pixels. */
 export function scaleOf({ start, end }, width) {
   const share = (/** @type {number} */ time) => Math.max(0, Math.min(1, (time - start) / (end - start)));
-  const shares = (/** @type {Span} */ { from, to }) => [share(Date.parse(from)), to ? share(Date.parse(to)) : 1];
   return {
     start,
     end,
@@ -57,12 +52,9 @@ export function scaleOf({ start, end }, width) {
     pixel: (/** @type {string} */ time) => share(Date.parse(time)) * width,
     point: (/** @type {number} */ time) => ({ left: `${share(time) * 100}%` }),
     shows: (/** @type {Span} */ { from, to }) => Date.parse(from) <= end && (!to || Date.parse(to) >= start),
-    /** @param {Span} span */
-    extent(span) {
-      const [left = 0, right = 0] = shares(span);
+    extent(/** @type {Span} */ { from, to }) {
+      const [left, right] = [share(Date.parse(from)), to ? share(Date.parse(to)) : 1];
       return { left: `${left * 100}%`, width: `${(right - left) * 100}%` };
     },
   };
 }
-
-/** @typedef {ReturnType<typeof scaleOf>} Scale */

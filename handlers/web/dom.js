@@ -1,44 +1,36 @@
-// Views are plain descriptions that are patched into the document, so an update keeps focus, scroll and selection.
-// Strings only ever become text nodes or attribute values.
+// Draws the page. A view describes elements, and is patched into the document instead of replacing it, so that an
+// update keeps the focus, the scroll position and the selection. Strings only become text or attribute values.
 
 /**
- * @param {string} selector A tag and its classes, such as `span.badge.bad`.
- * @param {Record<string, unknown> | null} [props] Attributes, `on…` handlers, `style` as an object, and `key`.
- * @param {Child[]} children
+ * @param {string} selector A tag and its classes, such as `span.badge.bad`. The tag is `div` if it is left out.
+ * @param {Props | Child} [first] The first child, or else attributes, `on…` handlers, `style` as an object, and `key`.
+ * @param {Child[]} rest
  * @returns {View}
  */
-export function h(selector, props, ...children) {
+export function h(selector, first, ...rest) {
   const [tag, ...classes] = selector.split(".");
-  const all = [...classes, props?.class].filter(Boolean).join(" ");
-  return { tag: tag || "div", props: { ...props, class: all || null }, children: flatten(children) };
+  const isProps = first?.constructor === Object && !Object.hasOwn(/** @type {object} */ (first), "tag");
+  const props = isProps ? /** @type {Props} */ (first) : {};
+  const all = /** @type {unknown[]} */ ([!isProps && first, rest]).flat(Infinity);
+  const children = all.flatMap((child) => (typeof child === "number" ? String(child) : child || []));
+  const className = [...classes, props.class].filter(Boolean).join(" ") || null;
+  return { tag: tag || "div", props: { ...props, class: className }, children: /** @type {View[]} */ (children) };
 }
 
-/** @param {Child[]} children @param {(View | string)[]} into */
-function flatten(children, into = []) {
-  for (const child of children) {
-    if (Array.isArray(child)) flatten(child, into);
-    else if (typeof child === "number") into.push(String(child));
-    else if (child) into.push(child);
-  }
-  return into;
-}
+/** An element with a child for each item. @template T @param {string} selector @param {T[]} items @param {(item: T) => Child} draw */
+export const each = (selector, items, draw) => h(selector, items.map(draw));
 
 /** @type {WeakMap<Node, View>} */
 const drawn = new WeakMap();
 
-/** @param {View | string | undefined} view */
+/** An element is used again for a view with the same tag and key. @param {View | string | undefined} view */
 const identity = (view) => (typeof view === "object" ? `${view.tag}:${view.props.key ?? ""}` : "");
 
 /** @param {Element} parent @param {(View | string)[]} views */
 function patchChildren(parent, views) {
-  /** @type {Map<string, ChildNode[]>} */
-  const spare = new Map();
-  for (const node of parent.childNodes) {
-    const id = identity(drawn.get(node));
-    if (!spare.get(id)?.push(node)) spare.set(id, [node]);
-  }
+  const spare = Map.groupBy([...parent.childNodes], (node) => identity(drawn.get(node)));
   const kept = views.map((view) => spare.get(identity(view))?.shift());
-  // Removing first means that the nodes that stay need not move, which would cost them the focus.
+  // Moving an element takes its focus away. Once the others are removed, those that stay need not move.
   for (const node of [...spare.values()].flat()) node.remove();
   let next = parent.firstChild;
   views.forEach((view, index) => {
@@ -59,14 +51,14 @@ function patchElement(element, view) {
     if (name === "key" || name === "value" || value === before[name]) continue;
     if (name.startsWith("on")) Reflect.set(element, name, value ?? null);
     else if (name === "style") {
-      // The content security policy allows the CSS object model, but no style attribute.
-      for (const property in before.style ?? {}) element.style.removeProperty(property);
+      // The content security policy forbids setting the style attribute, but allows setting each property.
+      element.removeAttribute(name);
       for (const [property, text] of Object.entries(value ?? {})) element.style.setProperty(property, text);
     } else if (value == null) element.removeAttribute(name);
     else element.setAttribute(name, String(value));
   }
   patchChildren(element, view.children);
-  // Last, because a range's bounds and a select's options limit it.
+  // The value is set last, because a slider's bounds and a select's options limit it.
   if ("value" in view.props && Reflect.get(element, "value") !== String(view.props.value)) {
     Reflect.set(element, "value", view.props.value);
   }
@@ -77,7 +69,7 @@ let frame = 0;
 
 /** @param {Element} root @param {() => Child} describe */
 export function mount(root, describe) {
-  drawNow = () => patchChildren(root, flatten([describe()]));
+  drawNow = () => patchChildren(root, h("", describe()).children);
   drawNow();
 }
 
@@ -93,16 +85,8 @@ export function flush() {
   drawNow();
 }
 
-/**
- * Computes once for each answer from the server, rather than for each frame.
- * @template {object} K, V
- * @param {(key: K) => V} compute
- * @returns {(key: K) => V}
- */
+/** Computes once for each answer, not for each frame. @type {<K extends object, V>(compute: (key: K) => V) => (key: K) => V} */
 export function memo(compute) {
   const known = new WeakMap();
-  return (key) => {
-    if (!known.has(key)) known.set(key, compute(key));
-    return known.get(key);
-  };
+  return (key) => known.get(key) ?? known.set(key, compute(key)).get(key);
 }

@@ -49,11 +49,12 @@ export function plain(value) {
 /** Puts worker-2 before worker-10, and v1.9 before v1.12. */
 export const natural = new Intl.Collator("en", { numeric: true }).compare;
 
-/** @param {{ name: string, role: string }} a @param {{ name: string, role: string }} b */
-export const byRoleAndName = (a, b) => natural(a.role, b.role) || natural(a.name, b.name);
+/** Control planes come first. @type {<Node extends { name: string, role: Api.Role }>(a: Node, b: Node) => number} */
+export const byRoleAndName = (a, b) =>
+  Number(a.role === "worker") - Number(b.role === "worker") || natural(a.name, b.name);
 
-/** Whether a text has every word of a filter. @param {string | undefined} filter */
+/** Tests whether some texts together have every word of a filter. @param {string | undefined} filter */
 export function matcher(filter = "") {
   const terms = filter.toLowerCase().split(/\s+/).filter(Boolean);
-  return (/** @type {string} */ text) => terms.every((term) => text.toLowerCase().includes(term));
+  return (/** @type {unknown[]} */ ...texts) => terms.every((term) => texts.join(" ").toLowerCase().includes(term));
 }

@@ -5,20 +5,17 @@ import { byRoleAndName, duration, natural, stamp, words } from "./format.js";
 import { nodeLink, toneOf } from "./parts.js";
 import { here, href, route } from "./route.js";
 
-/** @import { Scale } from "./axis.js" */
-
 /** Marks that are closer than this would hide each other. */
 const MARK_PIXELS = 16;
+/** How many colours the Talos versions take turns with. */
 const SHADES = 4;
 const MOST_TRACKS = 4;
 
-/** What drawing needs beyond the answer itself. */
-export const indexOf = memo((/** @type {Timeline} */ timeline) => {
+/** What drawing needs from a timeline: its lanes in order, the holds of each node, and a shade for each version. */
+export const indexOf = memo((/** @type {Api.Timeline} */ timeline) => {
   const lanes = timeline.nodes.toSorted(byRoleAndName);
   const versions = [...new Set(lanes.flatMap((lane) => lane.versions.map((span) => span.talos)))].sort(natural);
-  /** @type {Map<string | null, HoldSpan[]>} */
-  const holds = new Map();
-  for (const hold of timeline.holds) if (!holds.get(hold.node)?.push(hold)) holds.set(hold.node, [hold]);
+  const holds = Map.groupBy(timeline.holds, (hold) => hold.node);
   const shade = (/** @type {string} */ version) =>
     `shade-${(versions.length - 1 - versions.indexOf(version)) % SHADES}`;
   // One kubelet version on every bar would only be noise.
@@ -30,12 +27,12 @@ export const indexOf = memo((/** @type {Timeline} */ timeline) => {
 export const during = ({ from, to }) =>
   to ? `${stamp(from)}, for ${duration(Date.parse(to) - Date.parse(from))}` : `since ${stamp(from)}`;
 
-/** @param {Mark} mark */
-const gravity = ({ kind, outside }) => (kind === "failure" ? 2 : Number(outside));
+/** @param {Api.Mark} mark */
+const severity = ({ kind, outside }) => (kind === "failure" ? 2 : Number(outside));
 
-/** @param {Mark[]} marks @param {Scale} scale */
-export function bunches(marks, scale) {
-  /** @type {Mark[][]} */
+/** Groups the marks that would overlap. @param {Api.Mark[]} marks @param {Scale} scale */
+export function groupMarks(marks, scale) {
+  /** @type {Api.Mark[][]} */
   const found = [];
   let edge = -Infinity;
   for (const mark of marks.filter(({ time }) => scale.shows({ from: time, to: time }))) {
@@ -51,49 +48,32 @@ export function bunches(marks, scale) {
 /** @param {{ kind: string, outside: boolean }} mark */
 export const symbol = ({ kind, outside }) => h("i.symbol", { "data-kind": kind, class: outside && "outside" });
 
-/** @param {Mark} mark */
+/** Opens the causes of a record, and replays its moment. @param {{ seq: number }} mark */
 export const markLink = (mark) => here({ why: mark.seq, at: mark.seq, about: null });
 
-/** A bunch looks like its gravest mark. @param {Mark[]} bunch @param {Scale} scale */
-function markView(bunch, scale) {
-  const mark = bunch.reduce((gravest, other) => (gravity(other) >= gravity(gravest) ? other : gravest));
-  const more = bunch.length > 1 ? ` (and ${bunch.length - 1} more)` : "";
+/** A group is drawn as its most serious mark. @param {Api.Mark[]} group @param {Scale} scale */
+function markView(group, scale) {
+  const mark = group.reduce((worst, other) => (severity(other) >= severity(worst) ? other : worst));
+  const more = group.length > 1 ? ` (and ${group.length - 1} more)` : "";
   const label = `${mark.outside ? "outside " : ""}${words(mark.kind)}: ${mark.message}${more}`;
-  return h(
-    "a.mark",
-    {
-      key: mark.seq,
-      href: markLink(mark),
-      class: bunch.some(({ seq }) => String(seq) === route.params.why) && "selected",
-      style: scale.point(Date.parse(mark.time)),
-      title: `${stamp(mark.time, true)}\n${label}`,
-      "aria-label": label,
-    },
-    symbol(mark),
-    more && h("sup", null, bunch.length),
-  );
+  const selected = group.some(({ seq }) => String(seq) === route.params.why);
+  const place = { key: mark.seq, href: markLink(mark), style: scale.point(Date.parse(mark.time)) };
+  const names = { class: selected && "selected", title: `${stamp(mark.time, true)}\n${label}`, "aria-label": label };
+  return h("a.mark", { ...place, ...names }, symbol(mark), more && h("sup", group.length));
 }
 
-/** @param {HoldSpan} hold @param {Scale} scale @param {Child} [text] */
-const holdView = (hold, scale, text) =>
-  h(
-    "a.hold",
-    {
-      key: `hold ${hold.seq}`,
-      href: here({ why: hold.seq, at: hold.seq, about: null }),
-      style: scale.extent(hold),
-      title: `${hold.message}\n${during(hold)}`,
-      "aria-label": `hold: ${hold.message}`,
-    },
-    text,
-  );
+/** The attributes that place a span on the plot and name it. @param {Span} span @param {Scale} scale @param {string} title */
+export const placed = (span, scale, title) => ({ style: scale.extent(span), title: `${title}\n${during(span)}` });
+
+/** @param {Api.WaitSpan} hold @param {Scale} scale @param {Child} [text] */
+function holdView(hold, scale, text) {
+  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": `hold: ${hold.message}` };
+  return h("a.hold", { ...link, ...placed(hold, scale, hold.message) }, text);
+}
 
 /**
- * Leaves out a span that ends in the same pixel as the one before, so that a flapping node costs no more than the
- * plot is wide.
- * @template {Span} S
- * @param {S[]} spans
- * @param {Scale} scale
+ * Leaves out a span that covers the same pixels as the one before, so that a flapping node stays cheap to draw.
+ * @template {Span} S @param {S[]} spans @param {Scale} scale
  */
 export function distinct(spans, scale) {
   const pixels = (/** @type {Span} */ { from, to }) =>
@@ -102,53 +82,35 @@ export function distinct(spans, scale) {
   return shown.filter((span, index) => String(pixels(span)) !== String(index && pixels(shown[index - 1] ?? span)));
 }
 
-/** @param {Lane} lane @param {Timeline} timeline @param {Scale} scale */
+/** @param {Api.Lane} lane @param {Api.Timeline} timeline @param {Scale} scale */
 export function laneView(lane, timeline, scale) {
   const { holds, shade, kubeletsVary } = indexOf(timeline);
-  /** @type {(selector: string, span: Span, title: string, style?: string, text?: Child) => View} */
-  const bar = (selector, span, title, style, text) =>
-    h(selector, { class: style, style: scale.extent(span), title: `${title}\n${during(span)}` }, text);
-  return h(
-    ".lane",
-    { key: lane.name },
-    h(
-      ".label",
-      { role: "rowheader" },
-      nodeLink(lane.name),
-      lane.role === "controlplane" && h("small", { title: "control plane" }, "CP"),
+  const version = (/** @type {Api.VersionsSpan} */ span) => {
+    const title = `Talos ${span.talos}, kubelet ${span.kubelet ?? "unknown"}`;
+    const text = h("span.clip", span.talos, kubeletsVary && span.kubelet && h("small", `kubelet ${span.kubelet}`));
+    return h(`.version.${shade(span.talos)}`, placed(span, scale, title), text);
+  };
+  const plot = [
+    distinct(lane.versions, scale).map(version),
+    distinct(lane.work, scale).map((span) => h(".work", placed(span, scale, `in ${span.operation}`))),
+    distinct(lane.down, scale).map((span) =>
+      h(`.down.${toneOf(span.health)}`, placed(span, scale, words(span.health))),
     ),
-    h(
-      ".plot",
-      { role: "cell" },
-      distinct(lane.versions, scale).map((span) => {
-        const text = h(
-          "span",
-          null,
-          span.talos,
-          kubeletsVary && span.kubelet && h("small", null, `kubelet ${span.kubelet}`),
-        );
-        return bar(
-          ".version",
-          span,
-          `Talos ${span.talos}, kubelet ${span.kubelet ?? "unknown"}`,
-          shade(span.talos),
-          text,
-        );
-      }),
-      distinct(lane.work, scale).map((span) => bar(".work", span, `in ${span.operation}`)),
-      distinct(lane.down, scale).map((span) => bar(".down", span, words(span.health), toneOf(span.health))),
-      distinct(holds.get(lane.name) ?? [], scale).map((hold) => holdView(hold, scale)),
-      bunches(lane.marks, scale).map((bunch) => markView(bunch, scale)),
-    ),
-  );
+    distinct(holds.get(lane.name) ?? [], scale).map((hold) => holdView(hold, scale)),
+    groupMarks(lane.marks, scale).map((group) => markView(group, scale)),
+  ];
+  const role = lane.role === "controlplane" && h("small", { title: "control plane" }, "CP");
+  const label = h(".label.bar", { role: "rowheader" }, nodeLink(lane.name), role);
+  return h(".lane", { key: lane.name }, label, h(".plot", { role: "cell" }, plot));
 }
 
+/** A lane that belongs to no node. @param {string} kind @param {string} key @param {Child} label @param {Child} plot */
+export const extraLane = (kind, key, label, plot) =>
+  h(`.lane.${kind}`, { key }, h(".label.bar", label), h(".plot", plot));
+
 /**
- * Spans that overlap go on tracks of their own, up to a few.
- * @template {Span} S
- * @param {string} label
- * @param {S[]} spans
- * @param {(span: S) => View} draw
+ * Puts spans that overlap on tracks of their own, up to a few.
+ * @template {Span} S @param {string} label @param {S[]} spans @param {(span: S) => View} draw
  */
 function tracks(label, spans, draw) {
   /** @type {S[][]} */
@@ -159,54 +121,40 @@ function tracks(label, spans, draw) {
     else if (rows.length < MOST_TRACKS) rows.push([span]);
     else rows.at(-1)?.push(span);
   }
-  return rows.map((row, index) =>
-    h(".lane.track", { key: label + index }, h(".label", null, !index && label), h(".plot", null, row.map(draw))),
-  );
+  return rows.map((row, index) => extraLane("track", label + index, !index && label, row.map(draw)));
 }
 
-/** @param {string} cluster @param {Timeline} timeline @param {Scale} scale */
-export function clusterLanes(cluster, timeline, scale) {
-  const operation = (/** @type {Timeline["operations"][number]} */ span) =>
-    h(
-      "a.operation",
-      {
-        key: span.seq,
-        href: href(["cluster", cluster, "operation", span.name], { seq: span.seq }),
-        style: scale.extent(span),
-        title: `${span.kind} ${span.name}: ${span.outcome ?? "open"}\n${during(span)}`,
-      },
-      h("span", null, span.name, h("small", null, words(span.outcome ?? "open"))),
-    );
+/** The text on a track's span. @param {Child} text @param {Child} detail */
+export const caption = (text, detail) => h("span.clip", text, h("small", detail));
+
+/** @param {string} cluster @param {Api.Timeline} timeline @param {Scale} scale */
+export function clusterLanes(cluster, { operations, holds }, scale) {
+  const operation = (/** @type {Api.OperationEntrySpan} */ span) => {
+    const link = { key: span.seq, href: href(["cluster", cluster, "operation", span.name], { seq: span.seq }) };
+    const place = placed(span, scale, `${span.kind} ${span.name}: ${span.outcome ?? "open"}`);
+    return h("a.operation", { ...link, ...place }, caption(span.name, words(span.outcome ?? "open")));
+  };
   return [
-    tracks("Operations", distinct(timeline.operations, scale), operation),
-    tracks("Holds", distinct(timeline.holds, scale), (hold) =>
-      holdView(hold, scale, h("span", null, hold.reason, h("small", null, hold.message))),
-    ),
+    tracks("Operations", distinct(operations, scale), operation),
+    tracks("Holds", distinct(holds, scale), (hold) => holdView(hold, scale, caption(hold.reason, hold.message))),
   ];
 }
 
-/** @param {Timeline} timeline */
+/** @param {Api.Timeline} timeline */
 export function legend(timeline) {
   const { lanes, versions, shade } = indexOf(timeline);
-  const kinds = new Set([
-    "reboot",
-    "config",
-    "failure",
-    ...lanes.flatMap((lane) => lane.marks.map((mark) => mark.kind)),
-  ]);
   /** @type {(sample: View, text: string) => View} */
-  const item = (sample, text) => h("li", null, sample, text);
-  return h(
-    "ul.legend",
-    { "aria-label": "Legend" },
-    versions.slice(-SHADES).map((version) => item(h("i.version", { class: shade(version) }), version)),
+  const item = (sample, text) => h("li.bar", sample, text);
+  const items = [
+    versions.slice(-SHADES).map((version) => item(h(`i.version.${shade(version)}`), version)),
     item(h("i.work"), "worked on"),
     item(h("i.down.warn"), "not ready"),
     item(h("i.down.bad"), "unreachable"),
     lanes.some((lane) => lane.down.some((span) => span.health === "unknown")) && item(h("i.down.plain"), "unknown"),
     item(h("i.hold"), "hold"),
-    [...kinds].map((kind) => item(symbol({ kind, outside: false }), words(kind))),
+    ["reboot", "config", "failure"].map((kind) => item(symbol({ kind, outside: false }), kind)),
     item(symbol({ kind: "reboot", outside: true }), "not by driftlog"),
     item(h("i.gap"), "not watched"),
-  );
+  ];
+  return h("ul.legend.bar.muted", { "aria-label": "Legend" }, items);
 }

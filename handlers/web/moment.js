@@ -1,17 +1,17 @@
 // A cluster at the replayed moment, and what has changed since.
 
-import { load, loadStatus } from "./api.js";
+import { clusterIn, load, loadStatus } from "./api.js";
 import { holdList } from "./cluster.js";
 import { h } from "./dom.js";
 import { count, matcher, plain, stamp, words } from "./format.js";
 import { during } from "./lanes.js";
 import { nodeTable } from "./nodes.js";
-import { choices, clipped, notice, state, when, whyLink } from "./parts.js";
+import { clipped, empty, link, muted, notice, options, state, when, whyLink } from "./parts.js";
 import { here, route } from "./route.js";
 import { verdict } from "./summary.js";
 import { table } from "./windowed.js";
 
-/** @param {string} cluster @param {string | undefined} at @returns {Loaded<Replay>} */
+/** @param {string} cluster @param {string | undefined} at @returns {Loaded<Api.Replay>} */
 export function loadMoment(cluster, at) {
   const status = loadStatus();
   const latest = { ...status, data: status.data && { ...status.data, gap: null } };
@@ -23,7 +23,6 @@ export function loadMoment(cluster, at) {
 
 /** @param {string} cluster @param {string} from */
 function changesSince(cluster, from) {
-  /** @type {Loaded<Diff>} */
   const loaded = load(`diff ${cluster}`, "diff", { cluster, from });
   const matches = matcher(route.params.q);
   return when(loaded, ({ changes, gaps }) => [
@@ -32,7 +31,7 @@ function changesSince(cluster, from) {
     table({
       id: "changes",
       label: "Changes since",
-      items: changes.filter((change) => matches(`${change.node} ${change.field}`)),
+      items: changes.filter((change) => matches(change.node, change.field)),
       key: (change) => `${change.node} ${change.field}`,
       empty: "Nothing is different.",
       columns: [
@@ -46,40 +45,31 @@ function changesSince(cluster, from) {
   ]);
 }
 
-/** @param {string} name @param {Loaded<Replay>} loaded @param {number} cursor */
+/** @param {string} name @param {Loaded<Api.Replay>} loaded @param {number} cursor */
 export function momentView(name, loaded, cursor) {
   const { at, until, show } = route.params;
   const moment = at ?? until;
-  const { clusters = {}, seq, gap } = loaded.data ?? {};
-  const cluster = Object.hasOwn(clusters, name) ? clusters[name] : undefined;
+  const { seq, gap } = loaded.data ?? {};
+  const cluster = clusterIn(loaded.data, name);
   const found = cluster && verdict(cluster, moment ? !gap : undefined);
-  const changes = moment && show === "changes";
   const nodes = () => {
-    if (!cluster || !found) return h("p.empty", null, "The cluster was not declared at this moment.");
-    return [
-      nodeTable(name, cluster),
-      cluster.holds.length > 0 ? holdList(cluster.holds) : found.message && h("p.empty", null, found.message),
-    ];
+    if (!cluster || !found) return empty("The cluster was not declared at this moment.");
+    const waits = cluster.holds.length > 0 ? holdList(cluster.holds) : found.message && empty(found.message);
+    return [nodeTable(name, cluster), waits];
   };
+  const header = [
+    h("h2", moment ? `${stamp(cursor, true)} UTC` : "Latest"),
+    seq ? muted("record ", whyLink(seq)) : null,
+    found && !loaded.stale && state(found.label, found.tone),
+    h("span.spacer"),
+    moment && options("Show", "show", { Nodes: "", "Changed since": "changes" }),
+    at && !until && link(here({ at: null }), "Back to the latest"),
+  ];
   return h(
     "section.card.moment",
     { key: "moment", "aria-label": "Replayed moment", "aria-busy": loaded.stale },
-    h(
-      "header",
-      null,
-      h("h2", null, moment ? `${stamp(cursor, true)} UTC` : "Latest"),
-      seq ? h("span.muted", null, "record ", whyLink(seq, `#${seq}`)) : null,
-      found && !loaded.stale && state(found.label, found.tone),
-      h("span.spacer"),
-      moment &&
-        choices("Show", [
-          ["Nodes", here({ show: null }), !changes],
-          ["Changed since", here({ show: "changes" }), Boolean(changes)],
-        ]),
-      at && !until && h("a", { href: here({ at: null }) }, "Back to the latest"),
-    ),
-    gap &&
-      notice("unwatched", h("b", null, "Not watched. "), `This is what was last seen: ${gap.why} (${during(gap)}).`),
-    changes ? changesSince(name, moment) : when(loaded, nodes),
+    h("header.bar", header),
+    gap && notice("unwatched", h("b", "Not watched. "), `This is what was last seen: ${gap.why} (${during(gap)}).`),
+    moment && show === "changes" ? changesSince(name, moment) : when(loaded, nodes),
   );
 }

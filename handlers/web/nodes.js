@@ -7,27 +7,32 @@ import { href, route } from "./route.js";
 import { nodesOf } from "./summary.js";
 import { table } from "./windowed.js";
 
+/** The kinds of drift that have a column of their own. */
 const IN_COLUMNS = ["talosVersion", "kubernetesVersion", "machineConfig"];
 
-/** @param {string | null} running @param {Drift | undefined} drift */
+/** @param {string | null} running @param {Api.Drift | undefined} drift */
 const version = (running, drift) => [
   running ?? "–",
   drift && h("span.wanted", { title: `declared: ${drift.declared}` }, ` → ${drift.declared}`),
 ];
 
-/** @param {string} name @param {Cluster} cluster */
+/** @param {string} cluster @param {Api.NodeProgress & { operation: string }} work */
+function workLink(cluster, { operation, name, phase, step, stepsDone, steps, attempt }) {
+  const to = href(["cluster", cluster, "operation", operation], { node: name });
+  const text = phase === "Failed" ? "stopped" : `${words(step ?? phase)} · ${stepsDone}/${steps}`;
+  return h(`a.state.${toneOf(phase)}`, { href: to }, text, attempt > 1 && ` · attempt ${attempt}`);
+}
+
+/** @param {string} name @param {Api.ClusterStatus} cluster */
 export function nodeTable(name, cluster) {
   const all = nodesOf(cluster);
   const matches = matcher(route.params.q);
-  /** @param {(typeof all)[number]} node */
-  const activity = ({ name: node, work, drift, fellBackFrom }) => [
-    work &&
-      h(
-        "a.state",
-        { class: toneOf(work.phase), href: href(["cluster", name, "operation", work.operation], { node }) },
-        work.phase === "Failed" ? "stopped" : `${words(work.step ?? work.phase)} · ${work.stepsDone}/${work.steps}`,
-        work.attempt > 1 && ` · attempt ${work.attempt}`,
-      ),
+  const config = (/** @type {(typeof all)[number]} */ { configHash, drift }) => [
+    h("code.muted", { title: configHash }, configHash?.replace(/^\w+:/, "").slice(0, 8) ?? "–"),
+    drift.machineConfig && [" ", h("a.wanted", { href: href(["cluster", name, "config"]) }, "differs")],
+  ];
+  const activity = (/** @type {(typeof all)[number]} */ { work, drift, fellBackFrom }) => [
+    work && workLink(name, work),
     fellBackFrom.map((barred) => badge(`fell back from ${barred}`, "bad")),
     Object.keys(drift).map((kind) => !IN_COLUMNS.includes(kind) && badge(`${words(kind)} differs`, "warn")),
   ];
@@ -42,17 +47,10 @@ export function nodeTable(name, cluster) {
       ["Node", "minmax(100px, 1.4fr)", (node) => nodeLink(node.name)],
       ["Role", "100px", (node) => clipped(node.role, "muted")],
       ["Health", "110px", (node) => state(node.health)],
-      all.some((node) => node.state) && ["State", "130px", (node) => node.state && state(node.state)],
+      ["State", "130px", (node) => state(node.state)],
       ["Talos", "minmax(130px, 1fr)", (node) => version(node.talos, node.drift.talosVersion)],
       ["Kubelet", "minmax(130px, 1fr)", (node) => version(node.kubelet, node.drift.kubernetesVersion)],
-      [
-        "Config",
-        "minmax(120px, 1fr)",
-        ({ configHash, drift }) => [
-          h("code.muted", { title: configHash }, configHash?.replace(/^\w+:/, "").slice(0, 8) ?? "–"),
-          drift.machineConfig && [" ", h("a.wanted", { href: href(["cluster", name, "config"]) }, "differs")],
-        ],
-      ],
+      ["Config", "minmax(120px, 1fr)", config],
       ["Address", "minmax(90px, 1fr)", (node) => clipped(node.address ?? "–", "muted")],
       ["Activity", "minmax(230px, 2fr)", activity],
     ],

@@ -1,34 +1,48 @@
 // Small pieces that several views share.
 
 import { now, server } from "./api.js";
-import { h } from "./dom.js";
+import { each, h } from "./dom.js";
 import { duration, plain, stamp, words } from "./format.js";
 import { adjust, here, href, route } from "./route.js";
 
-/** @type {Record<string, string[]>} */
+/** A tone is a CSS class that sets a colour. */
 const TONES = {
-  good: ["ready", "healthy", "succeeded", "confirmed"],
-  busy: ["running", "queued"],
-  warn: ["notReady", "degraded", "postponed", "interrupted", "backedOut", "backingOut"],
-  bad: ["unreachable", "failed"],
+  good: ["ready", "healthy", "succeeded", "Succeeded", "confirmed", "Complete"],
+  busy: ["running", "Running", "queued", "Progressing"],
+  warn: ["notReady", "degraded", "postponed", "interrupted", "Paused"],
+  bad: ["unreachable", "failed", "Failed", "Stopped"],
 };
 
-/** The colour of a health, a state or a phase. One that is not known is neutral. @param {string} name */
-export const toneOf = (name) =>
-  Object.keys(TONES).find((tone) => TONES[tone]?.includes(name.charAt(0).toLowerCase() + name.slice(1))) ?? "plain";
+/** The tone of a health, a state or a phase. One that the page does not know is neutral. @param {string} name */
+export const toneOf = (name) => Object.entries(TONES).find(([, names]) => names.includes(name))?.[0] ?? "plain";
+
+/** @param {Api.DescribedRecord} record */
+export const recordTone = ({ category }) =>
+  ({ ordinary: "plain", hold: "warn", failure: "bad", outside: "outside", gap: "unwatched" })[category];
 
 /** @param {string} name @param {string} [tone] */
-export const state = (name, tone = toneOf(name)) => h("span.state", { class: tone }, words(name));
+export const state = (name, tone = toneOf(name)) => h(`span.state.${tone}`, words(name));
 
 /** @param {string} text @param {string} [tone] */
-export const badge = (text, tone = "plain") => h("span.badge", { class: tone }, text);
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+
+/** @param {Child[]} text */
+export const muted = (...text) => h("span.muted", text);
+
+/** What a list says instead of its items. @param {Child} text */
+export const empty = (text) => h("p.empty", text);
 
 /** Text that may be cut short by its cell. @param {string} text @param {string} [style] */
 export const clipped = (text, style) => h("span", { title: text, class: style }, text);
 
 /** A sentence in which commands are quoted with backticks. @param {string} text */
-export const sentence = (text) =>
-  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+export const sentence = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
+/** @param {Api.DescribedRecord} record */
+export const recordSentence = ({ outside, message }) => [
+  outside && [badge("outside", "outside"), " "],
+  sentence(message),
+];
 
 /** @param {string} time */
 export function ago(time) {
@@ -39,96 +53,80 @@ export function ago(time) {
 
 /** @param {string} title @param {Child} tools @param {Child[]} body */
 export const section = (title, tools, ...body) =>
-  h("section.card", { key: title, "aria-label": title }, h("header", null, h("h2", null, title), tools), body);
+  h("section.card", { key: title, "aria-label": title }, h("header.bar", h("h2", title), tools), body);
 
 /** @param {string} tone @param {Child[]} text */
-export const notice = (tone, ...text) => h("p.notice", { class: tone }, text);
+export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
 
-/** @template T @param {Loaded<T>} loaded @param {(data: T) => Child} draw @returns {Child} */
+/** Draws an answer once it is there, or else its error. @template T @param {Loaded<T>} loaded @param {(data: T) => Child} draw */
 export function when({ data, error }, draw) {
   const problem = error && !server.lost && h("p.notice.bad", { role: "alert" }, error);
-  return [problem, data ? draw(data) : !problem && h("p.empty.loading", null, "Loading…")];
+  return [problem, data ? draw(data) : !problem && empty("Loading…")];
 }
 
-/** A box that edits a parameter of the route. @param {string} label */
-export function filterBox(label, param = "q") {
-  return h("input", {
-    type: "search",
-    key: param,
-    name: param,
-    placeholder: label,
-    "aria-label": label,
-    autocomplete: "off",
-    spellcheck: false,
-    value: route.params[param] ?? "",
-    oninput: (/** @type {{ target: HTMLInputElement }} */ { target }) => adjust({ [param]: target.value }),
-  });
+/** A box that edits the route's parameter `q`. @param {string} label */
+export function filterBox(label) {
+  const oninput = (/** @type {{ target: HTMLInputElement }} */ { target }) => adjust({ q: target.value });
+  const input = { type: "search", key: "q", name: "q", autocomplete: "off", spellcheck: false };
+  return h("input", { ...input, placeholder: label, "aria-label": label, value: route.params.q ?? "", oninput });
 }
 
-/** Links of which one is current. @param {string} label @param {[text: string, to: string, on: boolean][]} links */
-export const choices = (label, links) =>
-  h(
-    "nav.choices",
-    { "aria-label": label },
-    links.map(([text, to, on]) => h("a", { href: to, "aria-current": on ? "true" : null }, text)),
-  );
+/**
+ * A link for each item, of which one is current.
+ * @template T @param {string} label @param {T[]} items
+ * @param {(item: T, index: number) => [text: string, to: string, isCurrent: boolean]} describe
+ */
+export function choices(label, items, describe) {
+  const links = items.map(describe).map(([text, to, on]) => h("a", { href: to, "aria-current": on || null }, text));
+  return h("nav.choices.bar", { "aria-label": label }, links);
+}
 
-/** @param {[tone: string, share: number][]} shares */
-export const meter = (shares) =>
-  h(
-    "span.meter",
-    { "aria-hidden": true },
-    shares.map(([tone, share]) => share > 0 && h("i", { class: tone, style: { "flex-grow": share } })),
-  );
+/** Links that set one parameter of the route. @param {string} label @param {string} param @param {Record<string, string>} values By text. */
+export function options(label, param, values) {
+  const current = route.params[param] ?? "";
+  return choices(label, Object.entries(values), ([text, value]) => [text, here({ [param]: value }), value === current]);
+}
+
+/** A bar that is divided into shares. @param {Record<string, number>} shares By tone. */
+export function meter(shares) {
+  const parts = Object.entries(shares).map(([tone, n]) => n > 0 && h(`i.${tone}`, { style: { "flex-grow": n } }));
+  return h("span.meter", { "aria-hidden": true }, parts);
+}
 
 /** @param {object} object Its keys are listed whatever they are, so that new ones show. */
 export const fields = (object) =>
-  h(
-    "dl.fields",
-    null,
-    Object.entries(object).map(([k, v]) => [h("dt", null, words(k)), h("dd", null, plain(v))]),
-  );
+  each("dl.fields", Object.entries(object), ([key, value]) => [h("dt", words(key)), h("dd", plain(value))]);
 
 /** @param {[label: string, value: Child][]} items Those without a value are left out. */
 export const facts = (items) =>
-  h(
-    "dl.facts",
-    null,
-    items.map(([label, value]) => (value || value === 0) && h("", null, h("dt", null, label), h("dd", null, value))),
-  );
+  each("dl.facts.bar", items, ([label, value]) => (value || value === 0) && h("", h("dt", label), h("dd", value)));
+
+/** @param {string} to @param {Child} text */
+export const link = (to, text) => h("a", { href: to }, text);
+
+/** A link in a table's first column. @param {string} to @param {string} name */
+export const nameLink = (to, name) => h("a.name.clip", { href: to, title: name }, name);
 
 /** @param {string} cluster @param {string} name @param {Params} [params] */
 export const operationLink = (cluster, name, params) =>
   h("a", { href: href(["cluster", cluster, "operation", name], params), title: name }, name);
 
-/** Opens the causes of a record. @param {number} seq @param {Child} text */
-export const whyLink = (seq, text) => h("a", { href: here({ why: seq, about: null }) }, text);
+/** Opens the causes of a record. @param {number} seq @param {Child} [text] */
+export const whyLink = (seq, text = `#${seq}`) => link(here({ why: seq, about: null }), text);
 
 /** Opens what is known about a node. @param {string} name */
-export const nodeLink = (name) => h("a.name", { href: here({ about: name, why: null }), title: name }, name);
+export const nodeLink = (name) => nameLink(here({ about: name, why: null }), name);
 
-export const TROUBLE = ["HumanInterventionRequired", "NodeFellBack", "StepFailed", "HoldOverdue"];
-
-/** @param {Told} record */
-export function recordTone({ type, outside }) {
-  if (outside) return "outside";
-  if (type === "NotWatched") return "unwatched";
-  return TROUBLE.includes(type) ? "bad" : type === "HoldStarted" ? "warn" : "plain";
-}
-
-/** @param {Told[]} records @param {boolean} withCluster */
-export function recordList(records, withCluster) {
-  const line = (/** @type {Told} */ record) => {
-    const { seq, time, cluster, type, message, outside } = record;
-    return h(
-      "li",
-      { key: seq, class: [recordTone(record), route.params.why === String(seq) ? "selected" : ""].join(" ") },
-      h("span.seq", null, whyLink(seq, `#${seq}`)),
-      h("time", { datetime: time }, stamp(time)),
-      withCluster && h("span.where", null, cluster && h("a", { href: href(["cluster", cluster]) }, cluster)),
-      clipped(type, "type"),
-      h("span.message", null, outside && [badge("outside", "outside"), " "], sentence(message)),
-    );
-  };
-  return h("ol.records", null, records.map(line));
-}
+/** Newest first. @param {Api.DescribedRecord[]} records @param {boolean} withCluster */
+export const recordList = (records, withCluster) =>
+  each("ol.records", records.toReversed(), (record) =>
+    h(
+      `li.${recordTone(record)}`,
+      { key: record.seq, class: route.params.why === String(record.seq) && "selected" },
+      h("span.seq", whyLink(record.seq)),
+      h("time.muted", { datetime: record.time }, stamp(record.time)),
+      withCluster && h("span.where.clip", record.cluster && link(href(["cluster", record.cluster]), record.cluster)),
+      clipped(record.type, "type clip toned"),
+      h("span.message", recordSentence(record)),
+    ),
+  );

@@ -34,6 +34,7 @@ export const href = (path, params = {}) => `#/${path.map(encodeURIComponent).joi
 /** This view with some parameters changed. @param {Params} params */
 export const here = (params) => href(route.path, { ...route.params, ...params });
 
+/** The timer that will write the route to the URL, or 0 if the URL is current. */
 let unwritten = 0;
 
 function write() {

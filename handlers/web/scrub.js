@@ -6,30 +6,26 @@ import { iso, stamp } from "./format.js";
 import { choices } from "./parts.js";
 import { adjust, go, here, route } from "./route.js";
 
-/** @import { Scale } from "./axis.js" */
-
-const PRESETS = { "5m": "5m", "1h": "1h", "12h": "12h", "24h": "24h", "7d": "168h", "30d": "720h" };
+const PRESETS = { "5m": "5m", "1h": "1h", "12h": "12h", "24h": "24h", "7d": "168h", "30d": "720h", All: "" };
 const SHORTEST_MS = 20;
 const DRAG_PIXELS = 5;
 
 /** Every time at which something on the timeline changes. */
-const stopsOf = memo((/** @type {Timeline} */ { nodes, holds, operations, gaps }) => {
+const stopsOf = memo((/** @type {Api.Timeline} */ { nodes, holds, operations, gaps }) => {
   const spans = [holds, operations, gaps, ...nodes.flatMap((lane) => [lane.versions, lane.down, lane.work])].flat();
-  const times = [
-    ...spans.flatMap(({ from, to }) => [from, to]),
-    ...nodes.flatMap((lane) => lane.marks.map((mark) => mark.time)),
-  ];
+  const marks = nodes.flatMap((lane) => lane.marks.map((mark) => mark.time));
+  const times = [...spans.flatMap(({ from, to }) => [from, to]), ...marks];
   return [...new Set(times)].flatMap((time) => (time ? Date.parse(time) : [])).sort((a, b) => a - b);
 });
 
-/** The right end of a range that is open follows the present. @param {number} time @param {Timeline} timeline @param {Period} period */
+/** Replays a time. At the right end of an open range, the view follows the present again. @param {number} time @param {Api.Timeline} timeline @param {Period} period */
 function replayAt(time, timeline, { start, end }) {
   // A range can begin before the log does.
   const earliest = Math.max(start, Date.parse(timeline.from.time));
   adjust({ at: time >= end && !route.params.until ? null : iso(Math.min(end, Math.max(earliest, time))) });
 }
 
-/** @param {Timeline} timeline @param {Scale} scale @param {number} cursor */
+/** @param {Api.Timeline} timeline @param {Scale} scale @param {number} cursor */
 export function slider(timeline, scale, cursor) {
   const { start, end } = scale;
   // A fixed step would be useless in a range of months, so the arrows go from change to change.
@@ -65,14 +61,12 @@ function show(start, end) {
 
 export function presets() {
   const { since, until } = route.params;
-  return choices(
-    "Range",
-    [...Object.entries(PRESETS), ["All", ""]].map(([text = "", value]) => [
-      text,
-      here({ since: value, until: null }),
-      !until && (since ?? "") === value,
-    ]),
-  );
+  const current = until ? null : (since ?? "");
+  return choices("Range", Object.entries(PRESETS), ([text, ago]) => [
+    text,
+    here({ since: ago, until: null }),
+    ago === current,
+  ]);
 }
 
 /** @param {Period} period @param {number} cursor */
@@ -85,8 +79,7 @@ export function zoomButtons({ start, end }, cursor) {
   const button = (label, text, onclick) =>
     h("button", { type: "button", title: label, "aria-label": label, onclick }, text);
   return h(
-    ".choices",
-    null,
+    ".choices.bar",
     button("Earlier", "‹", () => pan(-length / 2)),
     button("Zoom out", "−", () => zoom(2.5)),
     button("Zoom in", "+", () => zoom(0.4)),
@@ -94,12 +87,12 @@ export function zoomButtons({ start, end }, cursor) {
   );
 }
 
-/** @type {Span | undefined} */
+/** The range that is being dragged over. @type {Span | undefined} */
 export let selection;
 
 /**
  * A click on the plot replays that moment, and a drag zooms.
- * @param {PointerEvent} down @param {Timeline} timeline @param {Period} period
+ * @param {PointerEvent} down @param {Api.Timeline} timeline @param {Period} period
  */
 export function beginDrag(down, timeline, period) {
   const target = /** @type {Element} */ (down.target);

@@ -8,7 +8,7 @@ const system = () => (prefersDark.matches ? "dark" : "light");
 const current = () => localStorage.getItem(KEY) ?? system();
 
 function apply() {
-  document.documentElement.dataset.theme = current();
+  document.documentElement.style.colorScheme = current();
   redraw();
 }
 

@@ -2,25 +2,25 @@
 
 import { load, now, server } from "./api.js";
 import { scaleOf, ticks, timeOf } from "./axis.js";
-import { h, redraw } from "./dom.js";
+import { each, h, redraw } from "./dom.js";
 import { count, duration, iso, matcher, stamp } from "./format.js";
-import { bunches, clusterLanes, distinct, during, indexOf, laneView, legend, markLink, symbol } from "./lanes.js";
+import * as lanes from "./lanes.js";
 import { loadMoment, momentView } from "./moment.js";
-import { choices, filterBox, notice, when } from "./parts.js";
-import { here, route } from "./route.js";
+import { empty, filterBox, link, notice, options, when } from "./parts.js";
+import { route } from "./route.js";
 import { beginDrag, presets, selection, slider, zoomButtons } from "./scrub.js";
 import { windowed } from "./windowed.js";
-
-/** @import { Scale } from "./axis.js" */
 
 const LANE_HEIGHT = 36;
 const TICK_PIXELS = 90;
 const CHARACTER_PIXELS = 8;
 const NEIGHBOURS_SHOWN = 50;
+const HINT = `Click a mark for its causes, and drag over the lanes to zoom. On the slider, ← and → go from change to change.
+  The arrows also move within a list, and / goes to the filter.`;
 
 let plotWidth = 1000;
 
-/** The width decides which marks are bunched, and is known only after drawing. */
+/** The width decides which marks are grouped, and is known only after drawing. */
 function measure() {
   const width = document.querySelector(".axis .plot")?.clientWidth;
   if (!width || width === plotWidth) return;
@@ -28,13 +28,13 @@ function measure() {
   redraw();
 }
 
-/** @param {string} cluster @returns {Loaded<Timeline>} */
+/** @param {string} cluster */
 function loadTimeline(cluster) {
   const { since, until } = route.params;
   return load(`timeline ${cluster}`, "timeline", { cluster, since, until }, { upTo: until });
 }
 
-/** @param {Timeline} timeline */
+/** @param {Api.Timeline} timeline */
 function scaleFor({ from, to }) {
   const { since, until } = route.params;
   const present = now();
@@ -47,145 +47,110 @@ function scaleFor({ from, to }) {
 }
 
 /**
- * The server's gaps, and the times that it has told nothing about.
- * @param {Timeline} timeline @param {Scale} scale @param {boolean} loadingRange
+ * The gaps in the log, and the parts of the range that the answer does not cover.
+ * @param {Api.Timeline} timeline @param {Scale} scale @param {boolean} loadingRange
  */
 function gapsOf({ gaps, from, truncated }, scale, loadingRange) {
   const all = [...gaps];
-  // Less than this is only the difference between two clocks.
+  // A sliver at the start comes only from the difference between the browser's clock and the server's.
   if (scale.pixel(from.time) > scale.width / 50) {
     const why = truncated || loadingRange ? "not loaded" : "before the first record";
     all.unshift({ from: iso(scale.start), to: from.time, why });
   }
   if (server.lost) all.push({ from: iso(server.heard), to: null, why: "the server is lost" });
-  return distinct(all, scale);
+  return lanes.distinct(all, scale);
 }
 
-/** @param {string} cluster @param {Timeline} timeline @param {Scale} scale @param {number} cursor */
-function chart(cluster, timeline, scale, cursor) {
-  const { lanes, holds } = indexOf(timeline);
+/** The lanes that pass the filters. @param {Api.Timeline} timeline */
+function lanesShown(timeline) {
+  const { lanes: all, holds } = lanes.indexOf(timeline);
   const matches = matcher(route.params.q);
-  const troubled = (/** @type {Lane} */ lane) =>
-    holds.has(lane.name) ||
-    lane.down.some((span) => !span.to) ||
-    lane.marks.some((mark) => mark.outside || mark.kind === "failure");
-  const items = lanes.filter(
-    (lane) =>
-      matches(`${lane.name} ${lane.role} ${lane.versions.at(-1)?.talos}`) && (!route.params.only || troubled(lane)),
-  );
-  const marks = ticks(scale, Math.max(2, scale.width / TICK_PIXELS));
-  const hasRoom = (/** @type {(typeof marks)[number]} */ { time, label }) =>
-    scale.width - scale.pixel(iso(time)) > label.length * CHARACTER_PIXELS;
+  const troubled = (/** @type {Api.Lane} */ { name, down, marks }) =>
+    holds.has(name) || down.some((span) => !span.to) || marks.some((mark) => mark.outside || mark.kind === "failure");
+  const matching = all.filter((lane) => matches(lane.name, lane.role, lane.versions.at(-1)?.talos));
+  return route.params.only ? matching.filter(troubled) : matching;
+}
+
+/** @param {string} cluster @param {Api.Timeline} timeline @param {Scale} scale @param {number} cursor */
+function chart(cluster, timeline, scale, cursor) {
+  const items = lanesShown(timeline);
+  const times = ticks(scale, Math.max(2, scale.width / TICK_PIXELS));
+  const labels = times.map(({ time, label }) => {
+    const fits = scale.width - scale.pixel(iso(time)) > label.length * CHARACTER_PIXELS;
+    return fits && h("span", { style: scale.point(time) }, label);
+  });
   const gaps = gapsOf(timeline, scale, loadTimeline(cluster).stale);
-  const gapLabel = (/** @type {Gap} */ gap) =>
-    h(
-      ".gap",
-      { style: scale.extent(gap), title: `Not watched: ${gap.why}\n${during(gap)}` },
-      h("span", null, gap.to && `${duration(Date.parse(gap.to) - Date.parse(gap.from))} `, h("small", null, gap.why)),
-    );
+  const gapLabel = (/** @type {Api.Gap} */ gap) => {
+    const length = gap.to && `${duration(Date.parse(gap.to) - Date.parse(gap.from))} `;
+    return h(".gap", lanes.placed(gap, scale, `Not watched: ${gap.why}`), lanes.caption(length, gap.why));
+  };
+  const row = (/** @type {Api.Lane} */ lane) => lanes.laneView(lane, timeline, scale);
+  const veil = [
+    gaps.map((gap) => h(".gap", { style: scale.extent(gap) })),
+    selection && h(".selection", { style: scale.extent(selection) }),
+    cursor >= scale.start && cursor <= scale.end && h(".cursor", { style: scale.point(cursor) }),
+  ];
+  const none = timeline.nodes.length ? "No node matches." : "No node was seen in this range.";
   queueMicrotask(measure);
   return h(
     ".chart",
     { key: "chart", onpointerdown: (/** @type {PointerEvent} */ event) => beginDrag(event, timeline, scale) },
-    h(
-      ".layer.grid",
-      null,
-      marks.map(({ time }) => h("i", { style: scale.point(time) })),
-    ),
-    h(
-      ".lane.axis",
-      { key: "axis" },
-      h(".label", null, count(items.length, "node")),
-      h(
-        ".plot",
-        null,
-        marks.filter(hasRoom).map(({ time, label }) => h("span", { style: scale.point(time) }, label)),
-      ),
-    ),
-    gaps.length > 0 &&
-      h(".lane.track", { key: "gaps" }, h(".label", null, "Not watched"), h(".plot", null, gaps.map(gapLabel))),
-    clusterLanes(cluster, timeline, scale),
-    items.length
-      ? windowed({
-          id: "lanes",
-          label: "Lanes",
-          items,
-          height: LANE_HEIGHT,
-          row: (lane) => laneView(lane, timeline, scale),
-        })
-      : h("p.empty", null, lanes.length ? "No node matches." : "No node was seen in this range."),
-    h(
-      ".layer.veil",
-      { key: "veil" },
-      gaps.map((gap) => h(".gap", { style: scale.extent(gap) })),
-      selection && h(".selection", { style: scale.extent(selection) }),
-      cursor >= scale.start && cursor <= scale.end && h(".cursor", { style: scale.point(cursor) }),
-    ),
-    h(".lane.scrub", { key: "scrub" }, h(".label", null, "Replay"), h(".plot", null, slider(timeline, scale, cursor))),
+    each(".layer.grid", times, ({ time }) => h("i", { style: scale.point(time) })),
+    lanes.extraLane("axis", "axis", count(items.length, "node"), labels),
+    gaps.length > 0 && lanes.extraLane("track", "gaps", "Not watched", gaps.map(gapLabel)),
+    lanes.clusterLanes(cluster, timeline, scale),
+    items.length ? windowed({ id: "lanes", label: "Lanes", items, height: LANE_HEIGHT, row }) : empty(none),
+    h(".layer.veil", { key: "veil" }, veil),
+    lanes.extraLane("scrub", "scrub", "Replay", slider(timeline, scale, cursor)),
   );
 }
 
 /** For the side panel: the marks that share a place with the chosen one. @param {string} cluster */
 export function neighbours(cluster) {
   const { data } = loadTimeline(cluster);
-  const chosen = (/** @type {Mark} */ mark) => String(mark.seq) === route.params.why;
+  const chosen = (/** @type {Api.Mark} */ mark) => String(mark.seq) === route.params.why;
   const lane = data?.nodes.find(({ marks }) => marks.some(chosen));
-  const bunch = data && lane && bunches(lane.marks, scaleFor(data)).find((marks) => marks.some(chosen));
-  const others = bunch?.filter((mark) => !chosen(mark)) ?? [];
-  const line = (/** @type {Mark} */ mark) =>
-    h(
-      "li",
-      null,
-      symbol(mark),
-      h("a", { href: markLink(mark) }, mark.message),
-      h(".muted", null, stamp(mark.time, true)),
-    );
-  if (!others.length) return null;
-  return [
-    h("h3", null, "Under the same mark"),
-    h("ul.neighbours", null, others.slice(-NEIGHBOURS_SHOWN).map(line)),
-    others.length > NEIGHBOURS_SHOWN && h("p.muted", null, "Zoom in for the earlier ones."),
-  ];
+  const group = data && lane && lanes.groupMarks(lane.marks, scaleFor(data)).find((marks) => marks.some(chosen));
+  const others = group?.filter((mark) => !chosen(mark)) ?? [];
+  const list = each("ul.neighbours", others.slice(-NEIGHBOURS_SHOWN), (mark) =>
+    h("li", lanes.symbol(mark), link(lanes.markLink(mark), mark.message), h(".muted", stamp(mark.time, true))),
+  );
+  const more = others.length > NEIGHBOURS_SHOWN && h("p.muted", "Zoom in for the earlier ones.");
+  return others.length > 0 && [h("h3", "Under the same mark"), list, more];
 }
 
 /** @param {string} cluster */
 export function timelineView(cluster) {
-  const { at, until, only } = route.params;
-
+  const { at, until } = route.params;
   const loaded = loadTimeline(cluster);
   const replay = loadMoment(cluster, at ?? until);
-  const { data } = loaded;
-  const scale = data && scaleFor(data);
+  const scale = loaded.data && scaleFor(loaded.data);
   const recorded = replay.data && Date.parse(replay.data.time);
   const cursor = (at && (timeOf(at, now()) ?? recorded)) || scale?.end || now();
-  return [
-    h(
-      "section.card",
-      { key: "timeline", "aria-label": "Timeline", "aria-busy": loaded.stale },
-      h(
-        "header",
-        null,
-        presets(),
-        scale && zoomButtons(scale, cursor),
-        h("span.muted.period", null, scale && `${stamp(scale.start)} UTC + ${duration(scale.end - scale.start)}`),
-        choices("Lanes shown", [
-          ["All nodes", here({ only: null }), !only],
-          ["With trouble", here({ only: "trouble" }), Boolean(only)],
-        ]),
-        filterBox("Filter nodes"),
-      ),
-      when(loaded, (timeline) => [
-        timeline.truncated &&
-          notice("warn", "This range has too many records, so its start is left out. Go earlier to see it."),
-        scale && chart(cluster, timeline, scale, cursor),
-        legend(timeline),
-      ]),
-    ),
-    momentView(cluster, replay, cursor),
-    h(
-      "p.hint",
-      null,
-      "Click a mark for its causes, and drag over the lanes to zoom. On the slider, ← and → go from change to change. The arrows also move within a list, and / goes to the filter.",
-    ),
-  ];
+  const period = h(
+    "span.muted.period.clip",
+    scale && `${stamp(scale.start)} UTC + ${duration(scale.end - scale.start)}`,
+  );
+  const only = options("Lanes shown", "only", { "All nodes": "", "With trouble": "trouble" });
+  const header = h(
+    "header.bar",
+    presets(),
+    scale && zoomButtons(scale, cursor),
+    period,
+    only,
+    filterBox("Filter nodes"),
+  );
+  const body = when(loaded, (timeline) => [
+    timeline.truncated &&
+      notice("warn", "This range has too many records, so its start is left out. Go earlier to see it."),
+    scale && chart(cluster, timeline, scale, cursor),
+    lanes.legend(timeline),
+  ]);
+  const card = h(
+    "section.card",
+    { key: "timeline", "aria-label": "Timeline", "aria-busy": loaded.stale },
+    header,
+    body,
+  );
+  return [card, momentView(cluster, replay, cursor), h("p.hint", HINT)];
 }

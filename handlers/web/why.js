@@ -4,10 +4,10 @@ import { load, loadStatus } from "./api.js";
 import { changeList } from "./config.js";
 import { flush, h } from "./dom.js";
 import { stamp } from "./format.js";
-import { badge, fields, operationLink, recordTone, sentence, when } from "./parts.js";
+import { fields, link, operationLink, recordSentence, recordTone, sentence, when } from "./parts.js";
 import { go, href, route } from "./route.js";
 
-/** @type {Element | null} */
+/** The element that gets the focus back when the panel closes. @type {Element | null} */
 let opener = null;
 let shown = "";
 
@@ -18,22 +18,17 @@ export function closeWhy() {
   if (opener instanceof HTMLElement) opener.focus();
 }
 
-/** @param {Told} record @param {number} index @param {Told[]} chain */
+/** @param {Api.DescribedRecord} record @param {number} index @param {Api.DescribedRecord[]} chain */
 function cause(record, index, chain) {
-  const { seq, time, cluster, message, operation, outside, changes } = record;
-  const fresh = operation && chain.findIndex((other) => other.operation === operation) === index;
+  const { seq, time, cluster, operation, changes } = record;
+  const isFirstMention = operation && chain.findIndex((other) => other.operation === operation) === index;
   return h(
-    "li",
-    { key: seq, class: `${recordTone(record)} ${String(seq) === route.params.why ? "chosen" : ""}` },
-    h(
-      ".muted",
-      null,
-      `${stamp(time, true)} · #${seq}`,
-      cluster && [" · ", h("a", { href: replayLink(cluster, seq) }, "replay")],
-    ),
-    h("p", null, outside && [badge("outside", "outside"), " "], sentence(message)),
-    cluster && fresh && operationLink(cluster, operation, { seq }),
-    changes?.length ? changeList(changes) : null,
+    `li.${recordTone(record)}`,
+    { key: seq, class: String(seq) === route.params.why && "chosen" },
+    h(".muted", `${stamp(time, true)} · #${seq}`, cluster && [" · ", link(replayLink(cluster, seq), "replay")]),
+    h("p", recordSentence(record)),
+    cluster && isFirstMention && operationLink(cluster, operation, { seq }),
+    changes && changeList(changes),
   );
 }
 
@@ -47,29 +42,21 @@ export function whyPanel(cluster, extra) {
   const subject = why ?? about ?? "";
   if (subject && subject !== shown) {
     if (!document.activeElement?.closest("aside")) opener = document.activeElement;
-    // After the drawing that this is part of.
+    // The panel can take the focus only once it has been drawn.
     queueMicrotask(() => document.querySelector("aside")?.focus({ preventScroll: true }));
   }
   shown = subject;
   if (!subject) return null;
-  /** @type {Loaded<Why>} */
   const loaded = load(`why ${cluster} ${subject}`, "why", { about: subject, cluster });
   const node = cluster && about && loadStatus().data?.clusters[cluster]?.nodes?.[about];
+  const records = cluster && about && link(href(["cluster", cluster, "history"], { node: about }), "Its records");
+  const close = h("button", { type: "button", onclick: closeWhy, "aria-label": "Close", title: "Close (Esc)" }, "×");
   return h(
-    "aside",
+    "aside.card",
     { key: subject, tabindex: -1, "aria-label": "Why" },
-    h(
-      "header",
-      null,
-      h("h2", null, why ? "Why" : about),
-      cluster && about && h("a", { href: href(["cluster", cluster, "history"], { node: about }) }, "Its records"),
-      h("button", { type: "button", onclick: closeWhy, "aria-label": "Close", title: "Close (Esc)" }, "×"),
-    ),
-    when(loaded, (answer) => [
-      h("p.about", null, sentence(answer.about)),
-      h("ol.chain", null, answer.records.map(cause)),
-    ]),
+    h("header.bar", h("h2", why ? "Why" : about), records, close),
+    when(loaded, (answer) => [h("p.about", sentence(answer.about)), h("ol.chain", answer.records.map(cause))]),
     extra,
-    node && [h("h3", null, "The node now"), fields(node)],
+    node && [h("h3", "The node now"), fields(node)],
   );
 }

@@ -24,9 +24,8 @@ function navigate(event, rows, height) {
   const at = row ? Number(row.dataset.row) : first - 1;
   const page = Math.floor(box.clientHeight / height) - 1;
   const sideways = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  const wanted = { ArrowDown: at + 1, ArrowUp: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: rows }[
-    event.key
-  ];
+  const moves = { ArrowDown: at + 1, ArrowUp: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: rows };
+  const wanted = /** @type {Record<string, number>} */ (moves)[event.key];
   if (sideways && row) {
     const controls = /** @type {HTMLElement[]} */ ([...row.querySelectorAll(CONTROLS)]);
     controls[controls.indexOf(target) + sideways]?.focus();
@@ -56,53 +55,29 @@ export function windowed({ id, label, items, row, head, height = ROW_HEIGHT, sty
     Object.assign(view.props, { role: "row", "data-row": index, "aria-rowindex": index + (head ? 2 : 1) });
     return view;
   });
-  return h(
-    ".windowed",
-    {
-      id,
-      key: id,
-      role: "table",
-      tabindex: 0,
-      "aria-label": label,
-      "aria-rowcount": items.length + (head ? 1 : 0),
-      style: { "--row": `${height}px`, ...style },
-      onscroll: redraw,
-      onkeydown: (/** @type {KeyboardEvent} */ event) => navigate(event, items.length, height),
-    },
-    head,
-    h(
-      ".rows",
-      { role: "rowgroup", style: { height: `${items.length * height}px`, "padding-top": `${first * height}px` } },
-      rows,
-    ),
-  );
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => navigate(event, items.length, height);
+  const aria = { role: "table", tabindex: 0, "aria-label": label, "aria-rowcount": items.length + (head ? 1 : 0) };
+  const props = { id, key: id, ...aria, style: { "--row": `${height}px`, ...style }, onscroll: redraw, onkeydown };
+  // The rows that are not in the document still take their space, so that the scroll bar is right.
+  const space = { height: `${items.length * height}px`, "padding-top": `${first * height}px` };
+  return h(".windowed", props, head, h(".rows", { role: "rowgroup", style: space }, rows));
 }
 
 /**
  * @template T
- * @typedef {[title: string, width: string, cell: (item: T) => Child]} Column
- */
-
-/**
- * @template T
- * @param {{ id: string, label: string, items: T[], key: (item: T) => string, columns: (Column<T> | false)[],
- *   empty: string, selected?: T }} table
+ * @param {{ id: string, label: string, items: T[], key: (item: T) => string | number, columns: (Column<T> | false)[],
+ *   empty?: string, selected?: T }} table
  */
 export function table({ id, label, items, key, columns, empty, selected }) {
-  if (!items.length) return h("p.empty", null, empty);
+  if (!items.length) return h("p.empty", empty);
   const shown = columns.filter((column) => column !== false);
-  const head = h(
-    ".row.head",
-    { role: "row" },
-    shown.map(([title]) => h("", { role: "columnheader" }, title)),
-  );
-  const row = (/** @type {T} */ item) =>
-    h(
-      ".row",
-      { key: key(item), class: item === selected && "selected" },
-      shown.map(([, , cell]) => h("", { role: "cell" }, cell(item))),
-    );
-  return windowed({ id, label, items, row, head, style: { "--columns": shown.map(([, width]) => width).join(" ") } });
+  const titles = shown.map(([title]) => h(".clip", { role: "columnheader" }, title));
+  const row = (/** @type {T} */ item) => {
+    const cells = shown.map(([, , cell]) => h(".clip", { role: "cell" }, cell(item)));
+    return h(".row", { key: key(item), class: item === selected && "selected" }, cells);
+  };
+  const style = { "--columns": shown.map(([, width]) => width).join(" ") };
+  return windowed({ id, label, items, row, head: h(".row.head.muted", { role: "row" }, titles), style });
 }
 
 addEventListener("resize", redraw);

@@ -1,3 +1,5 @@
+//! Reads a log that no daemon serves: a log's folder, or an export.
+
 use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
 use driftlog_engine::{
@@ -16,9 +18,7 @@ use crate::{
     source::RecordSource,
 };
 
-/// A log folder that no daemon serves, or an export.
-///
-/// It reads a private copy: opening sled takes its lock, writes, and cuts off whatever looks torn.
+/// It reads a private copy, because opening sled takes its lock, writes, and cuts off whatever looks torn.
 pub struct Archive {
     source: RecordSource,
     /// `None` for an export.
@@ -27,31 +27,22 @@ pub struct Archive {
 }
 
 fn scratch() -> Result<TempDir, Error> {
-    let private = Permissions::from_mode(0o700);
-    tempfile::Builder::new()
-        .prefix("driftlog-")
-        .permissions(private)
-        .tempdir()
-        .map_err(Error::io(&std::env::temp_dir()))
+    let made =
+        tempfile::Builder::new().prefix("driftlog-").permissions(Permissions::from_mode(0o700)).tempdir();
+    made.map_err(Error::io(&std::env::temp_dir()))
 }
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let folder = Folder::new(path);
-        if !folder.exists() {
-            return Err(Error::NotFound(path.to_owned()));
-        }
+        let folder = Folder::existing(path)?;
         // The anchor is read first, so that it cannot be ahead of the copy.
         let (anchor, scratch) = (folder.read_anchor()?.anchor, scratch()?);
         let copy = scratch.path().join("sled");
         if folder.database().exists() {
             copy_tree(&folder.database(), &copy)?;
         }
-        Ok(Self {
-            source: RecordSource::Database(Database::open(&copy, &folder.database())?),
-            original: Some((folder, anchor)),
-            scratch,
-        })
+        let source = RecordSource::Database(Database::open(&copy, &folder.database())?);
+        Ok(Self { source, original: Some((folder, anchor)), scratch })
     }
 
     pub fn of_export(path: &Path) -> Result<Self, Error> {
@@ -74,23 +65,23 @@ impl Archive {
         };
         let (source, _) = RecordSource::of_export(Chain::new(lines, None))?;
         let source_flag = format!("{flag} {}", shell_word(&path.to_string_lossy()));
-        let damage = Error::Salvaged { cause: Box::new(cause), readable: source.line_count(), source_flag };
+        let damage = Error::Salvaged { source: Box::new(cause), readable: source.line_count(), source_flag };
         if source.line_count() == 0 { Err(damage) } else { Ok((Self::of_lines(source)?, damage)) }
     }
 
-    /// Whether the folder has been written to since.
+    /// Whether the folder has been written to since it was copied.
     pub fn is_outdated(&self) -> bool {
-        self.original
-            .as_ref()
-            .is_some_and(|(folder, anchor)| !folder.read_anchor().is_ok_and(|now| now.anchor == *anchor))
+        let Some((folder, anchor)) = &self.original else { return false };
+        !folder.read_anchor().is_ok_and(|now| now.anchor == *anchor)
     }
 
     /// The anchor, and the lines from `first` on. They are valid while the archive lives.
     pub fn lines_from(&self, first: Seq) -> (Option<Anchor>, Lines) {
-        (
-            self.original.as_ref().map(|(_, anchor)| anchor.clone()),
-            self.source.lines_after(first.saturating_sub(1)),
-        )
+        (self.anchor(), self.source.lines_after(first.saturating_sub(1)))
+    }
+
+    fn anchor(&self) -> Option<Anchor> {
+        self.original.as_ref().map(|(_, anchor)| anchor.clone())
     }
 
     /// Folds whatever the folder's own index lacks. The handle is valid while the archive lives.
@@ -102,18 +93,17 @@ impl Archive {
             }
             _ => (Index::empty(new_segments), State::default()),
         };
-        let mut chain = index.rest(&self.source, self.original.as_ref().map(|(_, anchor)| anchor.clone()));
+        let mut chain = index.rest(&self.source, self.anchor());
         index.fold(&mut chain, &mut state)?;
         let (seq, hash) = chain.head();
         if seq == 0 {
             return Err(Error::Empty);
         }
-        let (from, why) = match (
-            &self.original,
-            state.absence(self.original.as_ref().and_then(|(folder, _)| folder.last_sign_of_life())),
-        ) {
-            (Some(_), Some((since, why))) => (since, why.to_string()),
-            _ => (index.open.summary.last.time, "the records end here".to_owned()),
+        let absence =
+            self.original.as_ref().and_then(|(folder, _)| state.absence(folder.last_sign_of_life()));
+        let (from, why) = match absence {
+            Some((since, why)) => (since, why.to_string()),
+            None => (index.open.summary.last.time, "the records end here".to_owned()),
         };
         let head = Anchor { log_id: state.log_id().to_owned(), seq, hash: hash.to_owned() };
         Ok((LogHandle::new(self.source.clone(), index, head, Some(Gap { from, to: None, why })), state))

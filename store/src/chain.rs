@@ -1,19 +1,14 @@
 //! Reads lines as records, and trusts each only as far as the hash chain does.
 
-use std::borrow::Cow;
-
 use driftlog_engine::{
     log::{Anchor, Event, Record},
     model::{Seq, clip, sha256_hex},
 };
-use serde::Deserialize;
 
 use crate::{
-    Error, FORMAT, MAX_RECORD_BYTES,
-    line::{FIRST_PREV, Part},
+    Damage, Error, FORMAT, Lines, MAX_RECORD_BYTES,
+    line::{FIRST_PREV, Link, Part, parse},
 };
-
-pub type Lines = Box<dyn Iterator<Item = Result<Vec<u8>, Error>> + Send>;
 
 /// The log's records in order. After an error there are no more.
 pub struct Chain {
@@ -24,21 +19,10 @@ pub struct Chain {
     broken: bool,
 }
 
-const UNFINISHED: &str = "an event that spans several records lacks its last parts";
-
-#[derive(Deserialize)]
-struct Link<'a> {
-    seq: Seq,
-    #[serde(borrow)]
-    prev: Cow<'a, str>,
-    #[serde(borrow, rename = "type")]
-    kind: Cow<'a, str>,
-}
-
 impl Chain {
     /// With an anchor, the chain must reach it. Without one, a cut-off end cannot be noticed.
     pub fn new(lines: Lines, anchor: Option<Anchor>) -> Self {
-        Self::resume(lines, 0, FIRST_PREV.to_owned(), anchor)
+        Self::starting_at(lines, 1, anchor)
     }
 
     pub(crate) fn resume(lines: Lines, seq: Seq, hash: String, anchor: Option<Anchor>) -> Self {
@@ -47,11 +31,8 @@ impl Chain {
 
     /// Takes the first record's `prev` on trust, unless that is record 1.
     pub fn starting_at(lines: Lines, first: Seq, anchor: Option<Anchor>) -> Self {
-        if first <= 1 {
-            Self::new(lines, anchor)
-        } else {
-            Self::resume(lines, first - 1, String::new(), anchor)
-        }
+        let prev = if first <= 1 { FIRST_PREV } else { "" };
+        Self::resume(lines, first.saturating_sub(1), prev.to_owned(), anchor)
     }
 
     /// Checks every link, and that the chain reaches `outside` too. It must begin at record 1.
@@ -59,27 +40,22 @@ impl Chain {
         self.lines = read_ahead(std::mem::replace(&mut self.lines, Box::new(std::iter::empty())));
         let anchored = outside.as_ref().map(|anchor| anchor.log_id.clone());
         self.anchors.extend(outside);
-        match (self.next_record(), anchored) {
-            (Ok(Some(Record { event: Event::LogCreated { log_id, .. }, .. })), Some(anchored))
-                if log_id != anchored =>
-            {
-                return Err(Error::OtherLog { anchored: clip(&anchored), found: clip(&log_id) });
-            }
-            (first, _) => _ = first?.ok_or(Error::Empty)?,
+        if let Event::LogCreated { log_id, .. } = self.next_record()?.ok_or(Error::Empty)?.event
+            && let Some(anchored) = anchored.filter(|anchored| *anchored != log_id)
+        {
+            return Err(Error::OtherLog { anchored: clip(&anchored), found: clip(&log_id) });
         }
         let mut last = Vec::new();
         while let Some(line) = self.next_line()? {
             last = line;
         }
         match serde_json::from_slice::<Part>(&last) {
-            Ok(part) if part.part < part.of => {
-                Err(Error::BadRecord { seq: self.seq + 1, why: UNFINISHED.into() })
-            }
+            Ok(part) if part.part < part.of => Err(Damage::Unfinished.at(self.seq + 1)),
             _ => Ok(()),
         }
     }
 
-    /// The furthest that it must reach.
+    /// The newest record that the chain must reach.
     pub fn anchor(&self) -> Option<&Anchor> {
         self.anchors.iter().max_by_key(|anchor| anchor.seq)
     }
@@ -99,8 +75,8 @@ impl Chain {
         Ok(self.next_link()?.map(|(_, line)| line))
     }
 
-    /// Gives `take` each line once the next has shown it to be unchanged, and only whole events. So what it got
-    /// before an error is a log in itself. The outer error is its own.
+    /// Gives `take` a line only after the next line has proved it unchanged, and only whole events. So the lines
+    /// that it got before an error are a valid log. The outer error is from `take`, the inner one from the chain.
     pub fn for_each_sound_line<E>(
         &mut self,
         mut take: impl FnMut(Seq, &[u8]) -> Result<(), E>,
@@ -119,20 +95,20 @@ impl Chain {
                     event.push((self.seq, line));
                 }
                 Ok(None) if !is_whole => {
-                    return Ok(Err(Error::BadRecord { seq: self.seq + 1, why: UNFINISHED.into() }));
+                    return Ok(Err(Damage::Unfinished.at(self.seq + 1)));
                 }
                 ended => return Ok(ended.map(drop)),
             }
         }
     }
 
-    /// With whether it is a part of an event.
+    /// The next line, and whether it is one part of an event that spans several.
     fn next_link(&mut self) -> Result<Option<(bool, Vec<u8>)>, Error> {
         let seq = self.seq + 1;
-        let bad = |seq: Seq, why: String| Error::BadRecord { seq, why };
-        let line = match (self.lines.next(), self.anchors.iter().max_by_key(|anchor| anchor.seq)) {
+
+        let line = match (self.lines.next(), self.anchor()) {
             (Some(Ok(line)), _) => line,
-            (Some(Err(Error::Damaged { why, .. })), _) => return Err(bad(seq, why)),
+            (Some(Err(Error::Damaged { source, .. })), _) => return Err(source.at(seq)),
             (Some(Err(error)), _) => return Err(error),
             (None, Some(anchor)) if anchor.seq > self.seq => {
                 return Err(Error::Shortened { head: self.seq, anchored: anchor.seq });
@@ -140,65 +116,54 @@ impl Chain {
             (None, _) => return Ok(None),
         };
         if line.len() > MAX_RECORD_BYTES {
-            return Err(bad(seq, format!("it is longer than the limit of {MAX_RECORD_BYTES} bytes")));
+            return Err(Damage::TooLong.at(seq));
         }
-        let link: Link = serde_json::from_slice(&line).map_err(|error| bad(seq, unreadable(&error)))?;
+        let link: Link = parse(&line, seq)?;
         let hash = sha256_hex(&line);
         if link.seq != seq {
-            return Err(bad(
-                seq,
-                format!("it is missing or out of order, and record {} is in its place", link.seq),
-            ));
+            return Err(Damage::OutOfOrder(link.seq).at(seq));
         }
         if link.prev != self.hash && !self.hash.is_empty() {
             // Either record may be the changed one. If it is this one, the next no longer links to it.
             let next = self.lines.next().and_then(Result::ok).unwrap_or_default();
             let next = serde_json::from_slice::<Link>(&next).ok();
             let changed = if seq == 1 || next.is_some_and(|next| next.prev != hash) { seq } else { seq - 1 };
-            return Err(bad(changed, "it was changed, and no longer matches the hash chain".into()));
+            return Err(Damage::Changed.at(changed));
         }
         if self.anchors.iter().any(|anchor| anchor.seq == seq && anchor.hash != hash) {
-            return Err(bad(seq, "it does not match the anchor".into()));
+            return Err(Damage::NotAnchored.at(seq));
         }
         (self.seq, self.hash) = (seq, hash);
         Ok(Some((link.kind == "Part", line)))
     }
 
     fn next_record(&mut self) -> Result<Option<Record>, Error> {
-        let (mut text, mut parts) = (String::new(), 0);
+        let record: Record = match self.next_link()? {
+            None => return Ok(None),
+            Some((true, line)) => self.join_parts(parse(&line, self.seq)?)?,
+            Some((false, line)) => parse(&line, self.seq)?,
+        };
+        match record.event {
+            Event::LogCreated { format, .. } if format > FORMAT => Err(Error::NewerFormat { found: format }),
+            _ => Ok(Some(record)),
+        }
+    }
+
+    /// Reads the rest of the event that begins with `part`.
+    fn join_parts(&mut self, mut part: Part) -> Result<Record, Error> {
+        let (mut text, mut due) = (String::new(), 1);
         loop {
-            let next = self.next_link()?;
-            let bad = |why: String| Error::BadRecord { seq: self.seq, why };
-            let record: Record = match next {
-                None if parts == 0 => return Ok(None),
-                Some((true, line)) => {
-                    let part: Part =
-                        serde_json::from_slice(&line).map_err(|error| bad(unreadable(&error)))?;
-                    parts += 1;
-                    text.push_str(&part.text);
-                    if part.part != parts {
-                        return Err(bad(format!(
-                            "it is part {} of an event where part {parts} is due",
-                            part.part
-                        )));
-                    } else if parts < part.of {
-                        continue;
-                    }
-                    let event = serde_json::from_str(&text).map_err(|error| bad(unreadable(&error)))?;
-                    let Part { seq, time, prev, cluster, cause, .. } = part;
-                    Record { seq, time, prev, cluster, cause, event }
-                }
-                Some((_, line)) if parts == 0 => {
-                    serde_json::from_slice(&line).map_err(|error| bad(unreadable(&error)))?
-                }
-                _ => return Err(bad(UNFINISHED.into())),
-            };
-            return match record.event {
-                Event::LogCreated { format, .. } if format > FORMAT => {
-                    Err(Error::NewerFormat { found: format })
-                }
-                _ => Ok(Some(record)),
-            };
+            if part.part != due {
+                return Err(Damage::WrongPart { found: part.part, due }.at(self.seq));
+            }
+            text.push_str(&part.text);
+            if due >= part.of {
+                let Part { seq, time, prev, cluster, cause, .. } = part;
+                return Ok(Record { seq, time, prev, cluster, cause, event: parse(text.as_bytes(), seq)? });
+            }
+            let Some((true, line)) = self.next_link()? else { return Err(Damage::Unfinished.at(self.seq)) };
+            part = parse(&line, self.seq)?;
+            due += 1;
         }
     }
 }
@@ -215,16 +180,6 @@ fn read_ahead(mut lines: Lines) -> Lines {
         }
     });
     Box::new(batches.into_iter().flatten())
-}
-
-fn unreadable(error: &serde_json::Error) -> String {
-    let error = error.to_string();
-    match error.split_once(", expected").filter(|_| error.starts_with("unknown variant")) {
-        Some((unknown, _)) => {
-            format!("it has an {}, so it was changed or written by a newer driftlog", clip(unknown))
-        }
-        None => format!("it is not a record ({})", clip(&error)),
-    }
 }
 
 impl Iterator for Chain {

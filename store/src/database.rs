@@ -1,4 +1,4 @@
-//! sled, keyed by sequence number, with its panics and errors read as damage.
+//! The sled database that holds the records by sequence number. sled's panics and errors are reported as damage.
 
 use std::{
     fs, io,
@@ -12,16 +12,16 @@ use driftlog_engine::{
     model::{Seq, sha256_hex},
 };
 
-use crate::{Error, Lines};
+use crate::{Damage, Error, Lines};
 
-/// sled holds several times what it counts, and reads are scans or far apart, so a cache gains little.
+/// sled uses several times this much memory. A larger cache gains little, since few records are read twice.
 const CACHE_BYTES: u64 = 2 << 20;
 
-/// Reads the records that are on disk, from any thread.
+/// The records that are on disk. Any thread can read them.
 #[derive(Clone)]
 pub struct Database {
     pub(crate) db: sled::Db,
-    /// For messages. It is the original's where a copy is read.
+    /// The path that errors name. If this is a copy, it is the path of the original.
     path: PathBuf,
 }
 
@@ -30,10 +30,9 @@ impl Database {
         forget_interrupted_work(path).map_err(Error::io(named))?;
         let open = || guarded(named, || sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open());
         let mut result = open();
-        // sled's threads hold its lock for a moment after the database is dropped.
+        // sled's threads hold its lock for a moment after a database is dropped. sled reports that as `Other`.
         for _ in 0..200 {
-            if !matches!(&result, Err(Error::Io { source, .. }) if source.to_string().contains("could not acquire lock"))
-            {
+            if !matches!(&result, Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::Other) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -93,7 +92,7 @@ fn guarded<T>(path: &Path, call: impl FnOnce() -> sled::Result<T>) -> Result<T, 
         {
             Err(Error::io(path)(source))
         }
-        Ok(Err(sled::Error::Corruption { .. })) | Err(_) => Err(Error::damaged(path, "sled cannot read it")),
-        Ok(Err(error)) => Err(Error::damaged(path, error)),
+        Ok(Err(sled::Error::Corruption { .. })) | Err(_) => Err(Damage::Corrupt.in_file(path)),
+        Ok(Err(error)) => Err(Damage::Sled(error).in_file(path)),
     }
 }

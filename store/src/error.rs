@@ -1,9 +1,13 @@
+//! What can go wrong with a log, and what a person can do about it.
+
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
-use driftlog_engine::model::Seq;
+use driftlog_engine::model::{Seq, clip};
+
+use crate::{FORMAT, MAX_RECORD_BYTES};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -18,14 +22,13 @@ pub enum Error {
     #[error("another driftlog is writing the log in {0}; only one can")]
     Locked(PathBuf),
     #[error(
-        "the log has format {found}, and this driftlog reads up to format {}; use a newer driftlog",
-        crate::FORMAT
+        "the log has format {found}, and this driftlog reads up to format {FORMAT}; use a newer driftlog"
     )]
     NewerFormat { found: u32 },
-    #[error("the log is damaged at seq {seq}: {why}. {DAMAGE_ADVICE}")]
-    BadRecord { seq: Seq, why: String },
-    #[error("the log is damaged: {path}: {why}. {DAMAGE_ADVICE}")]
-    Damaged { path: PathBuf, why: String },
+    #[error("{}. {DAMAGE_ADVICE}", self.without_advice())]
+    BadRecord { seq: Seq, source: Damage },
+    #[error("{}. {DAMAGE_ADVICE}", self.without_advice())]
+    Damaged { path: PathBuf, source: Damage },
     #[error(
         "the log is shortened: seq {} to {anchored} were written and are missing. Put a full copy back, or check \
          the nodes and run `driftlog accept-loss`",
@@ -41,12 +44,48 @@ pub enum Error {
          again"
     )]
     Replaced(PathBuf),
-    #[error("{}. {}", .cause.fault(), how_to_rebuild(*.readable, .source_flag))]
-    Salvaged { cause: Box<Error>, readable: Seq, source_flag: String },
+    /// `source_flag` is the argument that names the damaged log on a command line.
+    #[error("{}. {}", .source.without_advice(), how_to_rebuild(*.readable, .source_flag))]
+    Salvaged { source: Box<Error>, readable: Seq, source_flag: String },
+    #[error("the log's index is damaged; the next start rebuilds it")]
+    BadIndex,
     #[error("an earlier write to the log failed; start driftlog again")]
     Stopped,
     #[error("{path}: {source}")]
     Io { path: PathBuf, source: io::Error },
+}
+
+/// What is wrong with a record or a file.
+#[derive(Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("is missing")]
+    MissingFile,
+    #[error("cannot be understood")]
+    UnreadableFile,
+    #[error("it was saved as UTF-16, as PowerShell's `>` does; convert it to UTF-8")]
+    Utf16,
+    #[error("it is cut off or garbled ({0})")]
+    Garbled(#[source] io::Error),
+    #[error("sled cannot read it")]
+    Corrupt,
+    #[error(transparent)]
+    Sled(sled::Error),
+    #[error("it is missing")]
+    Missing,
+    #[error("it is longer than the limit of {MAX_RECORD_BYTES} bytes")]
+    TooLong,
+    #[error("{}", not_a_record(.0))]
+    NotARecord(#[from] serde_json::Error),
+    #[error("it is missing or out of order, and record {0} is in its place")]
+    OutOfOrder(Seq),
+    #[error("it was changed, and no longer matches the hash chain")]
+    Changed,
+    #[error("it does not match the anchor")]
+    NotAnchored,
+    #[error("it is part {found} of an event where part {due} is due")]
+    WrongPart { found: usize, due: usize },
+    #[error("an event that spans several records lacks its last parts")]
+    Unfinished,
 }
 
 const DAMAGE_ADVICE: &str = "Nothing is done with it. Put a backup in its place, or run `driftlog verify` to see what can be saved and how";
@@ -62,13 +101,36 @@ fn how_to_rebuild(readable: Seq, source_flag: &str) -> String {
     )
 }
 
+/// Rewords serde's message about an unknown variant, which goes on to list every known one.
+fn not_a_record(error: &serde_json::Error) -> String {
+    let error = error.to_string();
+    match error.split_once(", expected") {
+        Some((unknown, _)) if unknown.starts_with("unknown variant") => {
+            format!("it has an {}, so it was changed or written by a newer driftlog", clip(unknown))
+        }
+        _ => format!("it is not a record ({})", clip(&error)),
+    }
+}
+
+impl Damage {
+    pub(crate) fn at(self, seq: Seq) -> Error {
+        Error::BadRecord { seq, source: self }
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Error {
+        Error::Damaged { path: path.to_owned(), source: self }
+    }
+}
+
 impl Error {
     /// The first record that cannot be trusted, if the error is about one.
     pub fn first_bad_seq(&self) -> Option<Seq> {
         match self {
             Self::BadRecord { seq, .. } => Some(*seq),
             Self::Shortened { head, .. } => Some(head + 1),
-            Self::Salvaged { cause, readable, .. } => cause.first_bad_seq().map(|seq| seq.max(readable + 1)),
+            Self::Salvaged { source, readable, .. } => {
+                source.first_bad_seq().map(|seq| seq.max(readable + 1))
+            }
             _ => None,
         }
     }
@@ -80,15 +142,17 @@ impl Error {
 
     pub fn is_shortened(&self) -> bool {
         match self {
-            Self::Salvaged { cause, .. } => cause.is_shortened(),
+            Self::Salvaged { source, .. } => source.is_shortened(),
             other => matches!(other, Self::Shortened { .. }),
         }
     }
 
-    /// Without the advice that a salvage replaces.
-    fn fault(&self) -> String {
-        let message = self.to_string();
-        message.strip_suffix(DAMAGE_ADVICE).unwrap_or(&message).trim_end_matches(['.', ' ']).to_owned()
+    fn without_advice(&self) -> String {
+        match self {
+            Self::BadRecord { seq, source } => format!("the log is damaged at seq {seq}: {source}"),
+            Self::Damaged { path, source } => format!("the log is damaged: {}: {source}", path.display()),
+            other => other.to_string(),
+        }
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
@@ -96,9 +160,5 @@ impl Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull(path.to_owned()),
             _ => Self::Io { path: path.to_owned(), source },
         }
-    }
-
-    pub(crate) fn damaged(path: &Path, why: impl ToString) -> Self {
-        Self::Damaged { path: path.to_owned(), why: why.to_string() }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -16,7 +16,7 @@ use driftlog_engine::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, FORMAT,
+    Damage, Error, FORMAT,
     disk::{Disk, RealDisk},
     line::FIRST_PREV,
 };
@@ -27,22 +27,10 @@ const ANCHOR_BYTES: usize = 256;
 /// sled cannot even open on a full disk. Stopping early keeps the log readable.
 const RESERVE_BYTES: u64 = 4 << 20;
 
-/// What the store and the daemon keep in a log's folder.
-const OWN_ENTRIES: [&str; 13] = [
-    ".gitignore",
-    "alive",
-    "anchor",
-    "control.sock",
-    "format",
-    "holder",
-    "index",
-    "lock",
-    "lost+found",
-    "sled",
-    "snapshots",
-    "token",
-    "webhook-cursor",
-];
+/// What the store keeps in a log's folder, and what the daemon and the file system add to it.
+const STORE_ENTRIES: [&str; 8] =
+    ["alive", "anchor", "format", "holder", "index", "lock", "sled", "snapshots"];
+const OTHER_ENTRIES: [&str; 5] = [".gitignore", "control.sock", "lost+found", "token", "webhook-cursor"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -63,6 +51,10 @@ impl Folder {
         Self { path: path.to_owned(), disk: Arc::new(RealDisk) }
     }
 
+    pub fn existing(path: &Path) -> Result<Self, Error> {
+        Some(Self::new(path)).filter(Self::exists).ok_or_else(|| Error::NotFound(path.to_owned()))
+    }
+
     pub fn database(&self) -> PathBuf {
         self.path.join("sled")
     }
@@ -75,13 +67,14 @@ impl Folder {
         self.path.join("snapshots")
     }
 
-    /// Also a folder that was there before. One that holds other things too is a person's, and keeps its mode:
-    /// only what the log keeps in it is closed.
+    /// Closes the folder to other users. If a person keeps other files in it too, it keeps its mode, and only the
+    /// database and the index are closed.
     pub fn make_private(&self) -> Result<(), Error> {
         let close = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o700));
         let is_ours = |entry: fs::DirEntry| {
             let name = entry.file_name().to_string_lossy().into_owned();
-            name.starts_with("sled.") || OWN_ENTRIES.contains(&name.trim_end_matches(".new"))
+            let stem = name.trim_end_matches(".new");
+            name.starts_with("sled.") || STORE_ENTRIES.contains(&stem) || OTHER_ENTRIES.contains(&stem)
         };
         // A mounted volume can belong to another user.
         if fs::read_dir(&self.path).map_err(Error::io(&self.path))?.flatten().all(is_ours)
@@ -94,10 +87,7 @@ impl Folder {
             match close(&part) {
                 // Some volumes have no modes, or give every file to one owner.
                 Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
-                    ) => {}
+                    if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => {}
                 closed => closed.map_err(Error::io(&part))?,
             }
         }
@@ -111,7 +101,7 @@ impl Folder {
             && self.anchor_alone().as_ref() == Some(anchor)
     }
 
-    /// Whatever the format file says.
+    /// Reads the anchor without checking the format file.
     pub fn anchor_alone(&self) -> Option<Anchor> {
         self.read("anchor", |text| serde_json::from_str(text).ok()).ok()
     }
@@ -122,11 +112,7 @@ impl Folder {
 
     /// Waits a moment, because a command that gives an order holds the lock briefly.
     pub fn lock(&self) -> Result<File, Error> {
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.path)
-            .map_err(Error::io(&self.path))?;
+        create_private(&self.path)?;
         let path = self.path.join("lock");
         let file = File::options().create(true).append(true).open(&path).map_err(Error::io(&path))?;
         for _ in 0..50 {
@@ -139,7 +125,7 @@ impl Folder {
         Err(Error::Locked(self.path.clone()))
     }
 
-    /// The anchor comes before the database, so that a database without one is never innocent.
+    /// The anchor is written before the database is created, so a database without an anchor always means damage.
     pub fn initialize(&self) -> Result<(), Error> {
         let anchor = Anchor { log_id: uuid::Uuid::new_v4().to_string(), seq: 0, hash: FIRST_PREV.to_owned() };
         self.initialize_at(&StoredAnchor { anchor, database_bytes: 0 })
@@ -150,7 +136,7 @@ impl Folder {
         self.replace("anchor", &anchor_bytes(anchor))
     }
 
-    /// Not synced: if it is lost or old, a gap only looks longer than it was.
+    /// Notes that the daemon runs at `now`. It is not synced: if it is lost, a gap only looks longer than it was.
     pub fn give_sign_of_life(&self, now: Time) {
         let file = File::options().write(true).create(true).truncate(false).open(self.path.join("alive"));
         _ = file.and_then(|file| file.write_all_at(format!("{:<40}\n", now.to_rfc3339()).as_bytes(), 0));
@@ -176,12 +162,11 @@ impl Folder {
 
     pub fn write_anchor(&self, file: &File, anchor: &StoredAnchor) -> Result<(), Error> {
         let path = self.path.join("anchor");
-        file.write_all_at(&anchor_bytes(anchor), 0)
-            .and_then(|()| self.disk.sync(file, &path))
-            .map_err(Error::io(&path))
+        file.write_all_at(&anchor_bytes(anchor), 0).map_err(Error::io(&path))?;
+        self.disk.sync(file, &path).map_err(Error::io(&path))
     }
 
-    /// Who this log's daemon is in a cluster's Lease.
+    /// The name under which this log's daemon holds a cluster's Lease.
     pub fn holder(&self) -> Result<String, Error> {
         if !self.path.join("holder").exists() {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -200,7 +185,7 @@ impl Folder {
         self.path.join("sled.suspect")
     }
 
-    /// Copies the database, unless an earlier start has. Whether this one did.
+    /// Keeps a copy of a database that may be damaged. Returns false if an earlier start has kept one already.
     pub fn set_aside(&self, on_this_disk: &File, bytes: u64) -> Result<bool, Error> {
         if self.suspect().exists() {
             return Ok(false);
@@ -214,16 +199,14 @@ impl Folder {
         Ok(true)
     }
 
-    /// The log has opened, so the copy makes way for the next: it goes if nothing was wrong, and is renamed otherwise.
+    /// Once the log has opened, the copy from `set_aside` is deleted if nothing was wrong, and renamed otherwise.
     pub fn settle_suspect(&self, was_needless: bool, seq: Seq) -> Result<(), Error> {
         let suspect = self.suspect();
+        let kept_as = format!("sled.suspect-{seq}-{:.8}", uuid::Uuid::new_v4().to_string());
         let settled = match (suspect.exists(), was_needless) {
             (false, _) => Ok(()),
             (true, true) => fs::remove_dir_all(&suspect),
-            (true, false) => fs::rename(
-                &suspect,
-                self.path.join(format!("sled.suspect-{seq}-{:.8}", uuid::Uuid::new_v4().to_string())),
-            ),
+            (true, false) => fs::rename(&suspect, self.path.join(kept_as)),
         };
         settled.map_err(Error::io(&suspect))
     }
@@ -260,7 +243,7 @@ impl Folder {
         self.sync_path(&self.path)?;
         match self.sync_path(&self.path.join("..")) {
             // Then driftlog did not create the folder either.
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::PermissionDenied => Ok(()),
             result => result,
         }
     }
@@ -272,9 +255,8 @@ impl Folder {
     fn read<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T, Error> {
         let path = self.path.join(name);
         match fs::read(&path) {
-            Ok(bytes) => parse(&String::from_utf8_lossy(&bytes))
-                .ok_or_else(|| Error::damaged(&path, "cannot be understood")),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::damaged(&path, "is missing")),
+            Ok(bytes) => parse(&String::from_utf8_lossy(&bytes)).ok_or(Damage::UnreadableFile.in_file(&path)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Damage::MissingFile.in_file(&path)),
             Err(error) => Err(Error::io(&path)(error)),
         }
     }
@@ -285,8 +267,12 @@ fn anchor_bytes(anchor: &StoredAnchor) -> Vec<u8> {
     format!("{json:<width$}\n", width = ANCHOR_BYTES - 1).into_bytes()
 }
 
+pub(crate) fn create_private(path: &Path) -> Result<(), Error> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io(path))
+}
+
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(Error::io(to))?;
+    create_private(to)?;
     for entry in fs::read_dir(from).map_err(Error::io(from))? {
         let entry = entry.map_err(Error::io(from))?;
         let (source, target) = (entry.path(), to.join(entry.file_name()));
@@ -295,9 +281,8 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
         } else {
             // Not `fs::copy`, which would carry over a read-only mode that sled cannot work with.
             let mut original = File::open(&source).map_err(Error::io(&source))?;
-            File::create(&target)
-                .and_then(|mut copy| io::copy(&mut original, &mut copy))
-                .map_err(Error::io(&target))?;
+            let mut copy = File::create(&target).map_err(Error::io(&target))?;
+            io::copy(&mut original, &mut copy).map_err(Error::io(&target))?;
         }
     }
     Ok(())

@@ -1,10 +1,11 @@
-//! For each segment of the log, its keys and the state at its end. All of it can be thrown away, so
-//! anything odd about a file means "none".
+//! The index on disk: for each segment of the log, its keys and the state at its end.
+//!
+//! The index can always be rebuilt, so a file that is damaged or from another release counts as missing.
 
 use std::{
     fmt::Write as _,
     fs,
-    io::{Read, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -51,43 +52,38 @@ fn checksum(text: &str) -> String {
     format!("{:08x}", crc.sum())
 }
 
+fn read_checked(path: &Path) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    text.split_once('\n').is_some_and(|(sum, body)| sum == checksum(body)).then_some(text)
+}
+
 impl ClosedSegment {
-    /// A line of JSON that is this very value, then a line for each key.
+    /// The text of its file: a checksum, this value as JSON, and a line for each key.
     pub fn keys(&self) -> Option<String> {
-        let text = fs::read_to_string(&self.path).ok()?;
-        text.split_once('\n').is_some_and(|(sum, body)| sum == checksum(body)).then_some(text)
+        read_checked(&self.path)
     }
 
-    pub fn having(&self, keys: &str, key: &str) -> Vec<Seq> {
+    /// A key's line in `keys` has the distance of each record from the one before.
+    pub fn records_with(&self, keys: &str, key: &str) -> Vec<Seq> {
         let start = format!("\n{}\t", key.replace(['\n', '\t'], " "));
         let steps = keys.split_once(&start).and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
         let mut seq = self.summary.after.seq;
-        steps
-            .split(',')
-            .filter_map(|step| {
-                seq = seq.checked_add(step.parse().ok()?)?;
-                Some(seq)
-            })
-            .collect()
+        let next = |step: &str| {
+            seq = seq.checked_add(step.parse().ok()?)?;
+            Some(seq)
+        };
+        steps.split(',').filter_map(next).collect()
     }
 
     pub fn state(&self) -> Option<State> {
-        let mut json = Vec::new();
-        GzDecoder::new(fs::File::open(self.path.with_extension("state.gz")).ok()?)
-            .read_to_end(&mut json)
-            .ok()?;
-        serde_json::from_slice(&json).ok().filter(|state: &State| state.seq() == self.head.seq)
+        let packed = fs::File::open(self.path.with_extension("state.gz")).ok()?;
+        let json = io::read_to_string(GzDecoder::new(packed)).ok()?;
+        serde_json::from_str(&json).ok().filter(|state: &State| state.seq() == self.head.seq)
     }
 
     fn read(path: PathBuf) -> Option<Self> {
-        let unread = Self {
-            made_by: String::new(),
-            head: Anchor { log_id: String::new(), seq: 0, hash: String::new() },
-            summary: SegmentSummary::default(),
-            path,
-        };
-        let closed: Self = serde_json::from_str(unread.keys()?.lines().nth(1)?).ok()?;
-        (closed.made_by == maker()).then_some(Self { path: unread.path, ..closed })
+        let closed: Self = serde_json::from_str(read_checked(&path)?.lines().nth(1)?).ok()?;
+        (closed.made_by == maker()).then_some(Self { path, ..closed })
     }
 }
 
@@ -98,12 +94,12 @@ impl Index {
 
     /// The segments in `stored` that are whole and of this log, and the state after the last of them.
     pub fn load(stored: &Path, folder: PathBuf, reader: &Database, up_to: Seq) -> (Self, State) {
-        let mut paths: Vec<PathBuf> =
-            fs::read_dir(stored).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "keys"));
-        paths.sort();
+        let paths = fs::read_dir(stored).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "keys"));
+        let mut found = Vec::from_iter(paths.filter_map(ClosedSegment::read));
+        found.sort_by_key(|segment| segment.head.seq);
         let mut closed = Vec::<ClosedSegment>::new();
-        for next in paths.into_iter().filter_map(ClosedSegment::read) {
+        for next in found {
             let follows = next.summary.after.seq == closed.last().map_or(0, |last| last.head.seq);
             if follows && next.head.seq <= up_to && reader.has(&next.head).unwrap_or(false) {
                 closed.push(next);
@@ -111,14 +107,8 @@ impl Index {
         }
         while let Some(last) = closed.last() {
             if let Some(state) = last.state() {
-                return (
-                    Self {
-                        folder,
-                        open: Arc::new(Segment::after(last.summary.last)),
-                        closed: Arc::new(closed),
-                    },
-                    state,
-                );
+                let open = Arc::new(Segment::after(last.summary.last));
+                return (Self { folder, open, closed: Arc::new(closed) }, state);
             }
             closed.pop();
         }
@@ -127,13 +117,10 @@ impl Index {
 
     /// Deletes the files that `load` had no use for.
     pub fn sweep(&self) {
-        let is_used = |path: &Path| {
-            self.closed
-                .iter()
-                .any(|closed| closed.path == path || closed.path.with_extension("state.gz") == path)
-        };
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        entries.filter(|entry| !is_used(&entry.path())).for_each(|entry| _ = fs::remove_file(entry.path()));
+        let files = |closed: &ClosedSegment| [closed.path.clone(), closed.path.with_extension("state.gz")];
+        let used = Vec::from_iter(self.closed.iter().flat_map(files));
+        let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| !used.contains(path)).for_each(|path| _ = fs::remove_file(path));
     }
 
     /// The records after the last closed segment.
@@ -155,19 +142,15 @@ impl Index {
         Arc::make_mut(&mut self.open).add(before, record);
     }
 
-    /// `hash` is that of the last record.
+    /// Writes the open segment to disk if it is full, and begins the next. `hash` is that of the last record.
     pub fn close_if_full(&mut self, hash: impl FnOnce() -> String, state: &State) -> Result<(), Error> {
         let summary = self.open.summary;
         if summary.last.seq < summary.after.seq + SEGMENT_RECORDS {
             return Ok(());
         }
         let head = Anchor { log_id: state.log_id().to_owned(), seq: summary.last.seq, hash: hash() };
-        let closed = ClosedSegment {
-            made_by: maker(),
-            path: self.folder.join(format!("{:012}.keys", head.seq)),
-            head,
-            summary,
-        };
+        let path = self.folder.join(format!("{:012}.keys", head.seq));
+        let closed = ClosedSegment { made_by: maker(), head, summary, path };
         let write = || {
             let mut body = serde_json::to_string(&closed)?;
             for (key, seqs) in &self.open.keys {

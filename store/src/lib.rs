@@ -17,10 +17,10 @@ mod source;
 mod view;
 
 pub use archive::Archive;
-pub use chain::{Chain, Lines};
+pub use chain::Chain;
 pub use database::Database;
-pub use error::Error;
-pub use line::{export_lines, open_export};
+pub use error::{Damage, Error};
+pub use line::{Lines, export_lines, open_export};
 pub use log::Log;
 pub use restore::restore;
 pub use view::{LogHandle, LogView};

@@ -1,8 +1,9 @@
 //! Records as lines of JSON. An event that does not fit one line is cut into `Part` records.
 
 use std::{
+    borrow::Cow,
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader, ErrorKind, Read},
     path::{Path, PathBuf},
 };
 
@@ -13,7 +14,10 @@ use driftlog_engine::{
 use flate2::bufread::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Lines, MAX_RECORD_BYTES};
+use crate::{Damage, Error, MAX_RECORD_BYTES};
+
+/// Stored records, in order and not yet checked.
+pub type Lines = Box<dyn Iterator<Item = Result<Vec<u8>, Error>> + Send>;
 
 pub(crate) const FIRST_PREV: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
@@ -28,11 +32,21 @@ pub(crate) struct Part {
     pub prev: String,
     pub cluster: Option<String>,
     pub cause: Option<Seq>,
-    /// From 1.
+    /// Counts from 1.
     pub part: usize,
     pub of: usize,
     /// The parts' texts, joined, are the event's JSON.
     pub text: String,
+}
+
+/// The fields that link any line to the one before it.
+#[derive(Deserialize)]
+pub(crate) struct Link<'a> {
+    pub seq: Seq,
+    #[serde(borrow)]
+    pub prev: Cow<'a, str>,
+    #[serde(borrow, rename = "type")]
+    pub kind: Cow<'a, str>,
 }
 
 /// The lines of `record`. If there are several, `record.seq` becomes that of the last.
@@ -50,19 +64,15 @@ pub(crate) fn encode(record: &mut Record) -> Vec<(Seq, Vec<u8>)> {
         }
         record.seq = first + index as Seq;
         let Record { seq, time, cause, .. } = *record;
-        let part = Part {
-            seq,
-            time,
-            prev: record.prev.clone(),
-            cluster: record.cluster.clone(),
-            cause,
-            part: index + 1,
-            of,
-            text,
-        };
+        let (prev, cluster) = (record.prev.clone(), record.cluster.clone());
+        let part = Part { seq, time, prev, cluster, cause, part: index + 1, of, text };
         lines.push((seq, json(&part).into_bytes()));
     }
     lines
+}
+
+pub(crate) fn parse<'a, T: Deserialize<'a>>(line: &'a [u8], seq: Seq) -> Result<T, Error> {
+    serde_json::from_slice(line).map_err(|error| Damage::NotARecord(error).at(seq))
 }
 
 fn json(value: &impl Serialize) -> String {
@@ -73,7 +83,7 @@ fn cut(json: &str) -> Vec<String> {
     let mut texts = Vec::new();
     let (mut text, mut escaped) = (String::new(), 0);
     for c in json.chars() {
-        // JSON has no control characters left, so only these two grow.
+        // JSON has no control characters left, so only these two grow when they are escaped.
         let size = c.len_utf8() + usize::from(matches!(c, '"' | '\\'));
         if escaped + size > PART_TEXT_BYTES {
             texts.push(std::mem::take(&mut text));
@@ -89,20 +99,16 @@ fn cut(json: &str) -> Vec<String> {
 /// The lines of an export that is plain, gzipped, or several gzipped parts end to end.
 pub fn open_export(path: &Path) -> Result<Lines, Error> {
     let mut file = BufReader::new(File::open(path).map_err(Error::io(path))?);
-    Ok(match file.fill_buf().map_err(Error::io(path))? {
-        [0x1f, 0x8b, ..] => export_lines(BufReader::new(MultiGzDecoder::new(file)), path.to_owned()),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            return Err(Error::damaged(
-                path,
-                "it was saved as UTF-16, as PowerShell's `>` does; convert it to UTF-8",
-            ));
-        }
-        _ => export_lines(file, path.to_owned()),
-    })
+    match file.fill_buf().map_err(Error::io(path))? {
+        [0x1f, 0x8b, ..] => Ok(export_lines(BufReader::new(MultiGzDecoder::new(file)), path.to_owned())),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(Damage::Utf16.in_file(path)),
+        _ => Ok(export_lines(file, path.to_owned())),
+    }
 }
 
 /// The records of an export. A byte order mark, CRLF and blank lines are not part of any record.
 pub fn export_lines(mut export: impl BufRead + Send + 'static, path: PathBuf) -> Lines {
+    let garbled = [ErrorKind::UnexpectedEof, ErrorKind::InvalidInput, ErrorKind::InvalidData];
     Box::new(std::iter::from_fn(move || {
         loop {
             let mut line = Vec::new();
@@ -110,26 +116,14 @@ pub fn export_lines(mut export: impl BufRead + Send + 'static, path: PathBuf) ->
             match export.by_ref().take(2 * MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line) {
                 Ok(0) => return None,
                 Ok(_) => {}
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        std::io::ErrorKind::UnexpectedEof
-                            | std::io::ErrorKind::InvalidInput
-                            | std::io::ErrorKind::InvalidData
-                    ) =>
-                {
-                    return Some(Err(Error::damaged(&path, format!("it is cut off or garbled ({error})"))));
+                Err(error) if garbled.contains(&error.kind()) => {
+                    return Some(Err(Damage::Garbled(error).in_file(&path)));
                 }
                 Err(error) => return Some(Err(Error::io(&path)(error))),
             }
             let record = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii();
             if !record.is_empty() {
-                if line.starts_with(record) {
-                    line.truncate(record.len())
-                } else {
-                    line = record.to_vec()
-                }
-                return Some(Ok(line));
+                return Some(Ok(record.to_vec()));
             }
         }
     }))

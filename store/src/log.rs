@@ -1,4 +1,4 @@
-//! The one writer of a log.
+//! Opens a log for writing, and appends to it durably. Only one process can do so at a time.
 
 use std::{
     fs::{self, File},
@@ -46,19 +46,15 @@ impl Log {
 
     /// Like `open`, but the log must exist.
     pub fn open_existing(path: &Path, now: Time) -> Result<Self, Error> {
-        Self::open_folder(existing(path)?, now, None)
+        Self::open_folder(Folder::existing(path)?, now, None)
     }
 
     /// Like `open_existing`, but goes on with a shortened log and records who said so.
     pub fn open_accepting_loss(path: &Path, now: Time, by: &str) -> Result<Self, Error> {
-        Self::open_folder(existing(path)?, now, Some(by))
+        Self::open_folder(Folder::existing(path)?, now, Some(by))
     }
 
-    pub(crate) fn open_folder(
-        folder: Folder,
-        now: Time,
-        loss_accepted_by: Option<&str>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn open_folder(folder: Folder, now: Time, loss_by: Option<&str>) -> Result<Self, Error> {
         let lock = folder.lock()?;
         folder.ensure_room(&lock, 0)?;
         if !folder.exists() {
@@ -86,7 +82,7 @@ impl Log {
         index.sweep();
         let (started_from_snapshot, mut chain) = (state.seq() > 0, index.rest(&source, Some(anchor.clone())));
         let accepted_by = match index.fold(&mut chain, &mut state) {
-            Err(Error::Shortened { .. }) if loss_accepted_by.is_some() => loss_accepted_by,
+            Err(Error::Shortened { .. }) if loss_by.is_some() => loss_by,
             folded => folded.map(|()| None)?,
         };
         folder.settle_suspect(set_aside && accepted_by.is_none(), anchor.seq)?;
@@ -108,21 +104,10 @@ impl Log {
             reader,
             state,
         };
-        if seq == 0 {
-            log.stage(
-                None,
-                Event::LogCreated { format: FORMAT, log_id: anchor.log_id.clone() }.because(None),
-                now,
-                |_, _| (),
-            );
-        }
-        if let Some(by) = accepted_by {
-            log.stage(
-                None,
-                Event::LogLossAccepted { anchor, by: by.to_owned() }.because(None),
-                now,
-                |_, _| (),
-            );
+        let created = (seq == 0).then(|| Event::LogCreated { format: FORMAT, log_id: anchor.log_id.clone() });
+        let accepted = accepted_by.map(|by| Event::LogLossAccepted { anchor, by: by.to_owned() });
+        for event in created.into_iter().chain(accepted) {
+            log.stage(None, event.because(None), now, |_, _| ());
         }
         log.commit()?;
         Ok(log)
@@ -155,7 +140,7 @@ impl Log {
         if self.stopped {
             return Err(Error::Stopped);
         }
-        // Also with nothing staged, since the caller acts next, and the folder would have no record of that.
+        // This is checked even with nothing staged: the caller acts next, on records that must still be there.
         if !self.folder.still_holds(&self.database_file, &self.anchored) {
             return Err(Error::Replaced(self.folder.path.clone()));
         }
@@ -169,8 +154,8 @@ impl Log {
         let path = self.folder.database().join("db");
         self.folder.disk.sync(&self.database_file, &path).map_err(Error::io(&path))?;
         let database_bytes = self.database_file.metadata().map_err(Error::io(&path))?.len();
-        self.folder
-            .write_anchor(&self.anchor_file, &StoredAnchor { anchor: self.head.clone(), database_bytes })?;
+        let stored = StoredAnchor { anchor: self.head.clone(), database_bytes };
+        self.folder.write_anchor(&self.anchor_file, &stored)?;
         self.staged.clear();
         self.anchored = self.head.clone();
         self.handle.advance(self.head.clone(), &self.state)?;
@@ -191,7 +176,7 @@ impl Log {
         &self.holder
     }
 
-    /// For the snapshots that driftlog takes unasked.
+    /// Where driftlog keeps the etcd snapshots that it takes before a risky step.
     pub fn snapshot_folder(&self) -> std::path::PathBuf {
         self.folder.snapshots()
     }
@@ -200,7 +185,7 @@ impl Log {
         self.handle.clone()
     }
 
-    /// For the record of a gap, should the daemon die.
+    /// Notes that the daemon runs, so that the next start knows when it died.
     pub fn give_sign_of_life(&self, now: Time) {
         self.folder.give_sign_of_life(now);
     }
@@ -213,13 +198,9 @@ impl Log {
         self.reader.clone()
     }
 
-    /// The whole chain, if opening checked only its end. It is for a background thread to read.
+    /// The whole chain, for a background thread to check, if opening checked only what the index lacks.
     pub fn unchecked(&self) -> Option<Chain> {
         self.started_from_snapshot
             .then(|| Chain::new(self.reader.lines_after(0), Some(self.anchored.clone())))
     }
-}
-
-fn existing(path: &Path) -> Result<Folder, Error> {
-    Some(Folder::new(path)).filter(Folder::exists).ok_or_else(|| Error::NotFound(path.to_owned()))
 }

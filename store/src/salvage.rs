@@ -15,9 +15,11 @@ use driftlog_engine::{
     log::Anchor,
     model::{Seq, sha256_hex},
 };
-use serde::Deserialize;
 
-use crate::{Error, Lines, MAX_RECORD_BYTES, line::FIRST_PREV};
+use crate::{
+    Error, Lines, MAX_RECORD_BYTES,
+    line::{FIRST_PREV, Link},
+};
 
 const BEGINNINGS: [&[u8]; 2] = [br#"{"seq":"#, br#"{"type":"Part","seq":"#];
 const CHUNK_BYTES: usize = 1 << 20;
@@ -25,18 +27,13 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// Half of a SHA-256 tells records apart, and halves the memory. The whole hashes are checked afterwards.
 type Hash = u128;
 
+/// A line that looks like a record, and where it lies.
 struct Found {
     seq: Seq,
     prev: Hash,
     file: usize,
     offset: u64,
     bytes: usize,
-}
-
-#[derive(Deserialize)]
-struct Link {
-    seq: Seq,
-    prev: String,
 }
 
 fn short(hex: &str) -> Option<Hash> {
@@ -69,10 +66,7 @@ fn scan(mut file: File, index: usize, found: &mut HashMap<Hash, Found>) -> io::R
         // A record that begins near the end may go on in the next chunk.
         let searched = if is_last { window.len() } else { window.len().saturating_sub(MAX_RECORD_BYTES) };
         for start in (0..searched).filter(|start| window[*start] == b'{') {
-            if let Some((hash, mut record)) = record_at(&window[start..]) {
-                (record.file, record.offset) = (index, window_start + start as u64);
-                found.insert(hash, record);
-            }
+            found.extend(record_at(&window[start..], index, window_start + start as u64));
         }
         if is_last {
             return Ok(());
@@ -82,16 +76,13 @@ fn scan(mut file: File, index: usize, found: &mut HashMap<Hash, Found>) -> io::R
     }
 }
 
-fn record_at(bytes: &[u8]) -> Option<(Hash, Found)> {
+fn record_at(bytes: &[u8], file: usize, offset: u64) -> Option<(Hash, Found)> {
     BEGINNINGS.iter().find(|beginning| bytes.starts_with(beginning))?;
     let mut values =
         serde_json::Deserializer::from_slice(&bytes[..bytes.len().min(MAX_RECORD_BYTES)]).into_iter();
-    let Link { seq, prev } = values.next()?.ok()?;
+    let Link { seq, prev, .. } = values.next()?.ok()?;
     let line = &bytes[..values.byte_offset()];
-    Some((
-        short(&sha256_hex(line))?,
-        Found { seq, prev: short(&prev)?, file: 0, offset: 0, bytes: line.len() },
-    ))
+    Some((short(&sha256_hex(line))?, Found { seq, prev: short(&prev)?, file, offset, bytes: line.len() }))
 }
 
 fn longest_chain(mut found: HashMap<Hash, Found>, anchor: Option<&Anchor>) -> Vec<Found> {

@@ -1,4 +1,4 @@
-//! A log's lines, wherever they lie, by their sequence numbers.
+//! Reads a log's lines by sequence number, from its database or from an export.
 
 use std::{
     fs::File,
@@ -14,12 +14,12 @@ use crate::{Chain, Database, Error, Lines};
 #[derive(Clone)]
 pub(crate) enum RecordSource {
     Database(Database),
-    /// An export's lines, unpacked and end to end, and where each begins and the last ends.
+    /// A temporary file with an export's lines end to end, and the offsets between them.
     Export(Arc<(File, Vec<u64>)>),
 }
 
 impl RecordSource {
-    /// With the error that ended the chain early, if any.
+    /// Unpacks the lines that `chain` accepts. The inner result is the error that ended the chain early, if any.
     pub fn of_export(mut chain: Chain) -> Result<(Self, Result<(), Error>), Error> {
         let temporary = std::env::temp_dir();
         let failed = Error::io(&temporary);
@@ -35,7 +35,7 @@ impl RecordSource {
         Ok((Self::Export(Arc::new((file, ends))), ended))
     }
 
-    /// Of an export.
+    /// The number of lines of an export.
     pub fn line_count(&self) -> Seq {
         if let Self::Export(export) = self { export.1.len() as Seq - 1 } else { 0 }
     }

@@ -9,18 +9,22 @@ use std::{
 
 use driftlog_engine::{
     log::{Anchor, Record},
-    model::{Seq, Time},
-    report::audit::{self, Gap, IndexedLog, SegmentSummary},
+    model::Seq,
+    report::audit::{self, Gap, IndexedLog, Position, SegmentSummary},
     state::State,
 };
-use serde::Deserialize;
 
-use crate::{Chain, Error, Lines, index::Index, line::Part, source::RecordSource};
+use crate::{
+    Chain, Damage, Error, Lines,
+    index::Index,
+    line::{Part, parse},
+    source::RecordSource,
+};
 
-/// Searches walk from segment to segment, and look back a little.
+/// How many segments keep their keys in memory. A search goes through them in order, and looks back a little.
 const SEGMENTS_KEPT: usize = 8;
 
-/// Leads to a log as far as it is on disk.
+/// A cheap handle on a log, for other threads. It shows only the records that are on disk.
 #[derive(Clone)]
 pub struct LogHandle {
     source: RecordSource,
@@ -36,17 +40,17 @@ pub(crate) struct Shared {
     head: Anchor,
 }
 
-/// A log up to one record.
+/// A log as it was when [`LogHandle::open`] was called. The engine's queries read it.
 pub struct LogView {
     source: RecordSource,
     index: Index,
     segments: Vec<SegmentSummary>,
     gap: Option<Gap>,
-    keys: RefCell<VecDeque<Consulted>>,
+    keys: RefCell<VecDeque<LoadedKeys>>,
 }
 
-/// One segment's keys, and those of them that have been asked for.
-struct Consulted {
+/// One segment's file of keys, and the keys that have been parsed from it so far.
+struct LoadedKeys {
     segment: usize,
     text: String,
     found: HashMap<String, Rc<[Seq]>>,
@@ -68,7 +72,8 @@ impl LogHandle {
     pub(crate) fn advance(&self, head: Anchor, state: &State) -> Result<(), Error> {
         let mut shared = self.shared();
         shared.index.close_if_full(|| head.hash.clone(), state)?;
-        (shared.durable, shared.head) = (shared.index.open.summary, head);
+        shared.durable = shared.index.open.summary;
+        shared.head = head;
         Ok(())
     }
 
@@ -84,11 +89,9 @@ impl LogHandle {
     }
 
     pub fn open(&self) -> LogView {
-        let (index, durable) = {
-            let shared = self.shared();
-            (shared.index.clone(), shared.durable)
-        };
-        let segments = index.closed.iter().map(|closed| closed.summary).chain([durable]).collect();
+        let shared = self.shared();
+        let index = shared.index.clone();
+        let segments = index.closed.iter().map(|closed| closed.summary).chain([shared.durable]).collect();
         LogView {
             source: self.source.clone(),
             index,
@@ -110,62 +113,42 @@ impl IndexedLog for LogView {
         &self.segments
     }
 
-    fn having(&self, segment: usize, key: &str) -> Result<Rc<[Seq]>, audit::Error> {
-        let (closed, mut kept) = (self.index.closed.get(segment), self.keys.borrow_mut());
-        let mut consulted =
-            match kept.iter().position(|other| other.segment == segment).and_then(|at| kept.remove(at)) {
-                Some(consulted) => consulted,
-                None => {
-                    let text = closed.map_or(Some(String::new()), |closed| closed.keys());
-                    let text = text.ok_or_else(|| {
-                        audit::Error::Unreadable(
-                            "the log's index is damaged; the next start rebuilds it".into(),
-                        )
-                    })?;
-                    Consulted { segment, text, found: HashMap::new() }
-                }
-            };
-        let having = consulted
-            .found
-            .entry(key.to_owned())
-            .or_insert_with(|| match closed {
-                Some(closed) => closed.having(&consulted.text, key).into(),
-                None => self.index.open.keys.get(key).map_or(&[][..], Vec::as_slice).into(),
-            })
-            .clone();
-        kept.push_front(consulted);
-        kept.truncate(SEGMENTS_KEPT);
-        Ok(having)
+    fn records_with(&self, segment: usize, key: &str) -> Result<Rc<[Seq]>, audit::Error> {
+        let (closed, mut cache) = (self.index.closed.get(segment), self.keys.borrow_mut());
+        let cached = cache.iter().position(|other| other.segment == segment).and_then(|at| cache.remove(at));
+        let load = || {
+            let text = closed.map_or(Some(String::new()), |closed| closed.keys())?;
+            Some(LoadedKeys { segment, text, found: HashMap::new() })
+        };
+        let mut loaded = cached.or_else(load).ok_or(Error::BadIndex)?;
+        let seqs = Rc::clone(loaded.found.entry(key.to_owned()).or_insert_with(|| match closed {
+            Some(closed) => closed.records_with(&loaded.text, key).into(),
+            None => self.index.open.keys.get(key).map_or(&[][..], Vec::as_slice).into(),
+        }));
+        cache.push_front(loaded);
+        cache.truncate(SEGMENTS_KEPT);
+        Ok(seqs)
     }
 
     fn record(&self, seq: Seq) -> Result<Record, audit::Error> {
-        let missing = || Error::BadRecord { seq, why: "it is missing".into() };
+        let missing = || Damage::Missing.at(seq);
         let line = self.source.line(seq)?.ok_or_else(missing)?;
         if let Ok(record) = serde_json::from_slice::<Record>(&line)
             && record.seq == seq
         {
             return Ok(record);
         }
-        let first = serde_json::from_slice::<Part>(&line)
-            .map_or(seq, |part| (seq + 1).saturating_sub(part.part as Seq).max(1));
-        Ok(Chain::starting_at(self.source.lines_after(first - 1), first, None)
-            .next()
-            .ok_or_else(missing)??)
+        // The line is one part of a long event, which is read from its first part on.
+        let part = serde_json::from_slice::<Part>(&line).map_or(1, |part| part.part as Seq);
+        let first = (seq + 1).saturating_sub(part).max(1);
+        let mut chain = Chain::starting_at(self.source.lines_after(first - 1), first, None);
+        Ok(chain.next().ok_or_else(missing)??)
     }
 
-    fn times(&self, segment: usize) -> Result<Vec<(Seq, Time)>, audit::Error> {
-        #[derive(Deserialize)]
-        struct Stamp {
-            seq: Seq,
-            time: Time,
-        }
+    fn positions(&self, segment: usize) -> Result<Vec<Position>, audit::Error> {
         let SegmentSummary { after, last, .. } = self.segments[segment];
-        let stamps = self.source.lines_after(after.seq).zip(after.seq + 1..=last.seq).map(|(line, seq)| {
-            let stamp: Stamp = serde_json::from_slice(&line?)
-                .map_err(|_| Error::BadRecord { seq, why: "it is not a record".into() })?;
-            Ok((stamp.seq, stamp.time))
-        });
-        stamps.collect()
+        let lines = self.source.lines_after(after.seq).zip(after.seq + 1..=last.seq);
+        lines.map(|(line, seq)| Ok(parse(&line?, seq)?)).collect()
     }
 
     fn state_at(&self, seq: Seq) -> Result<State, audit::Error> {

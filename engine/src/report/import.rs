@@ -1,4 +1,4 @@
-//! Declares a cluster as it is found.
+//! What `driftlog import` writes: the versions and machine configs of a cluster as it runs now.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,17 +23,16 @@ pub struct Imported {
     pub missing: BTreeMap<String, String>,
 }
 
-/// Every text is proved: parsed again and rendered, it gives the node's live config.
+/// A node is imported only if its texts, parsed again and rendered, give exactly its live config.
 pub fn import(state: &State, cluster: &str, readings: &Readings) -> Imported {
     let mut imported = Imported { identity: state.identity(cluster), ..Imported::default() };
     let Some(cluster) = state.clusters.get(cluster) else { return imported };
     imported.cluster_name =
         readings.talos.iter().flatten().map(|talos| talos.cluster_name.as_str()).collect();
-    let silence = |address: Option<&String>| match address
-        .and_then(|address| readings.machines.get(address)?.result.as_ref().err())
-    {
-        Some(outage) => format!("it does not answer ({outage})"),
-        None => "it does not answer".to_owned(),
+    let reading = |address: &String| readings.machines.get(address).map(|sample| sample.result.as_ref());
+    let silence = |address: Option<&String>| match address.and_then(reading) {
+        Some(Err(outage)) => format!("it does not answer ({outage})"),
+        _ => "it does not answer".to_owned(),
     };
     let kubernetes = readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().ok());
     for name in cluster.unidentified.keys() {
@@ -45,17 +44,11 @@ pub fn import(state: &State, cluster: &str, readings: &Readings) -> Imported {
         let facts = &node.facts;
         imported.talos.insert(facts.build.talos.clone());
         imported.kubernetes.extend(facts.kubernetes().map(|(_, version)| version.clone()));
-        let machine = readings
-            .machines
-            .get(&facts.address)
-            .and_then(|sample| sample.result.as_ref().ok())
-            .filter(|machine| machine.id == *id);
+        let machine = reading(&facts.address).and_then(Result::ok).filter(|machine| machine.id == *id);
         match machine.map(|machine| &machine.config) {
             Some(Ok(live)) => {
-                _ = classes
-                    .entry(facts.role)
-                    .or_default()
-                    .insert(facts.name.clone(), live.active.as_ref().clone())
+                let class = classes.entry(facts.role).or_default();
+                class.insert(facts.name.clone(), live.active.as_ref().clone());
             }
             Some(Err(why)) => _ = imported.missing.insert(facts.name.clone(), why.clone()),
             None => _ = imported.missing.insert(facts.name.clone(), silence(Some(&facts.address))),
@@ -66,9 +59,8 @@ pub fn import(state: &State, cluster: &str, readings: &Readings) -> Imported {
         let base = Config::parse(split.base.as_bytes()).ok();
         for (name, live) in configs {
             let own = split.nodes.remove(&name);
-            if config::render_node(base.as_ref(), own.as_deref().map(str::as_bytes))
-                .is_ok_and(|rendered| rendered == Some(live))
-            {
+            let rendered = config::render_node(base.as_ref(), own.as_deref().map(str::as_bytes));
+            if rendered.is_ok_and(|rendered| rendered == Some(live)) {
                 imported.nodes.push(name.clone());
                 imported.configs.extend(own.map(|text| (Slot::Node(name), text)));
             } else {

@@ -1,10 +1,13 @@
 //! One sentence for each event, for the history and the daemon's output.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use crate::{
     log::{Drift, Event, NodePlan, Origin, Outcome, Record},
-    model::{Health, NodeFacts, NodeId, Version, clip, list},
+    model::{Health, NodeFacts, NodeId, Time, Version, clip, list},
     spec::{DriftKind, OperationSpec},
     state::State,
 };
@@ -12,17 +15,18 @@ use crate::{
 /// `before` is the state just before the record.
 pub fn narrate(before: &State, record: &Record) -> String {
     let cluster = record.cluster.as_ref().and_then(|name| before.clusters.get(name));
-    let sentence = tell(&record.event, |id| cluster?.nodes.get(id).map(|node| &node.facts));
-    // A node that has left, or has yet to join, has a name only in its operation's plan.
-    match (cluster, record.event.subject()) {
-        (Some(cluster), Some((_, id))) => sentence.replacen(&id.0, cluster.name_of(id), 1),
-        _ => sentence,
-    }
+    let facts = record.event.subject().and_then(|(_, id)| Some(&cluster?.nodes.get(id)?.facts));
+    describe(&record.event, facts, |id| cluster.map_or(id.0.as_str(), |known| known.name_of(id)).to_owned())
 }
 
-/// `known` gives a node's facts as they were just before the event.
-pub(crate) fn tell<'a>(event: &Event, known: impl Fn(&NodeId) -> Option<&'a NodeFacts>) -> String {
-    let name = |id: &NodeId| known(id).map_or(&id.0, |facts| &facts.name).clone();
+/// `before` has the facts of the event's node just before the event, and `name` gives any node's name.
+pub(crate) fn describe(
+    event: &Event,
+    before: Option<&NodeFacts>,
+    name: impl Fn(&NodeId) -> String,
+) -> String {
+    let node = event.subject().map(|(_, id)| name(id)).unwrap_or_default();
+    let operation = event.operation().unwrap_or_default();
     let sentence = match event {
         Event::LogCreated { format, log_id } => format!("log {log_id} created in format {format}"),
         Event::LogLossAccepted { anchor, by } => {
@@ -31,268 +35,213 @@ pub(crate) fn tell<'a>(event: &Event, known: impl Fn(&NodeId) -> Option<&'a Node
         Event::DaemonStarted { version } => format!("driftlog {version} started"),
         Event::DaemonStopped => "driftlog stopped".into(),
         Event::NotWatched { since, why } => {
-            format!("GAP: nothing was seen since {}, because {why}", since.format("%Y-%m-%dT%H:%M:%SZ"))
+            format!("GAP: nothing was seen since {}, because {why}", utc(since))
         }
         Event::ClockSetBack { from } => {
-            format!(
-                "the clock was set back from {}, so every timer starts again",
-                from.format("%Y-%m-%dT%H:%M:%SZ")
-            )
+            format!("the clock was set back from {}, so every timer starts again", utc(from))
         }
-        Event::ClusterRecognized { former, .. } => {
-            format!(
-                "this cluster was declared before, as {former}; its pauses, stops and past operations still count"
-            )
-        }
-        Event::OperationsRecalled { operations } => format!(
-            "the cluster's Lease tells of earlier operations: {}",
-            list(&Vec::from_iter(operations.iter().map(|past| &past.name)))
+        Event::ClusterRecognized { former, .. } => format!(
+            "this cluster was declared before, as {former}; its pauses, stops and past operations still count"
         ),
+        Event::OperationsRecalled { operations } => {
+            let names = listed(operations.iter().map(|past| &past.name));
+            format!("the cluster's Lease tells of earlier operations: {names}")
+        }
         Event::WarningsChanged { warnings } if warnings.is_empty() => "there are no warnings any more".into(),
         Event::WarningsChanged { warnings } => format!("warning: {}", list(warnings)),
-        Event::NodeRolledBack { node, talos, kubernetes } => {
-            let talos = talos.iter().map(|build| format!("Talos {}", build.talos));
-            let left =
-                Vec::from_iter(talos.chain(kubernetes.iter().map(|version| format!("Kubernetes {version}"))));
-            format!("someone took {} back from {}, and driftlog leaves it there", name(node), list(&left))
+        Event::NodeRolledBack { talos, kubernetes, .. } => {
+            let left = versions(talos.as_ref().map(|build| &build.talos), kubernetes.as_ref());
+            format!("someone took {node} back from {left}, and driftlog leaves it there")
         }
-        Event::OperationResumed { operation, former, .. } => {
+        Event::OperationResumed { former, .. } => {
             format!("{operation} goes on from where {former} was taken away")
         }
-        Event::OperationAlreadyRan { operation, ended, .. } => {
-            format!(
-                "{operation} ran before, until {}, and does not run again",
-                ended.format("%Y-%m-%dT%H:%M:%SZ")
-            )
+        Event::OperationAlreadyRan { ended, .. } => {
+            format!("{operation} ran before, until {}, and does not run again", utc(ended))
         }
         Event::ClusterDeclared { spec, by } => {
-            let version =
-                |version: &Option<Version>| version.as_ref().map_or("any".into(), ToString::to_string);
-            format!(
-                "{by} declared Talos {}, Kubernetes {}",
-                version(&spec.talos_version),
-                version(&spec.kubernetes_version)
-            )
+            let or_any =
+                |version: &Option<Version>| version.as_ref().map_or("any".into(), Version::to_string);
+            let (talos, kubernetes) = (or_any(&spec.talos_version), or_any(&spec.kubernetes_version));
+            format!("{by} declared Talos {talos}, Kubernetes {kubernetes}")
         }
         Event::ClusterPinned { talos_id, talos_name } => {
             format!("pinned to the Talos cluster {talos_name} ({talos_id})")
         }
-        Event::KubernetesPinned { kubernetes_id } => {
-            format!("pinned to the Kubernetes cluster {kubernetes_id}")
-        }
+        Event::KubernetesPinned { kubernetes_id: id } => format!("pinned to the Kubernetes cluster {id}"),
         Event::ClusterDeleting { stage, left_behind } => {
             let stage = format!("{stage:?}").to_lowercase();
-            let left = if left_behind.is_empty() {
-                String::new()
-            } else {
-                format!("; left behind: {}", list(left_behind))
-            };
-            format!("deleting the cluster, stage {stage}{left}")
+            format!("deleting the cluster, stage {stage}{}", clause("; left behind: ", &list(left_behind)))
         }
         Event::ClusterDeleted => "cluster deleted; its history stays".into(),
         Event::RolloutDeclared { rollout, spec, by } => {
-            let targets =
-                [("Talos", &spec.target_talos_version), ("Kubernetes", &spec.target_kubernetes_version)];
-            let targets = targets
-                .into_iter()
-                .filter_map(|(what, version)| Some(format!("{what} {}", version.as_ref()?)));
-            format!(
-                "{by} declared the FleetRollout {rollout} to {}{}",
-                list(&Vec::from_iter(targets)),
-                if spec.paused { ", paused" } else { "" }
-            )
+            let to = versions(spec.target_talos_version.as_ref(), spec.target_kubernetes_version.as_ref());
+            let paused = if spec.paused { ", paused" } else { "" };
+            format!("{by} declared the FleetRollout {rollout} to {to}{paused}")
         }
         Event::RolloutDeleted { rollout } => format!("FleetRollout {rollout} deleted"),
         Event::StandingChanged { rollout, membership } => {
-            let colon = if membership.why.is_empty() { "" } else { ": " };
-            format!(
-                "in wave {} of {rollout}, the cluster {}{colon}{}",
-                membership.wave,
-                membership.standing.phrase(),
-                membership.why
-            )
+            let (standing, why) = (membership.standing.phrase(), clause(": ", &membership.why));
+            format!("in wave {} of {rollout}, the cluster {standing}{why}", membership.wave)
         }
         Event::RolloutLeft { rollout } => format!("no longer in the FleetRollout {rollout}"),
         Event::OrderGiven { order, by } => format!("{by} ordered {order}"),
         Event::HoldStarted { hold } => format!("waiting: {hold}"),
         Event::HoldOverdue { hold } => format!("still waiting, past the deadline: {hold}"),
         Event::HoldEnded { hold } => format!("no longer waiting: {}", hold.reason()),
-        Event::NodeObserved { node, facts, .. } => observed(known(node), facts),
-        Event::NodeHealthChanged { node, health: Health::Ready, .. } => format!("{} is ready", name(node)),
-        Event::NodeHealthChanged { node, health, why } => format!("{} is {health}: {why}", name(node)),
-        Event::ConfigObserved { node, hash, saved_hash, trying, reboot_pending, changes, .. } => {
+        Event::NodeObserved { facts, .. } => observed(before, facts),
+        Event::NodeHealthChanged { health: Health::Ready, .. } => format!("{node} is ready"),
+        Event::NodeHealthChanged { health, why, .. } => format!("{node} is {health}: {why}"),
+        Event::ConfigObserved { hash, saved_hash, trying, reboot_pending, changes, .. } => {
             let pending = match (hash == saved_hash, trying) {
                 (true, _) => "",
                 (false, true) => " in try mode",
                 (false, false) => ", and has another staged",
             };
-            let awaits = if reboot_pending.is_empty() {
-                String::new()
-            } else {
-                format!("; awaiting a reboot: {}", list(reboot_pending))
-            };
+            let awaits = clause("; awaiting a reboot: ", &list(reboot_pending));
             let changed = if changes.is_empty() { String::new() } else { format!(" ({})", list(changes)) };
-            format!("{} runs config {hash:.15}{changed}{pending}{awaits}", name(node))
+            format!("{node} runs config {hash:.15}{changed}{pending}{awaits}")
         }
-        Event::ConfigDeclared { hash: Some(hash), by, lost, .. } if !lost.is_empty() => {
-            format!(
-                "{by} declared the machine configs {hash:.12}, which have lost whole documents: {}",
-                list(lost)
-            )
-        }
-        Event::ConfigDeclared { hash: Some(hash), by, .. } => {
-            format!("{by} declared the machine configs {hash:.12}")
+        Event::ConfigDeclared { hash: Some(hash), by, lost, .. } => {
+            let lost = clause(", which have lost whole documents: ", &list(lost));
+            format!("{by} declared the machine configs {hash:.12}{lost}")
         }
         Event::ConfigDeclared { hash: None, .. } => "no machine config is declared any more".into(),
-        Event::NodeSetAside { node, .. } => {
-            format!("{} waits for a person, and its after-hook runs", name(node))
-        }
-        Event::NodeRemoved { node } => format!("{} has left the cluster", name(node)),
+        Event::NodeSetAside { .. } => format!("{node} waits for a person, and its after-hook runs"),
+        Event::NodeRemoved { .. } => format!("{node} has left the cluster"),
         Event::UnidentifiedNodesChanged { names } if names.is_empty() => "every Node has answered".into(),
-        Event::UnidentifiedNodesChanged { names } => {
-            format!("never answered: {}", list(&names.keys().collect::<Vec<_>>()))
-        }
-        Event::NodeFellBack { node, from } => format!("{} fell back from {from}", name(node)),
-        Event::FallbackCleared { node, from } => format!("{} may try {from} again", name(node)),
-        Event::InstallConfirmed { node } => format!("{} is safe on its new image", name(node)),
-        Event::StrayCordonFound { node } => {
-            format!("{} has a cordon of driftlog's that nothing is using", name(node))
-        }
-        Event::StrayCordonLifted { node } => format!("{} is uncordoned", name(node)),
+        Event::UnidentifiedNodesChanged { names } => format!("never answered: {}", listed(names.keys())),
+        Event::NodeFellBack { from, .. } => format!("{node} fell back from {from}"),
+        Event::FallbackCleared { from, .. } => format!("{node} may try {from} again"),
+        Event::InstallConfirmed { .. } => format!("{node} is safe on its new image"),
+        Event::StrayCordonFound { .. } => format!("{node} has a cordon of driftlog's that nothing is using"),
+        Event::StrayCordonLifted { .. } => format!("{node} is uncordoned"),
         Event::DriftDetected { signal, kind: DriftKind::MachineConfig, nodes, .. } => {
-            let (names, paths): (BTreeSet<_>, Vec<_>) =
-                nodes.values().map(|drift| (&drift.name, &drift.paths)).unzip();
-            let paths: BTreeSet<_> = paths.into_iter().flatten().collect();
-            format!(
-                "DriftSignal {signal}: machineConfig differs on {}: {}",
-                list(&Vec::from_iter(names)),
-                list(&Vec::from_iter(paths))
-            )
+            let names = listed(BTreeSet::from_iter(nodes.values().map(|drift| &drift.name)));
+            let paths = listed(BTreeSet::from_iter(nodes.values().flat_map(|drift| &drift.paths)));
+            format!("DriftSignal {signal}: machineConfig differs on {names}: {paths}")
         }
         Event::DriftDetected { signal, kind, nodes, .. } => {
             format!("DriftSignal {signal}: {kind} is {}", differences(nodes))
         }
         Event::DriftChanged { signal, changed, cleared } if changed.is_empty() => {
-            format!("DriftSignal {signal}: gone from {}", list(&cleared.iter().map(name).collect::<Vec<_>>()))
+            format!("DriftSignal {signal}: gone from {}", listed(cleared.iter().map(name)))
         }
         Event::DriftChanged { signal, changed, .. } => {
             format!("DriftSignal {signal}: now {}", differences(changed))
         }
         Event::DriftConfirmed { signal } => format!("DriftSignal {signal}: confirmed, the drift is gone"),
         Event::SignalDeleted { signal } => format!("DriftSignal {signal} deleted"),
-        Event::NodeConcernsChanged { node, concerns } if concerns.is_empty() => {
-            format!("{} is no longer degraded", name(node))
+        Event::NodeConcernsChanged { concerns, .. } if concerns.is_empty() => {
+            format!("{node} is no longer degraded")
         }
-        Event::NodeConcernsChanged { node, concerns } => {
-            format!("{} is degraded: {}", name(node), list(&Vec::from_iter(concerns.values())))
+        Event::NodeConcernsChanged { concerns, .. } => {
+            format!("{node} is degraded: {}", listed(concerns.values()))
         }
         Event::AccessObserved { access } => access.to_string(),
-        Event::OperationCreated { operation, request, origin: Origin::Schedule(standing), .. } => {
-            format!("{} {operation} created by the schedule of {standing}", request.kind())
+        Event::OperationCreated { request, by, origin, .. } => {
+            format!("{} {operation} {}", request.kind(), created(request, by.as_deref(), origin))
         }
-        Event::OperationCreated { operation, request, origin: Origin::Expiry, .. } => {
-            format!("{} {operation} created, since a certificate expires soon", request.kind())
-        }
-        Event::OperationCreated { operation, request, by: None, .. } => {
-            format!("{} {operation} created to correct the drift", request.kind())
-        }
-        Event::OperationCreated { operation, request, by: Some(by), .. } => {
-            let reason = if let OperationSpec::MachineConfigSync(sync) = &**request {
-                sync.reason.as_deref()
-            } else {
-                None
-            };
-            let reason = reason.map(|reason| format!(": {}", clip(reason))).unwrap_or_default();
-            format!("{} {operation} requested by {by}{reason}", request.kind())
-        }
-        Event::OperationPlanned { operation, nodes, .. } if nodes.is_empty() => {
-            format!("{operation} has nothing to do")
-        }
-        Event::OperationPlanned { operation, stage, nodes, .. } if nodes[0].name == *operation => {
+        Event::OperationPlanned { nodes, .. } if nodes.is_empty() => format!("{operation} has nothing to do"),
+        // Work that has no node is planned under the operation's own name.
+        Event::OperationPlanned { stage, nodes, .. } if nodes[0].name == operation => {
             format!("{operation}: {stage}")
         }
-        Event::OperationPlanned { operation, stage, nodes, .. } => {
-            let wipes: String =
-                nodes.iter().filter_map(NodePlan::wipe_notice).map(|notice| format!(". {notice}")).collect();
-            format!(
-                "{operation}: {stage}, on {}{wipes}",
-                list(&nodes.iter().map(|node| &node.name).collect::<Vec<_>>())
-            )
+        Event::OperationPlanned { stage, nodes, .. } => {
+            let wipes = Vec::from_iter(nodes.iter().filter_map(NodePlan::wipe_notice)).join(". ");
+            let names = listed(nodes.iter().map(|node| &node.name));
+            format!("{operation}: {stage}, on {names}{}", clause(". ", &wipes))
         }
-        Event::OperationWithdrawn { operation } => format!("{operation} is no longer asked for"),
-        Event::OperationFinished { operation, outcome } => match outcome {
+        Event::OperationWithdrawn { .. } => format!("{operation} is no longer asked for"),
+        Event::OperationFinished { outcome, .. } => match outcome {
             Outcome::Succeeded => format!("{operation} succeeded"),
             Outcome::Cancelled => format!("{operation} was cancelled"),
             Outcome::Superseded => format!("{operation} was superseded; what is left is planned afresh"),
         },
-        Event::OperationDeleted { operation } => format!("{operation} deleted after its TTL"),
-        Event::NodeStarted { node, .. } => format!("{} begins", name(node)),
-        Event::NodeBackingOut { node, why, .. } => format!("{} goes back into service: {why}", name(node)),
-        Event::NodeBackedOut { node, .. } => format!("{} is back in service", name(node)),
-        Event::NodeSkipped { node, why, .. } => format!("{} is skipped: {why}", name(node)),
-        Event::NodeFinished { node, .. } => format!("{} is done", name(node)),
-        Event::StepStarted { node, step, attempt: 1, .. } => format!("{}: {step} started", name(node)),
-        Event::StepStarted { node, step, attempt, .. } => {
-            format!("{}: {step} started, attempt {attempt}", name(node))
+        Event::OperationDeleted { .. } => format!("{operation} deleted after its TTL"),
+        Event::NodeStarted { .. } => format!("{node} begins"),
+        Event::NodeBackingOut { why, .. } => format!("{node} goes back into service: {why}"),
+        Event::NodeBackedOut { .. } => format!("{node} is back in service"),
+        Event::NodeSkipped { why, .. } => format!("{node} is skipped: {why}"),
+        Event::NodeFinished { .. } => format!("{node} is done"),
+        Event::StepStarted { step, attempt: 1, .. } => format!("{node}: {step} started"),
+        Event::StepStarted { step, attempt, .. } => format!("{node}: {step} started, attempt {attempt}"),
+        Event::StepSucceeded { step, evidence, .. } => format!("{node}: {step} done: {evidence}"),
+        Event::StepSkipped { step, why, .. } => format!("{node}: {step} skipped: {why}"),
+        Event::StepPostponed { step, .. } => format!("{node}: {step} is put off until the cluster is well"),
+        Event::StepFailed { step, failure, .. } => format!("{node}: {step} failed: {failure}"),
+        Event::HumanInterventionRequired { problem, .. } => {
+            format!("HumanInterventionRequired: {}", problem.explain(&node))
         }
-        Event::StepSucceeded { node, step, evidence, .. } => {
-            format!("{}: {step} done: {evidence}", name(node))
-        }
-        Event::StepSkipped { node, step, why, .. } => format!("{}: {step} skipped: {why}", name(node)),
-        Event::StepPostponed { node, step, .. } => {
-            format!("{}: {step} is put off until the cluster is well", name(node))
-        }
-        Event::StepFailed { node, step, failure, .. } => format!("{}: {step} failed: {failure}", name(node)),
-        Event::HumanInterventionRequired { node, problem, .. } => {
-            format!("HumanInterventionRequired: {}", problem.explain(&name(node)))
-        }
-        Event::InterventionObsolete { node } => {
-            format!("{} no longer needs a person: the spec has changed", name(node))
+        Event::InterventionObsolete { .. } => {
+            format!("{node} no longer needs a person: the spec has changed")
         }
     };
-    sentence.replace(char::is_control, " ")
-        + if event.is_outside() { "; driftlog did not do this" } else { "" }
+    let outside = if event.is_outside() { "; driftlog did not do this" } else { "" };
+    sentence.replace(char::is_control, " ") + outside
 }
 
+fn utc(time: &Time) -> impl Display {
+    time.format("%Y-%m-%dT%H:%M:%SZ")
+}
+
+fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    list(&Vec::from_iter(items))
+}
+
+/// `text` after `lead`, or nothing if there is no text.
+fn clause(lead: &str, text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("{lead}{text}") }
+}
+
+fn versions(talos: Option<&Version>, kubernetes: Option<&Version>) -> String {
+    let both = [("Talos", talos), ("Kubernetes", kubernetes)];
+    listed(both.into_iter().filter_map(|(what, version)| Some(format!("{what} {}", version?))))
+}
+
+fn created(request: &OperationSpec, by: Option<&str>, origin: &Origin) -> String {
+    match (origin, by, request) {
+        (Origin::Schedule(standing), ..) => format!("created by the schedule of {standing}"),
+        (Origin::Expiry, ..) => "created, since a certificate expires soon".into(),
+        (_, None, _) => "created to correct the drift".into(),
+        (_, Some(by), OperationSpec::MachineConfigSync(sync)) if let Some(reason) = &sync.reason => {
+            format!("requested by {by}: {}", clip(reason))
+        }
+        (_, Some(by), _) => format!("requested by {by}"),
+    }
+}
+
+/// Nodes that differ in the same way are named together.
 fn differences(nodes: &BTreeMap<NodeId, Drift>) -> String {
     let mut alike = BTreeMap::<(&str, &str), BTreeSet<&str>>::new();
     for drift in nodes.values() {
         alike.entry((&drift.observed, &drift.declared)).or_default().insert(&drift.name);
     }
-    let group = |((observed, declared), names): ((&str, &str), BTreeSet<&str>)| {
-        format!("{observed:.16} instead of {declared:.16} on {}", list(&Vec::from_iter(names)))
-    };
-    alike.into_iter().map(group).collect::<Vec<_>>().join("; ")
+    let groups = alike
+        .iter()
+        .map(|((is, wanted), names)| format!("{is:.16} instead of {wanted:.16} on {}", listed(names)));
+    Vec::from_iter(groups).join("; ")
 }
 
+/// Names the most important fact that has changed.
 fn observed(before: Option<&NodeFacts>, now: &NodeFacts) -> String {
     let NodeFacts { name, build, address, role, .. } = now;
-    match before {
-        None => format!("{name} ({role}, {address}) runs {build}"),
-        Some(before) if before.name != *name => format!("{} is now called {name}", before.name),
-        Some(before) if before.boot_id != now.boot_id => format!("{name} booted {build}"),
-        Some(before) if before.address != *address => format!("{name} is now at {address}"),
-        Some(before) if before.kubelet != now.kubelet => {
-            format!(
-                "{name} runs kubelet {}",
-                now.kubelet.as_ref().map_or_else(String::new, ToString::to_string)
-            )
-        }
-        Some(before) if before.components != now.components => {
-            let moved = now
-                .components
-                .iter()
-                .filter(|(component, version)| before.components.get(component) != Some(version));
-            let moved: Vec<String> =
-                moved.map(|(component, version)| format!("{component} {version}")).collect();
-            if moved.is_empty() {
-                format!("{name} no longer runs kube-proxy")
-            } else {
-                format!("{name} runs {}", list(&moved))
-            }
-        }
-        Some(_) => {
-            format!("{name} has the install image {}", now.install_image.as_deref().unwrap_or("unset"))
-        }
+    let Some(before) = before else { return format!("{name} ({role}, {address}) runs {build}") };
+    let moved = now.components.iter().filter(|(part, version)| before.components.get(part) != Some(version));
+    let moved = listed(moved.map(|(component, version)| format!("{component} {version}")));
+    if before.name != *name {
+        format!("{} is now called {name}", before.name)
+    } else if before.boot_id != now.boot_id {
+        format!("{name} booted {build}")
+    } else if before.address != *address {
+        format!("{name} is now at {address}")
+    } else if before.kubelet != now.kubelet {
+        format!("{name} runs kubelet {}", listed(&now.kubelet))
+    } else if !moved.is_empty() {
+        format!("{name} runs {moved}")
+    } else if before.components != now.components {
+        format!("{name} no longer runs kube-proxy")
+    } else {
+        format!("{name} has the install image {}", now.install_image.as_deref().unwrap_or("unset"))
     }
 }

@@ -1,4 +1,4 @@
-//! The state as people and programs see it. These JSON keys are a promise.
+//! The state as `driftlog status` and the page show it. These JSON keys are a public interface.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use serde::{Deserialize, Serialize};
 use super::RolloutStatus;
 use crate::{
     log::{DeletionStage, Drift, Hold, Outcome, Step, Warning},
-    model::{Component, Health, NodeFacts, NodeId, Role, Seq, Time, Version},
+    model::{Component, Health, NodeId, Role, Seq, Time, Version},
     spec::{
         DriftKind, OperationSpec,
         window::{self, Opening},
     },
-    state::{Cluster, NodeRun, NodeState, Operation, RunPhase, Signal, State},
+    state::{Cluster, Node, NodeRun, NodeState, Operation, RunPhase, Signal, State},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Overview {
     pub seq: Seq,
+    #[cfg_attr(test, schemars(with = "String"))]
     pub time: Time,
     pub clusters: BTreeMap<String, ClusterStatus>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -25,6 +27,7 @@ pub struct Overview {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     pub id: Option<String>,
@@ -40,17 +43,19 @@ pub struct ClusterStatus {
     /// Input that is not used, and what is not being checked.
     #[serde(default)]
     pub warnings: Vec<WarningStatus>,
-    /// The one that is open, or else the next.
+    /// The maintenance window that is open, or else the next.
     pub next_window: Option<Opening>,
     pub deletion_stage: Option<DeletionStage>,
     pub left_behind: Vec<String>,
     /// The names of nodes that have left.
     pub decommissioned: Vec<String>,
     /// When the first of driftlog's client certificates expires.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub pki_expiry_date: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     /// `None`, like most of the rest, for a node that has never answered.
@@ -73,13 +78,16 @@ pub struct NodeStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct SignalStatus {
     pub drift: DriftKind,
     #[serde(rename = "correlationID")]
     pub correlation_id: String,
     pub state: SignalState,
+    #[cfg_attr(test, schemars(with = "String"))]
     pub detected: Time,
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub confirmed: Option<Time>,
     pub nodes: Vec<Drift>,
     /// The nodes that still differ.
@@ -97,16 +105,21 @@ pub enum SignalState {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct OperationStatus {
     #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredRequest"))]
     pub request: OperationSpec,
-    /// `None` for a correction.
+    /// `None` if driftlog created it, for example to correct drift.
     pub requested_by: Option<String>,
     pub phase: Phase,
+    #[cfg_attr(test, schemars(with = "String"))]
     pub created: Time,
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub finished: Option<Time>,
-    /// Of one that has a schedule.
+    /// Only an operation with a schedule has it.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub next_run: Option<Time>,
     /// The evidence of the last step that saved or renewed something.
     pub result: Option<String>,
@@ -134,11 +147,12 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct NodeProgress {
     pub name: String,
     pub phase: Phase,
-    /// What it is given, in a few words.
+    /// What the operation changes on the node, in a few words.
     pub change: String,
     /// The step that is running or next.
     pub step: Option<Step>,
@@ -148,23 +162,29 @@ pub struct NodeProgress {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HoldStatus {
     #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredReason"))]
     pub hold: Hold,
     pub message: String,
-    /// `None` for the ordinary course of a roll, which is not recorded.
+    /// `None` for a routine wait, such as for a running step, which the log does not record.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub since: Option<Time>,
     pub overdue: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WarningStatus {
     #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredReason"))]
     pub warning: Warning,
     pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
@@ -185,9 +205,7 @@ pub const HUMAN_INTERVENTION_REQUIRED: &str = "HumanInterventionRequired";
 impl State {
     /// The state by the log alone.
     pub fn overview(&self) -> Overview {
-        let clusters =
-            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(None, self.time)));
-        Overview { seq: self.seq, time: self.time, clusters: clusters.collect(), rollouts: self.rollouts() }
+        self.live_overview(self.time, |_| None)
     }
 
     /// The state with the holds of a running daemon's latest decisions.
@@ -218,43 +236,23 @@ impl Cluster {
     fn status(&self, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
         let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
         let holds = live.unwrap_or(&recorded);
-        let known = self.nodes.iter().map(|(id, node)| {
-            let status = NodeStatus::new(Some((id, &node.facts)), node.facts.role, node.health);
-            (
-                node.facts.name.clone(),
-                NodeStatus {
-                    config_hash: node.config.as_ref().map(|held| held.active.clone()),
-                    state: node.state(),
-                    concerns: node.ailments(),
-                    fell_back_from: node.barred_versions().cloned().collect(),
-                    ..status
-                },
-            )
-        });
-        let unidentified = self
-            .unidentified
-            .iter()
-            .map(|(name, role)| (name.clone(), NodeStatus::new(None, *role, Health::Unreachable)));
+        let known = self.nodes.iter().map(|(id, node)| (&node.facts.name, node.facts.role, Some((id, node))));
+        let nodes = known.chain(self.unidentified.iter().map(|(name, role)| (name, *role, None)));
+        let operation = |(name, operation): (&String, _)| (name.clone(), self.operation_status(operation));
+        let warning =
+            |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.to_string() };
         ClusterStatus {
             id: self.talos_id.clone(),
             talos_version: self.spec.talos_version.clone(),
             kubernetes_version: self.spec.kubernetes_version.clone(),
             paused: self.pause().is_some(),
             paused_by_spec: self.spec.paused,
-            nodes: known.chain(unidentified).collect(),
+            nodes: nodes.map(|(name, role, known)| (name.clone(), NodeStatus::new(role, known))).collect(),
             signals: self.signals.iter().map(|(name, signal)| (name.clone(), signal.status())).collect(),
-            operations: self
-                .operations
-                .iter()
-                .map(|(name, operation)| (name.clone(), self.operation_status(operation)))
-                .collect(),
+            operations: self.operations.iter().map(operation).collect(),
             holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
             conditions: self.conditions(holds),
-            warnings: Vec::from_iter(
-                self.warnings
-                    .iter()
-                    .map(|warning| WarningStatus { warning: warning.clone(), message: warning.to_string() }),
-            ),
+            warnings: self.warnings.iter().map(warning).collect(),
             next_window: self.next_window(now),
             decommissioned: self.departed.iter().cloned().collect(),
             pki_expiry_date: self.access.expiry(),
@@ -273,12 +271,9 @@ impl Cluster {
         HoldStatus { hold: hold.clone(), message: hold.to_string(), since, overdue }
     }
 
-    fn operation_status(&self, operation: &Operation) -> OperationStatus {
-        let failed = self
-            .interventions
-            .values()
-            .flat_map(|stop| stop.layers())
-            .any(|stop| stop.is_of(&operation.name));
+    pub(super) fn operation_status(&self, operation: &Operation) -> OperationStatus {
+        let mut stops = self.interventions.values().flat_map(|stop| stop.layers());
+        let failed = stops.any(|stop| stop.is_of(&operation.name));
         let phase = match operation.ended() {
             Some((outcome, _)) => outcome.into(),
             None if failed => Phase::Failed,
@@ -328,24 +323,26 @@ impl From<Outcome> for Phase {
 }
 
 impl NodeStatus {
-    fn new(known: Option<(&NodeId, &NodeFacts)>, role: Role, health: Health) -> Self {
-        let facts = known.map(|(_, facts)| facts);
+    /// `known` is `None` for a node that has never answered.
+    fn new(role: Role, known: Option<(&NodeId, &Node)>) -> Self {
+        let (id, node) = known.unzip();
+        let facts = node.map(|node| &node.facts);
         Self {
-            id: known.map(|(id, _)| id.clone()),
+            id: id.cloned(),
             role,
-            health,
-            state: NodeState::Unreachable,
-            concerns: Vec::new(),
+            health: node.map_or(Health::Unreachable, |node| node.health),
+            state: node.map_or(NodeState::Unreachable, Node::state),
+            concerns: node.map(Node::ailments).unwrap_or_default(),
             address: facts.map(|facts| facts.address.clone()),
             talos: facts.map(|facts| facts.build.talos.clone()),
             kubelet: facts.and_then(|facts| facts.kubelet.clone()),
             components: facts.map(|facts| facts.components.clone()).unwrap_or_default(),
-            config_hash: None,
+            config_hash: node.and_then(|node| Some(node.config.as_ref()?.active.clone())),
             schematic: facts.and_then(|facts| facts.build.schematic.clone()),
             platform: facts.map(|facts| facts.build.platform.clone()),
             secure_boot: facts.map(|facts| facts.build.secure_boot),
             boot_id: facts.map(|facts| facts.boot_id.clone()),
-            fell_back_from: Vec::new(),
+            fell_back_from: node.into_iter().flat_map(Node::barred_versions).cloned().collect(),
         }
     }
 }
@@ -354,6 +351,7 @@ impl Signal {
     pub(super) fn status(&self) -> SignalStatus {
         let mut nodes: Vec<(&NodeId, &Drift)> = self.nodes.iter().collect();
         nodes.sort_by_key(|(_, drift)| &drift.name);
+        let remaining = nodes.iter().filter(|(id, _)| self.open.contains(id));
         SignalStatus {
             drift: self.kind,
             correlation_id: self.correlation_id.clone(),
@@ -364,11 +362,7 @@ impl Signal {
             },
             detected: self.detected_at,
             confirmed: self.confirmed,
-            remaining: nodes
-                .iter()
-                .filter(|(id, _)| self.open.contains(id))
-                .map(|(_, drift)| drift.name.clone())
-                .collect(),
+            remaining: remaining.map(|(_, drift)| drift.name.clone()).collect(),
             nodes: nodes.into_iter().map(|(_, drift)| drift.clone()).collect(),
             escalation_counter: self.escalation,
             operation: self.operation.clone(),

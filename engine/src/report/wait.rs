@@ -1,4 +1,4 @@
-//! When a command that waits for the daemon has waited enough.
+//! Tells a command that waits for the daemon when to stop waiting.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use crate::{
     state::State,
 };
 
-/// Why an operation that has not begun is better taken back than left to begin at some later time.
+/// Why an operation cannot begin. The command withdraws it then, so that it does not start later as a surprise.
 pub enum Obstacle<'a> {
     Refused(&'a str),
     Stopped(&'a str),
-    /// It may pass in a moment.
+    /// The cluster does not answer, which may pass in a moment.
     Unreachable(&'a str),
 }
 
@@ -58,20 +58,25 @@ impl ClusterStatus {
         if let Some(why) = self.refusal_of(name) {
             return Some(Obstacle::Refused(why));
         }
-        let stop = held(|hold| matches!(hold, Hold::Paused { .. } | Hold::OtherOperation { .. }))
-            .or_else(|| self.blocking_stop())
-            .filter(|_| held(|hold| *hold == Hold::Looking).is_none());
-        stop.map(Obstacle::Stopped).or(held(Hold::is_blackout).map(Obstacle::Unreachable))
+        let stop = held(|hold| matches!(hold, Hold::Paused { .. } | Hold::OtherOperation { .. }));
+        // Until the daemon has looked at the cluster, what stopped it before may be over.
+        let is_looking = held(|hold| *hold == Hold::Looking).is_some();
+        match stop.or(self.blocking_stop()) {
+            Some(why) if !is_looking => Some(Obstacle::Stopped(why)),
+            _ => held(Hold::is_blackout).map(Obstacle::Unreachable),
+        }
     }
 
-    /// The call for a person, unless it is only about a backup, or about a dead node that a command may remove.
+    /// Why a person is needed, unless that is only for a backup, or for a dead node that a command may remove.
     fn blocking_stop(&self) -> Option<&str> {
         let call = self.condition(HUMAN_INTERVENTION_REQUIRED).filter(|call| call.status == Truth::True)?;
         let mut failed =
             self.operations.values().filter(|operation| operation.phase == Phase::Failed).peekable();
         let only_backups =
             failed.peek().is_some() && failed.all(|operation| operation.request.is_non_disruptive());
-        (!only_backups && call.reason != "NodeGone").then_some(&call.message)
+        let mut dead_nodes = self.holds.iter().filter(|held| matches!(held.hold, Hold::NodeGone { .. }));
+        let is_dead_node = dead_nodes.any(|held| held.hold.reason() == call.reason);
+        (!only_backups && !is_dead_node).then_some(&call.message)
     }
 }
 

@@ -8,6 +8,7 @@ mod gates;
 mod guards;
 mod lifecycle;
 mod moments;
+mod operation_view;
 mod path;
 mod removals;
 mod simulation;

@@ -1,4 +1,7 @@
-use driftlog_engine::{model::Time, report::audit::Moment};
+use driftlog_engine::{
+    model::Time,
+    report::audit::{Moment, MomentError},
+};
 
 #[test]
 fn moments_read_as_people_type_them_in_their_own_zone() {
@@ -20,7 +23,8 @@ fn moments_read_as_people_type_them_in_their_own_zone() {
         assert_eq!(Moment::typed(typed, &now).unwrap().to_string(), meant, "{typed}");
     }
     // Berlin's clocks show 02:30 twice on that day.
-    for typed in ["02:30", "01/02/2026", "3M", ""] {
-        assert!(Moment::typed(typed, &now).unwrap_err().contains(typed), "{typed}");
+    assert!(matches!(Moment::typed("02:30", &now), Err(MomentError::Ambiguous(_))));
+    for typed in ["01/02/2026", "3M", ""] {
+        assert_eq!(Moment::typed(typed, &now), Err(MomentError::Unknown(typed.into())));
     }
 }

@@ -11,10 +11,11 @@ use crate::{
     log::{Event, Record},
     model::{NodeFacts, Seq},
     spec::ClusterSpec,
-    state::{Cluster, Node, State},
+    state::{Cluster, Node},
 };
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Diff {
     pub from: Position,
     pub to: Position,
@@ -23,9 +24,10 @@ pub struct Diff {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Difference {
     pub cluster: String,
-    /// `None` for what is declared.
+    /// `None` for a field of the cluster's spec.
     pub node: Option<String>,
     pub field: String,
     pub from: Option<String>,
@@ -35,64 +37,49 @@ pub struct Difference {
     pub cause: String,
 }
 
+/// The values that are compared, by the name of their field.
 type Fields = BTreeMap<String, String>;
 
 pub(super) fn diff(
-    past: &dyn IndexedLog,
+    log: &dyn IndexedLog,
     from: Moment,
     to: Option<Moment>,
     only: Option<&str>,
 ) -> Result<Diff, Error> {
-    Search::in_cluster(past, only)?;
-    let (start, (end, until)) = (from.find(past)?, replay::end(past, to)?);
+    Search::in_cluster(log, only)?;
+    let (start, (end, until)) = (from.find(log)?, replay::end(log, to)?);
     if start > end {
         return Err(Error::Invalid(format!("from is seq {start}, which comes after to, seq {end}")));
     }
-    let (before, after) = (past.state_at(start)?, past.state_at(end)?);
-    let mut comparison = Comparison { past, changes: Vec::new(), motives: BTreeMap::new() };
+    let (before, after) = (log.state_at(start)?, log.state_at(end)?);
+    let mut comparison = Comparison { log, changes: Vec::new(), causes: BTreeMap::new() };
     let names: BTreeSet<&String> = before.clusters.keys().chain(after.clusters.keys()).collect();
     for name in names.into_iter().filter(|name| only.is_none_or(|only| only == *name)) {
-        let search = Search::new(past).key(segment::cluster(name)).from(start + 1).up_to(end);
+        let search = Search::new(log).key(segment::cluster(name)).from(start + 1).up_to(end);
         let (was, is) = (before.clusters.get(name), after.clusters.get(name));
-        comparison.add(
-            name,
-            None,
-            [was, is].map(|known| known.map(declared).unwrap_or_default()),
-            search.clone().kinds(&["ClusterDeclared", "ConfigDeclared", "ClusterDeleted"]),
-        )?;
+        let specs = [was, is].map(|known| known.map(declared).unwrap_or_default());
+        let declarations = search.clone().kinds(&["ClusterDeclared", "ConfigDeclared", "ClusterDeleted"]);
+        comparison.add(name, None, specs, declarations)?;
 
-        let ids: BTreeSet<_> =
-            was.into_iter().chain(is).flat_map(|known| known.nodes.keys()).filter(|_| is.is_some()).collect();
-        let mut nodes: Vec<_> = ids
-            .into_iter()
-            .map(|id| [was, is].map(|known| known?.nodes.get(id)))
-            .filter_map(|[was, is]| Some((&is.or(was)?.facts.name, [was, is])))
-            .collect();
-        nodes.sort_by_key(|(name, _)| (name.len(), *name));
-        for (node, sides) in nodes {
-            let search = search
-                .clone()
-                .kinds(&["NodeObserved", "ConfigObserved", "NodeHealthChanged", "NodeRemoved"])
-                .key(segment::node(node));
-            // One line says that a node came or went.
-            let is_whole = sides.iter().all(Option::is_some);
-            let sides = sides.map(|side| {
-                side.map(running)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(|(field, _)| is_whole || field == "talos")
-                    .collect()
-            });
-            comparison.add(name, Some(node), sides, search)?;
+        // The nodes of a deleted cluster are not listed one by one.
+        let Some(is) = is else { continue };
+        let mut nodes = BTreeMap::from_iter(was.into_iter().flat_map(|was| &was.nodes));
+        nodes.extend(&is.nodes);
+        let mut nodes = Vec::from_iter(nodes.into_iter().map(|(id, node)| (&node.facts.name, id)));
+        nodes.sort_by_key(|(node, _)| (node.len(), *node));
+        let search = search.kinds(&["NodeObserved", "ConfigObserved", "NodeHealthChanged", "NodeRemoved"]);
+        for (node, id) in nodes {
+            let sides = [was, Some(is)].map(|known| known?.nodes.get(id));
+            let mut fields = sides.map(|side| side.map(running).unwrap_or_default());
+            // One line is enough to say that a node came or went.
+            if sides.iter().any(Option::is_none) {
+                fields.iter_mut().for_each(|side| side.retain(|field, _| field == "talos"));
+            }
+            comparison.add(name, Some(node), fields, search.clone().key(segment::node(node)))?;
         }
     }
-    let place = |state: &State| Position { seq: state.seq, time: state.time };
-    Ok(Diff {
-        from: place(&before),
-        to: place(&after),
-        changes: comparison.changes,
-        gaps: replay::gaps(past, start, end, until)?,
-    })
+    let (from, to) = (Position::of_state(&before), Position::of_state(&after));
+    Ok(Diff { from, to, changes: comparison.changes, gaps: replay::gaps(log, start, end, until)? })
 }
 
 fn declared(known: &Cluster) -> Fields {
@@ -101,14 +88,13 @@ fn declared(known: &Cluster) -> Fields {
     fields
 }
 
-/// Those that differ from their defaults.
+/// The fields of a spec that differ from their defaults.
 fn spec_fields(spec: &ClusterSpec) -> Fields {
     let [given, usual] =
         [spec, &Default::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
     let given = given.as_object().into_iter().flatten().filter(|(field, value)| usual[*field] != **value);
-    let given = given.map(|(field, value)| {
-        (field.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    });
+    let given =
+        given.map(|(field, value)| (field.clone(), value.as_str().map_or(value.to_string(), Into::into)));
     given.chain([("declared".into(), "true".into())]).collect()
 }
 
@@ -120,18 +106,16 @@ fn running(node: &Node) -> Fields {
 }
 
 fn fact_fields(facts: &NodeFacts) -> Fields {
-    let own = [
-        ("name", &facts.name),
-        ("address", &facts.address),
-        ("bootId", &facts.boot_id),
-        ("talos", &facts.build.talos.to_string()),
-    ];
-    let own = own
-        .into_iter()
-        .chain(facts.build.schematic.as_ref().map(|id| ("schematic", id)))
-        .map(|(field, value)| (field.to_owned(), value.clone()));
-    own.chain(facts.kubernetes().map(|(component, version)| (component.to_string(), version.to_string())))
-        .collect()
+    let mut fields = Fields::from([
+        ("name".into(), facts.name.clone()),
+        ("address".into(), facts.address.clone()),
+        ("bootId".into(), facts.boot_id.clone()),
+        ("talos".into(), facts.build.talos.to_string()),
+    ]);
+    fields.extend(facts.build.schematic.clone().map(|id| ("schematic".into(), id)));
+    fields
+        .extend(facts.kubernetes().map(|(component, version)| (component.to_string(), version.to_string())));
+    fields
 }
 
 /// The value that an event gives the field, or `None` if it says nothing of it.
@@ -149,10 +133,10 @@ fn value_in(event: &Event, field: &str) -> Option<Option<String>> {
 }
 
 struct Comparison<'a> {
-    past: &'a dyn IndexedLog,
+    log: &'a dyn IndexedLog,
     changes: Vec<Difference>,
     /// Why each operation ran, by the record that created it.
-    motives: BTreeMap<Seq, String>,
+    causes: BTreeMap<Seq, String>,
 }
 
 impl Comparison<'_> {
@@ -170,34 +154,22 @@ impl Comparison<'_> {
             let (from, to) = (was.get(field).cloned(), is.get(field).cloned());
             let Some(record) = self.last_change(&seqs, field, &to)? else { continue };
             let (seq, cause) = (record.seq, self.cause(record)?);
-            self.changes.push(Difference {
-                cluster: cluster.to_owned(),
-                node: node.map(str::to_owned),
-                field: field.clone(),
-                from,
-                to,
-                seq,
-                cause,
-            });
+            let (cluster, node) = (cluster.to_owned(), node.map(str::to_owned));
+            self.changes.push(Difference { cluster, node, field: field.clone(), from, to, seq, cause });
         }
         Ok(())
     }
 
     /// The first of the records that have given the field its present value without a break.
-    fn last_change(
-        &self,
-        seqs: &[Seq],
-        field: &str,
-        value: &Option<String>,
-    ) -> Result<Option<Record>, Error> {
+    fn last_change(&self, seqs: &[Seq], field: &str, to: &Option<String>) -> Result<Option<Record>, Error> {
         let mut found = None;
         for seq in seqs.iter().rev() {
-            let record = self.past.record(*seq)?;
+            let record = self.log.record(*seq)?;
             match (value_in(&record.event, field), &record.event) {
-                (Some(given), _) if given == *value => found = Some(record),
-                // A boot runs the config that was staged, and no record of its own says so.
+                (Some(given), _) if given == *to => found = Some(record),
+                // A reboot activates the staged config without a record of its own, so the staging is the change.
                 (_, Event::ConfigObserved { saved_hash, .. })
-                    if field == "configHash" && found.is_none() && Some(saved_hash) == value.as_ref() =>
+                    if field == "configHash" && found.is_none() && Some(saved_hash) == to.as_ref() =>
                 {
                     return Ok(Some(record));
                 }
@@ -209,23 +181,23 @@ impl Comparison<'_> {
     }
 
     fn sentence(&self, record: Record) -> Result<String, Error> {
-        Ok(Narrator::new(self.past).tell(record, None)?.message)
+        Ok(Narrator::new(self.log).describe(record, None)?.message)
     }
 
+    /// The operation that led to `record`, and why that ran. If there is none, the record's own sentence.
     fn cause(&mut self, record: Record) -> Result<String, Error> {
-        let Some(created) = why::creation(self.past, &record)? else { return self.sentence(record) };
-        if !self.motives.contains_key(&created.seq) {
-            let mut motive = self.sentence(created.clone())?;
-            if matches!(created.event, Event::OperationCreated { by: None, .. })
-                && let Some(origin) = why::motives(self.past, &created, None)?
-                    .into_iter()
-                    .flat_map(|(_, origins)| origins)
-                    .max()
-            {
-                motive += &format!(", after: {}", self.sentence(self.past.record(origin)?)?);
-            }
-            self.motives.insert(created.seq, motive);
+        let Some(created) = why::creation(self.log, &record)? else { return self.sentence(record) };
+        if let Some(known) = self.causes.get(&created.seq) {
+            return Ok(known.clone());
         }
-        Ok(self.motives[&created.seq].clone())
+        let mut cause = self.sentence(created.clone())?;
+        if matches!(created.event, Event::OperationCreated { by: None, .. }) {
+            let signals = why::corrected_signals(self.log, &created, None)?;
+            if let Some(origin) = signals.into_iter().flat_map(|(_, origins)| origins).max() {
+                cause += &format!(", after: {}", self.sentence(self.log.record(origin)?)?);
+            }
+        }
+        self.causes.insert(created.seq, cause.clone());
+        Ok(cause)
     }
 }

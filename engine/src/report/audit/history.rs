@@ -8,7 +8,7 @@ use super::{Error, Gap, IndexedLog, Moment, search::Search, segment};
 use crate::{
     log::{Event, Record},
     model::{NodeFacts, NodeId, Seq, clip},
-    report::sentences::tell,
+    report::sentences::describe,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,44 +25,77 @@ pub struct Filter {
     /// The last record of the page before.
     pub after: Option<Seq>,
     pub limit: Option<usize>,
-    /// The newest records, where not all fit.
+    /// Whether to give the newest records instead of the oldest, if not all fit in `limit`.
     pub last: bool,
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct History {
     pub records: Vec<DescribedRecord>,
     pub more: bool,
     pub head: Seq,
-    /// The one that still lasts.
+    /// The time since the daemon stopped, if it is not running.
     pub gap: Option<Gap>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct DescribedRecord {
     #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "super::schema_tests::StoredRecord"))]
     pub record: Record,
     pub message: String,
+    #[serde(default)]
+    pub category: Category,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
 }
 
+/// How a record stands out in a list.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum Category {
+    #[default]
+    Ordinary,
+    Hold,
+    Failure,
+    Outside,
+    Gap,
+}
+
+impl Category {
+    fn of(event: &Event) -> Self {
+        match event {
+            _ if event.is_outside() => Self::Outside,
+            Event::NotWatched { .. } => Self::Gap,
+            Event::HoldStarted { .. } => Self::Hold,
+            Event::HumanInterventionRequired { .. }
+            | Event::NodeFellBack { .. }
+            | Event::StepFailed { .. }
+            | Event::HoldOverdue { .. } => Self::Failure,
+            _ => Self::Ordinary,
+        }
+    }
+}
+
 impl Filter {
     pub const MAX_LIMIT: usize = 10_000;
-    const USUAL_LIMIT: usize = 1000;
+    const DEFAULT_LIMIT: usize = 1000;
 
-    pub fn apply(&self, past: &dyn IndexedLog) -> Result<History, Error> {
-        let limit = self.limit.unwrap_or(Self::USUAL_LIMIT);
+    pub fn apply(&self, log: &dyn IndexedLog) -> Result<History, Error> {
+        let limit = self.limit.unwrap_or(Self::DEFAULT_LIMIT);
         if limit > Self::MAX_LIMIT {
             return Err(Error::Invalid(format!("limit may be {} at most", Self::MAX_LIMIT)));
         }
-        let search = Search::in_cluster(past, self.cluster.as_deref())?
+        let search = Search::in_cluster(log, self.cluster.as_deref())?
             .naming("an operation", self.operation.as_deref(), segment::operation)?
             .naming("a node", self.node.as_deref(), segment::node)?
             .from(self.after.unwrap_or_default().saturating_add(1))
-            .from(self.since.map_or(Ok(0), |since| since.start(past))?)
-            .up_to(self.until.map_or(Ok(Seq::MAX), |until| until.find(past))?);
+            .from(self.since.map_or(Ok(0), |since| since.start(log))?)
+            .up_to(self.until.map_or(Ok(Seq::MAX), |until| until.find(log))?);
         let search = match (&self.kind, &self.operation) {
             (Some(kinds), _) => search.kinds(&kinds_named(kinds)?),
             (None, Some(_)) => search,
@@ -73,89 +106,79 @@ impl Filter {
         if more {
             seqs.remove(if self.last { 0 } else { limit });
         }
-        Ok(History {
-            records: Narrator::new(past).tell_all(seqs, self.node.as_deref())?,
-            more,
-            head: past.head().seq,
-            gap: past.open_gap(),
-        })
+        let records = Narrator::new(log).describe_all(seqs, self.node.as_deref())?;
+        Ok(History { records, more, head: log.head().seq, gap: log.open_gap() })
     }
 }
 
 /// A name also stands for every type that begins with it, such as `hold` or `step`.
 fn kinds_named(list: &str) -> Result<Vec<&'static str>, Error> {
-    let all = || Event::KINDS.iter().copied().chain([segment::OUTSIDE, segment::NOTICE]);
+    let all = [Event::KINDS, &[segment::OUTSIDE, segment::NOTICE]].concat();
     let mut kinds = Vec::new();
     for name in list.split(',').map(str::trim) {
-        let named: Vec<_> = all()
-            .filter(|kind| !name.is_empty() && kind.to_lowercase().starts_with(&name.to_lowercase()))
-            .collect();
-        if named.is_empty() {
+        let is_named = |kind: &&str| kind.to_lowercase().starts_with(&name.to_lowercase());
+        if name.is_empty() || !all.iter().any(is_named) {
             return Err(Error::Invalid(format!(
                 "there is no kind `{}`, only {}",
                 clip(name),
-                all().collect::<Vec<_>>().join(", ")
+                all.join(", ")
             )));
         }
-        kinds.extend(named);
+        kinds.extend(all.iter().copied().filter(is_named));
     }
     Ok(kinds)
 }
 
-/// Words records, oldest first, without folding the log: of the state, it looks up only the nodes' facts.
+/// Gives records their sentences. A sentence needs only the facts of its nodes, so this looks those up in the
+/// index instead of folding the log. It is fastest if it gets the records oldest first.
 pub(super) struct Narrator<'a> {
-    past: &'a dyn IndexedLog,
-    /// By key: the facts as of some record.
+    log: &'a dyn IndexedLog,
+    /// For a node's index key: the record up to which it has been looked up, and its facts then.
     known: BTreeMap<String, (Seq, Option<NodeFacts>)>,
 }
 
 impl<'a> Narrator<'a> {
-    pub fn new(past: &'a dyn IndexedLog) -> Self {
-        Self { past, known: BTreeMap::new() }
+    pub fn new(log: &'a dyn IndexedLog) -> Self {
+        Self { log, known: BTreeMap::new() }
     }
 
-    pub fn tell_all(
+    pub fn describe_all(
         &mut self,
         seqs: impl IntoIterator<Item = Seq>,
         node: Option<&str>,
     ) -> Result<Vec<DescribedRecord>, Error> {
-        seqs.into_iter().map(|seq| self.tell(self.past.record(seq)?, node)).collect()
+        seqs.into_iter().map(|seq| self.describe(self.log.record(seq)?, node)).collect()
     }
 
     /// With `node`, a signal's record is cut down to that node.
-    pub fn tell(&mut self, mut record: Record, node: Option<&str>) -> Result<DescribedRecord, Error> {
-        if let (Some(node), Event::DriftDetected { nodes, .. } | Event::DriftChanged { changed: nodes, .. }) =
-            (node, &mut record.event)
+    pub fn describe(&mut self, mut record: Record, node: Option<&str>) -> Result<DescribedRecord, Error> {
+        if let Event::DriftDetected { nodes, .. } | Event::DriftChanged { changed: nodes, .. } =
+            &mut record.event
         {
-            nodes.retain(|_, drift| drift.name == node);
+            nodes.retain(|_, drift| node.is_none_or(|node| drift.name == node));
         }
-        let (cluster, subject) =
-            (record.cluster.as_deref().unwrap_or_default(), record.event.subject().map(|(_, id)| id));
-        let cleared =
-            if let Event::DriftChanged { cleared, .. } = &record.event { &cleared[..] } else { &[] };
+        let (event, cluster) = (&record.event, record.cluster.as_deref().unwrap_or_default());
+        let subject = event.subject().map(|(_, id)| id);
+        let cleared = if let Event::DriftChanged { cleared, .. } = event { &cleared[..] } else { &[] };
         for id in subject.into_iter().chain(cleared) {
             self.look_up(segment::facts(cluster, id), record.seq - 1)?;
         }
         let known = |id: &NodeId| self.known.get(&segment::facts(cluster, id))?.1.as_ref();
-        let message = tell(&record.event, known);
-        let node_name = match &record.event {
-            Event::NodeObserved { node, facts, .. } => {
-                self.known.insert(segment::facts(cluster, node), (record.seq, Some(facts.clone())));
-                Some(facts.name.clone())
-            }
-            event => subject
-                .and_then(known)
-                .map(|facts| facts.name.as_str())
-                .or(event.hold().and_then(|hold| hold.node()))
-                .map(str::to_owned),
-        };
-        Ok(DescribedRecord { record, message, node_name })
+        let before = subject.and_then(known);
+        let message = describe(event, before, |id| known(id).map_or(&id.0, |facts| &facts.name).clone());
+        let held = event.hold().and_then(|hold| hold.node()).map(str::to_owned);
+        let mut node_name = before.map(|facts| facts.name.clone()).or(held);
+        if let Event::NodeObserved { node, facts, .. } = event {
+            self.known.insert(segment::facts(cluster, node), (record.seq, Some(facts.clone())));
+            node_name = Some(facts.name.clone());
+        }
+        Ok(DescribedRecord { category: Category::of(event), record, message, node_name })
     }
 
     fn look_up(&mut self, key: String, as_of: Seq) -> Result<(), Error> {
         let (checked, earlier) =
             self.known.remove(&key).filter(|(checked, _)| *checked <= as_of).unwrap_or_default();
-        let facts = match Search::new(self.past).key(key.clone()).from(checked + 1).up_to(as_of).latest()? {
+        let facts = match Search::new(self.log).key(key.clone()).from(checked + 1).up_to(as_of).latest()? {
             Some(Record { event: Event::NodeObserved { facts, .. }, .. }) => Some(facts),
             _ => earlier,
         };

@@ -1,49 +1,47 @@
-//! Questions about the past, answered from the log alone. The answers' JSON keys are a promise.
+//! Queries about the past, answered from the log alone. The JSON keys of the answers are a public interface.
 
 mod diff;
 mod history;
 mod moment;
 mod notice;
+mod operation;
 mod replay;
+#[cfg(test)]
+pub(super) mod schema_tests;
 mod search;
 mod segment;
 mod timeline;
 mod why;
 
-pub use diff::{Diff, Difference};
-pub use history::{DescribedRecord, Filter, History};
-pub use moment::{Moment, Position};
-pub use notice::headline;
-pub use replay::Replay;
-pub use segment::{NOTICE, Segment, SegmentSummary};
-
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    log::Record,
-    model::{Seq, Time},
-    state::State,
-};
+use crate::{log::Record, model::Seq, state::State};
 
+pub use diff::{Diff, Difference};
+pub use history::{Category, DescribedRecord, Filter, History};
+pub use moment::{Moment, MomentError, Position};
+pub use notice::headline;
+pub use replay::{Gap, Replay};
+pub use segment::{NOTICE, Segment, SegmentSummary};
 pub use why::Why;
 
-/// A log up to some record, cut into segments.
+/// A log that is cut into segments, each with an index. The store implements it, so the engine does no I/O.
 pub trait IndexedLog {
     /// Oldest first, and never empty.
     fn segments(&self) -> &[SegmentSummary];
 
-    /// The records of one segment that have `key`, in order.
-    fn having(&self, segment: usize, key: &str) -> Result<std::rc::Rc<[Seq]>, Error>;
+    /// The records of one segment that have the index key `key`, in order.
+    fn records_with(&self, segment: usize, key: &str) -> Result<std::rc::Rc<[Seq]>, Error>;
 
     /// The event that the record at `seq` holds, or is a part of.
     fn record(&self, seq: Seq) -> Result<Record, Error>;
 
-    /// The `seq` and the time of each event of one segment.
-    fn times(&self, segment: usize) -> Result<Vec<(Seq, Time)>, Error>;
+    /// The position of each record of one segment.
+    fn positions(&self, segment: usize) -> Result<Vec<Position>, Error>;
 
     fn state_at(&self, seq: Seq) -> Result<State, Error>;
 
-    /// `None` while a daemon is watching.
+    /// The time since the daemon stopped, or `None` while it runs.
     fn open_gap(&self) -> Option<Gap>;
 
     fn head(&self) -> Position {
@@ -53,13 +51,14 @@ pub trait IndexedLog {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
-    /// The question is at fault.
+    /// The query is at fault.
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
     Unreadable(String),
 }
 
+/// Each variant is a route of the HTTP API, and its fields are the route's parameters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "route", content = "query", rename_all = "camelCase", deny_unknown_fields)]
 pub enum Query {
@@ -68,30 +67,26 @@ pub enum Query {
     Diff { from: Moment, to: Option<Moment>, cluster: Option<String> },
     Why { about: String, cluster: Option<String> },
     Timeline { cluster: String, since: Option<Moment>, until: Option<Moment> },
+    Operations { cluster: String },
+    Operation { cluster: String, name: String, at: Option<Moment> },
 }
 
 impl Query {
-    /// As JSON.
-    pub fn answer(&self, past: &dyn IndexedLog) -> Result<String, Error> {
+    /// Returns the answer as JSON.
+    pub fn answer(&self, log: &dyn IndexedLog) -> Result<String, Error> {
         fn json(answer: impl Serialize) -> Result<String, Error> {
             serde_json::to_string(&answer).map_err(|error| Error::Unreadable(error.to_string()))
         }
         match self {
-            Self::History(filter) => json(filter.apply(past)?),
-            Self::Replay { at, cluster } => json(replay::replay(past, *at, cluster.as_deref())?),
-            Self::Diff { from, to, cluster } => json(diff::diff(past, *from, *to, cluster.as_deref())?),
-            Self::Why { about, cluster } => json(why::why(past, about, cluster.as_deref())?),
+            Self::History(filter) => json(filter.apply(log)?),
+            Self::Replay { at, cluster } => json(replay::replay(log, *at, cluster.as_deref())?),
+            Self::Diff { from, to, cluster } => json(diff::diff(log, *from, *to, cluster.as_deref())?),
+            Self::Why { about, cluster } => json(why::why(log, about, cluster.as_deref())?),
             Self::Timeline { cluster, since, until } => {
-                json(timeline::timeline(past, cluster, *since, *until)?)
+                json(timeline::timeline(log, cluster, *since, *until)?)
             }
+            Self::Operations { cluster } => json(timeline::operations(log, cluster)?),
+            Self::Operation { cluster, name, at } => json(operation::operation(log, cluster, name, *at)?),
         }
     }
-}
-
-/// Time in which no daemon was watching.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gap {
-    pub from: Time,
-    pub to: Option<Time>,
-    pub why: String,
 }

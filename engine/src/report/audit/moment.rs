@@ -9,6 +9,7 @@ use super::{Error, IndexedLog};
 use crate::{
     log::Record,
     model::{Seq, Span, Time, clip, serde_as_text},
+    state::State,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,8 +20,10 @@ pub enum Moment {
 
 /// A record's place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Position {
     pub seq: Seq,
+    #[cfg_attr(test, schemars(with = "String"))]
     pub time: Time,
 }
 
@@ -28,11 +31,25 @@ impl Position {
     pub(super) fn of(record: &Record) -> Self {
         Self { seq: record.seq, time: record.time }
     }
+
+    pub(super) fn of_state(state: &State) -> Self {
+        Self { seq: state.seq, time: state.time }
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum MomentError {
+    #[error("`{0}` is no moment; give a seq, 2h, 03:15, yesterday, 2026-01-31 or 2026-01-31T02:15:00Z")]
+    Unknown(String),
+    #[error("`{0}` comes twice or never, since the clocks change then; add its UTC offset")]
+    Ambiguous(String),
+    #[error("`{0}` is no seq and no time")]
+    NotExact(String),
 }
 
 impl Moment {
-    /// What has no zone of its own is read in that of `now`.
-    pub fn typed<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<Self, String> {
+    /// Parses what a person typed. A time without a zone is read in the zone of `now`.
+    pub fn typed<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<Self, MomentError> {
         let text = text.trim();
         if let Ok(exact) = text.parse() {
             return Ok(exact);
@@ -44,90 +61,71 @@ impl Moment {
             return Ok(Self::Time(now.to_utc() - TimeDelta::from_std(ago.duration()).unwrap_or_default()));
         }
         let clock = |text: &str| {
-            ["%H:%M:%S%.f", "%H:%M"]
-                .into_iter()
-                .find_map(|form| NaiveTime::parse_from_str(text.trim(), form).ok())
+            let parse = |form| NaiveTime::parse_from_str(text.trim(), form).ok();
+            parse("%H:%M:%S%.f").or(parse("%H:%M"))
         };
         let (today, lower) = (now.date_naive(), text.to_lowercase());
-        let (day, rest) = lower
-            .split_once(' ')
-            .or(lower.split_once('t').filter(|(day, _)| day.contains('-')))
-            .unwrap_or((&lower, "00:00"));
+        let iso_parts = lower.split_once('t').filter(|(day, _)| day.contains('-'));
+        let (day, rest) = lower.split_once(' ').or(iso_parts).unwrap_or((&lower, "00:00"));
         let local = match (day, clock(text)) {
             (_, Some(time)) => Some((today - Days::new(u64::from(time > now.time()))).and_time(time)),
             ("today", _) => clock(rest).map(|time| today.and_time(time)),
             ("yesterday", _) => clock(rest).map(|time| (today - Days::new(1)).and_time(time)),
             _ => day.parse::<NaiveDate>().ok().zip(clock(rest)).map(|(day, time)| day.and_time(time)),
         };
-        let refuse = |why: &str| format!("`{}` {why}", clip(text));
-        let local = local.ok_or_else(|| {
-            refuse("is no moment; give a seq, 2h, 03:15, yesterday, 2026-01-31 or 2026-01-31T02:15:00Z")
-        })?;
+        let local = local.ok_or_else(|| MomentError::Unknown(clip(text)))?;
         let time = now.timezone().from_local_datetime(&local).single();
-        time.map(|time| Self::Time(time.to_utc()))
-            .ok_or_else(|| refuse("comes twice or never, since the clocks change then; add its UTC offset"))
+        time.map(|time| Self::Time(time.to_utc())).ok_or_else(|| MomentError::Ambiguous(clip(text)))
     }
 
-    /// The last record at this moment.
-    pub(super) fn seq(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
-        let head = past.head().seq;
-        match self.find(past)? {
-            0 => Err(Error::Invalid(format!("the log begins later, with seq 1 at {}", past.record(1)?.time))),
+    /// The last record at this moment. A moment outside the log is an error.
+    pub(super) fn seq(self, log: &dyn IndexedLog) -> Result<Seq, Error> {
+        let head = log.head().seq;
+        match self.find(log)? {
+            0 => Err(Error::Invalid(format!("the log begins later, with seq 1 at {}", log.record(1)?.time))),
             seq if seq > head => Err(Error::Invalid(format!("the log ends at seq {head}"))),
             seq => Ok(seq),
         }
     }
 
     /// The first record at or after this moment.
-    pub(super) fn start(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
+    pub(super) fn start(self, log: &dyn IndexedLog) -> Result<Seq, Error> {
         match self {
             Self::Seq(seq) => Ok(seq),
             Self::Time(time) => {
-                Ok(Self::Time(time.checked_sub_signed(TimeDelta::nanoseconds(1)).unwrap_or(time))
-                    .find(past)?
-                    + 1)
+                let just_before = time.checked_sub_signed(TimeDelta::nanoseconds(1)).unwrap_or(time);
+                Ok(Self::Time(just_before).find(log)? + 1)
             }
         }
     }
 
-    /// 0 if the log begins later.
+    /// The last record at this moment, or 0 if the log begins later.
     ///
     /// A clock that was wrong for a while passes some times twice. Of the places where it does, the one whose
     /// record is nearest wins, so a jump to 1970 or to next year hides nothing on either side of it.
-    pub(super) fn find(self, past: &dyn IndexedLog) -> Result<Seq, Error> {
+    pub(super) fn find(self, log: &dyn IndexedLog) -> Result<Seq, Error> {
         let time = match self {
             Self::Seq(seq) => return Ok(seq),
             Self::Time(time) => time,
         };
-        let mut passes: Vec<(Time, Seq)> = Vec::from_iter(
-            Some(past.head()).filter(|head| head.time <= time).map(|head| (head.time, head.seq)),
-        );
-        for (index, segment) in past
-            .segments()
-            .iter()
-            .enumerate()
-            .filter(|(_, segment)| (segment.earliest..segment.latest).contains(&time))
-        {
-            let mut before = (segment.after.seq, segment.after.time);
-            for next in past.times(index)? {
-                if (before.1..next.1).contains(&time) {
-                    passes.push((before.1, before.0));
-                }
-                before = next;
+        let mut candidates = Vec::from_iter(Some(log.head()).filter(|head| head.time <= time));
+        for (index, segment) in log.segments().iter().enumerate() {
+            if (segment.earliest..segment.latest).contains(&time) {
+                let positions = [vec![segment.after], log.positions(index)?].concat();
+                let around = positions.windows(2).filter(|pair| (pair[0].time..pair[1].time).contains(&time));
+                candidates.extend(around.map(|pair| pair[0]));
             }
         }
-        Ok(passes.into_iter().max().map_or(0, |(_, seq)| seq))
+        Ok(candidates.into_iter().max_by_key(|found| (found.time, found.seq)).map_or(0, |found| found.seq))
     }
 }
 
 impl FromStr for Moment {
-    type Err = String;
+    type Err = MomentError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse()
-            .map(Self::Seq)
-            .or_else(|_| text.parse().map(Self::Time))
-            .map_err(|_| format!("`{}` is no seq and no time", clip(text)))
+    fn from_str(text: &str) -> Result<Self, MomentError> {
+        let exact = text.parse().map(Self::Seq).or_else(|_| text.parse().map(Self::Time));
+        exact.map_err(|_| MomentError::NotExact(clip(text)))
     }
 }
 

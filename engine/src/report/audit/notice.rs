@@ -1,4 +1,4 @@
-//! Which events a person is told of, and as what.
+//! Which events the webhook sends to a person, and under which headline.
 
 use crate::{log::Event, state::Cluster};
 
@@ -18,7 +18,7 @@ pub(super) fn is_notice(known: &Cluster, event: &Event) -> bool {
     }
 }
 
-/// For an event of the kind [`super::NOTICE`]: its word for programs, and what it says of the cluster.
+/// For an event of the kind [`super::NOTICE`]: the webhook's `event` value, and the same in words.
 pub fn headline(event: &Event) -> (&'static str, &'static str) {
     match event {
         Event::OperationPlanned { .. } => ("started", "started"),

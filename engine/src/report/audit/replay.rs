@@ -1,8 +1,8 @@
-//! The clusters as they were at one moment, and whether anything was watching then.
+//! The clusters as they were at one moment, and whether a daemon was watching them then.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Filter, Gap, IndexedLog, Moment, search::Search};
+use super::{Error, Filter, IndexedLog, Moment, search::Search};
 use crate::{
     log::Event,
     model::{Seq, Time},
@@ -10,67 +10,69 @@ use crate::{
 };
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Replay {
     #[serde(flatten)]
     pub overview: Overview,
-    /// The one that the moment falls in.
+    /// The gap that the moment falls in, if any.
     pub gap: Option<Gap>,
 }
 
+/// Time in which no daemon was watching.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Gap {
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub from: Time,
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub to: Option<Time>,
+    pub why: String,
+}
+
 pub(super) fn replay(
-    past: &dyn IndexedLog,
+    log: &dyn IndexedLog,
     at: Option<Moment>,
     cluster: Option<&str>,
 ) -> Result<Replay, Error> {
-    Search::in_cluster(past, cluster)?;
-    let seq = at.map_or(Ok(past.head().seq), |at| at.seq(past))?;
-    let mut state = past.state_at(seq)?;
+    Search::in_cluster(log, cluster)?;
+    let seq = at.map_or(Ok(log.head().seq), |at| at.seq(log))?;
+    let mut state = log.state_at(seq)?;
     state.clusters.retain(|name, _| cluster.is_none_or(|only| only == name));
-    let (mut overview, mut gap) = (state.overview(), None);
-    if let Some(Moment::Time(time)) = at {
-        gap = gaps(past, seq, seq, time)?.pop();
-    }
-    for (gap, cluster) in gap.iter().cycle().zip(overview.clusters.values_mut()) {
-        let is_calm =
-            |kind: &str, status| matches!((kind, status), ("Ready", Truth::True) | ("Drifted", Truth::False));
-        for calm in
-            cluster.conditions.iter_mut().filter(|condition| is_calm(&condition.kind, condition.status))
+    let mut overview = state.overview();
+    let gap = if let Some(Moment::Time(time)) = at { gaps(log, seq, seq, time)?.pop() } else { None };
+    // Nothing was checked during a gap, so no cluster may be called in sync.
+    for condition in overview.clusters.values_mut().flat_map(|cluster| &mut cluster.conditions) {
+        if let Some(gap) = &gap
+            && let ("Ready", Truth::True) | ("Drifted", Truth::False) =
+                (condition.kind.as_str(), condition.status)
         {
-            (calm.status, calm.reason, calm.message) = (Truth::Unknown, "NotWatched".into(), gap.why.clone());
+            condition.status = Truth::Unknown;
+            condition.reason = "NotWatched".into();
+            condition.message = gap.why.clone();
         }
     }
     Ok(Replay { overview, gap })
 }
 
-/// Those between two records, and the one that had begun by `until` if the later record is the last before it.
-pub(super) fn gaps(past: &dyn IndexedLog, after: Seq, up_to: Seq, until: Time) -> Result<Vec<Gap>, Error> {
-    let search = Search::new(past).kinds(&["NotWatched"]);
+/// The gaps between two records. A gap is recorded when it ends, so the next one counts too if it began before `until`.
+pub(super) fn gaps(log: &dyn IndexedLog, after: Seq, up_to: Seq, until: Time) -> Result<Vec<Gap>, Error> {
+    let search = Search::new(log).kinds(&["NotWatched"]);
     let gap = |seq: Seq| {
-        let record = past.record(seq)?;
+        let record = log.record(seq)?;
         let Event::NotWatched { since, why } = record.event else { return Ok(None) };
         Ok(Some(Gap { from: since, to: Some(record.time), why: why.to_string() }))
     };
-    let next = search.clone().from(up_to + 1).first(1)?.pop().map_or(Ok(past.open_gap()), gap)?;
+    let next = search.clone().from(up_to + 1).first(1)?.pop().map_or(Ok(log.open_gap()), gap)?;
     let within = search.from(after + 1).up_to(up_to).last(Filter::MAX_LIMIT)?;
-    let mut gaps =
-        within.into_iter().filter_map(|seq| gap(seq).transpose()).collect::<Result<Vec<_>, _>>()?;
-    gaps.extend(next.filter(|next| next.from < until));
-    Ok(gaps)
+    let next = next.filter(|next| next.from < until).map(Ok);
+    within.into_iter().filter_map(|seq| gap(seq).transpose()).chain(next).collect()
 }
 
-/// The last record at `moment`, and the time that it stands for. With no moment, that is the end of time.
-pub(super) fn end(past: &dyn IndexedLog, moment: Option<Moment>) -> Result<(Seq, Time), Error> {
-    let seq = moment.map_or(Ok(past.head().seq), |moment| {
-        moment
-            .seq(past)
-            .or_else(|error| if matches!(moment, Moment::Time(_)) { moment.find(past) } else { Err(error) })
-    })?;
-    Ok((
-        seq,
-        match moment {
-            Some(Moment::Time(time)) => time,
-            Some(Moment::Seq(_)) => past.record(seq)?.time,
-            None => Time::MAX_UTC,
-        },
-    ))
+/// The last record and the time of a range that ends at `moment`. Without one, the range has no end.
+pub(super) fn end(log: &dyn IndexedLog, moment: Option<Moment>) -> Result<(Seq, Time), Error> {
+    match moment {
+        None => Ok((log.head().seq, Time::MAX_UTC)),
+        Some(Moment::Time(time)) => Ok((Moment::Time(time).find(log)?, time)),
+        Some(Moment::Seq(seq)) => Ok((Moment::Seq(seq).seq(log)?, log.record(seq)?.time)),
+    }
 }

@@ -1,4 +1,4 @@
-//! Finds records by their keys.
+//! Finds records through the index, by their cluster, node, operation and type.
 
 use std::ops::RangeInclusive;
 
@@ -10,30 +10,30 @@ use crate::{
 
 #[derive(Clone)]
 pub(super) struct Search<'a> {
-    past: &'a dyn IndexedLog,
-    /// A record must have one key of each.
+    log: &'a dyn IndexedLog,
+    /// A record matches if it has at least one key of every group.
     groups: Vec<Vec<String>>,
-    /// Whether gaps match whatever the keys.
+    /// Whether the record of a gap matches even though it has none of the keys.
     with_gaps: bool,
     range: RangeInclusive<Seq>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(past: &'a dyn IndexedLog) -> Self {
-        Self { past, groups: Vec::new(), with_gaps: false, range: 1..=past.head().seq }
+    pub fn new(log: &'a dyn IndexedLog) -> Self {
+        Self { log, groups: Vec::new(), with_gaps: false, range: 1..=log.head().seq }
     }
 
-    /// The log must have had such a cluster, node or operation.
+    /// Narrows the search to a cluster, node or operation. A name that the log has never had is an error.
     pub fn naming(self, what: &str, name: Option<&str>, key: fn(&str) -> String) -> Result<Self, Error> {
         let Some(name) = name else { return Ok(self) };
-        let first = Self::new(self.past).key(key(name)).first(1)?.pop();
+        let first = Self::new(self.log).key(key(name)).first(1)?.pop();
         let first =
             first.ok_or_else(|| Error::Invalid(format!("the log has never had {what} `{}`", clip(name))))?;
         Ok(self.key(key(name)).from(first))
     }
 
-    pub fn in_cluster(past: &'a dyn IndexedLog, name: Option<&str>) -> Result<Self, Error> {
-        Self::new(past).naming("a cluster", name, segment::cluster)
+    pub fn in_cluster(log: &'a dyn IndexedLog, name: Option<&str>) -> Result<Self, Error> {
+        Self::new(log).naming("a cluster", name, segment::cluster)
     }
 
     pub fn key(mut self, key: impl Into<Option<String>>) -> Self {
@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
         Ok(found)
     }
 
-    /// Oldest first, like `first`.
+    /// The newest matches, oldest first.
     pub fn last(&self, limit: usize) -> Result<Vec<Seq>, Error> {
         let mut found = Vec::new();
         for segment in self.segments().rev() {
@@ -88,26 +88,22 @@ impl<'a> Search<'a> {
         self.first(usize::MAX)
     }
 
-    pub fn earliest(&self) -> Result<Option<Record>, Error> {
-        self.first(1)?.pop().map(|seq| self.past.record(seq)).transpose()
-    }
-
     pub fn latest(&self) -> Result<Option<Record>, Error> {
-        self.last(1)?.pop().map(|seq| self.past.record(seq)).transpose()
+        self.last(1)?.pop().map(|seq| self.log.record(seq)).transpose()
     }
 
     fn segments(&self) -> std::ops::Range<usize> {
-        let segments = self.past.segments();
+        let segments = self.log.segments();
         let start = segments.partition_point(|segment| segment.last.seq < *self.range.start());
         start..segments.partition_point(|segment| segment.after.seq < *self.range.end())
     }
 
     fn within(&self, segment: usize) -> Result<Vec<Seq>, Error> {
         let mut groups = Vec::new();
-        // The last is usually the rarest, and an empty one spares reading the rest.
+        // The last group usually has the fewest records. If it has none, the others need not be read.
         for keys in self.groups.iter().rev() {
             let lists =
-                keys.iter().map(|key| self.past.having(segment, key)).collect::<Result<Vec<_>, _>>()?;
+                keys.iter().map(|key| self.log.records_with(segment, key)).collect::<Result<Vec<_>, _>>()?;
             let size: usize = lists.iter().map(|list| list.len()).sum();
             groups.push((size, lists));
             if size == 0 {
@@ -116,7 +112,7 @@ impl<'a> Search<'a> {
         }
         groups.sort_by_key(|(size, _)| *size);
         let mut found = match groups.split_first() {
-            None => self.past.having(segment, segment::ANY)?.to_vec(),
+            None => self.log.records_with(segment, segment::ANY)?.to_vec(),
             Some(((_, rarest), others)) => {
                 let has = |seq: &Seq| {
                     others.iter().all(|(_, lists)| lists.iter().any(|list| list.binary_search(seq).is_ok()))
@@ -125,7 +121,7 @@ impl<'a> Search<'a> {
             }
         };
         if self.with_gaps {
-            found.extend(self.past.having(segment, &segment::kind("NotWatched"))?.iter());
+            found.extend(self.log.records_with(segment, &segment::kind("NotWatched"))?.iter());
         }
         found.sort_unstable();
         found.dedup();

@@ -1,4 +1,4 @@
-//! A stretch of the log, and the keys by which its records are found.
+//! The index of one segment of the log: for each key, such as a node's name, the records that have it.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use super::{Position, notice::is_notice};
 use crate::{
     log::{Event, Record},
     model::{NodeId, Seq, Time},
-    state::{Cluster, State},
+    state::{Cluster, NodeRun, Operation, State},
 };
 
 /// The kind of the changes that driftlog did not make.
 pub(super) const OUTSIDE: &str = "outside";
-/// The kind of the records that a person is told of.
+/// The kind of the records that the webhook sends.
 pub const NOTICE: &str = "notice";
-/// Every event has it.
+/// The key that every record has.
 pub(super) const ANY: &str = "*";
 
 pub(super) fn cluster(name: &str) -> String {
@@ -26,7 +26,7 @@ pub(super) fn node(name: &str) -> String {
     format!("n {name}")
 }
 
-/// Also of a signal.
+/// A signal's name has this key too.
 pub(super) fn operation(name: &str) -> String {
     format!("o {name}")
 }
@@ -44,7 +44,7 @@ pub struct SegmentSummary {
     /// The last record of the segment before.
     pub after: Position,
     pub last: Position,
-    /// Over its records and `after`. A clock can step back, so these need not be the ends.
+    /// The range of the times of its records and `after`. A clock can step back, so these need not be the ends.
     pub earliest: Time,
     pub latest: Time,
 }
@@ -57,17 +57,16 @@ pub struct Segment {
 
 impl Segment {
     pub fn after(last: Position) -> Self {
-        Self {
-            summary: SegmentSummary { after: last, last, earliest: last.time, latest: last.time },
-            keys: BTreeMap::new(),
-        }
+        let summary = SegmentSummary { after: last, last, earliest: last.time, latest: last.time };
+        Self { summary, keys: BTreeMap::new() }
     }
 
     /// `before` is the state just before the record. Raise [`State::SHAPE`] when the keys change.
     pub fn add(&mut self, before: &State, record: &Record) {
         let SegmentSummary { last, earliest, latest, .. } = &mut self.summary;
         *earliest = if last.seq == 0 { record.time } else { record.time.min(*earliest) };
-        (*last, *latest) = (Position::of(record), record.time.max(*latest));
+        *latest = record.time.max(*latest);
+        *last = Position::of(record);
 
         let mut keys = vec![ANY.to_owned(), kind(record.event.kind())];
         if let Some(name) = &record.cluster {
@@ -94,11 +93,10 @@ fn keys_within(known: &Cluster, record: &Record, keys: &mut Vec<String>) {
     keys.extend(is_notice(known, event).then(|| kind(NOTICE)));
     if let Some((named, id)) = event.subject() {
         keys.push(node(known.name_of(id)));
-        // What is seen of a node in flight is its operation's evidence.
-        let having = known
-            .active()
-            .filter(|open| named.is_none() && open.run(id).is_some_and(|run| run.is_in_flight()));
-        keys.extend(having.map(|open| operation(&open.name)));
+        // An observation of a node counts as a record of the operation that is working on the node.
+        let is_working =
+            |open: &&Operation| named.is_none() && open.run(id).is_some_and(NodeRun::is_in_flight);
+        keys.extend(known.active().filter(is_working).map(|open| operation(&open.name)));
     }
     match event {
         Event::DriftDetected { nodes, .. } => keys.extend(nodes.values().map(|drift| node(&drift.name))),
@@ -106,30 +104,16 @@ fn keys_within(known: &Cluster, record: &Record, keys: &mut Vec<String>) {
             keys.extend(changed.keys().chain(cleared).map(|id| node(known.name_of(id))))
         }
         Event::DriftConfirmed { signal } => {
-            keys.extend(
-                known
-                    .signals
-                    .get(signal)
-                    .into_iter()
-                    .flat_map(|signal| &signal.open)
-                    .map(|id| node(known.name_of(id))),
-            );
+            let nodes = known.signals.get(signal).into_iter().flat_map(|signal| &signal.open);
+            keys.extend(nodes.map(|id| node(known.name_of(id))));
         }
         Event::OperationCreated { request, .. } => {
-            keys.extend(
-                known
-                    .open_signals()
-                    .filter(|(_, signal)| request.corrects(signal.kind))
-                    .map(|(name, _)| operation(name)),
-            );
+            let corrected = known.open_signals().filter(|(_, signal)| request.corrects(signal.kind));
+            keys.extend(corrected.map(|(name, _)| operation(name)));
         }
-        Event::HoldStarted { .. }
-        | Event::HoldOverdue { .. }
-        | Event::HoldEnded { .. }
-        | Event::OrderGiven { .. } => {
-            keys.extend(
-                known.operations.values().filter(|open| open.is_open()).map(|open| operation(&open.name)),
-            );
+        _ if event.hold().is_some() || matches!(event, Event::OrderGiven { .. }) => {
+            let open = known.operations.values().filter(|operation| operation.is_open());
+            keys.extend(open.map(|open| operation(&open.name)));
         }
         _ => {}
     }

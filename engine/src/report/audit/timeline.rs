@@ -1,4 +1,4 @@
-//! One cluster's past as spans and marks, with a lane for each node.
+//! One cluster's history as spans of time and marks, with a lane for each node.
 
 use std::collections::BTreeMap;
 
@@ -8,33 +8,23 @@ use super::{
     DescribedRecord, Error, Gap, IndexedLog, Moment, Position, history::Narrator, replay, search::Search,
 };
 use crate::{
-    log::{Event, Hold, Outcome},
+    log::{Event, Hold, Outcome, Record},
     model::{Health, NodeFacts, NodeId, Role, Seq, Time, Version},
     state::Cluster,
 };
 
-/// Bounds the memory and the time of one answer. Older records are left out.
-const MOST_RECORDS: usize = 50_000;
-const DRAWN: &[&str] = &[
-    "NodeObserved",
-    "ConfigObserved",
-    "NodeHealthChanged",
-    "NodeRemoved",
-    "NodeStarted",
-    "NodeFinished",
-    "NodeBackedOut",
-    "NodeSkipped",
-    "NodeFellBack",
-    "StepFailed",
-    "HumanInterventionRequired",
-    "HoldStarted",
-    "HoldEnded",
-    "OperationCreated",
-    "OperationFinished",
-    "ClusterDeleted",
-];
+/// These bound the memory and the time that one answer takes. Older records are left out.
+const MAX_RECORDS: usize = 50_000;
+const MAX_OPERATION_RECORDS: usize = 1000;
 
-#[derive(Serialize)]
+const OBSERVATIONS: &[&str] = &["NodeObserved", "ConfigObserved", "NodeHealthChanged", "NodeRemoved"];
+const WORK: &[&str] = &["NodeStarted", "NodeFinished", "NodeBackedOut", "NodeSkipped"];
+const FAILURES: &[&str] = &["NodeFellBack", "StepFailed", "HumanInterventionRequired"];
+const HOLDS: &[&str] = &["HoldStarted", "HoldEnded", "ClusterDeleted"];
+const OPERATIONS: &[&str] = &["OperationCreated", "OperationFinished", "OperationAlreadyRan"];
+
+#[derive(Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct Timeline {
     cluster: String,
     from: Position,
@@ -42,56 +32,76 @@ pub(super) struct Timeline {
     truncated: bool,
     nodes: Vec<Lane>,
     holds: Vec<Spanned<Wait>>,
-    operations: Vec<Spanned<Work>>,
+    operations: Vec<Spanned<OperationEntry>>,
     gaps: Vec<Gap>,
+    /// The lanes while they are being built.
+    #[serde(skip)]
+    lanes: BTreeMap<NodeId, Lane>,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct Operations {
+    operations: Vec<Spanned<OperationEntry>>,
+    truncated: bool,
+}
+
+/// `to` is `None` while the span lasts.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "{T}Span"))]
 struct Spanned<T> {
+    #[cfg_attr(test, schemars(with = "String"))]
     from: Time,
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     to: Option<Time>,
     #[serde(flatten)]
     what: T,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Lane {
     name: String,
     role: Role,
     versions: Vec<Spanned<Versions>>,
     down: Vec<Spanned<Down>>,
-    work: Vec<Spanned<InFlight>>,
+    work: Vec<Spanned<Work>>,
     marks: Vec<Mark>,
     #[serde(skip)]
     boot_id: String,
 }
 
 #[derive(PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Versions {
     talos: Version,
     kubelet: Option<Version>,
 }
 
 #[derive(PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Down {
     health: Health,
 }
 
 #[derive(PartialEq, Serialize)]
-struct InFlight {
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct Work {
     operation: String,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Mark {
-    seq: Seq,
-    time: Time,
+    #[serde(flatten)]
+    position: Position,
     kind: &'static str,
     outside: bool,
     message: String,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Wait {
     seq: Seq,
     reason: String,
@@ -102,61 +112,59 @@ struct Wait {
 }
 
 #[derive(Serialize)]
-struct Work {
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct OperationEntry {
     seq: Seq,
     name: String,
     kind: &'static str,
+    by: Option<String>,
     outcome: Option<Outcome>,
 }
 
-#[derive(Default)]
-struct Drawing {
-    lanes: BTreeMap<NodeId, Lane>,
-    holds: Vec<Spanned<Wait>>,
-    operations: Vec<Spanned<Work>>,
-}
-
 pub(super) fn timeline(
-    past: &dyn IndexedLog,
+    log: &dyn IndexedLog,
     cluster: &str,
     since: Option<Moment>,
     until: Option<Moment>,
 ) -> Result<Timeline, Error> {
-    let (own, (end, until)) = (Search::in_cluster(past, Some(cluster))?, replay::end(past, until)?);
-    let first = own.first(1)?.pop().unwrap_or(1);
-    let asked = since.map_or(Ok(first), |since| since.find(past))?.max(first);
-    let seqs = own.kinds(DRAWN).from(asked + 1).up_to(end).last(MOST_RECORDS)?;
-    let truncated = seqs.len() == MOST_RECORDS;
-    let state = past.state_at(if truncated { seqs[0] - 1 } else { asked.min(end).max(1) })?;
-    let from = Position {
-        seq: state.seq,
-        time: match since {
-            Some(Moment::Time(since)) => since.max(state.time),
-            _ => state.time,
-        },
-    };
-
-    let (mut drawing, mut narrator) = (Drawing::default(), Narrator::new(past));
-    state.clusters.get(cluster).into_iter().for_each(|known| drawing.begin(known, from.time));
-    for seq in seqs {
-        drawing.add(narrator.tell(past.record(seq)?, None)?);
+    let search = Search::in_cluster(log, Some(cluster))?;
+    let (end, until) = replay::end(log, until)?;
+    let first = search.first(1)?.pop().unwrap_or(1);
+    let start = since.map_or(Ok(first), |since| since.find(log))?.max(first);
+    let kinds = [OBSERVATIONS, WORK, FAILURES, HOLDS, OPERATIONS].concat();
+    let seqs = search.kinds(&kinds).from(start + 1).up_to(end).last(MAX_RECORDS)?;
+    let truncated = seqs.len() == MAX_RECORDS;
+    let state = log.state_at(if truncated { seqs[0] - 1 } else { start.min(end).max(1) })?;
+    let mut from = Position::of_state(&state);
+    if let Some(Moment::Time(since)) = since {
+        from.time = from.time.max(since);
     }
-    let mut nodes: Vec<Lane> = drawing.lanes.into_values().collect();
-    nodes.sort_by_cached_key(|lane| (lane.role, lane.name.len(), lane.name.clone()));
-    Ok(Timeline {
-        cluster: cluster.to_owned(),
-        from,
-        to: Position::of(&past.record(end.max(1))?),
-        truncated,
-        nodes,
-        holds: drawing.holds,
-        operations: drawing.operations,
-        gaps: replay::gaps(past, from.seq, end, until)?,
-    })
+    let (to, gaps) = (Position::of(&log.record(end.max(1))?), replay::gaps(log, from.seq, end, until)?);
+    let mut timeline = Timeline { cluster: cluster.into(), from, to, truncated, gaps, ..Timeline::default() };
+    if let Some(known) = state.clusters.get(cluster) {
+        timeline.begin(known, from.time);
+    }
+    let mut narrator = Narrator::new(log);
+    for seq in seqs {
+        timeline.add(narrator.describe(log.record(seq)?, None)?);
+    }
+    timeline.nodes.extend(std::mem::take(&mut timeline.lanes).into_values());
+    timeline.nodes.sort_by_cached_key(|lane| (lane.role, lane.name.len(), lane.name.clone()));
+    Ok(timeline)
 }
 
-/// Ends the open span and begins the next, unless nothing changes.
-fn turn<T: PartialEq>(spans: &mut Vec<Spanned<T>>, next: Option<T>, time: Time) {
+/// A cluster's newest operations, including those that the state no longer has.
+pub(super) fn operations(log: &dyn IndexedLog, cluster: &str) -> Result<Operations, Error> {
+    let seqs = Search::in_cluster(log, Some(cluster))?.kinds(OPERATIONS).last(MAX_OPERATION_RECORDS)?;
+    let mut timeline = Timeline::default();
+    for seq in &seqs {
+        timeline.add_to_cluster(&log.record(*seq)?);
+    }
+    Ok(Operations { operations: timeline.operations, truncated: seqs.len() == MAX_OPERATION_RECORDS })
+}
+
+/// Ends the open span and begins `next`, unless they are the same.
+fn change<T: PartialEq>(spans: &mut Vec<Spanned<T>>, next: Option<T>, time: Time) {
     let open = spans.last_mut().filter(|last| last.to.is_none());
     if open.as_ref().map(|open| &open.what) != next.as_ref() {
         open.into_iter().for_each(|open| open.end(time));
@@ -172,108 +180,100 @@ impl<T> Spanned<T> {
 
 impl Lane {
     fn set_health(&mut self, health: Health, time: Time) {
-        turn(&mut self.down, (health != Health::Ready).then_some(Down { health }), time);
+        change(&mut self.down, (health != Health::Ready).then_some(Down { health }), time);
+    }
+
+    fn set_work(&mut self, operation: Option<&str>, time: Time) {
+        change(&mut self.work, operation.map(|name| Work { operation: name.to_owned() }), time);
     }
 
     fn end(&mut self, time: Time) {
-        turn(&mut self.versions, None, time);
-        turn(&mut self.down, None, time);
-        turn(&mut self.work, None, time);
+        change(&mut self.versions, None, time);
+        change(&mut self.down, None, time);
+        change(&mut self.work, None, time);
     }
 }
 
-impl Drawing {
+impl Timeline {
+    /// Opens a span for everything that is going on when the timeline begins.
     fn begin(&mut self, known: &Cluster, time: Time) {
         for (id, node) in &known.nodes {
-            self.see(id, &node.facts, time).set_health(node.health, time);
+            self.observe(id, &node.facts, time).set_health(node.health, time);
         }
-        known.holds.values().for_each(|held| self.hold(held.seq, &held.hold, time));
+        known.holds.values().for_each(|held| self.start_hold(held.seq, &held.hold, time));
         for open in known.operations.values().filter(|operation| operation.is_open()) {
+            let (name, by) = (open.name.clone(), open.by.clone());
             let what =
-                Work { seq: open.created, name: open.name.clone(), kind: open.request.kind(), outcome: None };
+                OperationEntry { seq: open.created, name, kind: open.request.kind(), by, outcome: None };
             self.operations.push(Spanned { from: time, to: None, what });
             for run in open.in_flight() {
-                self.lanes.entry(run.plan.node.clone()).and_modify(|lane| {
-                    turn(&mut lane.work, Some(InFlight { operation: open.name.clone() }), time)
-                });
+                self.lanes
+                    .entry(run.plan.node.clone())
+                    .and_modify(|lane| lane.set_work(Some(&open.name), time));
             }
         }
     }
 
-    fn see(&mut self, id: &NodeId, facts: &NodeFacts, time: Time) -> &mut Lane {
-        let (versions, down, work, marks, name, boot_id) = Default::default();
-        let lane = self.lanes.entry(id.clone()).or_insert(Lane {
-            name,
-            role: facts.role,
-            versions,
-            down,
-            work,
-            marks,
-            boot_id,
-        });
-        (lane.name, lane.boot_id) = (facts.name.clone(), facts.boot_id.clone());
-        turn(
-            &mut lane.versions,
-            Some(Versions { talos: facts.build.talos.clone(), kubelet: facts.kubelet.clone() }),
-            time,
-        );
+    fn observe(&mut self, id: &NodeId, facts: &NodeFacts, time: Time) -> &mut Lane {
+        let (name, boot_id, versions, down, work, marks) = Default::default();
+        let empty = Lane { name, role: facts.role, versions, down, work, marks, boot_id };
+        let lane = self.lanes.entry(id.clone()).or_insert(empty);
+        lane.name.clone_from(&facts.name);
+        lane.boot_id.clone_from(&facts.boot_id);
+        let versions = Versions { talos: facts.build.talos.clone(), kubelet: facts.kubelet.clone() };
+        change(&mut lane.versions, Some(versions), time);
         lane
     }
 
-    fn hold(&mut self, seq: Seq, hold: &Hold, time: Time) {
-        self.release(hold, time);
-        let what = Wait {
-            seq,
-            reason: hold.reason(),
-            message: hold.to_string(),
-            node: hold.node().map(str::to_owned),
-            key: hold.key(),
-        };
+    fn start_hold(&mut self, seq: Seq, hold: &Hold, time: Time) {
+        self.end_hold(hold, time);
+        let node = hold.node().map(str::to_owned);
+        let what = Wait { seq, reason: hold.reason(), message: hold.to_string(), node, key: hold.key() };
         self.holds.push(Spanned { from: time, to: None, what });
     }
 
-    fn release(&mut self, hold: &Hold, time: Time) {
+    fn end_hold(&mut self, hold: &Hold, time: Time) {
         let key = hold.key();
         self.holds.iter_mut().rfind(|held| held.what.key == key).into_iter().for_each(|held| held.end(time));
     }
 
     fn add(&mut self, DescribedRecord { record, message, .. }: DescribedRecord) {
-        let (seq, time, event) = (record.seq, record.time, &record.event);
+        let (time, event, outside) = (record.time, &record.event, record.event.is_outside());
+        let mark = |kind| Mark { position: Position::of(&record), kind, outside, message };
         let lane = event.subject().and_then(|(_, id)| self.lanes.get_mut(id));
-        let mark = |kind| Mark { seq, time, kind, outside: event.is_outside(), message };
-        match (event, lane) {
-            (Event::NodeObserved { node, facts, outside }, lane) => {
-                let kind = lane
-                    .filter(|lane| lane.boot_id != facts.boot_id)
-                    .map(|_| "reboot")
-                    .or(outside.then_some("config"));
-                self.see(node, facts, time).marks.extend(kind.map(mark));
-            }
-            (Event::ConfigObserved { outside, .. }, Some(lane)) if *outside || record.cause.is_some() => {
+        if let Event::NodeObserved { node, facts, .. } = event {
+            let rebooted = lane.is_some_and(|lane| lane.boot_id != facts.boot_id);
+            let kind = if rebooted { Some("reboot") } else { outside.then_some("config") };
+            return self.observe(node, facts, time).marks.extend(kind.map(mark));
+        }
+        let Some(lane) = lane else { return self.add_to_cluster(&record) };
+        match event {
+            // The first sight of a node's config is no change, and has no cause.
+            Event::ConfigObserved { .. } if outside || record.cause.is_some() => {
                 lane.marks.push(mark("config"))
             }
-            (
-                Event::NodeFellBack { .. }
-                | Event::StepFailed { .. }
-                | Event::HumanInterventionRequired { .. },
-                Some(lane),
-            ) => lane.marks.push(mark("failure")),
-            (Event::NodeHealthChanged { health, .. }, Some(lane)) => lane.set_health(*health, time),
-            (Event::NodeStarted { operation, .. }, Some(lane)) => {
-                turn(&mut lane.work, Some(InFlight { operation: operation.clone() }), time)
-            }
-            (
-                Event::NodeFinished { .. } | Event::NodeBackedOut { .. } | Event::NodeSkipped { .. },
-                Some(lane),
-            ) => turn(&mut lane.work, None, time),
-            (Event::NodeRemoved { .. }, Some(lane)) => lane.end(time),
-            (Event::HoldStarted { hold }, _) => self.hold(seq, hold, time),
-            (Event::HoldEnded { hold }, _) => self.release(hold, time),
-            (Event::OperationCreated { operation, request, .. }, _) => {
-                let what = Work { seq, name: operation.clone(), kind: request.kind(), outcome: None };
+            Event::NodeHealthChanged { health, .. } => lane.set_health(*health, time),
+            Event::NodeRemoved { .. } => lane.end(time),
+            Event::NodeStarted { operation, .. } => lane.set_work(Some(operation), time),
+            _ if WORK.contains(&event.kind()) => lane.set_work(None, time),
+            _ if FAILURES.contains(&event.kind()) => lane.marks.push(mark("failure")),
+            _ => {}
+        }
+    }
+
+    /// Adds a record that is about no single node.
+    fn add_to_cluster(&mut self, record: &Record) {
+        let Record { seq, time, .. } = *record;
+        match &record.event {
+            Event::HoldStarted { hold } => self.start_hold(seq, hold, time),
+            Event::HoldEnded { hold } => self.end_hold(hold, time),
+            Event::OperationCreated { operation, request, by, .. } => {
+                let (name, by) = (operation.clone(), by.clone());
+                let what = OperationEntry { seq, name, kind: request.kind(), by, outcome: None };
                 self.operations.push(Spanned { from: time, to: None, what });
             }
-            (Event::OperationFinished { operation, outcome }, _) => {
+            Event::OperationFinished { operation, outcome }
+            | Event::OperationAlreadyRan { operation, outcome, .. } => {
                 let spans = self.lanes.values_mut().filter_map(|lane| lane.work.last_mut());
                 spans.filter(|span| span.what.operation == *operation).for_each(|span| span.end(time));
                 if let Some(open) = self.operations.iter_mut().rfind(|open| open.what.name == *operation) {
@@ -281,7 +281,7 @@ impl Drawing {
                     open.end(time);
                 }
             }
-            (Event::ClusterDeleted, _) => {
+            Event::ClusterDeleted => {
                 self.lanes.values_mut().for_each(|lane| lane.end(time));
                 self.holds.iter_mut().for_each(|held| held.end(time));
             }

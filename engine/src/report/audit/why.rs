@@ -1,4 +1,4 @@
-//! The chain of causes: who declared what or what was seen, the signal, the operation, and the evidence.
+//! Explains a record or a node: the declaration or observation behind it, the signal, the operation and the evidence.
 
 use std::collections::BTreeSet;
 
@@ -9,248 +9,210 @@ use crate::{
     log::{Event, Record},
     model::{Seq, list},
     spec::DriftKind,
-    state::{Cluster, Signal},
+    state::{Cluster, Node, Signal},
 };
 
 /// An operation on a large cluster has far more records than anyone reads.
-const MOST_TOLD: usize = 200;
-/// IndexedLog this, causes only lead from one step to the one before.
-const LONGEST_WALK: usize = 8;
+const MAX_RECORDS: usize = 200;
+/// A longer chain of causes only leads from one step to the step before.
+const MAX_CAUSES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Why {
     /// What is explained.
     pub about: String,
     pub records: Vec<DescribedRecord>,
 }
 
-struct Story<'a> {
-    past: &'a dyn IndexedLog,
+/// Collects the records that make up an answer.
+struct Explanation<'a> {
+    log: &'a dyn IndexedLog,
     cluster: String,
     node: Option<String>,
     seqs: BTreeSet<Seq>,
 }
 
-pub(super) fn why(past: &dyn IndexedLog, about: &str, cluster: Option<&str>) -> Result<Why, Error> {
+/// `about` is a sequence number or a node's name.
+pub(super) fn why(log: &dyn IndexedLog, about: &str, cluster: Option<&str>) -> Result<Why, Error> {
     let (record, named) = match about.parse() {
-        Ok(seq) => (past.record(Moment::Seq(seq).seq(past)?)?, None),
-        Err(_) => (latest_news(past, about, cluster)?, Some(about.to_owned())),
+        Ok(seq) => (log.record(Moment::Seq(seq).seq(log)?)?, None),
+        Err(_) => (last_change(log, about, cluster)?, Some(about)),
     };
-    let DescribedRecord { record, message, node_name } =
-        Narrator::new(past).tell(record, named.as_deref())?;
-    let mut story = Story {
-        past,
-        cluster: record.cluster.clone().unwrap_or_default(),
-        node: named.clone().or(node_name),
-        seqs: BTreeSet::new(),
-    };
-    story.tell(record)?;
-    for kind in ["NodeObserved", "NodeHealthChanged"].into_iter().filter(|_| named.is_some()) {
-        story.seqs.extend(story.about_the_node().kinds(&[kind]).last(1)?);
+    let DescribedRecord { record, message, node_name, .. } = Narrator::new(log).describe(record, named)?;
+    let (cluster, node) =
+        (record.cluster.clone().unwrap_or_default(), named.map(str::to_owned).or(node_name));
+    let mut found = Explanation { log, cluster, node, seqs: BTreeSet::new() };
+    found.explain(&record)?;
+    if named.is_some() {
+        found.seqs.extend(found.of_node().kinds(&["NodeObserved"]).last(1)?);
+        found.seqs.extend(found.of_node().kinds(&["NodeHealthChanged"]).last(1)?);
     }
-    if let Some((first, last)) = story.seqs.first().zip(story.seqs.last()) {
-        story
-            .seqs
-            .extend(Search::new(past).kinds(&["NotWatched"]).from(*first).up_to(*last).last(LONGEST_WALK)?);
+    if let Some((&first, &last)) = found.seqs.first().zip(found.seqs.last()) {
+        found.seqs.extend(Search::new(log).kinds(&["NotWatched"]).from(first).up_to(last).last(MAX_CAUSES)?);
     }
     let about = named.map_or(message, |node| format!("the last thing that happened to {node}"));
-    Ok(Why { about, records: Narrator::new(past).tell_all(story.seqs, story.node.as_deref())? })
+    Ok(Why { about, records: Narrator::new(log).describe_all(found.seqs, found.node.as_deref())? })
 }
 
-fn latest_news(past: &dyn IndexedLog, node: &str, cluster: Option<&str>) -> Result<Record, Error> {
-    const NEWS: &[&str] = &[
-        "NodeStarted",
-        "DriftDetected",
-        "HumanInterventionRequired",
-        "HoldStarted",
-        "NodeRemoved",
-        segment::OUTSIDE,
-    ];
-    let search = Search::in_cluster(past, cluster)?.naming("a node", Some(node), segment::node)?;
+/// The newest record about `node` that is worth explaining, or else its first.
+fn last_change(log: &dyn IndexedLog, node: &str, cluster: Option<&str>) -> Result<Record, Error> {
+    let search = Search::in_cluster(log, cluster)?.naming("a node", Some(node), segment::node)?;
     if cluster.is_none() {
-        let state = past.state_at(past.head().seq)?;
-        let having = state
-            .clusters
-            .iter()
-            .filter(|(_, known)| known.nodes.values().any(|found| found.facts.name == node));
-        if let names @ [_, _, ..] = &having.map(|(name, _)| name).collect::<Vec<_>>()[..] {
-            return Err(Error::Invalid(format!(
-                "several clusters have a node {node}; say which with --cluster: {}",
-                list(names)
-            )));
+        let mut clusters = log.state_at(log.head().seq)?.clusters;
+        clusters.retain(|_, known| known.nodes.values().any(|found| found.facts.name == node));
+        if clusters.len() > 1 {
+            let names = list(&Vec::from_iter(clusters.keys()));
+            let why = format!("several clusters have a node {node}; say which with --cluster: {names}");
+            return Err(Error::Invalid(why));
         }
     }
-    let found =
-        search.clone().kinds(NEWS).latest()?.map_or_else(|| search.earliest(), |news| Ok(Some(news)))?;
-    found.ok_or_else(|| Error::Invalid(format!("that cluster has never had a node `{node}`")))
+    let trouble = ["DriftDetected", "HumanInterventionRequired", "HoldStarted", segment::OUTSIDE];
+    let changes = search.clone().kinds(&[&trouble[..], &["NodeStarted", "NodeRemoved"]].concat());
+    let seq = changes.last(1)?.pop().or(search.first(1)?.pop());
+    log.record(seq.ok_or_else(|| Error::Invalid(format!("that cluster has never had a node `{node}`")))?)
 }
 
-/// The record that created the operation that `record` belongs to or was led to by.
-pub(super) fn creation(past: &dyn IndexedLog, record: &Record) -> Result<Option<Record>, Error> {
-    let Some(step) = causes(past, record.clone())?.pop().filter(|last| last.event.operation().is_some())
-    else {
-        return Ok(None);
-    };
-    let search =
-        Search::new(past).key(step.cluster.as_deref().map(segment::cluster)).kinds(&["OperationCreated"]);
-    search.key(step.event.operation().map(segment::operation)).up_to(step.seq).latest()
+/// The record that created the operation which `record` belongs to, or which caused it.
+pub(super) fn creation(log: &dyn IndexedLog, record: &Record) -> Result<Option<Record>, Error> {
+    let chain = causes(log, record)?;
+    let last = chain.last().unwrap_or(record);
+    let Some(name) = last.event.operation() else { return Ok(None) };
+    let search = Search::new(log).key(last.cluster.as_deref().map(segment::cluster));
+    search.kinds(&["OperationCreated"]).key(segment::operation(name)).up_to(last.seq).latest()
 }
 
 /// The record and its causes, as far as the first that names an operation.
-fn causes(past: &dyn IndexedLog, record: Record) -> Result<Vec<Record>, Error> {
-    let mut walked = vec![record];
-    while let Some(cause) = walked
-        .last()
-        .filter(|last| last.event.operation().is_none() && walked.len() < LONGEST_WALK)
-        .and_then(|last| last.cause.filter(|cause| (1..last.seq).contains(cause)))
+fn causes(log: &dyn IndexedLog, record: &Record) -> Result<Vec<Record>, Error> {
+    let mut chain = vec![record.clone()];
+    while let Some(last) = chain.last()
+        && last.event.operation().is_none()
+        && chain.len() < MAX_CAUSES
+        && let Some(cause) = last.cause.filter(|cause| (1..last.seq).contains(cause))
     {
-        walked.push(past.record(cause)?);
+        chain.push(log.record(cause)?);
     }
-    Ok(walked)
+    Ok(chain)
 }
 
-/// The declaration and the sightings that a signal rests on.
+/// The declaration and the observations that raised a signal.
 fn origins(
-    past: &dyn IndexedLog,
+    log: &dyn IndexedLog,
     known: &Cluster,
     signal: &Signal,
     node: Option<&str>,
 ) -> Result<Vec<Seq>, Error> {
     let is_config = signal.kind == DriftKind::MachineConfig;
-    let mut seqs =
-        vec![known.config.as_ref().filter(|_| is_config).map_or(known.targets_declared, |config| config.seq)];
-    let nodes = signal
-        .open
-        .iter()
-        .filter_map(|id| known.nodes.get(id))
-        .filter(|found| node.is_none_or(|name| name == found.facts.name));
-    let mut seen: Vec<Seq> = nodes
-        .map(|found| {
-            found.config.as_ref().filter(|_| is_config).map_or(found.versions_seen, |held| held.observed)
-        })
-        .collect();
-    seen.sort_unstable();
-    for seq in seen.into_iter().rev().take(LONGEST_WALK) {
-        if node.is_some() || past.record(seq)?.event.is_outside() {
+    let mut seqs = match &known.config {
+        Some(config) if is_config => vec![config.seq],
+        _ => vec![known.targets_declared],
+    };
+    let observed = |found: &Node| match &found.config {
+        Some(config) if is_config => config.observed,
+        _ => found.versions_seen,
+    };
+    let nodes = signal.open.iter().filter_map(|id| known.nodes.get(id));
+    let nodes = nodes.filter(|found| node.is_none_or(|name| name == found.facts.name));
+    for seq in BTreeSet::from_iter(nodes.map(observed)).into_iter().rev().take(MAX_CAUSES) {
+        if node.is_some() || log.record(seq)?.event.is_outside() {
             seqs.push(seq);
         }
     }
     Ok(seqs)
 }
 
-/// The signals that an operation was created for, each with its origins.
-pub(super) fn motives(
-    past: &dyn IndexedLog,
+/// The signals that an operation was created to correct, each with its origins.
+pub(super) fn corrected_signals(
+    log: &dyn IndexedLog,
     created: &Record,
     node: Option<&str>,
 ) -> Result<Vec<(String, Vec<Seq>)>, Error> {
     let (Event::OperationCreated { request, .. }, Some(cluster)) = (&created.event, &created.cluster) else {
         return Ok(Vec::new());
     };
-    let Some(known) = past.state_at(created.seq)?.clusters.remove(cluster) else { return Ok(Vec::new()) };
+    let Some(known) = log.state_at(created.seq)?.clusters.remove(cluster) else { return Ok(Vec::new()) };
     let has_node =
         |signal: &Signal| node.is_none_or(|name| signal.nodes.values().any(|drift| drift.name == name));
     let signals =
         known.open_signals().filter(|(_, signal)| request.corrects(signal.kind) && has_node(signal));
-    signals.map(|(name, signal)| Ok((name.clone(), origins(past, &known, signal, node)?))).collect()
+    signals.map(|(name, signal)| Ok((name.clone(), origins(log, &known, signal, node)?))).collect()
 }
 
-impl<'a> Story<'a> {
-    fn search(&self) -> Search<'a> {
-        Search::new(self.past).key(segment::cluster(&self.cluster))
+impl<'a> Explanation<'a> {
+    fn of_cluster(&self) -> Search<'a> {
+        Search::new(self.log).key(segment::cluster(&self.cluster))
     }
 
-    fn about_the_node(&self) -> Search<'a> {
-        self.search().key(self.node.as_deref().map(segment::node))
+    fn of_node(&self) -> Search<'a> {
+        self.of_cluster().key(self.node.as_deref().map(segment::node))
     }
 
-    fn tell(&mut self, record: Record) -> Result<(), Error> {
-        self.seqs.extend(causes(self.past, record.clone())?.iter().map(|cause| cause.seq));
-        if let Some(created) = creation(self.past, &record)? {
-            return self.operation(&created);
+    fn explain(&mut self, record: &Record) -> Result<(), Error> {
+        self.seqs.extend(causes(self.log, record)?.iter().map(|cause| cause.seq));
+        if let Some(created) = creation(self.log, record)? {
+            return self.add_operation(&created);
         }
-
-        // A record that no operation led to may have led to one.
-        let is_signal = record.event.signal().is_some();
-        let raised = self.about_the_node().kinds(&["DriftDetected", "DriftChanged"]).from(record.seq);
-        for seq in if is_signal { vec![record.seq] } else { raised.first(DriftKind::ALL.len())? } {
-            let (raised, state) = (
-                self.past.record(seq)?,
-                self.past.state_at(
-                    seq - u64::from(matches!(
-                        record.event,
-                        Event::DriftConfirmed { .. } | Event::SignalDeleted { .. }
-                    )),
-                )?,
-            );
-            let Some((name, known)) = raised.event.signal().zip(state.clusters.get(&self.cluster)) else {
-                continue;
-            };
-            let Some(signal) = known.signals.get(name) else { continue };
-            let origins = origins(self.past, known, signal, self.node.as_deref())?;
-            if is_signal || origins.contains(&record.seq) {
-                self.seqs.insert(seq);
-                self.signal(name, origins)?;
-                let own = self.search().key(segment::operation(name));
-                match own.kinds(&["OperationCreated"]).latest()? {
-                    Some(created) => self.operation(&created)?,
-                    // What keeps it from being corrected.
-                    None if seq
-                        >= self
-                            .search()
-                            .key(segment::operation(name))
-                            .kinds(&["DriftConfirmed"])
-                            .last(1)?
-                            .pop()
-                            .unwrap_or_default() =>
-                    {
-                        self.seqs.extend(self.search().kinds(&["HoldStarted"]).from(seq).first(1)?);
-                    }
-                    None => {}
-                }
-            }
+        if record.event.signal().is_some() {
+            return self.follow_signal(record, None);
+        }
+        // No operation caused the record, but the record may have raised a signal.
+        let raised = self.of_node().kinds(&["DriftDetected", "DriftChanged"]).from(record.seq);
+        for seq in raised.first(DriftKind::ALL.len())? {
+            self.follow_signal(&self.log.record(seq)?, Some(record.seq))?;
         }
         Ok(())
     }
 
-    fn signal(&mut self, name: &str, origins: Vec<Seq>) -> Result<(), Error> {
-        self.seqs.extend(origins);
-        self.seqs.extend(
-            self.search().kinds(&["DriftDetected", "DriftConfirmed"]).key(segment::operation(name)).all()?,
-        );
+    /// Adds the signal that `record` is about, and what came of it. With `origin`, only if that record raised it.
+    fn follow_signal(&mut self, record: &Record, origin: Option<Seq>) -> Result<(), Error> {
+        // After these two, the state no longer says which nodes differed.
+        let closes = matches!(record.event, Event::DriftConfirmed { .. } | Event::SignalDeleted { .. });
+        let state = self.log.state_at(record.seq - u64::from(closes))?;
+        let Some((name, known)) = record.event.signal().zip(state.clusters.get(&self.cluster)) else {
+            return Ok(());
+        };
+        let Some(signal) = known.signals.get(name) else { return Ok(()) };
+        let origins = origins(self.log, known, signal, self.node.as_deref())?;
+        if origin.is_some_and(|origin| !origins.contains(&origin)) {
+            return Ok(());
+        }
+        self.seqs.insert(record.seq);
+        self.add_signal(name, origins)?;
+        let own = self.of_cluster().key(segment::operation(name));
+        if let Some(created) = own.clone().kinds(&["OperationCreated"]).latest()? {
+            self.add_operation(&created)?;
+        } else if own.kinds(&["DriftConfirmed"]).from(record.seq + 1).first(1)?.is_empty() {
+            // The drift is still there, and the next hold says why nothing corrects it.
+            self.seqs.extend(self.of_cluster().kinds(&["HoldStarted"]).from(record.seq).first(1)?);
+        }
         Ok(())
     }
 
-    fn operation(&mut self, created: &Record) -> Result<(), Error> {
-        const COURSE: &[&str] = &[
-            "OperationCreated",
-            "OperationPlanned",
-            "OperationWithdrawn",
-            "OperationFinished",
-            "HoldStarted",
-            "HoldOverdue",
-            "HoldEnded",
-            "OrderGiven",
-            "HumanInterventionRequired",
-        ];
-        for (name, origins) in motives(self.past, created, self.node.as_deref())? {
-            self.signal(&name, origins)?;
+    fn add_signal(&mut self, name: &str, origins: Vec<Seq>) -> Result<(), Error> {
+        let own = self.of_cluster().kinds(&["DriftDetected", "DriftConfirmed"]).key(segment::operation(name));
+        self.seqs.extend(own.all()?.into_iter().chain(origins));
+        Ok(())
+    }
+
+    fn add_operation(&mut self, created: &Record) -> Result<(), Error> {
+        let course = ["OperationCreated", "OperationPlanned", "OperationWithdrawn", "OperationFinished"];
+        let waits = ["HoldStarted", "HoldOverdue", "HoldEnded", "OrderGiven", "HumanInterventionRequired"];
+        for (name, origins) in corrected_signals(self.log, created, self.node.as_deref())? {
+            self.add_signal(&name, origins)?;
         }
-        let own = self.search().key(created.event.operation().map(segment::operation)).from(created.seq);
+        let own = self.of_cluster().key(created.event.operation().map(segment::operation)).from(created.seq);
         let end = own.clone().kinds(&["OperationFinished"]).first(1)?.pop().unwrap_or(Seq::MAX);
         let own = own.up_to(end);
         self.seqs.insert(created.seq);
-        self.seqs.extend(own.clone().kinds(COURSE).last(MOST_TOLD)?);
+        self.seqs.extend(own.clone().kinds(&[&course[..], &waits].concat()).last(MAX_RECORDS)?);
         let Some(node) = &self.node else {
-            self.seqs.extend(own.kinds(&["StepFailed", "NodeFinished"]).last(MOST_TOLD)?);
+            self.seqs.extend(own.kinds(&["StepFailed", "NodeFinished"]).last(MAX_RECORDS)?);
             return Ok(());
         };
-        for seq in own.key(segment::node(node)).last(MOST_TOLD)? {
-            let record = self.past.record(seq)?;
-            // A step's end says that it began, unless it has yet to end.
-            let is_implied = matches!(record.event, Event::StepStarted { attempt: 1, .. })
-                && self.about_the_node().kinds(&["StepSucceeded", "StepFailed"]).from(seq).first(1)?.len()
-                    == 1;
+        for seq in own.key(segment::node(node)).last(MAX_RECORDS)? {
+            // The start of a first attempt is left out once it has ended, because its end says as much.
+            let is_implied = matches!(self.log.record(seq)?.event, Event::StepStarted { attempt: 1, .. })
+                && !self.of_node().kinds(&["StepSucceeded", "StepFailed"]).from(seq).first(1)?.is_empty();
             self.seqs.extend((!is_implied).then_some(seq));
         }
         Ok(())
