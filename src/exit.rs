@@ -1,10 +1,10 @@
-//! How a command ends, as an exit code.
+//! How a command ends: its exit code, and which error leads to which code.
 
 use std::{io, process::ExitCode};
 
 use driftlog_engine::{decide::OrderError, report::audit};
 use driftlog_handlers::{
-    api,
+    client,
     hosts::{file, register},
 };
 
@@ -42,6 +42,14 @@ impl From<Answer> for ExitCode {
 }
 
 impl Error {
+    pub fn could_not(why: impl ToString) -> Self {
+        Self::CouldNot(why.to_string())
+    }
+
+    pub fn invalid(why: impl ToString) -> Self {
+        Self::Invalid(why.to_string())
+    }
+
     pub fn report(self) -> ExitCode {
         let (code, message) = match self {
             Self::OutputClosed => return ExitCode::SUCCESS,
@@ -56,20 +64,16 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Self::OutputClosed
-        } else {
-            Self::CouldNot(error.to_string())
-        }
+        if error.kind() == io::ErrorKind::BrokenPipe { Self::OutputClosed } else { Self::could_not(error) }
     }
 }
 
-impl From<api::Error> for Error {
-    fn from(error: api::Error) -> Self {
+impl From<client::Error> for Error {
+    fn from(error: client::Error) -> Self {
         match error {
-            api::Error::Order(OrderError::UnknownCluster(_) | OrderError::Invalid(_))
-            | api::Error::Audit(audit::Error::Invalid(_)) => Self::Invalid(error.to_string()),
-            api::Error::Order(_) => Self::Refused(error.to_string()),
+            client::Error::Order(OrderError::UnknownCluster(_) | OrderError::Invalid(_))
+            | client::Error::Audit(audit::Error::Invalid(_)) => Self::Invalid(error.to_string()),
+            client::Error::Order(_) => Self::Refused(error.to_string()),
             _ => Self::CouldNot(error.to_string()),
         }
     }
@@ -93,12 +97,6 @@ impl From<register::Error> for Error {
     }
 }
 
-impl From<file::StartError> for Error {
-    fn from(error: file::StartError) -> Self {
-        Self::CouldNot(error.to_string())
-    }
-}
-
 impl From<file::InputError> for Error {
     fn from(error: file::InputError) -> Self {
         Self::Invalid(error.to_string())
@@ -108,10 +106,6 @@ impl From<file::InputError> for Error {
 #[cfg(feature = "lab")]
 impl From<driftlog_lab::Error> for Error {
     fn from(error: driftlog_lab::Error) -> Self {
-        if error.is_invalid_input() {
-            Self::Invalid(error.to_string())
-        } else {
-            Self::CouldNot(error.to_string())
-        }
+        if error.is_invalid_input() { Self::invalid(error) } else { Self::could_not(error) }
     }
 }

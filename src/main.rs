@@ -6,6 +6,7 @@ mod exit;
 mod output;
 mod progress;
 mod stderr;
+mod wording;
 
 use std::process::ExitCode;
 

@@ -1,4 +1,5 @@
-//! Printing. Results go to stdout, and text from outside can never steer the terminal.
+//! Printing. Results go to stdout, with control characters removed, so that text from a cluster
+//! cannot send commands to the terminal.
 
 use std::io::{self, Write};
 
@@ -17,7 +18,7 @@ impl Format {
         let mut out = io::BufWriter::new(io::stdout().lock());
         match self {
             Self::Text => text().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?,
-            Self::Json => writeln!(out, "{}", inert(serde_json::to_string_pretty(result)?))?,
+            Self::Json => writeln!(out, "{}", escape_controls(serde_json::to_string_pretty(result)?))?,
         }
         out.flush()
     }
@@ -28,21 +29,22 @@ pub fn note(line: &str) {
     crate::stderr::write(format!("{line}\n").into_bytes());
 }
 
-fn steers(c: char) -> bool {
+/// Whether a character can move the cursor or reorder the text around it.
+fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn printable(text: &str) -> String {
-    text.replace(steers, " ")
+    text.replace(is_control, " ")
 }
 
 pub fn json_line(value: &impl Serialize) -> io::Result<String> {
-    Ok(inert(serde_json::to_string(value)?))
+    Ok(escape_controls(serde_json::to_string(value)?))
 }
 
 /// JSON escapes only the ASCII control characters by itself.
-fn inert(json: String) -> String {
-    let is_left = |c: char| c > '~' && steers(c);
+fn escape_controls(json: String) -> String {
+    let is_left = |c: char| c > '~' && is_control(c);
     if !json.contains(is_left) {
         return json;
     }
@@ -58,7 +60,8 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 /// Rows with their columns lined up, indented by two.
-pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let rows = Vec::from_iter(rows);
     let width =
         |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
     let widths: Vec<usize> = (0..).map_while(width).collect();
@@ -66,4 +69,8 @@ pub fn table(rows: &[Vec<String>]) -> Vec<String> {
         row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect::<String>()
     };
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
+
+pub fn table_with_header(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    table([header.iter().map(ToString::to_string).collect()].into_iter().chain(rows))
 }

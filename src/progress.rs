@@ -7,13 +7,14 @@ use driftlog_engine::{
     log::{Event, Record},
     report::{ClusterStatus, NodeProgress, Phase},
 };
-use driftlog_handlers::daemon::{Daemon, Turn};
+use driftlog_handlers::daemon::{Daemon, Pass};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     output::{Format, note, printable, table},
     stderr,
+    wording::{doing, headline},
 };
 
 /// More would not fit a screen. The nodes in flight come first.
@@ -49,8 +50,8 @@ impl Progress {
         Self { has_panel }
     }
 
-    pub fn records(&self, turn: &Turn) {
-        for (record, sentence) in &turn.records {
+    pub fn records(&self, pass: &Pass) {
+        for (record, sentence) in &pass.records {
             if !self.has_panel {
                 trace(record, &printable(sentence));
             } else if !is_in_the_panel(&record.event) {
@@ -103,7 +104,7 @@ fn trace(record: &Record, sentence: &str) {
 }
 
 fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
-    let mut lines = vec![format!("{name}: {}", crate::commands::status::headline(status))];
+    let mut lines = vec![format!("{name}: {}", headline(status))];
     for operation in status.operations.values().filter(|operation| operation.finished.is_none()) {
         lines.extend(operation.stages.last().map(|stage| format!("  {stage}")));
         let mut nodes: Vec<&NodeProgress> = operation.nodes.iter().collect();
@@ -118,9 +119,9 @@ fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
                 "#".repeat(node.steps_done),
                 "-".repeat(node.steps.saturating_sub(node.steps_done))
             );
-            vec![node.name.clone(), node.change.clone(), bar, crate::commands::status::doing(node)]
+            vec![node.name.clone(), node.change.clone(), bar, doing(node)]
         };
-        lines.extend(table(&nodes.iter().take(NODES_SHOWN).map(row).collect::<Vec<_>>()));
+        lines.extend(table(nodes.iter().take(NODES_SHOWN).map(row)));
     }
     lines.extend(status.holds.iter().take(NODES_SHOWN).map(|hold| format!("  waiting: {}", hold.message)));
     lines

@@ -15,7 +15,7 @@ use driftlog_engine::{
     log::{Event, Record},
     model::{Span, Time},
 };
-use driftlog_handlers::{api::Source, now};
+use driftlog_handlers::{client::LogClient, now};
 use driftlog_store::Log;
 use tempfile::TempDir;
 
@@ -35,7 +35,7 @@ pub fn run() {
     let dir = dir.path();
     assert!(driftlog(dir, "demo --dir .").status().unwrap().success());
     let story: Vec<Record> =
-        Source::folder(&dir.join("log")).records(1).unwrap().chain.by_ref().map(Result::unwrap).collect();
+        LogClient::folder(&dir.join("log")).records(1).unwrap().chain.by_ref().map(Result::unwrap).collect();
     let declared = fs::read_to_string(dir.join("cluster.yaml")).unwrap();
     let fleet = (0..CLUSTERS).map(|number| declared.replace("name: lab", &format!("name: c{number}")));
     fs::write(dir.join("fleet.yaml"), fleet.collect::<Vec<_>>().join("---\n")).unwrap();
@@ -71,7 +71,7 @@ fn size(path: &Path) -> u64 {
     )
 }
 
-/// Gives a time late in a chapter in the middle of the log, which is the most work to replay.
+/// Gives a time late in a segment in the middle of the log, which is the most work to replay.
 fn write(path: &Path, story: &[Record], events: u64) -> Time {
     let mut time = now() - chrono::TimeDelta::days(30);
     let (mut log, mut middle) = (Log::open(path, time).unwrap(), time);

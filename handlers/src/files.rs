@@ -24,6 +24,11 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a file that people type, in any encoding that a cluster file may have.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    yaml::text(&read_bounded(path)?).map(Into::into).map_err(io::Error::other)
+}
+
 /// For a file that is read again and again. Opening a pipe would wait for its writer, perhaps for ever.
 pub(crate) fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     let kind = fs::metadata(path)?.file_type();

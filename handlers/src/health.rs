@@ -56,10 +56,3 @@ pub fn problems() -> Vec<String> {
     let missed = deadlines.filter(Deadline::has_passed).map(|deadline| deadline.0.0.clone());
     recent.map(|(problem, _)| problem.clone()).chain(missed).collect()
 }
-
-/// The loop comes round every five seconds, even with nothing to do.
-pub(crate) fn next_turn() -> Deadline {
-    Deadline::new(Duration::from_secs(30), LOOP_IS_STUCK)
-}
-
-pub(crate) const LOOP_IS_STUCK: &str = "the daemon's loop is stuck. Check the disk that holds the log";

@@ -2,8 +2,8 @@
 //!
 //! This crate serves the `driftlog` binary and is no stable API.
 
-pub mod api;
 mod backoff;
+pub mod client;
 mod clients;
 pub mod config_folder;
 pub mod daemon;
@@ -12,9 +12,7 @@ pub mod files;
 pub mod health;
 pub mod hosts;
 mod observers;
-pub mod outlets;
-pub mod web;
-pub mod webhook;
+pub mod server;
 
 use chrono::SubsecRound;
 use driftlog_engine::{

@@ -8,7 +8,7 @@ use driftlog_handlers::typed_moment;
 use super::MOMENTS;
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct LogLocation {
     /// The log's folder
     #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR", required_unless_present_any = ["file", "server"])]
     pub log: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Source {
 #[derive(clap::Args)]
 pub struct Scope {
     #[command(flatten)]
-    pub source: Source,
+    pub source: LogLocation,
     /// Only this cluster
     #[arg(long)]
     pub cluster: Option<String>,

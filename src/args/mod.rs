@@ -1,3 +1,5 @@
+//! The command line: every command and flag, with its help text.
+
 mod audit;
 mod examples;
 mod fleet;
@@ -154,7 +156,7 @@ pub enum Command {
     /// Print the log as JSON Lines
     Export {
         #[command(flatten)]
-        source: Source,
+        source: LogLocation,
         /// The first record to print, to continue an earlier export
         #[arg(long, value_name = "SEQ", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
         from: Seq,
@@ -165,7 +167,7 @@ pub enum Command {
     /// Check the log's hash chain
     Verify {
         #[command(flatten)]
-        source: Source,
+        source: LogLocation,
         /// An anchor that the log must reach, from the cluster's Lease or status: its JSON, or a file with that
         #[arg(long, value_name = "JSON|FILE")]
         anchor: Option<String>,
@@ -274,7 +276,7 @@ pub struct Run {
     #[arg(long, requires = "once")]
     pub timeout: Option<Span>,
     #[command(flatten)]
-    pub outlets: Servers,
+    pub servers: Servers,
 }
 
 #[derive(clap::Args)]
@@ -316,7 +318,7 @@ pub struct Operator {
     #[arg(long, requires = "own_cluster", value_name = "NAME")]
     pub own_secret: Option<String>,
     #[command(flatten)]
-    pub outlets: Servers,
+    pub servers: Servers,
 }
 
 #[derive(clap::Args)]

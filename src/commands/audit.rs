@@ -1,4 +1,4 @@
-//! The questions about the past.
+//! `history`, `replay`, `diff` and `why`: the commands that query the log's past.
 
 use std::{
     io::{self, BufWriter, Write},
@@ -8,24 +8,19 @@ use std::{
 use driftlog_engine::report::audit::{
     DescribedRecord, Diff, Filter, Gap, History, Moment, Query, Replay, Why,
 };
-use driftlog_handlers::api::Source;
+use driftlog_handlers::client::LogClient;
 
 use super::records::open;
 use crate::{
     args::{self, Scope},
     exit::{Answer, Outcome},
-    output::{Format, clock, note, or_dash, printable, table},
+    output::{Format, clock, json_line, note, or_dash, printable, table},
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 fn line(DescribedRecord { record, message, .. }: &DescribedRecord) -> String {
-    format!(
-        "{:>5}  {}  {}  {message}",
-        record.seq,
-        clock(record.time),
-        record.cluster.as_deref().unwrap_or("-")
-    )
+    format!("{:>5}  {}  {}  {message}", record.seq, clock(record.time), or_dash(record.cluster.as_ref()))
 }
 
 fn gap_line(Gap { from, to, why }: &Gap) -> String {
@@ -34,7 +29,7 @@ fn gap_line(Gap { from, to, why }: &Gap) -> String {
 }
 
 /// An answer from a part of a damaged log is printed, and the command fails all the same.
-fn unless_damaged(source: &Source, answer: Answer) -> Outcome {
+fn unless_damaged(source: &LogClient, answer: Answer) -> Outcome {
     source.damage().map_or(Ok(answer), |damage| Err(damage.into()))
 }
 
@@ -53,25 +48,20 @@ pub fn history(args: args::History, format: Format) -> Outcome {
         limit: last.or(Some(Filter::MAX_LIMIT / 2)),
         last: last.is_some(),
     };
-    let (mut out, mut shown, mut told_gap) = (BufWriter::new(io::stdout().lock()), 0, None);
+    let (mut out, mut shown, mut shown_gap) = (BufWriter::new(io::stdout().lock()), 0, None);
     loop {
-        let page: History = source.ask(&Query::History(filter.clone()))?;
-        for told in &page.records {
+        let page: History = source.query(&Query::History(filter.clone()))?;
+        for entry in &page.records {
             match format {
-                Format::Text => writeln!(out, "{}", printable(&line(told)))?,
-                Format::Json if follow => writeln!(out, "{}", crate::output::json_line(told)?)?,
-                Format::Json => write!(
-                    out,
-                    "{}\n{}",
-                    if shown == 0 { "[" } else { "," },
-                    crate::output::json_line(told)?
-                )?,
+                Format::Text => writeln!(out, "{}", printable(&line(entry)))?,
+                Format::Json if follow => writeln!(out, "{}", json_line(entry)?)?,
+                Format::Json => write!(out, "{}\n{}", if shown == 0 { "[" } else { "," }, json_line(entry)?)?,
             }
             shown += 1;
         }
         let is_at_the_end = !page.more || filter.last;
         let after =
-            if is_at_the_end { Some(page.head) } else { page.records.last().map(|told| told.record.seq) };
+            if is_at_the_end { Some(page.head) } else { page.records.last().map(|entry| entry.record.seq) };
         filter = Filter {
             after,
             since: filter.since.filter(|_| shown == 0),
@@ -86,8 +76,8 @@ pub fn history(args: args::History, format: Format) -> Outcome {
             writeln!(out, "{}]", if shown == 0 { "[" } else { "\n" })?;
         }
         out.flush()?;
-        if until.is_none() && std::mem::replace(&mut told_gap, page.gap) != told_gap {
-            told_gap.iter().for_each(|gap| note(&printable(&gap_line(gap))));
+        if until.is_none() && std::mem::replace(&mut shown_gap, page.gap) != shown_gap {
+            shown_gap.iter().for_each(|gap| note(&printable(&gap_line(gap))));
         }
         if !follow || source.damage().is_some() {
             return unless_damaged(&source, Answer::Yes);
@@ -98,23 +88,18 @@ pub fn history(args: args::History, format: Format) -> Outcome {
 
 pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Format) -> Outcome {
     let source = open(&source)?;
-    let replay: Replay = source.ask(&Query::Replay { at, cluster })?;
+    let replay: Replay = source.query(&Query::Replay { at, cluster })?;
     format.print(&replay, || {
         let moment = format!("At seq {}, {}:", replay.overview.seq, clock(replay.overview.time));
-        replay
-            .gap
-            .iter()
-            .map(gap_line)
-            .chain([moment])
-            .chain(super::status::lines(&replay.overview))
-            .collect()
+        let clusters = super::status::lines(&replay.overview);
+        replay.gap.iter().map(gap_line).chain([moment]).chain(clusters).collect()
     })?;
     unless_damaged(&source, Answer::Yes)
 }
 
 pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, format: Format) -> Outcome {
     let source = open(&source)?;
-    let diff: Diff = source.ask(&Query::Diff { from, to, cluster })?;
+    let diff: Diff = source.query(&Query::Diff { from, to, cluster })?;
     format.print(&diff, || {
         let short = |field: &str, value: &Option<String>| {
             let is_id = field.ends_with("Hash") || matches!(field, "bootId" | "schematic");
@@ -132,18 +117,14 @@ pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, 
         let verdict = if diff.changes.is_empty() { " no change was seen" } else { "" };
         let title =
             format!("From seq {} to seq {}, {}:{verdict}", diff.from.seq, diff.to.seq, clock(diff.to.time));
-        [title]
-            .into_iter()
-            .chain(table(&rows.collect::<Vec<_>>()))
-            .chain(diff.gaps.iter().map(gap_line))
-            .collect()
+        [title].into_iter().chain(table(rows)).chain(diff.gaps.iter().map(gap_line)).collect()
     })?;
     unless_damaged(&source, diff.changes.is_empty().into())
 }
 
 pub fn why(about: String, Scope { source, cluster }: Scope, format: Format) -> Outcome {
     let source = open(&source)?;
-    let why: Why = source.ask(&Query::Why { about, cluster })?;
+    let why: Why = source.query(&Query::Why { about, cluster })?;
     format.print(&why, || {
         [format!("Why: {}", why.about)].into_iter().chain(why.records.iter().map(line)).collect()
     })?;

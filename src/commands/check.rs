@@ -1,3 +1,5 @@
+//! `driftlog check`: validates a cluster file without contacting a cluster.
+
 use std::{collections::BTreeMap, path::Path};
 
 use driftlog_handlers::hosts::file::ClusterFile;

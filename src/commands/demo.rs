@@ -1,6 +1,7 @@
 //! The whole story on a simulated cluster. The daemon is this very program, run as a child and killed.
 
 use std::{
+    cell::Cell,
     fs,
     path::{Path, PathBuf},
     process::Stdio,
@@ -13,23 +14,20 @@ use driftlog_engine::{
     model::Seq,
     report::audit::{Moment, Query, Replay},
 };
-use driftlog_handlers::{
-    api::{LogFolder, Source},
-    files::write_private,
-    web::WebSettings,
-};
+use driftlog_handlers::{client::LogClient, files::write_private, server::PageSettings};
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStderr, Command},
+    task::block_in_place,
 };
 
 use super::status;
 use crate::{
     exit::{Answer, Error, Outcome},
-    output::{Format, note, printable, table},
+    output::{Format, note, printable, table_with_header},
 };
 
 const SCENARIO: &str = "
@@ -45,8 +43,8 @@ nodes:
 /// Marks a folder whose log the next demo may replace.
 const MARKER: &str = "made-by-driftlog-demo";
 
-/// The events that carry the story. `history` has them all.
-const TOLD: [&str; 7] = [
+/// The events that the demo prints. `history` has all the others.
+const SHOWN_EVENTS: [&str; 7] = [
     "DriftDetected",
     "OperationCreated",
     "OperationPlanned",
@@ -64,7 +62,7 @@ struct Traced {
 }
 
 /// A daemon that is silent for this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(60);
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 struct Daemon {
     child: Child,
@@ -74,10 +72,11 @@ struct Daemon {
 struct Story {
     format: Format,
     dir: PathBuf,
+    is_rolling: Cell<bool>,
 }
 
 pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome {
-    let story = Story { format, dir: prepare(dir)? };
+    let story = Story { format, dir: prepare(dir)?, is_rolling: Cell::new(false) };
     let log = story.dir.join("log");
     let lab = Lab::start(&Scenario::parse(SCENARIO)?, &story.dir, Kubernetes::BuiltIn).await?;
     story.chapter("1. A simulated cluster has drifted: cluster.yaml declares Talos v1.13.9");
@@ -97,7 +96,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     daemon.child.kill().await?;
     story.chapter(&format!("3. kill -9, while {rebooting} is rebooting"));
     story.say(&machines(&lab.truth()));
-    let killed_at = LogFolder(&log).status()?.overview.seq;
+    let killed_at = block_in_place(|| LogClient::folder(&log).status())?.overview.seq;
 
     story.chapter("4. Started again, it reads its log, looks at the nodes and goes on");
     story.follow_until(&mut story.start_daemon(&["--once"])?, &mut last_seq, None).await?;
@@ -108,7 +107,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     let live = lab.active_config("worker-1")?;
     let edit = Patch::parse(b"machine: {sysctls: {vm.swappiness: '100'}}");
     let edited = edit.and_then(|edit| Config::parse(live.as_bytes())?.patched(&edit));
-    lab.apply_config("worker-1", &edited.map_err(|error| Error::CouldNot(error.to_string()))?.to_yaml())?;
+    lab.apply_config("worker-1", &edited.map_err(Error::could_not)?.to_yaml())?;
     story.follow_until(&mut daemon, &mut last_seq, Some("OperationFinished")).await?;
     daemon.child.kill().await?;
     let truth = lab.truth();
@@ -120,8 +119,9 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     story.chapter(&format!(
         "7. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
     ));
-    let source = Source::folder(&log);
-    let replay: Replay = source.ask(&Query::Replay { at: Some(Moment::Seq(killed_at)), cluster: None })?;
+    let source = LogClient::folder(&log);
+    let replay = Query::Replay { at: Some(Moment::Seq(killed_at)), cluster: None };
+    let replay: Replay = block_in_place(|| source.query(&replay))?;
     story.say(&status::lines(&replay.overview));
     story.chapter(&format!(
         "The log has {last_seq} records. Try `driftlog why worker-1 --log {0}` and `driftlog serve --log {0}`",
@@ -130,7 +130,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     format
         .print(&json!({"log": log, "records": last_seq, "killedAt": killed_at, "truth": truth}), Vec::new)?;
     if serve {
-        super::serve::until_stopped(source, Some(&log), &WebSettings::default(), format, |link| {
+        super::serve::until_stopped(source, Some(&log), &PageSettings::default(), format, |link| {
             open_browser(&story.dir, link)
         })
         .await
@@ -139,7 +139,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     }
 }
 
-/// Through a private file, because every user of the machine can read a program's arguments.
+/// The link goes through a private file, because it has the token and any user can read a program's arguments.
 fn open_browser(dir: &Path, link: &str) {
     let (url, redirect) =
         (dir.join("log/page.html"), format!("<meta http-equiv=refresh content=\"0;url={link}\">"));
@@ -179,22 +179,13 @@ fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
 }
 
 fn machines(truth: &Truth) -> Vec<String> {
-    let header = ["NODE", "TALOS", "STATE", "INSTALLS", "REBOOTS"].map(String::from).to_vec();
     let rows = truth.nodes.iter().map(|(name, node)| {
-        let state = format!(
-            "{}{}",
-            if node.up { "up" } else { "down" },
-            if node.cordoned { ", cordoned" } else { "" }
-        );
-        vec![
-            name.clone(),
-            node.talos.clone(),
-            state,
-            node.installs.len().to_string(),
-            node.reboots.to_string(),
-        ]
+        let power = if node.up { "up" } else { "down" };
+        let state = if node.cordoned { format!("{power}, cordoned") } else { power.into() };
+        let installs = node.installs.len().to_string();
+        vec![name.clone(), node.talos.clone(), state, installs, node.reboots.to_string()]
     });
-    table(&std::iter::once(header).chain(rows).collect::<Vec<_>>())
+    table_with_header(&["NODE", "TALOS", "STATE", "INSTALLS", "REBOOTS"], rows)
 }
 
 impl Story {
@@ -243,32 +234,34 @@ impl Story {
         Ok(fs::write(&file, fs::read_to_string(&file)? + more)?)
     }
 
-    /// Retells the daemon's output up to the event `last`, or until it has ended well.
+    /// Prints the daemon's output up to the event `last`, or until it has ended well.
     async fn follow_until(
         &self,
         daemon: &mut Daemon,
         last_seq: &mut Seq,
         last: Option<&str>,
     ) -> Result<(), Error> {
-        let mut last_words = String::new();
+        let mut last_line = String::new();
         while let Ok(Some(line)) =
-            tokio::time::timeout(PATIENCE, daemon.said.next_line()).await.unwrap_or(Ok(None))
+            tokio::time::timeout(SILENCE_LIMIT, daemon.said.next_line()).await.unwrap_or(Ok(None))
         {
             let Ok(Traced { seq, event, message }) = serde_json::from_str(&line) else {
-                last_words = line;
+                last_line = line;
                 continue;
             };
-            if TOLD.contains(&event.as_str()) || (event == "NodeObserved" && message.contains("booted")) {
+            // Before the first node starts, an observation only introduces a node. Later it shows a reboot.
+            self.is_rolling.set(self.is_rolling.get() || event == "NodeStarted");
+            if SHOWN_EVENTS.contains(&event.as_str()) || (event == "NodeObserved" && self.is_rolling.get()) {
                 self.say(&[format!("  {seq:>4}  {message}")]);
             }
-            (*last_seq, last_words) = (seq, message);
+            (*last_seq, last_line) = (seq, message);
             if last == Some(&event) {
                 return Ok(());
             }
         }
-        match tokio::time::timeout(PATIENCE, daemon.child.wait()).await {
+        match tokio::time::timeout(SILENCE_LIMIT, daemon.child.wait()).await {
             Ok(Ok(ended)) if ended.success() && last.is_none() => Ok(()),
-            _ => Err(Error::CouldNot(format!("the demo's daemon did not finish: {last_words}"))),
+            _ => Err(Error::CouldNot(format!("the demo's daemon did not finish: {last_line}"))),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! `driftlog import`: writes a cluster file and machine configs for a live cluster.
+
 use std::{
     collections::BTreeSet,
     fs, io,
@@ -27,7 +29,8 @@ use crate::{
 const REPLACED: &str = ".driftlog-replaced";
 
 pub async fn import(args: Import, format: Format) -> Outcome {
-    let (talosconfig, imported) = file::import(args.talosconfig.as_deref()).await.map_err(Error::CouldNot)?;
+    let (talosconfig, imported) =
+        file::import(args.talosconfig.as_deref()).await.map_err(Error::could_not)?;
     let named = bounded_name(&imported.cluster_name, "");
     let name = args.name.clone().unwrap_or_else(|| {
         if named.is_empty() { "cluster".into() } else { named.trim_end_matches('-').into() }
@@ -107,19 +110,17 @@ fn files(
 ) -> Result<Vec<(PathBuf, String)>, Error> {
     let mut spec =
         json!({"talosVersion": imported.talos.last(), "kubernetesVersion": imported.kubernetes.last()});
-    if imported.talos.len() > 1 || imported.kubernetes.len() > 1 {
+    if imported.has_mixed_versions() {
         spec["drift"] = json!({"versions": "report"});
     }
     if let Some(identity) = &imported.identity {
         spec["identity"] = json!(identity);
     }
-    let yaml = |documents: &[Value]| {
-        serde_saphyr::to_string_multiple(documents).map_err(|error| Error::CouldNot(error.to_string()))
-    };
+    let yaml = |documents: &[Value]| serde_saphyr::to_string_multiple(documents).map_err(Error::could_not);
     let mut files = Vec::new();
     if args.secrets {
         let login = format!("{name}-talosconfig");
-        let config = file::current_context(talosconfig).map_err(Error::CouldNot)?;
+        let config = file::current_context(talosconfig).map_err(Error::could_not)?;
         let secrets = imported.configs.iter().rev().map(|(slot, text)| config_secret(name, slot, text));
         let credentials = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": login}, "stringData": {"config": config}});
         files.push((args.dir.join("secrets.yaml"), yaml(&secrets.chain([credentials]).collect::<Vec<_>>())?));
@@ -142,13 +143,9 @@ fn files(
     Ok(files)
 }
 
-/// Another cluster's configs, under a cluster file that corrects them, would be sent to the wrong machines.
 fn check_same_cluster(cluster_file: &Path, imported: &Imported) -> Result<(), Error> {
-    let Some(documents) = read_bounded(cluster_file).ok().and_then(|bytes| parse_file(&bytes).ok()) else {
-        return Ok(());
-    };
-    let mut pins = documents.clusters.values().map(|cluster| &cluster.spec.identity);
-    if pins.all(|pin| pin.as_ref().zip(imported.identity.as_ref()).is_some_and(|(pin, found)| pin != found)) {
+    let documents = read_bounded(cluster_file).ok().and_then(|bytes| parse_file(&bytes).ok());
+    if documents.is_some_and(|documents| imported.is_foreign_to(&documents)) {
         return Err(Error::Refused(format!(
             "{} is for another cluster than the talosconfig leads to. Nothing is written; choose another --dir, or \
              remove spec.identity if the cluster was rebuilt",

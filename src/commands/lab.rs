@@ -1,6 +1,8 @@
+//! `driftlog lab up`: runs a simulated cluster until Ctrl-C.
+
 use std::{path::Path, pin::pin};
 
-use driftlog_handlers::hosts::file::read_text;
+use driftlog_handlers::files::read_text;
 use driftlog_lab::{Kubernetes, Lab, Scenario};
 
 use super::stop_signal;
@@ -12,7 +14,7 @@ use crate::{
 pub async fn up(scenario: &Path, dir: &Path) -> Outcome {
     let mut stopped = pin!(stop_signal(std::time::Duration::from_secs(60))?);
     let invalid = |why: String| Error::Invalid(format!("{}: {why}", scenario.display()));
-    let scenario = Scenario::parse(&read_text(scenario).map_err(invalid)?)
+    let scenario = Scenario::parse(&read_text(scenario).map_err(|error| invalid(error.to_string()))?)
         .map_err(|error| invalid(error.to_string()))?;
     let lab = tokio::select! {
         lab = Lab::start(&scenario, dir, Kubernetes::Real) => lab?,

@@ -1,3 +1,5 @@
+//! Sends each command to its module, and holds what several of them need: the async runtime and signals.
+
 mod audit;
 mod check;
 mod config;
@@ -15,7 +17,7 @@ mod register;
 mod request;
 mod run;
 mod serve;
-pub mod status;
+mod status;
 mod steer;
 mod windows;
 

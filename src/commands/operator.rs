@@ -1,4 +1,4 @@
-//! The commands that Kubernetes runs.
+//! The commands for Kubernetes: `operator`, `step` (which a Job runs) and `crds`.
 
 use std::{io::Write, pin::pin};
 
@@ -34,15 +34,14 @@ pub async fn operate(args: args::Operator, format: Format) -> Outcome {
         job_service_account: args.job_service_account,
         hook_service_accounts: args.hook_service_account,
     };
+    let servers = super::serve::server_settings(&args.servers, false)?;
     let mut operator = tokio::select! {
-        started = Operator::start(settings, &args.log, (args.address, args.port).into(), super::serve::outlet_settings(&args.outlets, false)?) => {
-            started.map_err(|error| Error::CouldNot(error.to_string()))?
-        }
+        started = Operator::start(settings, &args.log, (args.address, args.port).into(), servers) => started.map_err(Error::could_not)?,
         () = &mut stopped => return Ok(Answer::Yes),
     };
     loop {
         tokio::select! {
-            turn = operator.turn() => progress.records(&turn?),
+            pass = operator.turn() => progress.records(&pass?),
             () = &mut stopped => break,
         }
     }

@@ -1,3 +1,5 @@
+//! `driftlog path`: prints the safe upgrade path between two sets of versions.
+
 use driftlog_engine::talos::path::{self, Stack};
 use driftlog_handlers::hosts::file::ClusterFile;
 use serde_json::json;
@@ -28,5 +30,5 @@ pub fn hop_lines(hops: &[Stack]) -> Vec<String> {
     let row = |(hop, number): (&Stack, usize)| {
         vec![format!("{number}."), format!("Talos {}", hop.talos), format!("Kubernetes {}", hop.kubernetes)]
     };
-    table(&hops.iter().zip(1..).map(row).collect::<Vec<_>>())
+    table(hops.iter().zip(1..).map(row))
 }

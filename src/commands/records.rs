@@ -1,4 +1,4 @@
-//! The commands that take a log whole: export, verify and restore.
+//! The commands that work on all of a log's records: export, verify and restore.
 
 use std::{
     io::{self, BufWriter, IsTerminal, Write},
@@ -7,9 +7,9 @@ use std::{
 
 use driftlog_engine::{log::Anchor, model::Seq};
 use driftlog_handlers::{
-    api::{self, Source},
-    hosts::file::read_text,
-    web::Token,
+    client::{self, LogClient},
+    files::read_text,
+    server::Token,
 };
 use driftlog_store::{self as store, Chain};
 use flate2::{Compression, write::GzEncoder};
@@ -21,19 +21,19 @@ use crate::{
     output::Format,
 };
 
-pub fn open(source: &args::Source) -> Result<Source, Error> {
+pub fn open(source: &args::LogLocation) -> Result<LogClient, Error> {
     match (&source.server, &source.file, &source.log) {
         (Some(url), ..) => {
-            let token = source.token_file.as_deref().map(Token::read).transpose().map_err(Error::Invalid)?;
-            Ok(Source::server(url, token.map(Token::reveal))?)
+            let token = source.token_file.as_deref().map(Token::read).transpose().map_err(Error::invalid)?;
+            Ok(LogClient::server(url, token.map(Token::reveal))?)
         }
-        (_, Some(export), _) => Ok(Source::export(export)),
-        (.., Some(log)) => Ok(Source::folder(log)),
+        (_, Some(export), _) => Ok(LogClient::export(export)),
+        (.., Some(log)) => Ok(LogClient::folder(log)),
         _ => Err(Error::Invalid("give --log, --file or --server".into())),
     }
 }
 
-pub fn export(source: &args::Source, from: Seq, gzip: bool) -> Outcome {
+pub fn export(source: &args::LogLocation, from: Seq, gzip: bool) -> Outcome {
     if gzip && io::stdout().is_terminal() {
         return Err(Error::Invalid("--gzip does not write to a terminal; redirect it to a file".into()));
     }
@@ -65,13 +65,13 @@ fn anchor(given: &str) -> Result<Anchor, Error> {
         .map_err(|error| refuse(format!("it must be JSON with logId, seq and hash: {error}")))
 }
 
-pub fn verify(source: &args::Source, outside: Option<&str>, format: Format) -> Outcome {
+pub fn verify(source: &args::LogLocation, outside: Option<&str>, format: Format) -> Outcome {
     let outside = outside.map(anchor).transpose()?;
     let source = open(source)?;
     let checked =
         source.records(1).and_then(|mut records| Ok(records.chain.verify(outside).map(|()| records)?));
     let records = match checked {
-        Err(api::Error::Store(error)) if !matches!(error, store::Error::NotFound(_)) => {
+        Err(client::Error::Store(error)) if !matches!(error, store::Error::NotFound(_)) => {
             let error = source.explain(error);
             let readable =
                 if let store::Error::Salvaged { readable, .. } = error { Some(readable) } else { None };
@@ -91,7 +91,7 @@ pub fn verify(source: &args::Source, outside: Option<&str>, format: Format) -> O
 
 pub fn restore(export: &Path, log: &Path, format: Format) -> Outcome {
     let restored = store::restore(Chain::new(store::open_export(export)?, None), log);
-    let head = restored.map_err(|error| Source::export(export).explain(error))?;
+    let head = restored.map_err(|error| LogClient::export(export).explain(error))?;
     format.print(&head, || {
         vec![format!("{} holds {} records, with head {}.", log.display(), head.seq, head.hash)]
     })?;

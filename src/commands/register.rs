@@ -1,3 +1,5 @@
+//! `driftlog register` and `unregister`: add a cluster to an operator's fleet, and remove it.
+
 use driftlog_handlers::hosts::register::{self, Place, REGISTERED_LABEL, Request};
 use serde_json::json;
 
@@ -53,8 +55,7 @@ pub async fn unregister(args: args::Unregister, format: Format) -> Outcome {
 }
 
 pub fn print_manifests(objects: &[serde_json::Value], format: Format) -> Outcome {
-    let yaml =
-        serde_saphyr::to_string_multiple(objects).map_err(|error| Error::CouldNot(error.to_string()))?;
+    let yaml = serde_saphyr::to_string_multiple(objects).map_err(Error::could_not)?;
     format.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), || {
         yaml.lines().map(str::to_owned).collect()
     })?;

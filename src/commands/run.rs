@@ -1,7 +1,9 @@
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+//! `driftlog run`: the daemon on a cluster file.
 
-use driftlog_engine::log::Hold;
-use driftlog_handlers::{api::Status, daemon::Daemon, hosts::file::ClusterFile};
+use std::{collections::BTreeSet, pin::pin};
+
+use driftlog_engine::report::{FIRST_CONTACT, RunOnce};
+use driftlog_handlers::{daemon::Status, hosts::file::ClusterFile};
 use tokio::time::{Instant, sleep_until};
 
 use super::{status, stop_signal};
@@ -12,43 +14,39 @@ use crate::{
     progress::Progress,
 };
 
-/// How long `--once` tries a cluster that has not answered at all, unless a node is in flight there.
-const FIRST_CONTACT: Duration = Duration::from_secs(10);
-
 pub async fn run(args: Run, format: Format) -> Outcome {
     let file = ClusterFile::read_whole(&args.file.file)?;
     let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
     file.check_runnable().await?;
-    let (mut daemon, attached) =
-        file.start(&args.log, super::serve::outlet_settings(&args.outlets, args.once)?)?;
+    let settings = super::serve::server_settings(&args.servers, args.once)?;
+    let (mut daemon, background) = file.start(&args.log, settings).map_err(Error::could_not)?;
     let progress = Progress::start(format);
-    attached.outlets.web.iter().for_each(|web| tracing::info!("the page is at {}", web.address.link));
-    let (started, began) = (Instant::now(), driftlog_handlers::now());
+    background.servers.page.iter().for_each(|page| tracing::info!("the page is at {}", page.address.link));
+    let (started, now) = (Instant::now(), driftlog_handlers::now());
     let deadline = args.timeout.map(|timeout| started + timeout.duration());
-    let ends = args.timeout.map(|timeout| began + timeout);
-    let mut reached = BTreeSet::new();
+    let mut once = RunOnce { deadline: args.timeout.map(|timeout| now + timeout), reached: BTreeSet::new() };
     let in_sync = loop {
         let first_contact = Some(started + FIRST_CONTACT).filter(|at| args.once && Instant::now() < *at);
         tokio::select! {
-            turn = daemon.turn() => {
-                progress.records(&turn?);
+            pass = daemon.next_pass() => {
+                progress.records(&pass?);
                 progress.panel(&daemon);
             }
             () = &mut stopped => break None,
             () = until(deadline) => break Some(false),
             () = until(first_contact) => {}
         }
-        reached.extend(daemon.reached().map(str::to_owned));
-        let never_answered = |name: &str| started.elapsed() >= FIRST_CONTACT && !reached.contains(name);
+        once.reached.extend(daemon.reached().cloned());
         if args.once
-            && let Some(follows_its_files) = daemon.follows_its_files()
-            && let Some(in_sync) = daemon.state().settled(daemon.decisions(), ends, never_answered)
+            && let Some(in_sync) =
+                once.result(daemon.state(), daemon.decisions(), daemon.files(), started.elapsed())
         {
-            break Some(in_sync && follows_its_files);
+            break Some(in_sync);
         }
     };
-    let (status, unreachable) = (daemon.status(), unreachable(&daemon, &reached));
-    let last_notices = attached.outlets.close();
+    let status = daemon.status();
+    let unreachable = once.unreachable(daemon.decisions()).map(|(name, why)| format!("{name}: {why}"));
+    let last_notices = background.servers.close();
     progress.records(&daemon.stop()?);
     last_notices.await;
     drop(progress);
@@ -69,11 +67,4 @@ async fn until(moment: Option<Instant>) {
         Some(moment) => sleep_until(moment).await,
         None => std::future::pending().await,
     }
-}
-
-fn unreachable(daemon: &Daemon, reached: &BTreeSet<String>) -> Option<String> {
-    let mut unseen = daemon.decisions().iter().filter(|(name, _)| !reached.contains(*name));
-    unseen.find_map(|(name, decision)| {
-        Some(format!("{name}: {}", decision.holds.iter().find(|hold| Hold::is_blackout(hold))?))
-    })
 }

@@ -1,12 +1,11 @@
+//! `driftlog serve`, and the flags for the page and the webhook that every daemon takes.
+
 use std::path::{Path, PathBuf};
 
 use driftlog_handlers::{
-    api::Source,
-    outlets::ServerSettings,
-    web::{PageAddress, Token, Web, WebSettings},
-    webhook::Webhook,
+    client::LogClient,
+    server::{PageServer, PageSettings, ServerSettings, Webhook},
 };
-use serde_json::json;
 
 use super::stop_signal;
 use crate::{
@@ -15,22 +14,18 @@ use crate::{
     output::Format,
 };
 
-fn web_settings(args: &args::Listen) -> Result<WebSettings, Error> {
-    let token = args.token_file.as_deref().map(Token::read).transpose();
-    token.and_then(|token| WebSettings::new(args.listen, token)).map_err(Error::Invalid)
+fn page_settings(args: &args::Listen) -> Result<PageSettings, Error> {
+    PageSettings::new(args.listen, args.token_file.as_deref()).map_err(Error::invalid)
 }
 
-/// A daemon that is `passing` serves its page only if it is told where.
-pub fn outlet_settings(args: &args::Servers, passing: bool) -> Result<ServerSettings, Error> {
-    let serves = !args.no_page && (!passing || args.listen.listen.is_some());
-    let webhook = args
-        .webhook
-        .as_ref()
-        .filter(|url| !url.is_empty())
-        .map(|url| Webhook::new(url, args.webhook_format == "slack"));
+/// A daemon that runs only `once` serves its page only if it is told where.
+pub fn server_settings(args: &args::Servers, once: bool) -> Result<ServerSettings, Error> {
+    let serves = !args.no_page && (!once || args.listen.listen.is_some());
+    let url = args.webhook.as_ref().filter(|url| !url.is_empty());
+    let webhook = url.map(|url| Webhook::new(url, args.webhook_format == "slack"));
     Ok(ServerSettings {
-        web: serves.then(|| web_settings(&args.listen)).transpose()?,
-        webhook: webhook.transpose().map_err(|why| Error::Invalid(format!("--webhook: {why}")))?,
+        page: serves.then(|| page_settings(&args.listen)).transpose()?,
+        webhook: webhook.transpose().map_err(Error::invalid)?,
     })
 }
 
@@ -40,28 +35,26 @@ pub async fn serve(
     listen: &args::Listen,
     format: Format,
 ) -> Outcome {
-    let settings = web_settings(listen)?;
+    let settings = page_settings(listen)?;
     match (export, log.unwrap_or_default()) {
-        (Some(export), _) => until_stopped(Source::export(&export), None, &settings, format, |_| ()).await,
-        (None, log) => until_stopped(Source::folder(&log), Some(&log), &settings, format, |_| ()).await,
+        (Some(export), _) => until_stopped(LogClient::export(&export), None, &settings, format, |_| ()).await,
+        (None, log) => until_stopped(LogClient::folder(&log), Some(&log), &settings, format, |_| ()).await,
     }
 }
 
+/// `show` is given the page's link once that is served.
 pub async fn until_stopped(
-    source: Source,
-    log: Option<&Path>,
-    settings: &WebSettings,
+    log: LogClient,
+    folder: Option<&Path>,
+    settings: &PageSettings,
     format: Format,
     show: impl FnOnce(&str),
 ) -> Outcome {
-    source.head()?;
+    tokio::task::block_in_place(|| log.head())?;
     let stopped = stop_signal(super::STOP_WITHIN)?;
-    // An export, or a copy of a log that may only be read, has no place for a token.
-    let token = || Ok(log.and_then(|log| Token::of_log(log).ok()).unwrap_or_else(Token::random));
-    let web = Web::start(settings, source, token).map_err(Error::CouldNot)?;
-    let PageAddress { url, link } = &web.address;
-    format
-        .print(&json!({"url": url, "link": link}), || vec![format!("The page is at {link} until Ctrl-C.")])?;
+    let page = PageServer::without_daemon(settings, log, folder).map_err(Error::could_not)?;
+    let link = &page.address.link;
+    format.print(&page.address, || vec![format!("The page is at {link} until Ctrl-C.")])?;
     show(link);
     stopped.await;
     Ok(Answer::Yes)

@@ -1,3 +1,5 @@
+//! `driftlog status`, and the text form of a status that other commands print too.
+
 use driftlog_engine::{
     model::{Health, Version},
     report::{
@@ -5,16 +7,20 @@ use driftlog_engine::{
         Truth,
     },
 };
-use driftlog_handlers::api::{FailedHook, LogFolder, Status};
+use driftlog_handlers::{
+    client::LogClient,
+    daemon::{FailedHook, Status},
+};
 
 use crate::{
     args::Target,
-    exit::{Answer, Error, Outcome},
-    output::{Format, clock, or_dash, table},
+    exit::{Answer, Outcome},
+    output::{Format, clock, or_dash, table_with_header},
+    wording::{doing, headline},
 };
 
 pub fn status(target: &Target, format: Format) -> Outcome {
-    let mut status = LogFolder(&target.log).status()?;
+    let mut status = LogClient::folder(&target.log).status()?;
     if let Some(name) = &target.cluster {
         super::steer::choose(&status.overview, Some(name))?;
         status.overview.clusters.retain(|other, _| other == name);
@@ -30,19 +36,17 @@ pub fn status(target: &Target, format: Format) -> Outcome {
         }
         lines
     };
-    format.print(&status, text).map_err(Error::from).map(|()| Answer::Yes)
+    format.print(&status, text)?;
+    Ok(Answer::Yes)
 }
 
 /// The clusters, and what only the daemon knows.
 pub fn report(status: &Status) -> Vec<String> {
     let mut lines = lines(&status.overview);
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
-    lines.extend(
-        status
-            .spec_error
-            .iter()
-            .map(|why| format!("The specs cannot be read, so the last good ones apply: {why}")),
-    );
+    if let Some(why) = &status.spec_error {
+        lines.push(format!("The specs cannot be read, so the last good ones apply: {why}"));
+    }
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
 }
@@ -58,17 +62,12 @@ pub fn lines(overview: &Overview) -> Vec<String> {
     }
     let rollouts =
         overview.rollouts.iter().flat_map(|(name, rollout)| rollout_lines(name, rollout, overview));
-    overview
-        .clusters
-        .iter()
-        .flat_map(|(name, cluster)| cluster_lines(name, cluster))
-        .chain(rollouts)
-        .collect()
+    let clusters = overview.clusters.iter().flat_map(|(name, cluster)| cluster_lines(name, cluster));
+    clusters.chain(rollouts).collect()
 }
 
 fn rollout_lines(name: &str, rollout: &RolloutStatus, overview: &Overview) -> Vec<String> {
-    let mut rows =
-        vec![["WAVE", "CLUSTER", "TALOS", "KUBELET", "STANDING", "WHY"].map(String::from).to_vec()];
+    let mut rows = Vec::new();
     for (wave, member) in
         rollout.waves.iter().flat_map(|wave| wave.clusters.iter().map(move |member| (wave, member)))
     {
@@ -90,27 +89,8 @@ fn rollout_lines(name: &str, rollout: &RolloutStatus, overview: &Overview) -> Ve
         or_dash(rollout.kubernetes_version.as_ref())
     );
     let headline = format!("FleetRollout {name} ({targets}): {:?}, {}", rollout.phase, rollout.message);
-    std::iter::once(headline).chain(table(&rows)).collect()
-}
-
-pub fn headline(cluster: &ClusterStatus) -> String {
-    let holds = |kind: &str| cluster.condition(kind).filter(|condition| condition.status == Truth::True);
-    match (holds(HUMAN_INTERVENTION_REQUIRED), cluster.condition("Ready")) {
-        (Some(_), _) => "needs a person".into(),
-        _ if holds("Ready").is_some() => format!("in sync{}", if cluster.paused { ", paused" } else { "" }),
-        _ if holds("Progressing").is_some() => "rolling".into(),
-        (None, Some(ready)) if ready.status == Truth::False => ready.message.clone(),
-        _ => "not fully seen".into(),
-    }
-}
-
-pub fn doing(node: &NodeProgress) -> String {
-    match (node.phase, node.step) {
-        (Phase::Running, Some(step)) if node.attempt > 1 => format!("{step}, attempt {}", node.attempt),
-        (Phase::Running, Some(step)) => step.to_string(),
-        (Phase::Succeeded, _) => "done".into(),
-        (phase, _) => format!("{phase:?}").to_lowercase(),
-    }
+    [vec![headline], table_with_header(&["WAVE", "CLUSTER", "TALOS", "KUBELET", "STANDING", "WHY"], rows)]
+        .concat()
 }
 
 fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
@@ -122,16 +102,8 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
     let mut lines = vec![format!("{name}: {} (declared: {declared})", headline(cluster))];
     let open = cluster.operations.values().filter(|operation| operation.finished.is_none());
     let rolling: Vec<&NodeProgress> = open.flat_map(|operation| &operation.nodes).collect();
-    let header = [
-        "NODE",
-        "ROLE",
-        "TALOS",
-        "KUBELET",
-        "SCHEMATIC",
-        "CONFIG",
-        "HEALTH",
-        if rolling.is_empty() { "" } else { "PROGRESS" },
-    ];
+    let progress = if rolling.is_empty() { "" } else { "PROGRESS" };
+    let header = ["NODE", "ROLE", "TALOS", "KUBELET", "SCHEMATIC", "CONFIG", "HEALTH", progress];
     let mut nodes: Vec<_> = cluster.nodes.iter().collect();
     nodes.sort_by_key(|(name, node)| (node.role, name.len(), *name));
     let rows = nodes.into_iter().map(|(name, node)| {
@@ -147,17 +119,11 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             } else {
                 node.health.to_string()
             },
-            rolling
-                .iter()
-                .find(|progress| progress.name == *name)
-                .map(|progress| doing(progress))
-                .unwrap_or_default(),
+            rolling.iter().copied().find(|node| node.name == *name).map(doing).unwrap_or_default(),
         ]
     });
     if !cluster.nodes.is_empty() {
-        lines.extend(table(
-            &std::iter::once(header.map(String::from).to_vec()).chain(rows).collect::<Vec<_>>(),
-        ));
+        lines.extend(table_with_header(&header, rows));
     }
     for (name, signal) in &cluster.signals {
         let state = format!("{:?}", signal.state).to_lowercase();
@@ -180,11 +146,8 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             ));
             continue;
         }
-        let done = operation
-            .nodes
-            .iter()
-            .filter(|node| matches!(node.phase, Phase::Succeeded | Phase::Skipped))
-            .count();
+        let is_done = |node: &&NodeProgress| matches!(node.phase, Phase::Succeeded | Phase::Skipped);
+        let done = operation.nodes.iter().filter(is_done).count();
         lines.push(format!(
             "  {} {name}: {:?}, {}: {done} of {} nodes done",
             operation.request.kind(),
@@ -193,12 +156,9 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             operation.nodes.len()
         ));
     }
-    lines.extend(
-        cluster
-            .next_window
-            .iter()
-            .map(|next| format!("  window {}: {} to {}", next.name, next.opens, next.closes)),
-    );
+    if let Some(next) = &cluster.next_window {
+        lines.push(format!("  window {}: {} to {}", next.name, next.opens, next.closes));
+    }
     let person =
         cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|condition| condition.status == Truth::True);
     for hold in

@@ -1,5 +1,7 @@
+//! The orders, such as `pause` and `retry`, and choosing the cluster that a command is about.
+
 use driftlog_engine::{log::Order, report::Overview};
-use driftlog_handlers::{api::LogFolder, local_user};
+use driftlog_handlers::client::{ControlClient, LogClient};
 use serde::Serialize;
 
 use crate::{
@@ -12,20 +14,20 @@ use crate::{
 struct Given {
     cluster: Option<String>,
     order: Order,
-    /// If not, there was nothing for the order to change.
+    /// False if there was nothing for the order to change.
     recorded: bool,
 }
 
 pub fn order(target: &Target, order: Order, format: Format) -> Outcome {
-    let (log, by) = (LogFolder(&target.log), local_user());
-    if order == Order::AcceptLoss && log.accept_shortened(&by)? {
+    let log = ControlClient(&target.log);
+    if order == Order::AcceptLoss && log.accept_shortened()? {
         let text = || vec!["The loss is recorded. The log can be used again.".into()];
         format.print(&Given { cluster: None, order, recorded: true }, text)?;
         return Ok(Answer::Yes);
     }
-    let status = log.status()?;
+    let status = LogClient::folder(&target.log).status()?;
     let cluster = choose(&status.overview, target.cluster.as_deref())?;
-    let recorded = log.order(cluster, order, &by)?;
+    let recorded = log.order(cluster, order)?;
     let effect = match (order, recorded) {
         (Order::Refresh, _) => "its nodes are being read again",
         (Order::Pause, true) => "paused; a node in flight is finished first",

@@ -1,3 +1,5 @@
+//! `driftlog windows`: prints when the next maintenance windows open.
+
 use std::path::Path;
 
 use driftlog_engine::{model::Time, spec::window};
@@ -17,20 +19,18 @@ pub fn windows(
 ) -> Outcome {
     let clusters = ClusterFile::read(file)?.clusters;
     let name = super::steer::choose_among(clusters.keys(), cluster)?;
-    let openings: Vec<_> =
-        window::openings(&clusters[name].spec.windows, from.unwrap_or_else(driftlog_handlers::now))
-            .take(count)
-            .collect();
-    format.print(&openings, || match clusters[name].spec.windows.is_empty() {
-        true => vec![format!("{name} has no windows, so it is always open")],
-        false => table(
-            &openings
+    let windows = &clusters[name].spec.windows;
+    let openings =
+        Vec::from_iter(window::openings(windows, from.unwrap_or_else(driftlog_handlers::now)).take(count));
+    format.print(&openings, || {
+        if windows.is_empty() {
+            return vec![format!("{name} has no windows, so it is always open")];
+        }
+        table(
+            openings
                 .iter()
-                .map(|opening| {
-                    vec![opening.name.clone(), opening.opens.to_string(), format!("to {}", opening.closes)]
-                })
-                .collect::<Vec<_>>(),
-        ),
+                .map(|next| vec![next.name.clone(), next.opens.to_string(), format!("to {}", next.closes)]),
+        )
     })?;
     Ok(Answer::Yes)
 }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod check;
+mod command;
 mod conditions;
 mod import;
 mod projection;
@@ -11,6 +12,7 @@ mod sentences;
 mod status;
 mod wait;
 
+pub use command::*;
 pub use import::*;
 pub use projection::*;
 pub use resources::*;

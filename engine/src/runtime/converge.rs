@@ -9,16 +9,19 @@ use crate::{
     state::State,
 };
 
-/// The longest that a daemon sleeps between two turns.
+/// The longest that a daemon sleeps between two passes of its loop.
 pub const TICK: Span = Span::seconds(5);
 
-/// A turn that comes this long after the last means that the daemon was frozen, or the clock jumped ahead.
+/// A pass that comes this long after the last means that the daemon was frozen, or the clock jumped ahead.
 const MISSED_AFTER: Span = Span::seconds(15);
 
 /// Smaller corrections of the clock only make a timer that much longer.
 const CLOCK_TOLERANCE: Span = Span::seconds(1);
 
-/// Far more than any turn needs. Each node can take a few rounds of its own, on top of this.
+/// Rare, so that an idle daemon does not wear out a flash card.
+const SIGN_OF_LIFE_EVERY: Span = Span::seconds(30);
+
+/// Far more than any pass needs. Each node can take a few rounds of its own, on top of this.
 const MAX_ROUNDS: usize = 200;
 const MAX_ROUNDS_PER_NODE: usize = 10;
 
@@ -70,14 +73,14 @@ fn give_up(journal: &mut impl Journal, cluster: &str, now: Time) -> Option<Decis
     Some(standstill.unwrap_or_else(|_| Decision::standstill()))
 }
 
-/// The event for a clock that has not simply gone on since the daemon's last turn.
-pub fn check_clock(state: &State, last_turn: Time, now: Time) -> Option<Event> {
-    let from = state.time.max(last_turn);
+/// The event for a clock that has not simply gone on since the daemon's last pass.
+pub fn check_clock(state: &State, last_pass: Time, now: Time) -> Option<Event> {
+    let from = state.time.max(last_pass);
     if now + CLOCK_TOLERANCE < from {
         Some(Event::ClockSetBack { from })
     } else {
-        (now > last_turn + MISSED_AFTER)
-            .then_some(Event::NotWatched { since: last_turn, why: Absence::Frozen })
+        (now > last_pass + MISSED_AFTER)
+            .then_some(Event::NotWatched { since: last_pass, why: Absence::Frozen })
     }
 }
 
@@ -93,12 +96,22 @@ pub fn start_events(
     events.map(|event| event.because(None)).collect()
 }
 
+/// A daemon notes the time now and then, so that its next start can tell how long no daemon was watching.
+pub fn is_sign_of_life_due(last: Time, now: Time) -> bool {
+    !(last..last + SIGN_OF_LIFE_EVERY).contains(&now)
+}
+
+/// A daemon that runs `only_for` one cluster's command must not continue another cluster's operation.
+pub fn is_left_alone(state: &State, cluster: &str, only_for: Option<&str>) -> bool {
+    only_for.is_some_and(|only| only != cluster) && state.has_active_operation(cluster)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_late_turn_ends_a_gap_and_an_early_one_sets_the_clock_back() {
+    fn a_late_pass_ends_a_gap_and_an_early_one_sets_the_clock_back() {
         let at = |seconds| Time::UNIX_EPOCH + Span::seconds(seconds);
         let check = |last, now| check_clock(&State::default(), at(last), at(now));
         assert_eq!(check(5, 10), None);

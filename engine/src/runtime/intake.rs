@@ -11,7 +11,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{config::ConfigSources, model::yaml, spec::Documents};
+use crate::{
+    config::ConfigSources,
+    model::yaml,
+    spec::{ClusterSpec, Documents},
+};
 
 pub const HOLD_STILL: Duration = Duration::from_secs(2);
 const HOLD_STILL_TO_REMOVE: Duration = Duration::from_secs(5);
@@ -58,6 +62,40 @@ impl Pauses {
     }
 }
 
+/// How the files on disk differ from what is in force.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FileState {
+    /// Why they cannot be used.
+    pub problem: Option<String>,
+    /// An edit has been seen that does not count yet.
+    pub is_changing: bool,
+}
+
+impl FileState {
+    /// Files that cannot be used are not waited for.
+    pub fn is_edit_pending(&self) -> bool {
+        self.is_changing && self.problem.is_none()
+    }
+}
+
+/// A field of a TalosCluster that a daemon on a cluster file refuses.
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorOnly {
+    #[error("a hook with an image is a Job, which only the operator runs; give only a command")]
+    HookImage,
+    #[error("it is for the operator; run `driftlog import`")]
+    Import,
+}
+
+impl OperatorOnly {
+    /// The first such field, with its path.
+    pub fn find(spec: &ClusterSpec) -> Option<(String, Self)> {
+        let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some());
+        let import = spec.machine_config.import.then(|| ("machineConfig.import".into(), Self::Import));
+        job.map(|(field, _)| (field, Self::HookImage)).or(import)
+    }
+}
+
 pub struct Intake {
     in_force: Files,
     /// Why the files are not the ones in force, once they have held still.
@@ -82,6 +120,10 @@ impl Intake {
 
     pub fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
+    }
+
+    pub fn file_state(&self) -> FileState {
+        FileState { problem: self.problem.clone(), is_changing: self.is_waiting() }
     }
 
     /// Whether an edit has been seen that does not count yet.

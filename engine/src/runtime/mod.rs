@@ -1,9 +1,11 @@
 //! The parts of a daemon that need no I/O. The daemon, `plan` and the simulation all run this same code.
 
 mod converge;
+mod declared;
 mod intake;
 mod tasks;
 
 pub use converge::*;
+pub use declared::*;
 pub use intake::*;
 pub use tasks::*;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     decide::{Decision, Readings, Report, Task},
     log::StepId,
-    model::{Seq, Time},
+    model::{NodeId, Seq, Time},
+    state::State,
 };
 
 /// Names one run of a task. It is never used twice, so a late report from a stopped task is recognised.
@@ -30,6 +31,23 @@ impl Decision {
     pub fn keeps_running(&self, step: &StepId) -> bool {
         self.spared.contains(step) || self.tasks.iter().any(|task| task.step() == Some(step))
     }
+}
+
+impl Task {
+    /// A step may have had its effect before the panic, so only a new attempt may run it again.
+    pub fn report_after_panic(&self) -> Report {
+        match self.step() {
+            Some(_) => {
+                Report::Interrupted("driftlog hit a bug in this step. Its output has the place".into())
+            }
+            None => Report::Expired,
+        }
+    }
+}
+
+/// The name of the node that a task works on.
+pub fn node_name<'a>(state: &'a State, cluster: &str, node: &'a NodeId) -> &'a str {
+    state.clusters.get(cluster).map_or(&node.0, |cluster| cluster.name_of(node))
 }
 
 impl<Handle> TaskSet<Handle> {
@@ -105,7 +123,7 @@ impl<Handle> TaskSet<Handle> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decide::KubernetesAction, log::Step, model::NodeId};
+    use crate::{decide::KubernetesAction, log::Step};
 
     const NOW: Time = Time::UNIX_EPOCH;
 

@@ -1,26 +1,27 @@
-//! One read-only look at a cluster: the daemon's observers and decisions, with no log and no tasks.
+//! Reads a cluster once and changes nothing: the daemon's observers and decide loop, with no log and no tasks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, atomic::AtomicU64},
+    sync::Arc,
 };
 
 use driftlog_engine::{
     decide::{GateWatch, Preview, Readings, Report, declare, preview},
     log::{Blocker, Hold, Proposal, Record, Step},
     model::Time,
-    runtime::{Journal, converge},
+    runtime::{DeclaredSources, Journal, converge},
     spec::{Declaration, OperationSpec},
     state::State,
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{ClusterRuntime, DeclaredSources, Host, UpdateSender};
+use super::{ClusterRuntime, Host};
 use crate::{
+    clients::kubernetes::{ApiError, OwnPod},
     executor::kubernetes::{drain, manifests},
     now,
-    observers::gates,
+    observers::{Update, UpdateSender, gates},
 };
 
 #[derive(Serialize)]
@@ -28,7 +29,7 @@ use crate::{
 pub struct PlanReport {
     #[serde(flatten)]
     pub preview: Preview,
-    /// By node. Some budgets give way once the node is cordoned.
+    /// What would block each node's drain. Some budgets allow it once the node is cordoned.
     pub drain_blockers: BTreeMap<String, Vec<Blocker>>,
     /// By node, the pods whose `emptyDir` volumes are lost in its drain.
     pub empty_dirs: BTreeMap<String, Vec<String>>,
@@ -36,14 +37,24 @@ pub struct PlanReport {
     pub manifests: BTreeMap<String, Vec<String>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum DryRunError {
+    #[error("{0}")]
+    Unreachable(Box<Hold>),
+    #[error(transparent)]
+    Kubernetes(#[from] ApiError),
+    #[error(transparent)]
+    Manifests(Box<dyn std::error::Error + Send + Sync>),
+}
+
 /// A state that is folded in memory and thrown away.
-struct DryRun<'a> {
+struct InMemory<'a> {
     state: State,
-    link: ClusterRuntime,
+    runtime: ClusterRuntime,
     declaration: &'a Declaration,
 }
 
-impl Journal for DryRun<'_> {
+impl Journal for InMemory<'_> {
     fn state(&self) -> &State {
         &self.state
     }
@@ -60,108 +71,98 @@ impl Journal for DryRun<'_> {
     }
 
     fn inputs(&mut self, _: &str) -> Option<(&State, &Readings)> {
-        Some((&self.state, &self.link.readings))
+        Some((&self.state, &self.runtime.readings))
     }
 }
 
-/// The error is why the cluster could not be seen.
-pub(crate) async fn look_once(
+/// Observes the cluster until the engine has seen enough of it.
+pub(crate) async fn probe(
     host: Arc<dyn Host>,
     cluster: &str,
     declaration: &Declaration,
     config: &DeclaredSources,
-) -> Result<(State, ClusterRuntime), String> {
-    let (inbox, mut inputs) = mpsc::unbounded_channel();
-    let deliver = Arc::new(move |update| _ = inbox.send(update));
-    let updates =
-        UpdateSender { cluster: cluster.to_owned(), link: 0, head: Arc::new(AtomicU64::new(0)), deliver };
-    let mut link =
-        ClusterRuntime::new(host.access(cluster, &declaration.spec), String::new(), host.clone(), updates);
-    link.declare_config(config);
-    let mut dry_run = DryRun { state: State::default(), link, declaration };
+) -> Result<(State, ClusterRuntime), DryRunError> {
+    let (sender, mut inbox) = mpsc::unbounded_channel();
+    let deliver = Arc::new(move |update| _ = sender.send(update));
+    let updates = UpdateSender { cluster: cluster.to_owned(), head: Arc::default(), deliver };
+    let mut runtime = ClusterRuntime::new(host.access(cluster, &declaration.spec), host, updates);
+    runtime.declare_config(config);
+    let mut journal = InMemory { state: State::default(), runtime, declaration };
     loop {
-        let decision = converge(&mut dry_run, cluster, now()).unwrap_or_default();
-        if let Some(blackout) = decision.holds.iter().find(|hold| hold.is_blackout()) {
-            return Err(blackout.to_string());
+        let decision = converge(&mut journal, cluster, now()).unwrap_or_default();
+        if let Some(blackout) = decision.blackout() {
+            return Err(DryRunError::Unreachable(blackout.clone().into()));
         }
-        if decision.has_seen_all
-            || decision
-                .holds
-                .iter()
-                .any(|hold| matches!(hold, Hold::WrongCluster { .. } | Hold::DecisionLoop))
-        {
-            return Ok((dry_run.state, dry_run.link));
+        if decision.has_seen_enough() {
+            return Ok((journal.state, journal.runtime));
         }
-        dry_run.link.observe(&decision);
-        if let Some(update) = inputs.recv().await {
-            dry_run.link.hear(update);
+        journal.runtime.observe(&decision);
+        if let Some(update) = inbox.recv().await {
+            journal.runtime.handle(update);
         }
     }
 }
 
-pub(crate) async fn survey(
+/// What the daemon would do, and what in the cluster would be in its way.
+#[tracing::instrument(level = "debug", name = "cluster", skip_all, fields(name = %cluster))]
+pub(crate) async fn dry_run(
     host: Arc<dyn Host>,
     cluster: &str,
     declaration: &Declaration,
     config: &DeclaredSources,
-) -> Result<PlanReport, String> {
-    let (state, mut link) = look_once(host.clone(), cluster, declaration, config).await?;
-    let inputs = declaration
-        .operations
-        .values()
-        .flat_map(|request| request.parts())
-        .filter_map(|part| part.config_input());
-    let chores = link.chores();
-    for input in inputs {
+) -> Result<PlanReport, DryRunError> {
+    let (state, mut runtime) = probe(host, cluster, declaration, config).await?;
+    let local = runtime.local_steps();
+    let parts = declaration.operations.values().flat_map(|request| request.parts());
+    for input in parts.filter_map(|part| part.config_input()) {
         let (sender, mut offers) = mpsc::unbounded_channel();
         let fetching = async {
-            chores.keep_fetching(&input, |offer| _ = sender.send(offer)).await;
+            local.keep_fetching(&input, |offer| _ = sender.send(offer)).await;
             std::future::pending().await
         };
         let offer = tokio::select! { offer = offers.recv() => offer, never = fetching => never };
-        offer.into_iter().for_each(|offer| link.hear(super::Update::Offer(input.clone(), offer)));
+        offer.into_iter().for_each(|offer| runtime.handle(Update::Offer(input.clone(), offer)));
     }
-    let client = link.kubernetes.borrow().clone();
+    let client = runtime.kubernetes.borrow().clone();
     let gates = GateWatch { gates: declaration.spec.gates.clone(), last_disruption: None };
-    link.readings.gates = Some(gates::read(client.as_ref(), &gates, &[]).await);
-    let mut survey = PlanReport {
-        preview: preview(&state, cluster, &link.readings, now()),
+    runtime.readings.gates = Some(gates::read(client.as_ref(), &gates, &[]).await);
+    let mut report = PlanReport {
+        preview: preview(&state, cluster, &runtime.readings, now()),
         drain_blockers: BTreeMap::new(),
         empty_dirs: BTreeMap::new(),
         manifests: BTreeMap::new(),
     };
-    let Some(client) = client else { return Ok(survey) };
+    let Some(client) = client else { return Ok(report) };
     let having = |step: Step| {
-        survey.preview.nodes().filter(move |node| node.steps.contains(&step)).map(|node| node.name.clone())
+        report.preview.nodes().filter(move |node| node.steps.contains(&step)).map(|node| node.name.clone())
     };
     let drained: BTreeSet<String> = having(Step::Drain).collect();
     let renderer = having(Step::Manifests).next();
     for node in drained {
-        let own_pod = crate::clients::kubernetes::OwnPod::from_env();
-        let leaving =
-            drain::leaving_pods(&client, &node, own_pod.as_ref()).await.map_err(|error| error.to_string())?;
-        let mut blockers =
-            drain::budget_blockers(&client, &leaving).await.map_err(|error| error.to_string())?;
+        let leaving = drain::leaving_pods(&client, &node, OwnPod::from_env().as_ref()).await?;
+        let mut blockers = drain::budget_blockers(&client, &leaving).await?;
         if !declaration.spec.rollout.evict_unowned_pods {
             blockers.extend(drain::unowned(&leaving));
         }
-        survey.drain_blockers.insert(node.clone(), blockers);
-        survey.empty_dirs.insert(node, drain::with_empty_dirs(&leaving));
+        report.drain_blockers.insert(node.clone(), blockers);
+        report.empty_dirs.insert(node, drain::with_empty_dirs(&leaving));
     }
-    survey.drain_blockers.retain(|_, blockers| !blockers.is_empty());
-    survey.empty_dirs.retain(|_, pods| !pods.is_empty());
+    report.drain_blockers.retain(|_, blockers| !blockers.is_empty());
+    report.empty_dirs.retain(|_, pods| !pods.is_empty());
     if let Some(address) =
         renderer.and_then(|name| state.cluster_status(cluster, None)?.nodes.remove(&name)?.address)
     {
-        survey.manifests = manifests::differing(&client, &link.talos, &address).await?;
+        report.manifests = manifests::differing(&client, &runtime.talos, &address)
+            .await
+            .map_err(|why| DryRunError::Manifests(why.into()))?;
         for request in declaration.operations.values() {
             if let OperationSpec::UpgradePolicy(upgrade) = request
                 && let Report::Refused(why) =
-                    manifests::check_names(&link.talos, &address, &upgrade.apply_manifests).await
+                    manifests::check_names(&runtime.talos, &address, &upgrade.apply_manifests).await
             {
-                survey.preview.notes.push(why);
+                report.preview.notes.push(why);
             }
         }
     }
-    Ok(survey)
+    Ok(report)
 }

@@ -42,8 +42,6 @@ pub(crate) enum Update {
 #[derive(Clone)]
 pub(crate) struct UpdateSender {
     pub cluster: String,
-    /// Tells this runtime from an earlier one for the same cluster.
-    pub link: u64,
     /// The sequence number of the log's latest record.
     pub head: Arc<AtomicU64>,
     pub deliver: Arc<dyn Fn(Update) + Send + Sync>,

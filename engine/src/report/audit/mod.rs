@@ -59,7 +59,8 @@ pub enum Error {
 }
 
 /// Each variant is a route of the HTTP API, and its fields are the route's parameters.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, strum::VariantNames)]
+#[strum(serialize_all = "camelCase")]
 #[serde(tag = "route", content = "query", rename_all = "camelCase", deny_unknown_fields)]
 pub enum Query {
     History(Filter),
@@ -72,6 +73,8 @@ pub enum Query {
 }
 
 impl Query {
+    pub const ROUTES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
+
     /// Returns the answer as JSON.
     pub fn answer(&self, log: &dyn IndexedLog) -> Result<String, Error> {
         fn json(answer: impl Serialize) -> Result<String, Error> {

@@ -21,7 +21,7 @@ struct Running {
     reply: Option<(u64, Report)>,
 }
 
-/// A second pod of a Job. Nobody hears from it, and it outlives the daemon.
+/// A second pod of a Job. It reports to nobody, and it outlives the daemon.
 struct Duplicate {
     task: Task,
     starts: u64,
@@ -35,7 +35,7 @@ pub struct Daemon {
     pub own_node: Option<usize>,
     /// In 100: the chance of a crash after each decision that records something.
     pub crash_rate: u8,
-    /// Changes what it has heard, for states that the model does not have.
+    /// Changes its readings, for states that the model does not have.
     pub distort: fn(&mut Readings),
     /// What a task says instead of running.
     pub intercept: fn(&Task) -> Option<Report>,
@@ -50,7 +50,7 @@ pub struct Daemon {
     pub state: State,
     pub decision: Decision,
     alive: bool,
-    last_turn: Time,
+    last_pass: Time,
     pub readings: Readings,
     kubernetes_seen: Option<Result<KubernetesReading, Outage>>,
     running: TaskSet<Running>,
@@ -59,21 +59,21 @@ pub struct Daemon {
     duplicates: Vec<Duplicate>,
     judge: Judge,
     compared: std::collections::BTreeMap<String, Comparison>,
-    /// Something was heard since the last decision.
+    /// A reading or a report has arrived since the last decision.
     pub has_news: bool,
     /// The holds, tasks and verdict of each decision that differed from the one before.
     pub trace: String,
 }
 
 /// One run of the engine's own loop, which a crash can end after any of its records.
-struct Turn<'a> {
+struct Pass<'a> {
     daemon: &'a mut Daemon,
     model: &'a Model,
     rng: &'a mut Rng,
     has_crashed: bool,
 }
 
-impl Journal for Turn<'_> {
+impl Journal for Pass<'_> {
     fn state(&self) -> &State {
         &self.daemon.state
     }
@@ -117,7 +117,7 @@ impl Daemon {
             state,
             decision,
             alive: false,
-            last_turn: Time::UNIX_EPOCH,
+            last_pass: Time::UNIX_EPOCH,
             readings,
             kubernetes_seen: None,
             running,
@@ -168,13 +168,13 @@ impl Daemon {
             return self.crash();
         }
         if !self.alive {
-            (self.alive, self.last_turn) = (true, model.now());
+            (self.alive, self.last_pass) = (true, model.now());
             self.readings.holder = self.holder.clone();
             self.readings.unbroken_since = self.state.seq();
             self.readings.own_node = self.own_node.map(|index| model.nodes[index].name.clone());
             self.record(None, start_events(&self.state, None, "", model.now()), model.now());
         }
-        let since = std::mem::replace(&mut self.last_turn, model.now());
+        let since = std::mem::replace(&mut self.last_pass, model.now());
         if let Some(jump) = check_clock(&self.state, since, model.now()) {
             self.record(None, vec![jump.because(None)], model.now());
             self.readings.set_clock_back(model.now());
@@ -194,11 +194,11 @@ impl Daemon {
         if is_redeclared {
             self.declared.clone_from(&self.declaration);
         }
-        // As the real one, it decides only when it hears something or has asked to be woken.
+        // As the real one, it decides only when a reading or report arrives, or has asked to be woken.
         if self.has_news || is_due || is_redeclared {
-            let mut turn = Turn { daemon: self, model, rng, has_crashed: false };
-            let decision = converge(&mut turn, CLUSTER, model.now());
-            if turn.has_crashed {
+            let mut pass = Pass { daemon: self, model, rng, has_crashed: false };
+            let decision = converge(&mut pass, CLUSTER, model.now());
+            if pass.has_crashed {
                 return self.crash();
             }
             (self.decision, self.has_news) = (decision.unwrap_or_default(), false);
@@ -239,7 +239,7 @@ impl Daemon {
         }
     }
 
-    /// Each observer is up to two ticks late, and speaks of a change, when it is asked to, and at its poll.
+    /// Each observer is up to two ticks late, and delivers after a change, on request, and at its poll.
     fn observe(&mut self, model: &Model, rng: &mut Rng) -> bool {
         let (after, at, readings, lags) = (self.state.seq(), model.now(), &mut self.readings, &mut self.lag);
         let mut due = |observer: usize| {
@@ -252,10 +252,10 @@ impl Daemon {
             let every = chrono::TimeDelta::seconds(if watch.closely { 1 } else { 25 });
             watch.after > last.0 || !(last.1..last.1 + every).contains(&at)
         };
-        let mut has_heard = false;
+        let mut has_changed = false;
         if due(0) {
             let talos = Some(model.read_talos());
-            has_heard |= std::mem::replace(&mut readings.talos, talos) != readings.talos;
+            has_changed |= std::mem::replace(&mut readings.talos, talos) != readings.talos;
         }
         if due(1) {
             let (result, watch) = (model.read_kubernetes(), &self.decision.kubernetes);
@@ -263,7 +263,7 @@ impl Daemon {
             if readings.kubernetes.as_ref().is_none_or(|last| is_news || polls(watch, (last.after, last.at)))
             {
                 readings.set_kubernetes(Sample { after, at, result }, at);
-                has_heard = true;
+                has_changed = true;
             }
         }
         for (_, (address, watch)) in
@@ -274,10 +274,10 @@ impl Daemon {
                 |last: &Sample<Machine>| last.result == result && !polls(watch, (last.after, last.at));
             if !readings.machines.get(address).is_some_and(is_same) {
                 readings.machines.insert(address.clone(), Sample { after, at, result });
-                has_heard = true;
+                has_changed = true;
             }
         }
-        has_heard
+        has_changed
     }
 
     fn act(&mut self, model: &mut Model, rng: &mut Rng) {

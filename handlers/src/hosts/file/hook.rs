@@ -22,11 +22,12 @@ const LONGEST_LINE_BYTES: u64 = 4096;
 /// Marks the hook's descendants, which inherit it. Some leave the process group, as `timeout` does.
 const MARK: &str = "DRIFTLOG_HOOK_RUN";
 
-/// Reads the hook's process group, and waits for the end of its input. That comes when driftlog dies, too.
+/// A script that kills the hook's process group and all marked processes once its own input is closed.
+/// That also happens when driftlog is killed.
 const REAPER: &str = r#"read group; read end; kill -s KILL -- "-$group"
 for found in $(grep -lsF "$0" /proc/[0-9]*/environ); do found=${found#/proc/}; kill -s KILL "${found%/*}"; done"#;
 
-/// What is still in the pipe is read in this time, should some process have kept it open.
+/// How long output is still read after the hook has ended, in case another process keeps the pipe open.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
 /// The hook's processes. Dropping it kills them.
@@ -73,7 +74,7 @@ pub(super) async fn run(
     let ending = async move {
         let status = processes.hook.wait().await;
         if let Some(reaper) = &mut processes.reaper {
-            // Waiting closes its input, which is its signal.
+            // Waiting for the script closes its input, which makes it kill what the hook left behind.
             _ = reaper.wait().await;
         }
         status

@@ -8,48 +8,44 @@ use std::{
 
 use driftlog_engine::{
     decide::{HookStep, Report, TalosStep},
-    log::DeletionStage,
     model::clip,
+    runtime::OperatorOnly,
     spec::{ClusterSpec, SecretSource},
 };
 use futures::future::BoxFuture;
 
 use super::hook;
 use crate::{
-    api::FailedHook,
     clients::{
-        credentials::{Access, Credentials, Resolver},
+        credentials::{Access, Credentials, Resolver, default_talosconfig},
         talos::TalosClient,
     },
-    daemon::Host,
+    daemon::{FailedHook, Host},
     executor,
     files::lock,
 };
-
-pub(super) const NO_JOBS: &str =
-    "a hook with an image is a Job, which only the operator runs; give only a command";
 
 pub(super) fn resolve(folder: &Path, path: &str) -> PathBuf {
     let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| folder.join(path))
 }
 
-pub(super) struct Local {
+pub(super) struct FileHost {
     folder: PathBuf,
-    /// For a spec that names none.
+    /// The Kubernetes credentials for a spec that names none.
     kubernetes: Option<Credentials>,
     failed_hooks: Mutex<Vec<FailedHook>>,
 }
 
-impl Local {
+impl FileHost {
     pub fn new(folder: PathBuf, kubernetes: Option<Credentials>) -> Self {
         Self { folder, kubernetes, failed_hooks: Mutex::default() }
     }
 }
 
-/// Keeps a hook's last lines when it ends. A hook that times out is dropped, and has no other end.
+/// Saves a hook's last lines when it is dropped, since that is all that happens to a hook that times out.
 struct HookRun<'a> {
-    host: &'a Local,
+    host: &'a FileHost,
     cluster: &'a str,
     step: &'a HookStep,
     last_lines: VecDeque<String>,
@@ -70,7 +66,7 @@ impl Drop for HookRun<'_> {
     }
 }
 
-impl Resolver for Local {
+impl Resolver for FileHost {
     fn resolve(&self, _: &str, source: &SecretSource, _: &str) -> Credentials {
         let Some(path) = &source.path else {
             return Credentials::Refused("a secretRef works only in the operator; give a path".into());
@@ -87,14 +83,11 @@ impl Resolver for Local {
     }
 }
 
-impl Host for Local {
+impl Host for FileHost {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access {
         let file = |source: &SecretSource| self.resolve(cluster, source, "");
         Access {
-            talos: spec
-                .talosconfig
-                .as_ref()
-                .map_or_else(|| Credentials::File(crate::clients::credentials::default_talosconfig()), file),
+            talos: spec.talosconfig.as_ref().map_or_else(|| Credentials::File(default_talosconfig()), file),
             kubernetes: spec.kubeconfig.as_ref().map(file).or(self.kubernetes.clone()),
         }
     }
@@ -117,7 +110,7 @@ impl Host for Local {
     ) -> BoxFuture<'a, Report> {
         Box::pin(async move {
             let (None, Some(program)) = (&step.hook.image, step.hook.command.first()) else {
-                return Report::Failed(NO_JOBS.into());
+                return Report::Failed(OperatorOnly::HookImage.to_string());
             };
             let folder = std::path::absolute(self.folder.join(".")).unwrap_or_default();
             let path = if program.contains('/') { resolve(&folder, program) } else { program.into() };
@@ -135,10 +128,5 @@ impl Host for Local {
 
     fn failed_hooks(&self) -> Vec<FailedHook> {
         lock(&self.failed_hooks).clone()
-    }
-
-    /// This daemon makes no Jobs and no Secrets.
-    fn clean_up<'a>(&'a self, _: &'a str, _: DeletionStage) -> BoxFuture<'a, ()> {
-        Box::pin(std::future::ready(()))
     }
 }

@@ -1,4 +1,4 @@
-//! One look at a cluster that nothing declares yet.
+//! Reads a cluster that nothing declares yet, for `import` and `register`.
 
 use std::{
     collections::BTreeMap,
@@ -12,44 +12,53 @@ use driftlog_engine::{
     state::State,
 };
 
-use super::host::Local;
+use super::host::FileHost;
 use crate::{
     clients::{credentials::Credentials, talos::Talosconfig},
-    daemon::{ClusterRuntime, look_once},
+    daemon::{ClusterRuntime, DryRunError, probe},
     files::read_bounded,
 };
 
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("{path}: {source}")]
+    Read { path: PathBuf, source: std::io::Error },
+    #[error(transparent)]
+    Talosconfig(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Probe(#[from] DryRunError),
+    /// With the reason for each node.
+    #[error("no node's config can be read{}", String::from_iter(.0.iter().take(3).map(|(node, why)| format!("; {node}: {why}"))))]
+    NoConfigs(BTreeMap<String, String>),
+}
+
 /// A talosconfig without its other contexts, which hold the keys to other clusters.
-pub fn current_context(talosconfig: &Path) -> Result<String, String> {
-    Talosconfig::current_context(
-        &read_bounded(talosconfig).map_err(|error| format!("{}: {error}", talosconfig.display()))?,
-    )
+pub fn current_context(path: &Path) -> Result<String, ImportError> {
+    let bytes = read_bounded(path).map_err(|source| ImportError::Read { path: path.into(), source })?;
+    Talosconfig::current_context(&bytes).map_err(|why| ImportError::Talosconfig(why.into()))
 }
 
-/// Reads a live cluster. Gives the talosconfig that it used, and what it found.
-pub async fn import(talosconfig: Option<&Path>) -> Result<(PathBuf, Imported), String> {
-    let (path, state, link) = look_at(talosconfig, None).await?;
-    let imported = driftlog_engine::report::import(&state, "", &link.readings);
+/// Reads a live cluster. Returns the talosconfig that it used, and what it found.
+pub async fn import(talosconfig: Option<&Path>) -> Result<(PathBuf, Imported), ImportError> {
+    let (path, state, runtime) = probe_undeclared(talosconfig, None).await?;
+    let imported = driftlog_engine::report::import(&state, "", &runtime.readings);
     if imported.nodes.is_empty() {
-        let reasons = imported.missing.iter().take(3).map(|(node, why)| format!("; {node}: {why}"));
-        return Err(format!("no node's config can be read{}", String::from_iter(reasons)));
+        Err(ImportError::NoConfigs(imported.missing))
+    } else {
+        Ok((path, imported))
     }
-    Ok((path, imported))
 }
 
-/// One look at a cluster that nothing declares. The state has it under the empty name.
-pub(crate) async fn look_at(
+/// The returned state has the cluster under the empty name.
+pub(crate) async fn probe_undeclared(
     talosconfig: Option<&Path>,
     kubernetes: Option<Credentials>,
-) -> Result<(PathBuf, State, ClusterRuntime), String> {
+) -> Result<(PathBuf, State, ClusterRuntime), ImportError> {
     let path = talosconfig.map_or_else(crate::clients::credentials::default_talosconfig, Path::to_owned);
-    let path = std::path::absolute(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let path = std::path::absolute(&path).map_err(|source| ImportError::Read { path, source })?;
     let source = SecretSource { path: Some(path.to_string_lossy().into_owned()), secret_ref: None };
-    let declaration = Declaration {
-        spec: ClusterSpec { talosconfig: Some(source), ..ClusterSpec::default() },
-        operations: BTreeMap::new(),
-    };
-    let (state, link) =
-        look_once(Arc::new(Local::new(PathBuf::new(), kubernetes)), "", &declaration, &None).await?;
-    Ok((path, state, link))
+    let spec = ClusterSpec { talosconfig: Some(source), ..ClusterSpec::default() };
+    let host = Arc::new(FileHost::new(PathBuf::new(), kubernetes));
+    let (state, runtime) = probe(host, "", &Declaration { spec, operations: BTreeMap::new() }, &None).await?;
+    Ok((path, state, runtime))
 }

@@ -16,30 +16,29 @@ use std::{
 use driftlog_engine::{
     config::ConfigSources,
     decide::DeclaredConfig,
-    model::yaml,
-    runtime::Files,
+    runtime::{Files, OperatorOnly},
     spec::{Declaration, Documents, FileError, parse_file},
 };
 use driftlog_store::Log;
-use host::{Local, NO_JOBS, resolve};
+use host::{FileHost, resolve};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     clients::{credentials::Access, talos::Talosconfig},
     config_folder,
-    daemon::{Daemon, Host, PlanReport, survey},
+    daemon::{Daemon, DryRunError, Host, PlanReport, dry_run},
     files::{find_writer, read_bounded},
     now,
-    outlets::{ServerSettings, Servers},
+    server::{self, ServerSettings, Servers},
 };
 
-pub(crate) use import::look_at;
-pub use import::{current_context, import};
+pub(crate) use import::probe_undeclared;
+pub use import::{ImportError, current_context, import};
 
 /// How long a command waits at its start for a file that is still being written.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
 
-/// A cluster's machine configs, or why they cannot be read.
+/// A cluster's machine configs, or the sentence for the engine's hold if they cannot be read.
 type Configs = Result<Arc<ConfigSources>, String>;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,8 +47,9 @@ pub enum InputError {
     Read { path: PathBuf, source: io::Error },
     #[error("{path}: {source}")]
     Invalid { path: PathBuf, source: FileError },
-    #[error("TalosCluster {cluster}: spec.{field}: {why}")]
-    Field { cluster: String, field: String, why: String },
+    #[error("TalosCluster {cluster}: spec.{field}: {source}")]
+    Field { cluster: String, field: String, source: Cause },
+    /// Says which program is still writing which file.
     #[error("{0}")]
     Unfinished(String),
 }
@@ -58,8 +58,14 @@ pub enum InputError {
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] driftlog_store::Error),
-    #[error("{0}")]
-    Listen(String),
+    #[error(transparent)]
+    Server(#[from] server::Error),
+}
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+fn field_error(cluster: &str, field: &str, source: impl Into<Cause>) -> InputError {
+    InputError::Field { cluster: cluster.into(), field: field.into(), source: source.into() }
 }
 
 pub struct ClusterFile {
@@ -67,13 +73,13 @@ pub struct ClusterFile {
     bytes: Vec<u8>,
     is_pipe: bool,
     files: Files,
-    /// With the versions that the file's rollouts hand out in the end.
+    /// Each cluster, with the versions that it has once the file's FleetRollouts are complete.
     pub clusters: BTreeMap<String, Declaration>,
 }
 
-/// The daemon's companions, which end when this is dropped.
-pub struct Attached {
-    pub outlets: Servers,
+/// The tasks that run beside the daemon. They stop when this is dropped.
+pub struct Background {
+    pub servers: Servers,
     _rereading: AbortOnDropHandle<()>,
 }
 
@@ -124,14 +130,18 @@ impl ClusterFile {
         &self.files.documents
     }
 
-    /// One look at a cluster that changes nothing. The error is why it could not be seen.
-    pub async fn survey(&self, cluster: &str) -> Result<PlanReport, String> {
-        let declaration = self.clusters.get(cluster).ok_or("it is not in the file")?;
-        survey(self.host(), cluster, declaration, &self.files.configs.get(cluster).cloned()).await
+    /// Reads each cluster in turn, and changes nothing.
+    pub async fn dry_run(&self) -> Vec<(&String, Result<PlanReport, DryRunError>)> {
+        let mut reports = Vec::new();
+        for (name, declaration) in &self.clusters {
+            let configs = self.files.configs.get(name).cloned();
+            reports.push((name, dry_run(self.host(), name, declaration, &configs).await));
+        }
+        reports
     }
 
     fn host(&self) -> Arc<dyn Host> {
-        Arc::new(Local::new(self.path.with_file_name(""), None))
+        Arc::new(FileHost::new(self.path.with_file_name(""), None))
     }
 
     /// By cluster, for those that declare machine configs.
@@ -139,42 +149,36 @@ impl ClusterFile {
         let mut parsed = BTreeMap::new();
         for (cluster, sources) in &self.files.configs {
             let config = sources.clone().and_then(|sources| DeclaredConfig::parse(&sources));
-            let refuse =
-                |why| InputError::Field { cluster: cluster.clone(), field: "machineConfig".into(), why };
-            parsed.insert(cluster.as_str(), config.map_err(refuse)?);
+            parsed
+                .insert(cluster.as_str(), config.map_err(|why| field_error(cluster, "machineConfig", why))?);
         }
         Ok(parsed)
     }
 
-    /// Finds at the start what would otherwise only make the daemon wait.
+    /// Refuses unusable credentials and configs at the start. A running daemon would only wait for them.
     pub async fn check_runnable(&self) -> Result<(), InputError> {
         for (cluster, Declaration { spec, .. }) in &self.clusters {
-            let refuse = |field: &str, why: &dyn ToString| InputError::Field {
-                cluster: cluster.clone(),
-                field: field.to_owned(),
-                why: why.to_string(),
-            };
             let Access { talos, kubernetes } = self.host().access(cluster, spec);
             let parsed = talos
                 .read()
                 .await
                 .and_then(|bytes| Talosconfig::parse(&bytes).map_err(|why| talos.unusable(why)));
-            parsed.map_err(|why| refuse("talosconfig", &why))?;
+            parsed.map_err(|why| field_error(cluster, "talosconfig", why))?;
             if let Some(kubernetes) = kubernetes {
-                kubernetes.read().await.map_err(|why| refuse("kubeconfig", &why))?;
+                kubernetes.read().await.map_err(|why| field_error(cluster, "kubeconfig", why))?;
             }
         }
-        check_mode(&self.files.documents)?;
+        refuse_operator_fields(&self.files.documents)?;
         self.configs().map(drop)
     }
 
-    pub fn start(self, log: &Path, settings: ServerSettings) -> Result<(Daemon, Attached), StartError> {
+    pub fn start(self, log: &Path, settings: ServerSettings) -> Result<(Daemon, Background), StartError> {
         let mut daemon = Daemon::new(Log::open(log, now())?, self.host());
         // A log inside a Git checkout works without this, so a failure is no reason to stop.
         _ = crate::files::keep_out_of_git(log, &["/sled*/", "/index/"]);
-        let outlets = Servers::open(&mut daemon, log, settings).map_err(StartError::Listen)?;
-        let rereading = tokio::spawn(reread::follow(self, daemon.sender()));
-        Ok((daemon, Attached { outlets, _rereading: AbortOnDropHandle::new(rereading) }))
+        let servers = Servers::open(&mut daemon, log, settings)?;
+        let rereading = tokio::spawn(reread::follow(self, daemon.handle()));
+        Ok((daemon, Background { servers, _rereading: AbortOnDropHandle::new(rereading) }))
     }
 }
 
@@ -184,24 +188,16 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
 
 fn parse_runnable(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
     let documents = parse(path, bytes)?;
-    check_mode(&documents).map(|()| documents)
+    refuse_operator_fields(&documents).map(|()| documents)
 }
 
-/// Refuses what only the operator can do.
-fn check_mode(documents: &Documents) -> Result<(), InputError> {
+fn refuse_operator_fields(documents: &Documents) -> Result<(), InputError> {
     documents.clusters.iter().try_for_each(|(cluster, Declaration { spec, .. })| {
-        let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some()).map(|(field, _)| (field, NO_JOBS));
-        let import = spec
-            .machine_config
-            .import
-            .then(|| ("machineConfig.import".into(), "it is for the operator; run `driftlog import`"));
-        job.or(import).map_or(Ok(()), |(field, why)| {
-            Err(InputError::Field { cluster: cluster.clone(), field, why: why.into() })
-        })
+        OperatorOnly::find(spec).map_or(Ok(()), |(field, why)| Err(field_error(cluster, &field, why)))
     })
 }
 
-/// By cluster.
+/// Each cluster's folder of machine configs.
 fn config_folders(file: &Path, documents: &Documents) -> BTreeMap<String, PathBuf> {
     let folder = |(name, cluster): (&String, &Declaration)| {
         Some((name.clone(), resolve(&file.with_file_name(""), cluster.spec.machine_config.path.as_ref()?)))
@@ -217,10 +213,4 @@ fn read_configs(folder: &Path) -> Configs {
 fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
     let configs = files.configs.values().flatten().flat_map(|sources| sources.values());
     configs.map(|source| PathBuf::from(&source.origin)).chain([file.to_owned()]).collect()
-}
-
-/// A file that people type, in any encoding that a cluster file may have.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let bytes = read_bounded(path).map_err(|error| error.to_string())?;
-    yaml::text(&bytes).map(Into::into).map_err(|error| error.to_string())
 }

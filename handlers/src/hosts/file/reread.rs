@@ -14,11 +14,10 @@ use driftlog_engine::{
     runtime::{Files, HOLD_STILL, Intake, Pauses},
     spec::Documents,
 };
-use tokio::sync::mpsc;
 
 use super::{ClusterFile, InputError, config_folders, files_of, parse_runnable};
 use crate::{
-    daemon::{Declared, FileState, Input},
+    daemon::{DaemonHandle, Declared, Input},
     files::{self, read_regular, without_stalling},
     local_user,
 };
@@ -35,23 +34,20 @@ struct Reader {
     is_pipe: bool,
     intake: Intake,
     started: Instant,
-    /// As they were last read, whether they count yet or not.
+    /// What was last read, whether it counts yet or not. The errors are sentences for the status.
     text: Result<Vec<u8>, String>,
     documents: Result<Documents, String>,
     files: Result<Files, String>,
     configs_due: Instant,
 }
 
-pub(super) async fn follow(file: ClusterFile, daemon: mpsc::UnboundedSender<Input>) {
+pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
     let age = |path: PathBuf| path.metadata().ok()?.modified().ok()?.elapsed().ok();
     let is_new = !file.is_pipe
         && files_of(&file.path, &file.files).into_iter().filter_map(age).any(|age| age < HOLD_STILL);
+    let new_intake = if is_new { Intake::of_new_files } else { Intake::new };
     let mut reader = Reader {
-        intake: if is_new {
-            Intake::of_new_files(file.files.clone())
-        } else {
-            Intake::new(file.files.clone())
-        },
+        intake: new_intake(file.files.clone()),
         started: Instant::now(),
         text: Ok(file.bytes),
         documents: Ok(file.files.documents.clone()),
@@ -60,34 +56,35 @@ pub(super) async fn follow(file: ClusterFile, daemon: mpsc::UnboundedSender<Inpu
         is_pipe: file.is_pipe,
         path: file.path,
     };
-    let (mut declared, mut state) = (file.files, FileState { problem: None, is_changing: is_new });
-    _ = daemon.send(Input::FileState(state.clone()));
-    _ = daemon.send(declaration(&declared));
+    let (mut declared, mut state) = (file.files, reader.intake.file_state());
+    daemon.send(Input::FileState(state.clone()));
+    daemon.send(declaration(&declared));
     loop {
         tokio::time::sleep(READ_FILE_EVERY).await;
-        // What the file says is told before the configs are read, since their mount may hang.
+        // A change to the file goes to the daemon before the configs are read, because their mount may hang.
         if !reader.read_file().await {
             reader.read_configs().await;
         }
         let intake = &reader.intake;
         if *intake.in_force() != declared {
             declared = intake.in_force().clone();
-            _ = daemon.send(declaration(&declared));
+            daemon.send(declaration(&declared));
         }
-        let now =
-            FileState { problem: intake.problem().map(str::to_owned), is_changing: intake.is_waiting() };
+        let now = intake.file_state();
         if now != state {
-            if let Some(why) = now.problem.as_ref().filter(|_| now.problem != state.problem) {
+            if now.problem != state.problem
+                && let Some(why) = &now.problem
+            {
                 tracing::error!("{why}. Going on with the files as they were last read");
             }
             state = now;
-            _ = daemon.send(Input::FileState(state.clone()));
+            daemon.send(Input::FileState(state.clone()));
         }
     }
 }
 
 impl Reader {
-    /// Whether it has changed.
+    /// Reads the cluster file, and returns whether it has changed.
     async fn read_file(&mut self) -> bool {
         // A pipe can be read only once.
         if self.is_pipe {
@@ -102,7 +99,7 @@ impl Reader {
         self.documents = text.as_ref().map_err(String::clone).and_then(parse);
         self.text = text;
         let configs = self.files.as_ref().unwrap_or(self.intake.in_force()).configs.clone();
-        self.take(self.documents.clone().map(|documents| Files { documents, configs }));
+        self.pass_to_intake(self.documents.clone().map(|documents| Files { documents, configs }));
         self.configs_due = Instant::now();
         true
     }
@@ -117,7 +114,7 @@ impl Reader {
             let folders = config_folders(&self.path, &documents);
             let files = Ok(Files { documents, configs: read_folders(folders).await });
             if files != self.files {
-                self.take(files);
+                self.pass_to_intake(files);
             }
         }
         self.configs_due =
@@ -129,7 +126,7 @@ impl Reader {
         }
     }
 
-    fn take(&mut self, files: Result<Files, String>) {
+    fn pass_to_intake(&mut self, files: Result<Files, String>) {
         let pauses = self.text.as_deref().map(Pauses::in_file).unwrap_or_default();
         self.intake.changed(files.clone(), &pauses, self.started.elapsed());
         self.files = files;
@@ -153,9 +150,7 @@ fn declaration(Files { documents, configs }: &Files) -> Input {
             config: configs.get(name).cloned(),
             by: local_user(),
             config_by: local_user(),
-            authors: BTreeMap::new(),
-            anchor: None,
-            warnings: Vec::new(),
+            ..Declared::default()
         };
         (name.clone(), declared)
     });

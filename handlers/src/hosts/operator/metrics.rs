@@ -195,7 +195,7 @@ impl Metrics {
         };
         Router::new()
             .route("/metrics", get(metrics))
-            .route("/healthz", get(crate::web::healthz))
+            .route("/healthz", get(crate::server::healthz))
             // Only what a restart can cure. A restart for one cluster's trouble would disturb all the others.
             .route("/livez", get(alive))
             .route("/readyz", get(ready))

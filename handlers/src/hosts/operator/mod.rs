@@ -46,9 +46,9 @@ use writes::Write;
 
 use crate::{
     clients::kubernetes,
-    daemon::{Daemon, Input, Turn, or_deleted},
+    daemon::{Daemon, Input, Pass, or_deleted},
     now,
-    outlets::{ServerSettings, Servers},
+    server::{ServerSettings, Servers},
 };
 
 pub use config_secrets::secret as config_secret;
@@ -61,7 +61,7 @@ pub enum StartError {
     #[error("cannot reach Kubernetes: {0}")]
     Kubernetes(String),
     #[error("{0}")]
-    Outlet(String),
+    Outlet(crate::server::Error),
     #[error("cannot listen on {place}: {source}")]
     Listen { place: String, source: std::io::Error },
 }
@@ -115,15 +115,15 @@ impl Operator {
     }
 
     /// It can be cancelled while it waits.
-    pub async fn turn(&mut self) -> Result<Turn, store::Error> {
+    pub async fn turn(&mut self) -> Result<Pass, store::Error> {
         let (turn, restated) = tokio::select! {
-            turn = self.daemon.turn() => (turn?, None),
+            turn = self.daemon.next_pass() => (turn?, None),
             Ok(()) = self.changes.changed() => {
                 // First, so that no rollout is known before all the clusters that it could match.
                 let rollouts = self.restate_rollouts();
                 let touched = self.restate();
                 let declared = touched.iter().map(|key| (key.clone(), self.stated.get(key).and_then(Stated::declared)));
-                (self.daemon.take(Some(Input::Declared(declared.collect(), rollouts)))?, Some(touched))
+                (self.daemon.run_pass(Some(Input::Declared(declared.collect(), rollouts)))?, Some(touched))
             }
         };
         for (record, sentence) in &turn.records {
@@ -142,7 +142,7 @@ impl Operator {
         Ok(turn)
     }
 
-    pub async fn stop(self) -> Result<Turn, store::Error> {
+    pub async fn stop(self) -> Result<Pass, store::Error> {
         let (last_notices, turn) = (self.outlets.close(), self.daemon.stop());
         last_notices.await;
         turn
@@ -267,7 +267,7 @@ impl Operator {
                 self.host.client.clone(),
                 key.to_owned(),
                 lists,
-                self.daemon.sender(),
+                self.daemon.handle(),
             ));
             writer
         });

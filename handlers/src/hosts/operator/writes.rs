@@ -8,14 +8,13 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::watch;
 
 use super::kinds::{FINALIZER, Kind, split_key};
 use crate::{
-    api::Request,
     backoff::Backoff,
     clients::kubernetes::{ApiError, call},
-    daemon::Input,
+    daemon::DaemonHandle,
 };
 
 #[derive(Clone, PartialEq)]
@@ -137,7 +136,7 @@ pub(super) async fn keep_writing(
     client: Client,
     key: String,
     mut lists: watch::Receiver<Vec<Write>>,
-    daemon: mpsc::UnboundedSender<Input>,
+    daemon: DaemonHandle,
 ) {
     let retries = || Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
     let (mut backoff, mut last_error, mut settled) = (retries(), String::new(), Vec::new());
@@ -151,9 +150,7 @@ pub(super) async fn keep_writing(
             match write.send(&client, split_key(&key).0).await {
                 Ok(()) => {
                     if let Some((order, annotation)) = write.order {
-                        let (cluster, by, answer) =
-                            (key.clone(), format!("the annotation {annotation}"), oneshot::channel().0);
-                        _ = daemon.send(Input::Request(Request::Order { cluster, order, by, answer }));
+                        _ = daemon.order(key.clone(), order, format!("the annotation {annotation}")).await;
                     }
                 }
                 // The object has changed. Its watch will bring a new list.

@@ -78,7 +78,9 @@ pub struct Registered {
 
 pub async fn register(request: &Request) -> Result<Registered, Error> {
     let given = request.context.as_deref().map(credentials_of).transpose()?;
-    let (talosconfig, state, link) = file::look_at(request.talosconfig.as_deref(), given.clone()).await?;
+    let (talosconfig, state, link) = file::probe_undeclared(request.talosconfig.as_deref(), given.clone())
+        .await
+        .map_err(|error| error.to_string())?;
     let identity = state.identity("").ok_or_else(|| {
         Error::Refused("that Kubernetes is not the one that these Talos nodes are in".into())
     })?;

@@ -1,5 +1,5 @@
-//! Tells a webhook of what a person should know. It follows the log with a cursor, behind the daemon and
-//! never in its way, so each notice is delivered at least once and in order.
+//! Sends notable events to a webhook. It follows the log with a cursor that is kept on disk, so the daemon
+//! never waits for it, and each event is delivered at least once and in order.
 
 use std::{
     fs,
@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Error;
 use crate::{
     backoff::Backoff,
     clients::{http, root_cause},
@@ -27,32 +28,32 @@ const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Webhook {
-    /// Often a secret, so it is never printed.
+    /// The URL is often a secret, so it is never printed.
     url: Url,
     slack: bool,
     client: Client,
 }
 
-pub(crate) struct Notifier {
+pub(super) struct Notifier {
     cursor: watch::Receiver<Seq>,
     log_handle: LogHandle,
     _following: AbortOnDropHandle<()>,
 }
 
 impl Webhook {
-    pub fn new(url: &str, slack: bool) -> Result<Self, String> {
-        let url = http::parse_url(url)?;
+    pub fn new(url: &str, slack: bool) -> Result<Self, Error> {
+        let url = http::parse_url(url).map_err(|why| Error::Webhook(why.into()))?;
         let client =
-            http::client_for(&url).timeout(CALL_TIMEOUT).build().map_err(|error| root_cause(&error))?;
+            http::client_for(&url).timeout(CALL_TIMEOUT).build().map_err(|why| Error::Webhook(why.into()))?;
         Ok(Self { url, slack, client })
     }
 
-    fn body(&self, log_id: &str, told: &DescribedRecord) -> Value {
-        let DescribedRecord { record, message, node_name, .. } = told;
+    fn body(&self, log_id: &str, notice: &DescribedRecord) -> Value {
+        let DescribedRecord { record, message, node_name, .. } = notice;
         let (event, headline) = headline(&record.event);
         if self.slack {
             let text = format!("{} {headline}: {message}", record.cluster.as_deref().unwrap_or_default());
-            // A name must not become a link or a mention.
+            // Slack must not turn a name in the message into a link or a mention.
             return json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}")});
         }
         json!({"event": event, "logId": log_id, "seq": record.seq, "time": record.time, "cluster": record.cluster,
@@ -77,12 +78,12 @@ impl Webhook {
 }
 
 impl Notifier {
-    /// The first time, it begins at the log's head.
+    /// Without a stored cursor, it begins at the log's head.
     pub fn start(webhook: Webhook, log: &Path, log_handle: LogHandle) -> Self {
         let (path, head) = (log.join("webhook-cursor"), log_handle.anchor().seq);
         let stored = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
         let (position, cursor) = watch::channel(stored.unwrap_or(head).min(head));
-        store(&path, *cursor.borrow());
+        save_cursor(&path, *cursor.borrow());
         let following = tokio::spawn(follow(webhook, path, log_handle.clone(), position));
         Self { cursor, log_handle, _following: AbortOnDropHandle::new(following) }
     }
@@ -93,7 +94,7 @@ impl Notifier {
     }
 }
 
-fn store(path: &Path, cursor: Seq) {
+fn save_cursor(path: &Path, cursor: Seq) {
     let draft = path.with_extension("new");
     let written = fs::write(&draft, format!("{cursor}\n"))
         .and_then(|()| fs::File::open(&draft)?.sync_data())
@@ -112,11 +113,11 @@ async fn follow(webhook: Webhook, path: PathBuf, log_handle: LogHandle, cursor: 
             && let Ok(Ok(History { records, more, head, .. })) =
                 tokio::task::spawn_blocking(move || filter.apply(&reading.open())).await
         {
-            for told in &records {
-                webhook.deliver(&webhook.body(&anchor.log_id, told)).await;
-                let (path, seq) = (path.clone(), told.record.seq);
-                _ = tokio::task::spawn_blocking(move || store(&path, seq)).await;
-                cursor.send_replace(told.record.seq);
+            for notice in &records {
+                webhook.deliver(&webhook.body(&anchor.log_id, notice)).await;
+                let (path, seq) = (path.clone(), notice.record.seq);
+                _ = tokio::task::spawn_blocking(move || save_cursor(&path, seq)).await;
+                cursor.send_replace(notice.record.seq);
             }
             if more {
                 continue;

@@ -1,0 +1,56 @@
+//! What a host, which is a cluster file or the operator, tells the daemon about each cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    config::ConfigSources,
+    decide::{Decision, declare},
+    fleet::Candidate,
+    log::{Anchor, Event, Proposal, Warning},
+    spec::{Declaration, Labels},
+    state::State,
+};
+
+/// A cluster's machine configs: `None` if it declares none, or why they cannot be read.
+pub type DeclaredSources = Option<Result<Arc<ConfigSources>, String>>;
+
+/// What people declare about a cluster, and who said so.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Declared {
+    /// `None` keeps the cluster as it was last declared, because the new text cannot be used.
+    pub declaration: Option<Declaration>,
+    pub labels: Labels,
+    pub config: DeclaredSources,
+    pub by: String,
+    /// Who last wrote the machine configs.
+    pub config_by: String,
+    /// Who asked for each operation, where that is someone else.
+    pub authors: BTreeMap<String, String>,
+    /// What the cluster's status says of the log, if it has a status.
+    pub anchor: Option<Option<Anchor>>,
+    /// Input that the host found and could not use.
+    pub warnings: Vec<Warning>,
+}
+
+impl Declared {
+    /// The events that bring `state` up to what is declared. `None` means that the cluster is deleted.
+    pub fn events(declared: Option<&Self>, state: &State, cluster: &str) -> Vec<Proposal> {
+        let Some(Self { declaration, by, authors, .. }) = declared else {
+            return declare(state, cluster, None, "");
+        };
+        let Some(declaration) = declaration else { return Vec::new() };
+        let mut proposals = declare(state, cluster, Some(declaration), by);
+        for proposal in &mut proposals {
+            if let Event::OperationCreated { operation, by, .. } = &mut proposal.event {
+                *by = authors.get(operation).cloned().or(by.take());
+            }
+        }
+        proposals
+    }
+
+    /// The cluster as a FleetRollout sees it.
+    pub fn candidate<'a>(&'a self, decision: Option<&'a Decision>) -> Candidate<'a> {
+        let own = self.declaration.as_ref().map(|declaration| &declaration.spec);
+        Candidate { labels: &self.labels, own, decision }
+    }
+}

@@ -1,0 +1,80 @@
+//! Gives orders and operations to the daemon on a log folder.
+
+use std::path::Path;
+
+use driftlog_engine::{decide::give_order, log::Order, spec::OperationSpec};
+use driftlog_store::{self as store, Log};
+use reqwest::blocking::Response;
+use serde::Serialize;
+
+use super::{
+    Error, LogClient,
+    endpoint::Endpoint,
+    protocol::{API, CONTROL, Command, OPERATION_HEADER},
+};
+use crate::{local_user, now};
+
+/// An operation that this process has asked for. When this is dropped, or the process dies, the connection
+/// closes, and the daemon then withdraws a wipe that has not begun.
+pub struct Submitted {
+    pub name: String,
+    _connection: Response,
+}
+
+/// Steers the log in this folder, in the name of the local user. Every call blocks.
+pub struct ControlClient<'a>(pub &'a Path);
+
+impl ControlClient<'_> {
+    pub fn has_daemon(&self) -> Result<bool, Error> {
+        Ok(Endpoint::Socket(self.0.into()).get(&format!("{API}/head"), &())?.is_some())
+    }
+
+    /// Returns whether the order changed anything. With no daemon running, it is recorded for the next one.
+    pub fn order(&self, cluster: &str, order: Order) -> Result<bool, Error> {
+        let mut tries = 1..=5;
+        let mut log = loop {
+            if let Some(response) = self.post("order", cluster, order)? {
+                return Ok(response.json()?);
+            }
+            match Log::open_existing(self.0, now()) {
+                // A daemon that is starting holds the lock before it listens.
+                Err(store::Error::Locked(_)) if tries.next().is_some() => {}
+                opened => break opened?,
+            }
+        };
+        let proposals = give_order(log.state(), cluster, order, &local_user())?;
+        let changed = !proposals.is_empty();
+        proposals.into_iter().for_each(|proposal| log.stage(Some(cluster), proposal, now(), |_, _| ()));
+        log.commit()?;
+        Ok(changed)
+    }
+
+    /// Returns `None` if no daemon runs.
+    pub fn submit(&self, cluster: &str, spec: &OperationSpec) -> Result<Option<Submitted>, Error> {
+        Ok(self.post("submit", cluster, spec)?.and_then(|response| {
+            let name = response.headers().get(OPERATION_HEADER)?.to_str().ok()?.to_owned();
+            Some(Submitted { name, _connection: response })
+        }))
+    }
+
+    /// Returns whether the operation could still be withdrawn.
+    pub fn withdraw(&self, cluster: &str, operation: &str) -> Result<bool, Error> {
+        Ok(self.post("withdraw", cluster, operation)?.map_or(Ok(false), Response::json)?)
+    }
+
+    /// Accepts the loss if the log is behind the anchor beside it, and returns whether it was.
+    /// No daemon runs on such a log.
+    pub fn accept_shortened(&self) -> Result<bool, Error> {
+        let accept = || Log::open_accepting_loss(self.0, now(), &local_user()).map(|_| true);
+        match LogClient::folder(self.0).status() {
+            Err(Error::Store(error)) if error.is_shortened() => Ok(accept()?),
+            Err(Error::Damaged(error)) if error.is_shortened() => Ok(accept()?),
+            other => other.map(|_| false),
+        }
+    }
+
+    fn post(&self, route: &str, cluster: &str, what: impl Serialize) -> Result<Option<Response>, Error> {
+        let command = Command { cluster: cluster.to_owned(), by: local_user(), what };
+        Endpoint::Socket(self.0.into()).post(&format!("{CONTROL}/{route}"), &command)
+    }
+}

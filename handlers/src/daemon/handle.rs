@@ -1,0 +1,130 @@
+//! How other tasks and threads of this process talk to the daemon's loop.
+
+use std::{sync::mpsc::RecvTimeoutError, time::Duration};
+
+use driftlog_engine::{
+    decide::{OrderError, give_order, submit, withdraw},
+    log::{Order, Proposal},
+    model::Time,
+    spec::OperationSpec,
+};
+use driftlog_store::LogHandle;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Why the loop does not answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("{LOOP_IS_STUCK}")]
+    Stuck,
+    #[error("the daemon is stopping")]
+    Stopping,
+}
+
+#[derive(Clone)]
+pub(crate) struct DaemonHandle {
+    pub log: LogHandle,
+    inbox: mpsc::UnboundedSender<Input>,
+}
+
+/// While this lives, the engine is told that a command follows the operation.
+pub(crate) struct Attendance {
+    daemon: DaemonHandle,
+    cluster: String,
+    pub operation: String,
+}
+
+impl Daemon {
+    pub(crate) fn handle(&self) -> DaemonHandle {
+        DaemonHandle { log: self.log.handle(), inbox: self.sender.clone() }
+    }
+
+    /// Stages a command's events and has the cluster decided again. Returns whether there were any.
+    fn stage_command(&mut self, cluster: &str, proposals: Vec<Proposal>, now: Time) -> bool {
+        let has_events = !proposals.is_empty();
+        self.pass.clusters.insert(cluster.to_owned());
+        self.stage(Some(cluster), proposals, now);
+        has_events
+    }
+}
+
+impl DaemonHandle {
+    pub fn send(&self, input: Input) {
+        _ = self.inbox.send(input);
+    }
+
+    /// Blocks the calling thread.
+    pub fn status(&self) -> Result<Status, Unavailable> {
+        let (sender, answer) = std::sync::mpsc::channel();
+        self.request(|_, _| Box::new(move |daemon| _ = sender.send(daemon.status())));
+        answer.recv_timeout(STATUS_TIMEOUT).map_err(|error| match error {
+            RecvTimeoutError::Timeout => Unavailable::Stuck,
+            RecvTimeoutError::Disconnected => Unavailable::Stopping,
+        })
+    }
+
+    /// Returns whether the order changed anything.
+    pub async fn order(&self, cluster: String, order: Order, by: String) -> Answer<bool> {
+        self.call(move |daemon, now| {
+            if order == Order::Refresh {
+                daemon.runtimes.get(&cluster).inspect(|runtime| runtime.refresh());
+            }
+            Ok(daemon.stage_command(&cluster, give_order(daemon.state(), &cluster, order, &by)?, now))
+        })
+        .await
+    }
+
+    pub async fn submit(&self, cluster: String, spec: OperationSpec, by: String) -> Answer<Attendance> {
+        self.call(move |daemon, now| {
+            let (operation, proposals) = submit(daemon.state(), &cluster, spec, &by)?;
+            daemon.stage_command(&cluster, proposals, now);
+            daemon.attended.push((cluster.clone(), operation.clone()));
+            Ok(Attendance { daemon: daemon.handle(), cluster, operation })
+        })
+        .await
+    }
+
+    /// Returns whether the operation could still be withdrawn.
+    pub async fn withdraw(&self, cluster: String, operation: String) -> Answer<bool> {
+        self.call(move |daemon, now| {
+            Ok(daemon.stage_command(&cluster, withdraw(daemon.state(), &cluster, &operation), now))
+        })
+        .await
+    }
+
+    /// Runs `work` inside the loop, and returns its result once all that it staged is on disk.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Daemon, Time) -> Result<T, OrderError> + Send + 'static,
+    ) -> Answer<T> {
+        let (sender, answer) = oneshot::channel();
+        self.request(|daemon, now| {
+            let result = work(daemon, now);
+            Box::new(move |_| _ = sender.send(result))
+        });
+        answer.await.map_err(|_| Unavailable::Stopping)
+    }
+
+    fn request(&self, request: impl FnOnce(&mut Daemon, Time) -> Reply + Send + 'static) {
+        self.send(Input::Request(Box::new(request)));
+    }
+}
+
+/// The outer error means that the daemon did not answer, the inner one that the engine refused.
+type Answer<T> = Result<Result<T, OrderError>, Unavailable>;
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        let ended = (self.cluster.clone(), self.operation.clone());
+        self.daemon.request(move |daemon, _| {
+            if let Some(index) = daemon.attended.iter().position(|attended| *attended == ended) {
+                daemon.attended.remove(index);
+            }
+            daemon.pass.clusters.insert(ended.0);
+            Box::new(|_| ())
+        });
+    }
+}
