@@ -91,8 +91,8 @@ impl From<driftlog_store::Error> for Error {
 impl From<register::Error> for Error {
     fn from(error: register::Error) -> Self {
         match error {
-            register::Error::Refused(why) => Self::Refused(why),
-            register::Error::Failed(why) => Self::CouldNot(why),
+            register::Error::Refused(why) => Self::Refused(why.to_string()),
+            failure => Self::CouldNot(failure.to_string()),
         }
     }
 }

@@ -1,20 +1,28 @@
+//! Growing delays for loops that poll, or that try again without end.
+
 use std::time::Duration;
 
-/// Delays that grow by half each time, with jitter so that many clients do not ask in step.
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 pub(crate) struct Backoff {
-    next: Duration,
-    longest: Duration,
+    builder: ExponentialBuilder,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
+    /// The bounds are halved because backon's jitter can double a delay.
     pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { next: first, longest }
+        let bounded = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
+        let builder = bounded.with_factor(1.5).with_jitter().without_max_times();
+        Self { builder, delays: builder.build() }
+    }
+
+    pub fn reset(&mut self) {
+        self.delays = self.builder.build();
     }
 
     pub fn delay(&mut self) -> Duration {
-        let delay = self.next;
-        self.next = delay.mul_f32(1.5).min(self.longest);
-        delay.mul_f32(0.8 + 0.2 * fastrand::f32())
+        self.delays.next().expect("the number of delays has no limit")
     }
 
     pub async fn wait(&mut self) {

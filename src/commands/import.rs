@@ -121,7 +121,8 @@ fn files(
     if args.secrets {
         let login = format!("{name}-talosconfig");
         let config = file::current_context(talosconfig).map_err(Error::could_not)?;
-        let secrets = imported.configs.iter().rev().map(|(slot, text)| config_secret(name, slot, text));
+        let secrets =
+            imported.configs.iter().rev().map(|(slot, text)| json!(config_secret(name, slot, text)));
         let credentials = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": login}, "stringData": {"config": config}});
         files.push((args.dir.join("secrets.yaml"), yaml(&secrets.chain([credentials]).collect::<Vec<_>>())?));
         spec["talosconfig"] = json!({"secretRef": {"name": login}});

@@ -25,7 +25,7 @@ use crate::{
 const NOW: Time = Time::UNIX_EPOCH;
 
 fn order(by: &str) -> Event {
-    Event::OrderGiven { order: Order::Pause, by: by.into() }
+    Event::OrderGiven { order: Order::Pause, by: by.into(), id: None }
 }
 
 fn append(log: &mut Log, events: impl IntoIterator<Item = Event>) -> Result<(), Error> {

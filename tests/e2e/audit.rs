@@ -209,7 +209,7 @@ fn log_with(dir: &Path, times: impl IntoIterator<Item = Time>) {
             [Order::Pause, Order::Resume][number % 2],
             if number == 10_001 { "x".repeat(9000) } else { "ann".into() },
         );
-        log.stage(Some("home"), Event::OrderGiven { order, by }.because(None), time, |_, _| ());
+        log.stage(Some("home"), Event::OrderGiven { order, by, id: None }.because(None), time, |_, _| ());
         if number % 1000 == 0 {
             log.commit().unwrap();
         }

@@ -75,6 +75,36 @@ impl Rig {
             .await;
     }
 
+    /// The whole log of the operator, as `driftlog export` prints it.
+    pub async fn operator_log(&self) -> Ran {
+        self.cli(&format!("export --log {}/log", self.lab.claim_dir("driftlog", "log-driftlog-0").display()))
+            .await
+    }
+
+    /// Waits until the operator's log has a record of this type for which `holds` is true. Returns all such records.
+    pub async fn operator_records(&self, kind: &str, holds: impl Fn(&Value) -> bool) -> Vec<Value> {
+        eventually(kind, async || {
+            let log = self.operator_log().await.stdout;
+            let records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let found: Vec<Value> =
+                records.filter(|record| record["type"] == kind && holds(record)).collect();
+            (!found.is_empty()).then_some(found)
+        })
+        .await
+    }
+
+    /// Waits for a Kubernetes event with this reason on an object of this kind.
+    pub async fn event_on(&self, namespace: &str, kind: &str, reason: &str) {
+        let is_it = |event: &Value| event["reason"] == reason && event["involvedObject"]["kind"] == kind;
+        self.get_once(&format!("-n {namespace} events"), |events| items(events).iter().any(is_it)).await;
+    }
+
+    /// Replaces one verb of a Role. `path` is a JSON pointer.
+    pub async fn set_verb(&self, role: &str, path: &str, verb: &str) {
+        let patch = json!([{"op": "replace", "path": path, "value": verb}]);
+        self.in_namespace(&format!("patch role {role} --type json -p {patch}")).await.exits(0);
+    }
+
     /// The orders of the Jobs that have run, each with the node that it ran on.
     pub fn job_runs(&self) -> Vec<(Value, String)> {
         let order = |args: &[String]| {
@@ -87,6 +117,11 @@ impl Rig {
     pub fn assert_never_denied(&self) {
         assert_eq!(self.lab.api_denials(OPERATOR), [""; 0]);
     }
+}
+
+/// Whether one of a status's `waitingFor` entries has this reason.
+pub fn waits_for(status: &Value, reason: &str) -> bool {
+    status["waitingFor"].as_array().is_some_and(|waits| waits.iter().any(|wait| wait["reason"] == reason))
 }
 
 pub fn items(list: &Value) -> &[Value] {

@@ -120,7 +120,21 @@ pub fn withdraw(state: &State, name: &str, operation: &str) -> Vec<Proposal> {
 
 /// The events of an order. There are none if it would change nothing.
 pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<Vec<Proposal>, OrderError> {
+    give_order_once(state, name, order, by, None)
+}
+
+/// Like [`give_order`], but there are no events either if the order with this id has just been recorded.
+pub fn give_order_once(
+    state: &State,
+    name: &str,
+    order: Order,
+    by: &str,
+    id: Option<&str>,
+) -> Result<Vec<Proposal>, OrderError> {
     let cluster = state.clusters.get(name).ok_or_else(|| OrderError::UnknownCluster(clip(name)))?;
+    if id.is_some() && id == cluster.last_order_id.as_deref() {
+        return Ok(Vec::new());
+    }
     let mut open = cluster.operations.values().filter(|operation| operation.has_work());
     let changes_something = match order {
         Order::Refresh => true,
@@ -141,7 +155,8 @@ pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<V
         return Ok(Vec::new());
     }
     let answers = cluster.interventions.values().map(|open| open.seq).max().filter(|_| order == Order::Retry);
-    let mut proposals = vec![Event::OrderGiven { order, by: by.to_owned() }.because(answers)];
+    let mut proposals =
+        vec![Event::OrderGiven { order, by: by.to_owned(), id: id.map(str::to_owned) }.because(answers)];
     if order == Order::Retry {
         proposals.extend(cleared_fallbacks(cluster));
     }

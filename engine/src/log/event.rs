@@ -207,6 +207,9 @@ pub enum Event {
     OrderGiven {
         order: Order,
         by: String,
+        /// Set if the order can arrive twice, as an annotation can. The second arrival is then ignored.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
     },
     HoldStarted {
         hold: Hold,

@@ -5,6 +5,7 @@ mod check;
 mod command;
 mod conditions;
 mod import;
+pub mod operator;
 mod projection;
 mod resources;
 mod rollout;

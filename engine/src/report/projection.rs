@@ -1,6 +1,8 @@
-//! Turns the state into Kubernetes objects.
+//! Turns the state into the specs and statuses of Kubernetes objects.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::SubsecRound;
 
 use super::{
     ClusterStatus, Condition, DriftSignalSpec, DriftSignalStatus, HUMAN_INTERVENTION_REQUIRED, NodeEntry,
@@ -27,31 +29,38 @@ pub struct Projection {
     pub signals: BTreeMap<String, (DriftSignalSpec, DriftSignalStatus)>,
     pub operations: BTreeMap<String, ProjectedOperation>,
     /// The `sync-status` of the config in each slot that has nodes.
-    pub config_states: BTreeMap<Slot, &'static str>,
+    pub config_states: BTreeMap<Slot, ConfigState>,
     past: Vec<PastOperation>,
+}
+
+/// How the nodes stand against a declared machine config, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum ConfigState {
+    Decommissioned,
+    Drift,
+    Pending,
+    Synced,
 }
 
 pub struct ProjectedOperation {
     pub request: OperationSpec,
-    /// If not, the object is a person's, and only its status is driftlog's.
+    /// Whether driftlog began it. Otherwise the object is a person's, and driftlog writes only its status.
     pub is_correction: bool,
     pub status: OperationResourceStatus,
 }
 
 impl Condition {
-    pub fn stamp(&self, generation: i64, earlier: &[StampedCondition], now: Time) -> StampedCondition {
+    pub(super) fn stamp(
+        &self,
+        observed_generation: i64,
+        earlier: &[StampedCondition],
+        now: Time,
+    ) -> StampedCondition {
         let Self { kind, status, reason, message } = self.clone();
         let unchanged = earlier.iter().find(|old| old.kind == kind && old.status == status);
-        let last_transition_time =
-            unchanged.map_or(chrono::SubsecRound::trunc_subsecs(now, 0), |old| old.last_transition_time);
-        StampedCondition {
-            kind,
-            status,
-            reason,
-            message,
-            observed_generation: generation,
-            last_transition_time,
-        }
+        let last_transition_time = unchanged.map_or(now.trunc_subsecs(0), |old| old.last_transition_time);
+        StampedCondition { kind, status, reason, message, observed_generation, last_transition_time }
     }
 }
 
@@ -61,11 +70,11 @@ fn condition(kind: &str, is_true: bool, reason: &str, message: &str) -> Conditio
 }
 
 /// The conditions of an object that driftlog cannot use.
-pub fn refusal(reason: &str, message: &str) -> Vec<Condition> {
+pub(super) fn refusal(reason: &str, message: &str) -> Vec<Condition> {
     vec![condition("Ready", false, reason, message), condition(STALLED, true, reason, message)]
 }
 
-pub fn rollout_conditions(status: &RolloutStatus) -> Vec<Condition> {
+pub(super) fn rollout_conditions(status: &RolloutStatus) -> Vec<Condition> {
     use RolloutPhase::{Complete, Stopped};
     let reason = format!("{:?}", status.phase);
     [("Ready", Complete), (STALLED, Stopped)]
@@ -84,42 +93,35 @@ impl State {
         let waiting_for: Vec<Wait> = waits.take(20).collect();
         let cluster_ref = ClusterRef { name: name.rsplit('/').next().unwrap_or(name).to_owned() };
         let signals = status.signals.iter().map(|(name, signal)| {
-            let (drift, nodes, correlation_id) =
-                (signal.drift, signal.nodes.clone(), signal.correlation_id.clone());
-            let state = format!("{:?}", signal.state);
-            let projected = DriftSignalStatus {
+            let spec = DriftSignalSpec {
+                cluster_ref: cluster_ref.clone(),
+                drift: signal.drift,
+                nodes: signal.nodes.clone(),
+                correlation_id: signal.correlation_id.clone(),
+            };
+            let reason = format!("{:?}", signal.state);
+            let status = DriftSignalStatus {
                 state: signal.state,
                 escalation_counter: signal.escalation_counter,
                 operation: signal.operation.clone(),
                 remaining_nodes: signal.remaining.clone(),
-                conditions: vec![condition("Ready", signal.state == SignalState::Confirmed, &state, "")],
+                conditions: vec![condition("Ready", signal.state == SignalState::Confirmed, &reason, "")],
             };
-            (
-                name.clone(),
-                (
-                    DriftSignalSpec { cluster_ref: cluster_ref.clone(), drift, nodes, correlation_id },
-                    projected,
-                ),
-            )
+            (name.clone(), (spec, status))
         });
         let operations = status.operations.iter().map(|(name, operation)| {
             let mut projected = operation_status(name, operation, &status, &waiting_for);
             projected.job_name = self.latest_job(cluster, name);
-            let (request, is_correction) = (
-                operation.request.clone(),
-                cluster.operations.get(name).is_some_and(|known| !known.is_declared()),
-            );
+            let request = operation.request.clone();
+            let is_correction = cluster.operations.get(name).is_some_and(|known| !known.is_declared());
             (name.clone(), ProjectedOperation { request, is_correction, status: projected })
         });
+        let next_window =
+            cluster.next_window(now).map(|next| format!("{}: {} to {}", next.name, next.opens, next.closes));
         Some(Projection {
             signals: signals.collect(),
             operations: operations.collect(),
-            status: TalosClusterStatus {
-                next_window: cluster
-                    .next_window(now)
-                    .map(|next| format!("{}: {} to {}", next.name, next.opens, next.closes)),
-                ..cluster_status(&status, waiting_for.clone())
-            },
+            status: TalosClusterStatus { next_window, ..cluster_status(&status, waiting_for.clone()) },
             config_states: config_states(cluster),
             last_seq: cluster.last_seq,
             past: cluster.past.clone(),
@@ -131,7 +133,7 @@ impl State {
     }
 
     /// The Jobs that may be running, or `None` if it is too early to say.
-    pub fn allowed_jobs(&self, cluster: &str, decision: &Decision) -> Option<BTreeSet<String>> {
+    pub(super) fn allowed_jobs(&self, cluster: &str, decision: &Decision) -> Option<BTreeSet<String>> {
         let cluster = self.clusters.get(cluster)?;
         Some(decision.open_attempts()?.map(|id| self.job_name(cluster, id)).collect())
     }
@@ -139,7 +141,7 @@ impl State {
 
 impl Projection {
     /// The status for a request that has ended before and has since left the state.
-    pub fn repeat_of(&self, name: &str, request: &OperationSpec) -> Option<OperationResourceStatus> {
+    pub(super) fn repeat_of(&self, name: &str, request: &OperationSpec) -> Option<OperationResourceStatus> {
         let fingerprint = request.fingerprint();
         let past = self.past.iter().find(|past| past.is(name, &fingerprint))?;
         let phase = Phase::from(past.outcome?);
@@ -155,25 +157,27 @@ impl Projection {
     }
 }
 
-fn config_states(cluster: &Cluster) -> BTreeMap<Slot, &'static str> {
+fn config_states(cluster: &Cluster) -> BTreeMap<Slot, ConfigState> {
     let signal = cluster
         .open_signals()
         .map(|(_, signal)| signal)
         .find(|signal| signal.kind == DriftKind::MachineConfig);
-    let is_judged = cluster.config.is_some()
+    let is_compared = cluster.config.is_some()
         && cluster.spec.drift.config != DriftMode::Ignore
         && !cluster.holds.values().any(|held| matches!(held.hold, Hold::ConfigInvalid { .. }));
-    let mut states: BTreeMap<Slot, &str> =
-        cluster.departed.iter().map(|name| (Slot::Node(name.clone()), "decommissioned")).collect();
+    let mut states: BTreeMap<Slot, ConfigState> =
+        cluster.departed.iter().map(|name| (Slot::Node(name.clone()), ConfigState::Decommissioned)).collect();
     for (id, node) in &cluster.nodes {
         let state = match signal.filter(|signal| signal.open.contains(id)) {
-            Some(signal) if signal.operation.is_none() => "drift",
-            None if is_judged && matches!(node.health, Health::Ready | Health::NotReady) => "synced",
-            _ => "pending",
+            Some(signal) if signal.operation.is_none() => ConfigState::Drift,
+            None if is_compared && matches!(node.health, Health::Ready | Health::NotReady) => {
+                ConfigState::Synced
+            }
+            _ => ConfigState::Pending,
         };
-        // A class shows its worst node, and these words happen to sort from worst to best.
+        // A class shows its worst node.
         for slot in [Slot::Class(node.facts.role), Slot::Node(node.facts.name.clone())] {
-            states.entry(slot).and_modify(|worst| *worst = state.min(worst)).or_insert(state);
+            states.entry(slot).and_modify(|worst| *worst = state.min(*worst)).or_insert(state);
         }
     }
     states
@@ -197,18 +201,12 @@ fn cluster_status(status: &ClusterStatus, waiting_for: Vec<Wait>) -> TalosCluste
     let stalled = status
         .condition(HUMAN_INTERVENTION_REQUIRED)
         .map(|person| Condition { kind: STALLED.into(), ..person.clone() });
+    let kubernetes =
+        status.nodes.values().flat_map(|node| node.kubelet.iter().chain(node.components.values()));
     TalosClusterStatus {
         cluster_id: status.id.clone(),
-        observed_talos_version: distinct(
-            status.nodes.values().filter_map(|node| node.talos.as_ref()).collect(),
-        ),
-        observed_kubernetes_version: distinct(
-            status
-                .nodes
-                .values()
-                .flat_map(|node| node.kubelet.iter().chain(node.components.values()))
-                .collect(),
-        ),
+        observed_talos_version: distinct(status.nodes.values().flat_map(|node| &node.talos).collect()),
+        observed_kubernetes_version: distinct(kubernetes.collect()),
         nodes: nodes.collect(),
         waiting_for,
         log: None,
@@ -227,15 +225,15 @@ fn operation_status(
     cluster: &ClusterStatus,
     waits: &[Wait],
 ) -> OperationResourceStatus {
-    let named =
+    let in_phase =
         |phases: &'static [Phase]| operation.nodes.iter().filter(move |node| phases.contains(&node.phase));
     let completed_nodes: Vec<String> =
-        named(&[Phase::Succeeded, Phase::Skipped]).map(|node| node.name.clone()).collect();
-    let current = named(&[Phase::Running]).next();
+        in_phase(&[Phase::Succeeded, Phase::Skipped]).map(|node| node.name.clone()).collect();
+    let current = in_phase(&[Phase::Running]).next();
     let progress = RollProgress {
         summary: format!("{}/{}", completed_nodes.len(), operation.nodes.len()),
         current_node: current.map(|node| node.name.clone()),
-        failed_node: named(&[Phase::Failed]).next().map(|node| node.name.clone()),
+        failed_node: in_phase(&[Phase::Failed]).next().map(|node| node.name.clone()),
         phase: current.and_then(|node| node.step).map(|step| step.to_string()),
         completed_nodes,
     };
@@ -264,7 +262,7 @@ fn operation_status(
         retry_count: operation.retry_count,
         job_name: None,
         stages: operation.stages.iter().map(ToString::to_string).collect(),
-        observed_hash: named(&[Phase::Succeeded])
+        observed_hash: in_phase(&[Phase::Succeeded])
             .next_back()
             .filter(|_| operation.request.corrects(DriftKind::MachineConfig))
             .and_then(|node| cluster.nodes.get(&node.name)?.config_hash.clone()),

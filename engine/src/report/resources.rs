@@ -1,4 +1,6 @@
 //! The Kubernetes objects that driftlog writes. The doc comments here are what `kubectl explain` shows.
+//!
+//! `conditions` are not serialized here, because each gets a time and a generation when the status is written.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,7 +48,7 @@ pub struct TalosClusterStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<String>,
     /// Ready, Drifted, Progressing, HumanInterventionRequired and Stalled.
-    #[schemars(skip)]
+    #[serde(skip)]
     pub conditions: Vec<Condition>,
 }
 
@@ -112,7 +114,7 @@ pub struct DriftSignalStatus {
     pub operation: Option<String>,
     /// The nodes that still differ.
     pub remaining_nodes: Vec<String>,
-    #[schemars(skip)]
+    #[serde(skip)]
     pub conditions: Vec<Condition>,
 }
 
@@ -152,7 +154,7 @@ pub struct OperationResourceStatus {
     /// An operation of this name and spec has run before, so this one does nothing and is not deleted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
-    #[schemars(skip)]
+    #[serde(skip)]
     pub conditions: Vec<Condition>,
 }
 

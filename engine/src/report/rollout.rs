@@ -1,4 +1,4 @@
-//! A rollout as people see it, from the log alone. These JSON keys are a promise.
+//! A rollout as people see it, from the log alone. Programs read these JSON keys, so they must not change.
 
 use std::collections::BTreeMap;
 
@@ -80,8 +80,8 @@ impl State {
                 },
             )
         };
-        let through = fleet.members.values().filter(|member| member.is_through()).count();
-        let progress = format!("{through} of {} clusters done", fleet.members.len());
+        let done = fleet.members.values().filter(|member| member.is_through()).count();
+        let progress = format!("{done} of {} clusters done", fleet.members.len());
         let (phase, message) =
             match first(&[Standing::Rolling, Standing::Unwell, Standing::Soaking, Standing::Waiting]) {
                 _ if let Some(stop) = first(&[Standing::Failed, Standing::Refused]) => {

@@ -85,7 +85,7 @@ pub(crate) fn describe(
             format!("in wave {} of {rollout}, the cluster {standing}{why}", membership.wave)
         }
         Event::RolloutLeft { rollout } => format!("no longer in the FleetRollout {rollout}"),
-        Event::OrderGiven { order, by } => format!("{by} ordered {order}"),
+        Event::OrderGiven { order, by, .. } => format!("{by} ordered {order}"),
         Event::HoldStarted { hold } => format!("waiting: {hold}"),
         Event::HoldOverdue { hold } => format!("still waiting, past the deadline: {hold}"),
         Event::HoldEnded { hold } => format!("no longer waiting: {}", hold.reason()),

@@ -44,6 +44,9 @@ pub(crate) struct Cluster {
     pub holds: BTreeMap<String, RecordedHold>,
     pub blackout_ended: Time,
     pub paused_by_order: bool,
+    /// The id of the last order that had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_order_id: Option<String>,
     /// The targets whose correction a person cancelled. See [`Cluster::targets`].
     pub declined: Option<String>,
     pub accepted_losses: BTreeSet<String>,

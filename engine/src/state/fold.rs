@@ -74,7 +74,10 @@ impl Cluster {
                     (operation.cancelled, operation.withdrawn) = (Some(seq), true);
                 }
             }
-            Event::OrderGiven { order, .. } => self.obey(*order, seq),
+            Event::OrderGiven { order, id, .. } => {
+                self.last_order_id = id.clone().or(self.last_order_id.take());
+                self.obey(*order, seq);
+            }
             Event::HoldStarted { hold } => {
                 self.holds
                     .insert(hold.key(), RecordedHold { hold: hold.clone(), seq, since, overdue: false });

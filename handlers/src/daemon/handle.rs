@@ -3,7 +3,7 @@
 use std::{sync::mpsc::RecvTimeoutError, time::Duration};
 
 use driftlog_engine::{
-    decide::{OrderError, give_order, submit, withdraw},
+    decide::{OrderError, give_order_once, submit, withdraw},
     log::{Order, Proposal},
     model::Time,
     spec::OperationSpec,
@@ -49,6 +49,14 @@ impl Daemon {
         self.stage(Some(cluster), proposals, now);
         has_events
     }
+
+    fn stage_order(&mut self, cluster: &str, order: Order, by: &str, id: Option<&str>, now: Time) -> Result<bool, OrderError> {
+        if order == Order::Refresh {
+            self.runtimes.get(cluster).inspect(|runtime| runtime.refresh());
+        }
+        let proposals = give_order_once(self.state(), cluster, order, by, id)?;
+        Ok(self.stage_command(cluster, proposals, now))
+    }
 }
 
 impl DaemonHandle {
@@ -68,13 +76,15 @@ impl DaemonHandle {
 
     /// Returns whether the order changed anything.
     pub async fn order(&self, cluster: String, order: Order, by: String) -> Answer<bool> {
-        self.call(move |daemon, now| {
-            if order == Order::Refresh {
-                daemon.runtimes.get(&cluster).inspect(|runtime| runtime.refresh());
-            }
-            Ok(daemon.stage_command(&cluster, give_order(daemon.state(), &cluster, order, &by)?, now))
-        })
-        .await
+        self.call(move |daemon, now| daemon.stage_order(&cluster, order, &by, None, now)).await
+    }
+
+    /// For an order that may be sent twice, as an annotation is until it has been removed.
+    pub fn order_once(&self, cluster: String, order: Order, by: String, id: String) {
+        self.request(move |daemon, now| {
+            _ = daemon.stage_order(&cluster, order, &by, Some(&id), now);
+            Box::new(|_| ())
+        });
     }
 
     pub async fn submit(&self, cluster: String, spec: OperationSpec, by: String) -> Answer<Attendance> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::items;
+use super::{items, waits_for};
 use crate::rig::{Rig, command, condition, finish};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -32,7 +32,10 @@ async fn the_operator_imports_watches_and_corrects_configs_and_no_secret_shows_a
 
     rig.edit_by_hand("worker-1", "no-reboot", "machine: {sysctls: {vm.swappiness: '9'}}").await;
     rig.get_once("secrets -l driftlog.dev/node=worker-1", all_are("drift")).await;
-    rig.get_once("driftsignals", |list| list.to_string().contains("machine.sysctls")).await;
+    rig.get_once("driftsignals", |list| {
+        items(list).iter().any(|signal| signal["spec"]["nodes"].to_string().contains("machine.sysctls"))
+    })
+    .await;
     rig.deploy(json!({"drift": {"config": "correct"}})).await;
     rig.get_once("mcsync", |list| {
         list["items"][0]["status"]["phase"] == "Succeeded"
@@ -56,11 +59,7 @@ async fn the_operator_imports_watches_and_corrects_configs_and_no_secret_shows_a
     rig.in_namespace(&format!("patch {name} -p {}", json!({"data": {"machineconfig": packed}})))
         .await
         .exits(0);
-    let names_the_author = |line: &str| line.contains("ConfigDeclared") && line.contains("kubectl-patch");
-    crate::rig::eventually("its author", async || {
-        rig.lab.pod_logs("driftlog", "driftlog-0").lines().any(names_the_author).then_some(())
-    })
-    .await;
+    rig.operator_records("ConfigDeclared", |record| record["by"] == "kubectl-patch").await;
     crate::rig::eventually("both reboots", async || {
         (rig.runs("worker-1", "hunter2") && rig.runs("worker-2", "hunter2")).then_some(())
     })
@@ -79,13 +78,10 @@ async fn the_operator_imports_watches_and_corrects_configs_and_no_secret_shows_a
     .exits(0);
     rig.cluster_once(|status| condition(status, "Stalled")["reason"] == "ConfigRefused").await;
     let objects = rig.in_namespace("get driftlog,jobs,pods,events,leases -A -o json").await.exits(0).stdout;
-    let log = rig
-        .cli(&format!("export --log {}/log", rig.lab.claim_dir("driftlog", "log-driftlog-0").display()))
-        .await
-        .exits(0)
-        .stdout;
+    let log = rig.operator_log().await.exits(0).stdout;
     rig.in_namespace("annotate taloscluster lab driftlog.dev/order=puase").await.exits(0);
-    rig.get_once("events", |events| events.to_string().contains("`puase`, which is no order")).await;
+    rig.cluster_once(|status| condition(status, "InputIgnored")["reason"] == "UnknownOrder").await;
+    rig.event_on("driftlog", "TalosCluster", "WarningsChanged").await;
     rig.assert_no_secret_in(&[objects, log, rig.lab.pod_logs("driftlog", "")].concat());
     rig.assert_never_denied();
 }
@@ -101,14 +97,10 @@ async fn the_operator_upgrades_its_own_kubernetes_behind_gates_and_hook_jobs() {
     let hook = json!({"image": "registry.example/true"});
 
     rig.deploy(json!({"hooks": {"afterOperation": {"image": "registry.example/true", "serviceAccountName": "driftlog"}}})).await;
-    rig.cluster_once(|status| {
-        condition(status, "Ready")["message"]
-            .as_str()
-            .is_some_and(|why| why.contains("hooks.serviceAccounts"))
-    })
-    .await;
+    rig.cluster_once(|status| condition(status, "Ready")["reason"] == "InvalidSpec").await;
     rig.deploy(json!({"gates": gate("ConfigMap"), "hooks": {"beforeNode": hook, "afterOperation": {"serviceAccountName": null}}, "drift": {"config": "correct"}})).await;
-    rig.cluster_once(|status| status["waitingFor"].to_string().contains("forbidden")).await;
+    rig.cluster_once(|status| waits_for(status, "GateClosed")).await;
+    assert!(!rig.lab.api_denials(super::OPERATOR).is_empty());
     rig.deploy(json!({"gates": gate("Service")})).await;
     rig.get_once("upol", |list| list["items"][0]["status"]["phase"] == "Succeeded").await;
     rig.cluster_once(|status| {

@@ -35,31 +35,29 @@ async fn only_the_named_cluster_gets_the_operators_access_and_the_others_problem
         json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "UpgradePolicy", "metadata": {"namespace": "team", "name": "orphan"}, "spec": {"clusterRef": {"name": "none"}}}),
     ])
     .await;
-    for (object, words) in [
-        ("-n team tcl lab", "give a secretRef"),
-        ("tcl bare", "give a secretRef"),
-        ("tcl borrower", "is only for the cluster"),
-        ("-n team tcl no-secret", "Secret driftlog-talos: it does not exist"),
-        ("-n team tcl reads-files", "runs a command or reads a file"),
-        ("-n team upol orphan", "no usable TalosCluster team/none"),
+    for (object, reason) in [
+        ("-n team tcl lab", "InvalidSpec"),
+        ("tcl bare", "InvalidSpec"),
+        ("tcl borrower", "InvalidSpec"),
+        ("-n team tcl no-secret", "Credentials"),
+        ("-n team tcl reads-files", "Credentials"),
+        ("-n team upol orphan", "ClusterNotFound"),
     ] {
-        let found = rig.get_once(object, |found| found["status"].to_string().contains(words)).await;
+        let found =
+            rig.get_once(object, |found| condition(&found["status"], "Ready")["reason"] == reason).await;
         assert_ne!(condition(&found["status"], "Ready")["status"], "True");
     }
     rig.assert_untouched();
 
-    for (spec, words) in [
+    for (spec, field) in [
         (json!({"talosVersion": "1.13"}), "spec.talosVersion"),
         (json!({"rollout": {"maxUnavailable": 0}}), "maxUnavailable"),
         (json!({"rollout": {"settle": "soon"}}), "spec.rollout.settle"),
         (json!({"talosconfig": {"path": "/etc/passwd"}}), "path"),
-        (
-            json!({"overrides": [{"selector": {"role": "worker"}}]}),
-            "set talosVersion, schematic or installer",
-        ),
+        (json!({"overrides": [{"selector": {"role": "worker"}}]}), "spec.overrides"),
     ] {
         rig.write("bad.json", &cluster("team", "bad", spec).to_string());
-        rig.kubectl("apply -f bad.json").await.exits(1).says(&[words]);
+        rig.kubectl("apply -f bad.json").await.exits(1).says(&[field]);
     }
 
     rig.kubectl("-n team delete tcl reads-files --timeout 100s").await.exits(0);

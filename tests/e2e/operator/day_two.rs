@@ -6,7 +6,7 @@ use driftlog_lab::S3;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::items;
+use super::waits_for;
 use crate::{backups::s3_keys, rig::Rig};
 
 fn object(kind: &str, name: &str, cluster: &str, mut spec: Value) -> Value {
@@ -58,12 +58,14 @@ async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it
             .unwrap()
             .ends_with("-01-01T02:00:00Z")
     );
-    rig.get_once("etcdmaint back", |found| {
-        found["status"]["waitingFor"].to_string().contains("from outside")
-    })
-    .await;
+    rig.get_once("etcdmaint back", |found| waits_for(&found["status"], "Refused")).await;
     rig.cluster_once(|cluster| crate::rig::condition(cluster, "ScheduleRefused")["status"] == "True").await;
-    rig.get_once("events", |events| events.to_string().contains("would go to S3 unencrypted")).await;
+    for refused in ["back", "leaky"] {
+        rig.operator_records("HoldStarted", |record| {
+            record["hold"]["reason"] == "Refused" && record["hold"]["operation"] == refused
+        })
+        .await;
+    }
     let steps: Vec<Value> =
         rig.job_runs().into_iter().map(|(order, _)| order["id"]["step"].clone()).collect();
     assert_eq!(
@@ -73,12 +75,8 @@ async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it
     assert!(rig.runs(other, "swappiness") && rig.story_of(other).contains(&"delete-node".into()));
 
     rig.in_namespace("annotate taloscluster lab driftlog.dev/refresh-node-roster=now").await.exits(0);
-    rig.get_once("events", |list| {
-        items(list)
-            .iter()
-            .any(|event| event["message"].as_str().is_some_and(|note| note.contains("refresh-node-roster")))
-    })
-    .await;
+    rig.operator_records("OrderGiven", |record| record["order"] == "refresh").await;
+    rig.event_on("driftlog", "TalosCluster", "OrderGiven").await;
     let cluster = rig
         .get_once("taloscluster lab", |cluster| {
             cluster["metadata"]["annotations"]["driftlog.dev/refresh-node-roster"].is_null()
@@ -99,7 +97,7 @@ async fn the_operator_renews_a_talosconfig_in_its_secret() {
     rig.deploy(json!({"talosconfig": {"secretRef": {"name": "login"}}, "renewCredentials": ["talosconfig"]}))
         .await;
     rig.get_once("pkirot", |list| {
-        list["items"][0]["status"]["result"].as_str().is_some_and(|result| result.contains("valid until"))
+        list["items"][0]["status"]["phase"] == "Succeeded" && list["items"][0]["status"]["result"].is_string()
     })
     .await;
     let renewed = rig

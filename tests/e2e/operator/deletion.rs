@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::credentials::{cluster, secret};
+use super::{
+    credentials::{cluster, secret},
+    waits_for,
+};
 use crate::{
     rig::{NEW_API, Rig, merge},
     workloads::pod_spec,
@@ -41,10 +44,6 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
         .await
         .exits(0)
     };
-    let set_verb = async |role: &str, path: &str, verb: &str| {
-        let patch = json!([{"op": "replace", "path": path, "value": verb}]);
-        rig.in_namespace(&format!("patch role {role} --type json -p {patch}")).await.exits(0);
-    };
     let killed_in = async |stage: &str| {
         rig.get_once("tcl lab", |cluster| cluster["status"]["deletionStage"] == stage).await;
         rig.kill_operator().await;
@@ -56,16 +55,16 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
     rig.in_namespace("delete taloscluster lab --wait=false").await.exits(0);
     killed_in("operations").await;
     rig.get_once("tcl lab", |cluster| cluster["status"]["deletionStage"] == "jobs").await;
-    set_verb(lease, "/rules/1/verbs/0", "get").await;
+    rig.set_verb(lease, "/rules/1/verbs/0", "get").await;
     killed_in("jobs").await;
     let_go("job").await;
     killed_in("nodes").await;
-    set_verb(lease, "/rules/1/verbs/0", "list").await;
+    rig.set_verb(lease, "/rules/1/verbs/0", "list").await;
     killed_in("secrets").await;
-    set_verb(watch, "/rules/0/verbs/3", "get").await;
+    rig.set_verb(watch, "/rules/0/verbs/3", "get").await;
     let_go("secret").await;
     killed_in("complete").await;
-    set_verb(watch, "/rules/0/verbs/3", "patch").await;
+    rig.set_verb(watch, "/rules/0/verbs/3", "patch").await;
     rig.get_once("talosclusters,jobs", |list| list["items"] == json!([])).await;
 
     let nodes = rig.lab.truth().nodes;
@@ -85,12 +84,11 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
         rig.in_namespace("get secrets -l driftlog.dev/cluster -o name").await.stdout,
         "secret/edited\nsecret/persons\n"
     );
-    let history = format!("history --log {}/log", rig.lab.claim_dir("driftlog", "log-driftlog-0").display());
-    let history = crate::rig::eventually("the end", async || {
-        Some(rig.cli(&history).await).filter(|ran| ran.stdout.contains("cluster deleted"))
-    })
-    .await;
-    assert!(!history.says(&["worker-1 is done", "was cancelled"]).stdout.contains("left behind"));
+    rig.operator_records("ClusterDeleted", |_| true).await;
+    assert_eq!(rig.operator_records("NodeFinished", |_| true).await.len(), 1);
+    rig.operator_records("OperationFinished", |record| record["outcome"] == "Cancelled").await;
+    let stages = rig.operator_records("ClusterDeleting", |_| true).await;
+    assert!(stages.iter().all(|record| record["leftBehind"] == json!([])), "{stages:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -116,11 +114,11 @@ async fn a_deletion_ends_when_the_cluster_is_gone_or_the_namespace_is_going() {
     declare("driftlog", None).await;
     rig.in_namespace("wait tcl/other --for condition=Ready --timeout 100s").await.exits(0);
     drop(other);
-    rig.get_once("tcl other", |cluster| {
-        cluster["status"]["waitingFor"].to_string().contains("KubernetesUnreachable")
+    rig.get_once("tcl other", |cluster| waits_for(&cluster["status"], "KubernetesUnreachable")).await;
+    rig.in_namespace("delete tcl other --timeout 100s").await.exits(0);
+    rig.operator_records("ClusterDeleting", |record| {
+        record["cluster"] == "driftlog/other" && record["leftBehind"][0].is_string()
     })
     .await;
-    rig.in_namespace("delete tcl other --timeout 100s").await.exits(0);
-    rig.get_once("events", |events| events.to_string().contains("left behind: Kubernetes did not answer"))
-        .await;
+    rig.event_on("driftlog", "TalosCluster", "ClusterDeleting").await;
 }

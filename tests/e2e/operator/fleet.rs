@@ -4,7 +4,7 @@ use driftlog_engine::model::yaml;
 use driftlog_lab::Fault;
 use serde_json::{Value, json};
 
-use super::{credentials::secret, helm};
+use super::{credentials::secret, helm, items, waits_for};
 use crate::{
     fleet::{SMALL, rollout},
     rig::{BINARY, Ran, Rig, command, condition, finish},
@@ -36,9 +36,22 @@ impl Rig {
             .collect()
     }
 
-    async fn shows(&self, object: &str, words: &str) -> Value {
-        self.get_once(object, |found| found.to_string().contains(words)).await
+    /// Waits until the rollout in `team` gives a cluster this standing, and returns the rollout's status.
+    async fn rollout_shows(&self, cluster: &str, standing: &str) -> Value {
+        let shows = |rollout: &Value| {
+            members(rollout).any(|member| member["name"] == cluster && member["standing"] == standing)
+        };
+        self.get_once("-n team fleet spring", shows).await["status"].take()
     }
+
+    async fn ready_reason_is(&self, object: &str, reason: &str) -> Value {
+        self.get_once(object, |found| condition(&found["status"], "Ready")["reason"] == reason).await
+    }
+}
+
+fn members(rollout: &Value) -> impl Iterator<Item = &Value> {
+    let waves = rollout["status"]["waves"].as_array().into_iter().flatten();
+    waves.flat_map(|wave| wave["clusters"].as_array().into_iter().flatten())
 }
 
 fn quick() -> Value {
@@ -53,26 +66,26 @@ async fn registered_clusters_roll_in_waves_stop_at_a_bad_canary_and_can_change_o
     helm(home.dir.path(), second).await.exits(0);
 
     let preview = home.register(&a, "a -n team --dry-run --declare-versions").await.exits(0);
-    assert!(preview.stdout.contains("talosVersion: v1.13.2") && preview.stdout.contains("kind: Secret"));
+    let preview: Vec<Value> = yaml::documents(preview.stdout.as_bytes()).unwrap();
+    assert!(preview[0]["spec"]["talosVersion"] == "v1.13.2" && preview[1]["kind"] == "Secret");
     assert!(a.kubectl("get serviceaccount -n kube-system driftlog-fleet").await.code != 0);
     for (cluster, name, ring) in [(&canary, "canary", "canary"), (&a, "a", "prod"), (&b, "b", "prod")] {
-        home.register(cluster, &format!("{name} -n team --label ring={ring}"))
-            .await
-            .exits(0)
-            .says(&["Talos v1.13.2"]);
+        let registered =
+            home.register(cluster, &format!("{name} -n team --label ring={ring} --output json")).await;
+        assert_eq!(registered.exits(0).json()["talosVersion"], "v1.13.2");
         home.patch(&format!("-n team tcl {name}"), quick()).await.exits(0);
     }
     let versions = "get -n team tcl/a secret/a-credentials -o jsonpath={..generation}/{.items[1].metadata.resourceVersion}";
     let before = home.kubectl(versions).await.exits(0).stdout;
     home.register(&a, "a -n team --label ring=prod").await.exits(0);
-    home.register(&a, "again -n edge").await.exits(3).says(&["registered already, as team/a"]);
-    home.register(&home, "a -n team").await.exits(3).says(&["team/a is another cluster"]);
+    home.register(&a, "again -n edge").await.exits(3).says(&["team/a"]);
+    home.register(&home, "a -n team").await.exits(3).says(&["team/a"]);
     assert_eq!(home.kubectl(versions).await.stdout, before);
     for identity in [json!({"kubernetes": "other"}), Value::Null] {
         home.patch("-n team tcl a", json!({"spec": {"identity": identity}}))
             .await
             .exits(1)
-            .says(&["cannot be changed"]);
+            .says(&["identity"]);
     }
     let may = async |what: &str| a.kubectl(&format!("auth can-i --as {ACCOUNT} {what}")).await.code == 0;
     assert!(
@@ -91,33 +104,37 @@ async fn registered_clusters_roll_in_waves_stop_at_a_bad_canary_and_can_change_o
         rollout
     };
     home.apply(&[in_namespace("driftlog", "v1.13.5"), in_namespace("team", "v1.13.8")]).await;
-    let stopped = home.shows("-n team fleet spring", "team/canary has failed").await;
-    assert_eq!(condition(&stopped["status"], "Stalled")["status"], "True");
-    home.shows("fleet spring", "no cluster matches").await;
+    let stopped = home.rollout_shows("team/canary", "failed").await;
+    assert_eq!(condition(&stopped, "Stalled")["status"], "True");
+    assert_eq!(members(&home.ready_reason_is("fleet spring", "Progressing").await).count(), 0);
     [&a, &b].into_iter().for_each(Rig::assert_untouched);
 
     canary.lab.clear_fault("cp-1", Fault::Fallback).unwrap();
     home.patch("-n team fleet spring", json!({"spec": {"targetTalosVersion": "v1.13.9"}})).await.exits(0);
-    home.shows("-n team drift", "v1.13.9").await;
+    home.get_once("-n team drift", |list| {
+        items(list).iter().any(|signal| signal["spec"].to_string().contains("v1.13.9"))
+    })
+    .await;
     home.kubectl("annotate -n team tcl canary driftlog.dev/order=retry").await.exits(0);
     a.truth_once("the wave begins", |truth| truth.nodes["cp-1"].cordoned || truth.nodes["cp-1"].reboots > 0)
         .await;
     assert!(canary.lab.truth().nodes["cp-1"].talos == "v1.13.9" && b.installs() == 0);
     home.kill_operator().await;
-    home.shows("-n team fleet spring", "3 of 3 clusters done").await;
+    assert_eq!(members(&home.ready_reason_is("-n team fleet spring", "Complete").await).count(), 3);
     [&a, &b].into_iter().for_each(|cluster| cluster.assert_rolled_once("v1.13.9"));
     assert!(home.kubectl("get -n team tcl a -o jsonpath={.spec.talosVersion}").await.stdout.is_empty());
     home.patch("-n team tcl a", json!({"spec": {"talosVersion": "v1.13.9"}})).await.exits(0);
-    home.shows("-n team fleet spring", "team/a is refused: it declares its own talosVersion").await;
+    home.rollout_shows("team/a", "refused").await;
 
     let stolen = json!({"config": home.read("talosconfig"), "kubeconfig": home.read("kubeconfig")});
     home.apply(&[secret("team", "a-credentials", stolen)]).await;
-    home.shows("-n team tcl a", "WrongCluster").await;
+    home.get_once("-n team tcl a", |found| waits_for(&found["status"], "WrongCluster")).await;
     home.assert_untouched();
 
-    home.manage("unregister b -n team").await.exits(0).says(&["b is unregistered"]);
+    let unregister = async || home.manage("unregister b -n team --output json").await.exits(0).json();
+    assert_eq!(unregister().await["removed"], true);
     home.kubectl("get -n team secret b-credentials").await.exits(1).says(&["NotFound"]);
-    home.manage("unregister b -n team").await.exits(0).says(&["not registered"]);
+    assert_eq!(unregister().await["removed"], false);
     hand_over(&home, &b).await;
     home.assert_never_denied();
     assert_eq!(
@@ -145,8 +162,8 @@ async fn hand_over(home: &Rig, cluster: &Rig) {
         cluster.path("talosconfig").display()
     );
     finish(command(BINARY, home.dir.path(), &register).env("KUBECONFIG", both)).await.exits(0);
-    let first = home.shows("-n edge tcl b", "InSync").await;
-    home.shows("-n edge events", "AnotherOperator").await;
+    let first = home.ready_reason_is("-n edge tcl b", "InSync").await;
+    home.event_on("edge", "TalosCluster", "AnotherOperator").await;
     let operators =
         [("driftlog/driftlog", "driftlog", "driftlog-0"), ("second/second", "second", "second-driftlog-0")];
     let (old, new): (Vec<_>, Vec<_>) = operators

@@ -7,6 +7,7 @@ mod day_two;
 mod deletion;
 mod fleet;
 mod jobs;
+mod orders;
 mod rolls;
 
-use crate::operator_rig::{CHART, IMAGE, OPERATOR, helm, items};
+use crate::operator_rig::{CHART, IMAGE, OPERATOR, helm, items, waits_for};

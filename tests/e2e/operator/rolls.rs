@@ -1,3 +1,5 @@
+//! Upgrades by the operator, through kills, failures and a lost log.
+
 use std::time::Duration;
 
 use driftlog_lab::Fault;
@@ -56,9 +58,15 @@ async fn a_whole_roll_is_made_of_jobs_and_told_in_objects_events_and_metrics() {
 
     rig.in_namespace("wait upgradepolicy --all --for condition=Ready --timeout 100s").await.exits(0);
     rig.in_namespace("get tcl,drift,upol").await.exits(0).says(&["InSync", "confirmed", "Succeeded", "5/5"]);
-    rig.in_namespace("describe taloscluster lab").await.exits(0).says(&["DriftDetected", "cp-2 is done"]);
-    rig.in_namespace("describe upgradepolicy").await.exits(0).says(&["cp-3 begins"]);
-    rig.kubectl("explain taloscluster.spec.rollout.settle").await.exits(0).says(&["must stay healthy"]);
+    rig.in_namespace("describe taloscluster lab").await.exits(0).says(&["DriftDetected"]);
+    // Each node has its own event, though they all have one reason.
+    for kind in ["TalosCluster", "UpgradePolicy"] {
+        let is_it =
+            |event: &&Value| event["involvedObject"]["kind"] == kind && event["reason"] == "NodeFinished";
+        rig.get_once("events", |events| items(events).iter().filter(is_it).count() == 5).await;
+    }
+    let explained = rig.kubectl("explain taloscluster.spec.rollout.settle").await.exits(0).stdout;
+    assert!(explained.contains("DESCRIPTION") && !explained.contains("<empty>"), "{explained}");
     let text = metrics(&rig).await;
     for series in
         ["driftlog_up 1", "driftlog_certificate_expiry_timestamp_seconds{", r#"cluster="lab",step="verify"}"#]

@@ -1,9 +1,9 @@
-//! The CustomResourceDefinitions, derived from the engine's types.
+//! The CustomResourceDefinitions, with schemas that are derived from the engine's types.
 
 use driftlog_engine::{
     report::{
         DriftSignalSpec, DriftSignalStatus, OperationResourceStatus, RolloutStatus, StampedCondition,
-        TalosClusterStatus,
+        TalosClusterStatus, operator::Kind,
     },
     spec::{
         BundleSpec, ClusterSpec, ConfigBackupSpec, ConfigRestoreSpec, EtcdSpec, FleetSpec,
@@ -14,7 +14,7 @@ use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
 use serde_json::{Value, json};
 
-use super::kinds::{GROUP, Kind, VERSION};
+use super::objects::{GROUP, VERSION, api_resource};
 
 const CLUSTER: (&str, &str) = ("Cluster", ".spec.clusterRef.name");
 const PHASE: (&str, &str) = ("Phase", ".status.phase");
@@ -95,7 +95,7 @@ fn operation_crd(kind: OperationKind) -> Value {
     }
 }
 
-/// The same specs stand alone with a `clusterRef`, and in a bundle without.
+/// An operation's spec requires `clusterRef` in an object of its own, and may not have it in a bundle.
 fn place_cluster_ref(spec: &mut Value) {
     let mut required = spec["required"].as_array().cloned().unwrap_or_default();
     required.retain(|field| field != "clusterRef");
@@ -137,7 +137,7 @@ fn crd<Spec: JsonSchema, Status: JsonSchema>(
     let columns =
         columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-    let plural = kind.resource().plural;
+    let plural = api_resource(kind).plural;
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

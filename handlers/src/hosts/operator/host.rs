@@ -10,22 +10,18 @@ use std::{
 use driftlog_engine::{
     decide::{HookStep, Report, TalosStep},
     log::DeletionStage,
+    report::operator::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, Meta, Settings, split_key},
     spec::{ClusterSpec, SecretRef, SecretSource},
 };
 use futures::future::BoxFuture;
-use kube::{
-    Client, ResourceExt,
-    api::{DeleteParams, ListParams, Preconditions},
-};
+use kube::{Client, api::ListParams};
 
 use super::{
     cache::Cache,
-    claim::Claim,
-    config_secrets, job_spec, jobs,
-    kinds::{CLUSTER_LABEL, Kind, MADE_BY, MADE_BY_LABEL, is_deleting, split_key},
-    secret::WatchedSecret,
-    settings::Settings,
-    writes::Write,
+    job_spec, jobs,
+    objects::{api, to_meta},
+    secret::{KUBECONFIG_KEY, WatchedSecret},
+    writes,
 };
 use crate::{
     backoff::Backoff,
@@ -35,32 +31,31 @@ use crate::{
         talos::TalosClient,
     },
     daemon::Host,
-    executor,
+    executor, now,
 };
 
-/// The key under which Talos writes a talosconfig, and so the default.
+/// The key under which Talos writes a talosconfig into a Secret.
 const TALOSCONFIG_KEY: &str = "config";
-pub(super) const KUBECONFIG_KEY: &str = "kubeconfig";
 
 pub(super) struct InCluster {
     pub client: Client,
-    pub cache: Arc<Cache>,
+    pub cache: Cache,
     pub settings: Settings,
     pub secrets: Mutex<BTreeMap<(String, String), Weak<WatchedSecret>>>,
 }
 
 impl InCluster {
-    fn is_foreign(&self, key: &str) -> bool {
-        let (namespace, name) = split_key(key);
-        self.cache
-            .get(namespace, Kind::TalosCluster, name)
-            .is_some_and(|cluster| Claim::of(&cluster, &self.settings).is_foreign())
+    fn cluster(&self, key: &str) -> Option<Meta> {
+        self.cache.get(Kind::TalosCluster, key)
     }
 
-    fn is_leaving(&self, key: &str) -> bool {
-        let (namespace, name) = split_key(key);
-        let found = self.cache.get(namespace, Kind::TalosCluster, name);
-        found.map_or(self.cache.has_listed(namespace, Kind::TalosCluster), |cluster| is_deleting(&cluster))
+    fn is_foreign(&self, key: &str) -> bool {
+        self.cluster(key).is_some_and(|cluster| self.settings.claim(&cluster).is_foreign())
+    }
+
+    fn is_deleted(&self, key: &str) -> bool {
+        let is_listed = !self.cache.unlisted(split_key(key).0).contains(&Kind::TalosCluster);
+        self.cluster(key).map_or(is_listed, |cluster| cluster.is_deleting)
     }
 
     fn credentials(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
@@ -77,36 +72,31 @@ impl InCluster {
         Credentials::Secret {
             secret,
             key: entry.as_deref().unwrap_or(default_key).to_owned(),
-            outlives_it: self.is_leaving(key),
+            outlives_it: self.is_deleted(key),
         }
     }
 
     /// Deletes what driftlog made for a cluster, and says whether all of it is gone.
     async fn delete_ours(&self, key: &str, kind: Kind) -> Result<bool, ApiError> {
         let (namespace, name) = split_key(key);
-        let (api, ours) = (
-            kind.api(&self.client, namespace),
-            ListParams::default().labels(&format!("{MADE_BY_LABEL}={MADE_BY},{CLUSTER_LABEL}={name}")),
-        );
-        let mut left = call(api.list(&ours)).await?.items;
-        left.retain(|object| kind != Kind::Secret || config_secrets::is_as_imported(object));
-        for object in left.iter().filter(|object| !is_deleting(object)) {
-            // A person may edit a Secret at this very moment.
-            let resource_version = object.resource_version().filter(|_| kind == Kind::Secret);
-            let unchanged =
-                DeleteParams::background().preconditions(Preconditions { uid: None, resource_version });
-            call(api.delete_opt(&object.name_any(), &unchanged)).await?;
+        let ours = ListParams::default().labels(&format!("{MADE_BY_LABEL}={MADE_BY},{CLUSTER_LABEL}={name}"));
+        let listed = call(api(&self.client, namespace, kind).list(&ours)).await?;
+        let objects = listed.iter().map(|object| to_meta(kind, &object.metadata));
+        let left: Vec<Meta> = objects.filter(Meta::is_deleted_with_its_cluster).collect();
+        for write in left.iter().filter_map(Meta::delete) {
+            writes::send(&self.client, namespace, &write).await?;
         }
         Ok(left.is_empty())
     }
 
-    async fn release(&self, key: &str) -> Result<bool, ApiError> {
+    async fn remove_finalizer(&self, key: &str) -> Result<(), ApiError> {
         let (namespace, name) = split_key(key);
-        let found = call(Kind::TalosCluster.api(&self.client, namespace).get_opt(name)).await?;
+        let found = call(api(&self.client, namespace, Kind::TalosCluster).get(name)).await?;
+        let cluster = to_meta(Kind::TalosCluster, &found.metadata);
         // One that is not being deleted is a new object under the old name.
-        match found.filter(is_deleting).and_then(|cluster| Write::finalizer(&cluster, false)) {
-            Some(write) => write.send(&self.client, namespace).await.map(|()| true),
-            None => Ok(true),
+        match cluster.set_finalizer(false) {
+            Some(write) if cluster.is_deleting => writes::send(&self.client, namespace, &write).await,
+            _ => Ok(()),
         }
     }
 }
@@ -123,7 +113,7 @@ impl Resolver for InCluster {
         Err("the operator writes no folders; give s3".into())
     }
 
-    /// Whoever writes a spec must not get at the operator's own.
+    /// Whoever writes a spec must not be able to read the operator's environment.
     fn environment(&self, _: &str) -> Option<String> {
         None
     }
@@ -133,7 +123,7 @@ impl Host for InCluster {
     fn access(&self, key: &str, spec: &ClusterSpec) -> Access {
         // The chart's values may have changed since the spec was recorded.
         if let Err(why) = self.settings.check_access(key, spec) {
-            return Access { talos: Credentials::Refused(why), kubernetes: None };
+            return Access { talos: Credentials::Refused(why.to_string()), kubernetes: None };
         }
         let kubernetes = spec.kubeconfig.as_ref().map(|source| self.credentials(key, source, KUBECONFIG_KEY));
         match (&spec.talosconfig, &self.settings.own_cluster) {
@@ -155,30 +145,27 @@ impl Host for InCluster {
         talos: &'a TalosClient,
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
-        let (namespace, name) = split_key(key);
-        let secret = match talos.credentials() {
-            Credentials::Secret { secret, key, .. } => Some((secret.name().to_owned(), key.clone())),
-            _ => self
-                .settings
-                .own_cluster
-                .as_ref()
-                .filter(|own| own.key == key)
-                .map(|own| (own.secret.clone(), TALOSCONFIG_KEY.to_owned())),
+        let secret = match (talos.credentials(), &self.settings.own_cluster) {
+            (Credentials::Secret { secret, key, .. }, _) => Some((secret.name(), key.as_str())),
+            (_, Some(own)) if own.key == key => Some((own.secret.as_str(), TALOSCONFIG_KEY)),
+            _ => None,
         };
-        let secret = secret.filter(|_| step.may_run_as_a_job());
-        // Under an owner or in a namespace that is being deleted, a Job would not live to finish the node.
-        match self
-            .cache
-            .get(namespace, Kind::TalosCluster, name)
-            .filter(|cluster| !is_deleting(cluster) && !self.is_foreign(key))
-            .zip(secret)
-        {
-            Some((cluster, secret)) => {
-                let job =
-                    job_spec::for_step(&self.settings, &cluster, &secret, step, &talos.spare_endpoints());
-                Box::pin(jobs::run(self, namespace, job, progress))
+        match self.cluster(key).zip(secret) {
+            // Kubernetes deletes the Jobs of a TalosCluster that is being deleted, so the daemon finishes that node.
+            Some((cluster, secret))
+                if step.may_run_as_a_job() && !cluster.is_deleting && !self.is_foreign(key) =>
+            {
+                let job = job_spec::for_step(
+                    &self.settings,
+                    &cluster,
+                    secret,
+                    step,
+                    &talos.spare_endpoints(),
+                    now(),
+                );
+                Box::pin(jobs::run(&self.client, &self.cache, key, job, progress))
             }
-            None => Box::pin(executor::talos::run(talos, step, progress)),
+            _ => Box::pin(executor::talos::run(talos, step, progress)),
         }
     }
 
@@ -188,31 +175,21 @@ impl Host for InCluster {
         step: &'a HookStep,
         progress: &'a (dyn Fn(Report) + Sync),
     ) -> BoxFuture<'a, Report> {
-        let (namespace, name) = split_key(key);
-        let is_allowed = step
-            .hook
-            .service_account_name
-            .as_ref()
-            .is_none_or(|account| self.settings.hook_service_accounts.contains(account));
-        match self.cache.get(namespace, Kind::TalosCluster, name).filter(|_| is_allowed) {
-            Some(cluster) => Box::pin(jobs::run(
-                self,
-                namespace,
-                job_spec::for_hook(&self.settings, &cluster, step),
-                progress,
-            )),
-            None => Box::pin(std::future::ready(Report::Failed(
-                "its TalosCluster is gone, or its ServiceAccount is not allowed".into(),
-            ))),
-        }
+        Box::pin(async move {
+            match self.cluster(key) {
+                Some(cluster) if self.settings.allows_account_of(&step.hook) => {
+                    let job = job_spec::for_hook(&self.settings, &cluster, step);
+                    jobs::run(&self.client, &self.cache, key, job, progress).await
+                }
+                _ => Report::Failed("its TalosCluster is gone, or its ServiceAccount is not allowed".into()),
+            }
+        })
     }
 
     fn clean_up<'a>(&'a self, key: &'a str, stage: DeletionStage) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             // Its objects are out of reach, and may be another operator's by now.
-            if !self.settings.namespaces.iter().any(|watched| watched == split_key(key).0)
-                || self.is_foreign(key)
-            {
+            if !self.settings.watches(key) || self.is_foreign(key) {
                 return;
             }
             let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
@@ -220,20 +197,15 @@ impl Host for InCluster {
                 let done = match stage {
                     DeletionStage::Jobs => self.delete_ours(key, Kind::Job).await,
                     // A handover that was taken back deletes the cluster from the log, but not its object.
-                    DeletionStage::Secrets if !self.is_leaving(key) => Ok(true),
+                    DeletionStage::Secrets if !self.is_deleted(key) => Ok(true),
                     DeletionStage::Secrets => self.delete_ours(key, Kind::Secret).await,
-                    DeletionStage::Complete => self.release(key).await,
+                    DeletionStage::Complete => self.remove_finalizer(key).await.map(|()| true),
                     DeletionStage::Operations | DeletionStage::Nodes => Ok(true),
                 };
-                match done {
-                    Ok(true) => return,
-                    // A namespace that is being deleted takes the operator's Role along, and these objects too.
-                    Err(error)
-                        if error.code() == Some(404)
-                            || (error.code() == Some(403) && stage != DeletionStage::Complete) =>
-                    {
-                        return;
-                    }
+                match done.map_err(|error| error.code()) {
+                    Ok(true) | Err(Some(404)) => return,
+                    // Deleting a namespace deletes the operator's Role in it, and these objects too.
+                    Err(Some(403)) if stage != DeletionStage::Complete => return,
                     Ok(false) | Err(_) => backoff.wait().await,
                 }
             }

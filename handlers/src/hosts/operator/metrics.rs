@@ -1,4 +1,4 @@
-//! Prometheus metrics and the probes.
+//! Prometheus metrics, and the answers to the kubelet's probes.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use driftlog_engine::{
     log::{Event, Record},
     model::{NodeId, Time},
-    report::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, SignalState, Truth},
+    report::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, SignalState, Truth, operator::split_key},
     state::NodeState,
 };
 use prometheus_client::{
@@ -19,9 +19,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::kinds::split_key;
-
-/// The loop comes round at least twice in this time, even with nothing to do.
+/// The daemon has at least two turns in this time, even with nothing to do.
 const STUCK_AFTER: Duration = Duration::from_secs(90);
 
 type Labels = Vec<(&'static str, String)>;
@@ -44,8 +42,8 @@ pub(super) struct Metrics(Arc<Mutex<Inner>>);
 struct Inner {
     registry: Registry,
     gauges: BTreeMap<&'static str, Family<Labels, Gauge>>,
-    /// What each cluster has set, so that it can be taken back.
-    set: BTreeMap<String, Vec<(&'static str, Labels)>>,
+    /// The series that each cluster has now, so that they can be removed.
+    series: BTreeMap<String, Vec<(&'static str, Labels)>>,
     step_seconds: Family<Labels, Histogram>,
     step_failures: Family<Labels, Counter>,
     steps_started: BTreeMap<(String, NodeId), Time>,
@@ -70,25 +68,22 @@ impl Metrics {
         let buckets: fn() -> Histogram =
             || Histogram::new([1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0]);
         let (step_seconds, step_failures) = (Family::new_with_constructor(buckets), Family::default());
-        registry.register(
-            "step_duration_seconds",
-            "How long the attempts that succeeded took",
-            step_seconds.clone(),
-        );
+        let help = "How long the attempts that succeeded took";
+        registry.register("step_duration_seconds", help, step_seconds.clone());
         registry.register("step_failures", "Attempts that failed", step_failures.clone());
         let up = Gauge::<i64>::default();
         up.set(1);
         registry.register("up", "Always 1, so that its absence can be alerted on", up);
-        let (set, steps_started, unready) = (BTreeMap::new(), BTreeMap::new(), Some("starting".into()));
+
         let inner = Inner {
             registry,
             gauges: gauges.into(),
-            set,
+            series: BTreeMap::new(),
             step_seconds,
             step_failures,
-            steps_started,
+            steps_started: BTreeMap::new(),
             heartbeat: Instant::now(),
-            unready,
+            unready: Some("starting".into()),
         };
         Self(Arc::new(Mutex::new(inner)))
     }
@@ -99,7 +94,8 @@ impl Metrics {
 
     pub fn heartbeat(&self, unready: Option<String>) {
         let mut inner = self.inner();
-        (inner.heartbeat, inner.unready) = (Instant::now(), unready);
+        inner.heartbeat = Instant::now();
+        inner.unready = unready;
     }
 
     pub fn count(&self, record: &Record) {
@@ -109,10 +105,8 @@ impl Metrics {
             Event::StepStarted { .. } => _ = inner.steps_started.insert(attempt, record.time),
             Event::StepSucceeded { step, .. } => {
                 if let Some(started) = inner.steps_started.remove(&attempt) {
-                    inner
-                        .step_seconds
-                        .get_or_create(&labels(key, [("step", step.name())]))
-                        .observe((record.time - started).as_seconds_f64());
+                    let seconds = (record.time - started).as_seconds_f64();
+                    inner.step_seconds.get_or_create(&labels(key, [("step", step.name())])).observe(seconds);
                 }
             }
             Event::StepFailed { step, .. } => {
@@ -125,56 +119,38 @@ impl Metrics {
 
     /// `None` takes a deleted cluster's gauges away.
     pub fn show(&self, key: &str, status: Option<&ClusterStatus>, certificate_expiry: Option<Time>) {
-        let mut values: Vec<(&'static str, Labels, i64)> = Vec::new();
-        if let Some(status) = status {
-            let is = |kind: &str| {
-                i64::from(status.condition(kind).is_some_and(|condition| condition.status == Truth::True))
-            };
-            values.push(("ready", labels(key, []), is("Ready")));
-            values.push(("human_intervention_required", labels(key, []), is(HUMAN_INTERVENTION_REQUIRED)));
-            values.extend(
-                certificate_expiry.map(|expiry| {
-                    ("certificate_expiry_timestamp_seconds", labels(key, []), expiry.timestamp())
-                }),
-            );
-            values.extend(
-                status
-                    .pki_expiry_date
-                    .map(|expiry| ("pki_expiry_timestamp_seconds", labels(key, []), expiry.timestamp())),
-            );
-            values.push((
-                "degraded_nodes",
-                labels(key, []),
-                status.nodes.values().filter(|node| node.state == NodeState::Degraded).count() as i64,
-            ));
-            for signal in status.signals.values() {
-                let open =
-                    if signal.state == SignalState::Confirmed { 0 } else { signal.remaining.len() as i64 };
-                values.push(("drifted_nodes", labels(key, [("kind", signal.drift.to_string())]), open));
-            }
-            for held in status.holds.iter().filter(|held| !held.hold.is_routine()) {
-                let reason = labels(key, [("reason", held.hold.reason())]);
-                values.extend([
-                    ("holds", reason.clone(), 1),
-                    ("overdue_holds", reason, i64::from(held.overdue)),
-                ]);
-            }
-            for node in status.nodes.values() {
-                let talos = node.talos.as_ref().map(ToString::to_string).unwrap_or_default();
-                values.push((
-                    "nodes",
-                    labels(key, [("health", node.health.to_string()), ("talos", talos)]),
-                    1,
-                ));
-            }
+        let Inner { gauges, series, .. } = &mut *self.inner();
+        for (name, labels) in series.remove(key).unwrap_or_default() {
+            gauges[name].remove(&labels);
         }
-        let mut inner = self.inner();
-        for (name, labels) in inner.set.remove(key).unwrap_or_default() {
-            inner.gauges[name].remove(&labels);
+        let Some(status) = status else { return };
+        let mut add = |name: &'static str, labels: Labels, value: i64| {
+            gauges[name].get_or_create(&labels).inc_by(value);
+            series.entry(key.to_owned()).or_default().push((name, labels));
+        };
+        let is = |kind| i64::from(status.condition(kind).is_some_and(|found| found.status == Truth::True));
+        add("ready", labels(key, []), is("Ready"));
+        add("human_intervention_required", labels(key, []), is(HUMAN_INTERVENTION_REQUIRED));
+        if let Some(expiry) = certificate_expiry {
+            add("certificate_expiry_timestamp_seconds", labels(key, []), expiry.timestamp());
         }
-        for (name, labels, value) in values {
-            inner.gauges[name].get_or_create(&labels).inc_by(value);
-            inner.set.entry(key.to_owned()).or_default().push((name, labels));
+        if let Some(expiry) = status.pki_expiry_date {
+            add("pki_expiry_timestamp_seconds", labels(key, []), expiry.timestamp());
+        }
+        let degraded = status.nodes.values().filter(|node| node.state == NodeState::Degraded);
+        add("degraded_nodes", labels(key, []), degraded.count() as i64);
+        for signal in status.signals.values() {
+            let open = if signal.state == SignalState::Confirmed { 0 } else { signal.remaining.len() as i64 };
+            add("drifted_nodes", labels(key, [("kind", signal.drift.to_string())]), open);
+        }
+        for held in status.holds.iter().filter(|held| !held.hold.is_routine()) {
+            let reason = labels(key, [("reason", held.hold.reason())]);
+            add("holds", reason.clone(), 1);
+            add("overdue_holds", reason, i64::from(held.overdue));
+        }
+        for node in status.nodes.values() {
+            let talos = node.talos.as_ref().map(ToString::to_string).unwrap_or_default();
+            add("nodes", labels(key, [("health", node.health.to_string()), ("talos", talos)]), 1);
         }
     }
 
@@ -196,7 +172,7 @@ impl Metrics {
         Router::new()
             .route("/metrics", get(metrics))
             .route("/healthz", get(crate::server::healthz))
-            // Only what a restart can cure. A restart for one cluster's trouble would disturb all the others.
+            // It fails only for what a restart can cure. A restart for one cluster would disturb all the others.
             .route("/livez", get(alive))
             .route("/readyz", get(ready))
             .with_state(self.clone())

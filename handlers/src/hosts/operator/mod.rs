@@ -1,21 +1,17 @@
-//! The daemon in Kubernetes. It feeds the daemon specs and writes its projections, and decides nothing.
+//! The daemon in Kubernetes. It reads objects and carries out writes; the engine's `report::operator` decides.
 
 mod argo_secret;
 mod cache;
-mod claim;
-mod config_secrets;
 mod crds;
-mod declare;
 mod events;
 mod host;
 mod job_spec;
+mod job_status;
 mod jobs;
-pub(crate) mod kinds;
 mod metrics;
-mod project;
-mod rollouts;
-pub(crate) mod secret;
-mod settings;
+mod objects;
+mod secret;
+mod watch;
 mod writes;
 
 use std::{
@@ -26,268 +22,282 @@ use std::{
     time::Duration,
 };
 
-use cache::Cache;
-use claim::Claim;
-use declare::Stated;
-use driftlog_engine::{fleet::DeclaredRollout, model::sha256_hex};
+use cache::{Cache, Changes};
+use driftlog_engine::{
+    fleet::DeclaredRollout,
+    log::Record,
+    report::operator::{
+        AnnotatedOrder, Claim, ClusterObjects, Meta, Parsed, Reconciler, event_subjects, last_author,
+        split_key,
+    },
+    spec::FleetSpec,
+};
 use driftlog_store::{self as store, Log};
+use events::Events;
 use host::InCluster;
-use k8s_openapi::api::events::v1::Event as KubernetesEvent;
-use kinds::{Kind, split_key};
+use kube::runtime::events::EventType;
 use metrics::Metrics;
-use project::Projector;
-use rollouts::StatedRollout;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, watch},
-    task::JoinSet,
+    sync::watch::Receiver,
 };
-use writes::Write;
+use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
+use tracing::{Span, info_span};
+use writes::Writer;
 
 use crate::{
     clients::kubernetes,
-    daemon::{Daemon, Input, Pass, or_deleted},
+    daemon::{Daemon, Declared, Input, Pass, or_deleted},
     now,
     server::{ServerSettings, Servers},
 };
 
-pub use config_secrets::secret as config_secret;
 pub use crds::crds;
-
-pub use settings::{OwnCluster, Settings};
+pub use driftlog_engine::report::operator::{OwnCluster, Settings};
+pub use objects::config_secret;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot reach Kubernetes: {0}")]
-    Kubernetes(String),
-    #[error("{0}")]
-    Outlet(crate::server::Error),
-    #[error("cannot listen on {place}: {source}")]
-    Listen { place: String, source: std::io::Error },
+    Kubernetes(#[source] BoxError),
+    #[error(transparent)]
+    Servers(#[from] crate::server::Error),
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: std::io::Error },
 }
 
 pub struct Operator {
     daemon: Daemon,
     host: Arc<InCluster>,
     metrics: Metrics,
-    changes: watch::Receiver<()>,
-    stated: BTreeMap<String, Stated>,
-    rollouts: BTreeMap<String, StatedRollout>,
-    writers: BTreeMap<String, watch::Sender<Vec<Write>>>,
-    events: mpsc::Sender<KubernetesEvent>,
-    tasks: JoinSet<()>,
-    outlets: Servers,
+    events: Events,
+    changes: Receiver<Changes>,
+    /// The objects as they were when the daemon was last told of them, by `namespace/name`.
+    clusters: BTreeMap<String, ClusterObjects>,
+    rollouts: BTreeMap<String, Parsed<FleetSpec>>,
+    cluster_writers: BTreeMap<String, Writer>,
+    /// By namespace.
+    rollout_writers: BTreeMap<String, Writer>,
+    servers: Servers,
+    _metrics_server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Operator {
     pub async fn start(
         settings: Settings,
         log: &Path,
-        listen: SocketAddr,
-        outlets: ServerSettings,
+        address: SocketAddr,
+        servers: ServerSettings,
     ) -> Result<Self, StartError> {
-        let config =
-            kube::Config::infer().await.map_err(|error| StartError::Kubernetes(error.to_string()))?;
-        let client = kubernetes::client(config).map_err(StartError::Kubernetes)?;
-        let (metrics, mut tasks) = (Metrics::new(), JoinSet::new());
-        let listener = TcpListener::bind(listen)
-            .await
-            .map_err(|source| StartError::Listen { place: listen.to_string(), source })?;
-        let serving = axum::serve(listener, metrics.router());
-        tasks.spawn(async move { _ = serving.await });
+        let config = kube::Config::infer().await.map_err(|error| StartError::Kubernetes(error.into()))?;
+        let client = kubernetes::client(config).map_err(|error| StartError::Kubernetes(error.into()))?;
+        let metrics = Metrics::new();
+        let listener =
+            TcpListener::bind(address).await.map_err(|source| StartError::Listen { address, source })?;
+        let _metrics_server =
+            AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, metrics.router()).into_future()));
 
         let opened = open_log(log, &metrics).await;
-        let cache = Arc::new(Cache::default());
-        let changes = cache.changes();
-        for namespace in settings.namespaces.iter().collect::<BTreeSet<_>>() {
-            Kind::watched().for_each(|kind| {
-                _ = tasks.spawn(cache.clone().follow(client.clone(), namespace.clone(), kind))
-            });
-        }
-        let (events, queue) = mpsc::channel(events::QUEUE);
-        tasks.spawn(events::keep_sending(client.clone(), queue));
+        let (cache, events) = (Cache::start(&client, &settings.namespaces), Events::start(client.clone()));
+        let mut changes = cache.changes.subscribe();
+        // A watch may have answered already.
+        changes.mark_changed();
         let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
         let mut daemon = Daemon::new(opened, host.clone());
-        let outlets = Servers::open(&mut daemon, log, outlets).map_err(StartError::Outlet)?;
+        let servers =
+            Servers::open(&mut daemon, log, servers)?;
         metrics.heartbeat(None);
-        let (stated, rollouts, writers) = Default::default();
-        Ok(Self { daemon, host, metrics, changes, stated, rollouts, writers, events, tasks, outlets })
+        let (clusters, rollouts, cluster_writers, rollout_writers) = Default::default();
+        Ok(Self {
+            daemon,
+            host,
+            metrics,
+            events,
+            changes,
+            clusters,
+            rollouts,
+            cluster_writers,
+            rollout_writers,
+            servers,
+            _metrics_server,
+        })
     }
 
-    /// It can be cancelled while it waits.
+    /// Runs one turn of the daemon, and then updates the objects. It can be cancelled while it waits.
     pub async fn turn(&mut self) -> Result<Pass, store::Error> {
-        let (turn, restated) = tokio::select! {
-            turn = self.daemon.next_pass() => (turn?, None),
+        let (turn, objects_changed) = tokio::select! {
+            turn = self.daemon.next_pass() => (turn?, false),
             Ok(()) = self.changes.changed() => {
-                // First, so that no rollout is known before all the clusters that it could match.
-                let rollouts = self.restate_rollouts();
-                let touched = self.restate();
-                let declared = touched.iter().map(|key| (key.clone(), self.stated.get(key).and_then(Stated::declared)));
-                (self.daemon.run_pass(Some(Input::Declared(declared.collect(), rollouts)))?, Some(touched))
+                // Rollouts are read first, so that none is known before all the clusters that it could match.
+                let rollouts = self.read_rollouts();
+                let clusters = self.read_clusters();
+                (self.daemon.run_pass(Some(Input::Declared(clusters, rollouts)))?, true)
             }
         };
         for (record, sentence) in &turn.records {
             self.metrics.count(record);
-            let told = events::tell(&self.host.cache, self.daemon.state().log_id(), record, sentence);
-            told.into_iter().for_each(|event| _ = self.events.try_send(event));
+            self.publish(record, sentence);
         }
-        if restated.is_some() || !turn.records.is_empty() {
-            self.project_rollouts();
+        if objects_changed || !turn.records.is_empty() {
+            self.reconcile_rollouts();
         }
-        let mut touched = restated.unwrap_or_default();
-        touched.extend(turn.clusters.iter().cloned());
-        touched.iter().for_each(|key| self.project(key));
+        for key in &turn.clusters {
+            cluster_span(key).in_scope(|| self.reconcile(key));
+        }
         self.metrics.heartbeat(None);
-        while self.tasks.try_join_next().is_some() {}
         Ok(turn)
     }
 
     pub async fn stop(self) -> Result<Pass, store::Error> {
-        let (last_notices, turn) = (self.outlets.close(), self.daemon.stop());
+        let (last_notices, turn) = (self.servers.close(), self.daemon.stop());
         last_notices.await;
         turn
     }
 
-    /// Reads the objects of the clusters that changed. A namespace that cannot be listed says nothing.
-    fn restate(&mut self) -> BTreeSet<String> {
-        let InCluster { cache, settings, .. } = &*self.host;
-        let mut touched = cache.take_touched();
-        touched.extend(
-            self.daemon
-                .state()
-                .mentioned_clusters()
-                .filter(|key| !self.stated.contains_key(*key))
-                .map(str::to_owned),
-        );
-        touched.retain(|key| {
-            let namespace = split_key(key).0;
-            cache.has_listed(namespace, Kind::TalosCluster)
-                || !settings.namespaces.iter().any(|watched| watched == namespace)
-        });
-        let read = touched.into_iter().map(|key| (key.clone(), Stated::read(cache, settings, &key)));
-        let known: BTreeMap<String, Stated> = read.filter(|(_, stated)| stated.is_known()).collect();
-        let touched = known.keys().cloned().collect();
-        for (key, new) in &known {
-            if let Some(cluster) =
-                new.cluster.as_ref().filter(|_| self.stated.get(key).is_none_or(|old| old.claim != new.claim))
-            {
-                self.say_if_foreign(Kind::TalosCluster, key, cluster, &new.claim);
+    /// What is now declared of each cluster whose objects have changed, or have never been read.
+    fn read_clusters(&mut self) -> BTreeMap<String, Option<Declared>> {
+        let unread = self.daemon.state().mentioned_clusters().filter(|key| !self.clusters.contains_key(*key));
+        let keys: BTreeSet<String> =
+            unread.map(str::to_owned).chain(self.host.cache.take_changed()).collect();
+        let mut news = BTreeMap::new();
+        for key in keys {
+            let _span = cluster_span(&key).entered();
+            let Some(objects) = self.host.cache.cluster_objects(&self.host.settings, &key) else { continue };
+            if let Some(cluster) = &objects.cluster {
+                let old = self.clusters.get(&key).and_then(|old| old.cluster.as_ref());
+                self.warn_if_foreign(&key, old.map(|old| &old.object.meta), &cluster.object.meta);
             }
+            news.insert(key.clone(), declared(&objects));
+            self.clusters.insert(key, objects);
         }
-        self.stated.extend(known);
-        touched
+        news
     }
 
-    fn restate_rollouts(&mut self) -> BTreeMap<String, Option<DeclaredRollout>> {
+    /// What is declared of every rollout, except in the namespaces that are not fully listed yet.
+    fn read_rollouts(&mut self) -> BTreeMap<String, Option<DeclaredRollout>> {
         let InCluster { cache, settings, .. } = &*self.host;
         let (listed, unlisted): (Vec<_>, Vec<_>) = settings
             .namespaces
             .iter()
-            .partition(|namespace| Kind::watched().all(|kind| cache.has_listed(namespace, kind)));
-        let stated = rollouts::read(cache, settings, &listed);
-        for (key, new) in stated
-            .iter()
-            .filter(|(key, new)| self.rollouts.get(*key).is_none_or(|old| old.claim != new.claim))
+            .map(String::as_str)
+            .partition(|namespace| cache.unlisted(namespace).is_empty());
+        let rollouts: BTreeMap<_, _> =
+            listed.iter().flat_map(|namespace| cache.rollouts(namespace)).collect();
+        let mut declared = BTreeMap::new();
+        for (key, rollout) in &rollouts {
+            self.warn_if_foreign(
+                key,
+                self.rollouts.get(key).map(|old| &old.object.meta),
+                &rollout.object.meta,
+            );
+            declared.extend(rollout.declared(settings).map(|rollout| (key.clone(), rollout)));
+        }
+        self.rollouts = rollouts;
+        or_deleted(
+            declared,
+            self.daemon.state().rollout_names().filter(|key| !unlisted.contains(&split_key(key).0)),
+        )
+    }
+
+    /// Warns once that another operator has an object.
+    fn warn_if_foreign(&self, key: &str, old: Option<&Meta>, new: &Meta) {
+        let settings = &self.host.settings;
+        let claim = settings.claim(new);
+        if let Claim::Foreign(other) = &claim
+            && old.is_none_or(|old| settings.claim(old) != claim)
         {
-            self.say_if_foreign(Kind::FleetRollout, key, &new.object, &new.claim);
+            let advice = settings.handover_advice(other);
+            tracing::warn!("{} {key}: {advice}", new.kind.name());
+            self.events.publish(key, new, EventType::Warning, "AnotherOperator", &advice);
         }
-        let declared =
-            stated.iter().filter_map(|(key, rollout)| Some((key.clone(), rollout.declared()?))).collect();
-        let known = self
-            .daemon
-            .state()
-            .rollout_names()
-            .filter(|key| unlisted.iter().all(|namespace| *namespace != split_key(key).0));
-        let news = or_deleted(declared, known);
-        self.rollouts = stated;
-        news
     }
 
-    fn say_if_foreign(&self, kind: Kind, key: &str, object: &kube::api::DynamicObject, claim: &Claim) {
-        let Claim::Foreign(sentence) = claim else { return };
-        tracing::warn!("{} {key}: {sentence}", kind.name());
-        let news = events::News { time: now(), is_bad: true, reason: "AnotherOperator", sentence };
-        let told = news.about(kind, object, &format!("{:.8}", sha256_hex(sentence)));
-        told.into_iter().for_each(|event| _ = self.events.try_send(event));
-    }
-
-    fn project_rollouts(&mut self) {
-        let statuses = self.daemon.state().rollouts();
-        let mut writes = BTreeMap::<String, Vec<Write>>::new();
-        let key_of = |namespace: &str| format!("{namespace}/ (its FleetRollouts)");
-        writes.extend(self.host.settings.namespaces.iter().map(|namespace| (key_of(namespace), Vec::new())));
-        for (key, rollout) in &self.rollouts {
-            writes.entry(key_of(split_key(key).0)).or_default().extend(rollout.write(
-                statuses.get(key),
-                &self.host.settings,
-                now(),
-            ));
+    fn publish(&self, record: &Record, sentence: &str) {
+        let _span = record.cluster.as_deref().map(|key| cluster_span(key).entered());
+        let severity = if record.event.is_bad_news() { EventType::Warning } else { EventType::Normal };
+        for (kind, key) in event_subjects(record) {
+            if let Some(object) = self.host.cache.get(kind, &key) {
+                self.events.publish(&key, &object, severity, record.event.kind(), sentence);
+            }
         }
-        writes.into_iter().for_each(|(key, writes)| self.write(&key, writes));
     }
 
-    fn project(&mut self, key: &str) {
+    fn reconcile_rollouts(&mut self) {
+        let (statuses, InCluster { client, settings, .. }) = (self.daemon.state().rollouts(), &*self.host);
+        for namespace in &settings.namespaces {
+            let _span = info_span!("rollouts", namespace).entered();
+            let rollouts = self.rollouts.iter().filter(|(key, _)| split_key(key).0 == namespace);
+            let writes =
+                rollouts.filter_map(|(key, rollout)| rollout.write(statuses.get(key), settings, now()));
+            let writer = self.rollout_writers.entry(namespace.clone());
+            writer.or_insert_with(|| Writer::start(client, namespace)).set(writes.collect());
+        }
+    }
+
+    fn reconcile(&mut self, key: &str) {
         let (state, decision) = (self.daemon.state(), self.daemon.decisions().get(key));
-        let holds = decision.map_or(&[][..], |decision| &decision.holds);
-        self.metrics.show(
-            key,
-            state.cluster_status(key, Some(holds)).as_ref(),
-            self.daemon.certificate_expiry(key),
-        );
-        let Some(stated) = self.stated.get(key) else { return };
-        let projection = state.project(key, holds, now());
-        let asks_for_import = stated.spec.as_ref().is_ok_and(|spec| spec.machine_config.import)
-            && config_secrets::awaits_import(&stated.secrets);
-        let writes = Projector {
-            cache: &self.host.cache,
+        let status = state.cluster_status(key, Some(decision.map_or(&[][..], |decision| &decision.holds)));
+        self.metrics.show(key, status.as_ref(), self.daemon.certificate_expiry(key));
+        let Some(objects) = self.clusters.get(key) else { return };
+        let reconciler = Reconciler {
             settings: &self.host.settings,
+            state,
+            head: self.daemon.anchor(),
             key,
-            stated,
-            projection: projection.as_ref(),
-            head: Some(self.daemon.anchor())
-                .filter(|_| !decision.is_some_and(|decision| decision.anchor_in_dispute)),
-            allowed_jobs: decision
-                .map_or(Some(BTreeSet::new()), |decision| state.allowed_jobs(key, decision)),
-            imported: asks_for_import.then(|| self.daemon.import(key)).flatten(),
+            decision,
+            objects,
+            live_jobs: jobs::live(&self.host.cache, key),
+            imported: objects.wants_import().then(|| self.daemon.import(key)).flatten(),
             now: now(),
+        };
+        if let Some(AnnotatedOrder { order, by, id }) = reconciler.order() {
+            // Nobody waits for the answer. The next turn finds the order in the state, and removes the annotation.
+            self.daemon.handle().order_once(key.into(), order, by, id);
         }
-        .writes();
-        if writes.is_empty() && stated.cluster.is_none() && projection.is_none() {
-            self.writers.remove(key);
-            self.stated.remove(key);
-            return;
+        let writes = reconciler.writes();
+        if writes.is_empty() && objects.cluster.is_none() && status.is_none() {
+            self.cluster_writers.remove(key);
+            self.clusters.remove(key);
+        } else {
+            let writer = self.cluster_writers.entry(key.to_owned());
+            writer.or_insert_with(|| Writer::start(&self.host.client, split_key(key).0)).set(writes);
         }
-        self.write(key, writes);
-    }
-
-    fn write(&mut self, key: &str, writes: Vec<Write>) {
-        let writer = self.writers.entry(key.to_owned()).or_insert_with(|| {
-            let (writer, lists) = watch::channel(Vec::new());
-            self.tasks.spawn(writes::keep_writing(
-                self.host.client.clone(),
-                key.to_owned(),
-                lists,
-                self.daemon.handle(),
-            ));
-            writer
-        });
-        writer.send_if_modified(|list| std::mem::replace(list, writes) != *list);
     }
 }
 
-/// A pod that kept crashing would leave no way to run `driftlog accept-loss` in it, so it waits unready.
+fn cluster_span(key: &str) -> Span {
+    info_span!("cluster", cluster = %key)
+}
+
+fn declared(objects: &ClusterObjects) -> Option<Declared> {
+    let cluster = &objects.declared_cluster()?.object.meta;
+    Some(Declared {
+        declaration: objects.declaration(),
+        labels: cluster.labels.clone(),
+        config: objects
+            .machine_configs()
+            .map(|configs| configs.map(Arc::new).map_err(|error| error.to_string())),
+        by: last_author([cluster]),
+        config_by: last_author(objects.secrets.iter().map(|secret| &secret.meta)),
+        authors: objects.authors(),
+        anchor: Some(objects.anchor()),
+        warnings: objects.warnings(),
+    })
+}
+
+/// A pod that kept crashing would leave no way to run `driftlog accept-loss` in it, so it stays up but not ready.
 async fn open_log(path: &Path, metrics: &Metrics) -> Log {
-    let mut last_error = String::new();
+    let mut last_error = None;
     loop {
-        match Log::open(path, now()) {
+        let error = match Log::open(path, now()) {
             Ok(log) => return log,
-            Err(error) => {
-                if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                    tracing::error!("{last_error}");
-                }
-                metrics.heartbeat(Some(last_error.clone()));
-            }
+            Err(error) => error,
+        };
+        if last_error.replace(error.to_string()) != last_error {
+            tracing::error!("{error}");
         }
+        metrics.heartbeat(last_error.clone());
         tokio::time::sleep(Duration::from_secs(3)).await;
     }
 }

@@ -3,26 +3,38 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, Config};
-use serde_json::{Value, json};
+use k8s_openapi::api::{
+    core::v1::{Secret, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject},
+};
+use kube::{Api, Client, Config, ResourceExt};
+use serde_json::json;
 
-use super::{REGISTERED_LABEL, apply};
+use super::{
+    error::Error,
+    objects::{apply, registered_metadata},
+};
 use crate::{backoff::Backoff, clients::kubernetes::call};
 
 const NAME: &str = "driftlog-fleet";
 const HOME: &str = "kube-system";
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The same rights as the chart gives the operator in its own cluster, by namespace.
-fn rights() -> [(Option<&'static str>, Value); 3] {
-    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-    let only = |names: &[&str], mut rule: Value| {
-        rule["resourceNames"] = json!(names);
-        rule
-    };
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    let (api_groups, resources) = (Some(strings(&[group])), Some(strings(resources)));
+    PolicyRule { api_groups, resources, verbs: strings(verbs), ..Default::default() }
+}
+
+fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| word.to_string()).collect()
+}
+
+/// Gives the account the same rights as the chart gives the operator in its own cluster.
+async fn grant_rights(admin: &Client) -> Result<(), Error> {
+    let only = |names: &[&str], rule| PolicyRule { resource_names: Some(strings(names)), ..rule };
     let leases = |verbs: &[&str]| rule("coordination.k8s.io", &["leases"], verbs);
-    let everywhere = json!([
+    let metrics = Some(strings(&["/metrics"]));
+    let rules = Some(vec![
         rule("", &["nodes"], &["get", "list", "watch", "patch", "delete"]),
         only(&[HOME], rule("", &["namespaces"], &["get"])),
         rule("", &["pods"], &["get", "list"]),
@@ -32,48 +44,42 @@ fn rights() -> [(Option<&'static str>, Value); 3] {
         rule("longhorn.io", &["replicas"], &["list"]),
         rule("policy", &["poddisruptionbudgets"], &["list"]),
         rule("storage.k8s.io", &["volumeattachments"], &["list"]),
-        {"nonResourceURLs": ["/metrics"], "verbs": ["get"]},
+        PolicyRule { non_resource_urls: metrics, verbs: strings(&["get"]), ..Default::default() },
     ]);
-    let at_home = json!([
+    let in_kube_system = vec![
         leases(&["create"]),
         only(&["driftlog"], leases(&["list", "watch", "update"])),
         rule("", &["pods"], &["watch"]),
         only(&["kube-proxy", "coredns"], rule("apps", &["daemonsets", "deployments"], &["get", "patch"])),
-    ]);
-    [(None, everywhere), (Some("kube-node-lease"), json!([leases(&["get"])])), (Some(HOME), at_home)]
-}
-
-fn manifests() -> Vec<Value> {
-    let object = |version: &str, kind: &str, namespace: Option<&str>, mut rest: Value| {
-        (rest["apiVersion"], rest["kind"]) = (json!(version), json!(kind));
-        rest["metadata"]["name"] = json!(NAME);
-        rest["metadata"]["labels"] = json!({REGISTERED_LABEL: "true"});
-        namespace.into_iter().for_each(|namespace| rest["metadata"]["namespace"] = json!(namespace));
-        rest
-    };
-    let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": NAME}}});
-    let mut objects = vec![
-        object("v1", "ServiceAccount", Some(HOME), json!({})),
-        object("v1", "Secret", Some(HOME), token),
     ];
-    for (namespace, rules) in rights() {
-        let (version, kind) =
-            ("rbac.authorization.k8s.io/v1", if namespace.is_some() { "Role" } else { "ClusterRole" });
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": NAME},
-            "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": HOME}],
-        });
-        objects.push(object(version, kind, namespace, json!({"rules": rules})));
-        objects.push(object(version, &format!("{kind}Binding"), namespace, binding));
+    let (kind, namespace) = ("ServiceAccount".into(), Some(HOME.into()));
+    let subjects = Some(vec![Subject { kind, name: NAME.into(), namespace, api_group: None }]);
+    let role = |kind: &str| RoleRef {
+        api_group: "rbac.authorization.k8s.io".into(),
+        kind: kind.into(),
+        name: NAME.into(),
+    };
+    let metadata = registered_metadata(NAME, None);
+    apply(admin, &ClusterRole { metadata: metadata.clone(), rules, aggregation_rule: None }).await?;
+    apply(admin, &ClusterRoleBinding { metadata, role_ref: role("ClusterRole"), subjects: subjects.clone() })
+        .await?;
+    for (namespace, rules) in [("kube-node-lease", vec![leases(&["get"])]), (HOME, in_kube_system)] {
+        let metadata = registered_metadata(NAME, Some(namespace));
+        apply(admin, &Role { metadata: metadata.clone(), rules: Some(rules) }).await?;
+        apply(admin, &RoleBinding { metadata, role_ref: role("Role"), subjects: subjects.clone() }).await?;
     }
-    objects
+    Ok(())
 }
 
-/// Creates the account or puts it right, and gives its kubeconfig.
-pub(super) async fn create(admin: &Client, reached_by: &Config) -> Result<String, String> {
-    for object in manifests() {
-        apply(admin, &object).await?;
-    }
+/// Creates or repairs the account, and returns its kubeconfig.
+pub(super) async fn create(admin: &Client, reached_by: &Config) -> Result<String, Error> {
+    let metadata = registered_metadata(NAME, Some(HOME));
+    apply(admin, &ServiceAccount { metadata: metadata.clone(), ..Default::default() }).await?;
+    let type_ = Some("kubernetes.io/service-account-token".into());
+    let mut token = Secret { metadata, type_, ..Default::default() };
+    token.annotations_mut().insert("kubernetes.io/service-account.name".into(), NAME.into());
+    apply(admin, &token).await?;
+    grant_rights(admin).await?;
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
     let issued = async {
         loop {
@@ -83,16 +89,14 @@ pub(super) async fn create(admin: &Client, reached_by: &Config) -> Result<String
             }
         }
     };
-    tokio::time::timeout(TOKEN_TIMEOUT, issued)
-        .await
-        .map_err(|_| format!("the controller manager has put no token into the Secret {HOME}/{NAME}"))?
+    tokio::time::timeout(TOKEN_TIMEOUT, issued).await.map_err(|_| Error::NoToken(format!("{HOME}/{NAME}")))?
 }
 
 /// `None` while the account has no token.
-pub(super) async fn kubeconfig(admin: &Client, reached_by: &Config) -> Result<Option<String>, String> {
+pub(super) async fn kubeconfig(admin: &Client, reached_by: &Config) -> Result<Option<String>, Error> {
     let secret = call(Api::<Secret>::namespaced(admin.clone(), HOME).get_opt(NAME))
         .await
-        .map_err(|error| format!("the Secret {HOME}/{NAME}: {error}"))?;
+        .map_err(|error| Error::api(format!("the Secret {HOME}/{NAME}"), error))?;
     let Some(token) = secret.and_then(|secret| String::from_utf8(secret.data?.remove("token")?.0).ok())
     else {
         return Ok(None);
