@@ -29,6 +29,9 @@ webhook:
   # json or slack.
   format: json
 
+# With debug, the operator and its Jobs print a line for each call to Talos and Kubernetes.
+logLevel: info
+
 # The volume for the log.
 persistence:
   size: 1Gi

@@ -24,6 +24,7 @@ pub struct Progress {
     has_panel: bool,
 }
 
+/// Only the first call has an effect.
 pub fn start_tracing(format: Format, in_color: bool) {
     stderr::detach();
     // Only driftlog's own lines, whatever the level: libraries can trace credentials.
@@ -36,8 +37,8 @@ pub fn start_tracing(format: Format, in_color: bool) {
         .log_internal_errors(false)
         .with_writer(|| stderr::Writer);
     match format {
-        Format::Text => tracing.finish().with(filter).init(),
-        Format::Json => tracing.json().flatten_event(true).finish().with(filter).init(),
+        Format::Text => _ = tracing.finish().with(filter).try_init(),
+        Format::Json => _ = tracing.json().flatten_event(true).finish().with(filter).try_init(),
     }
 }
 

@@ -66,6 +66,7 @@ spec:
             {{- end }}
           env:
             - {name: DRIFTLOG_LOG, value: /var/lib/driftlog/log}
+            - {name: DRIFTLOG_LEVEL, value: {{ .Values.logLevel }}}
             - {name: DRIFTLOG_POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: DRIFTLOG_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: DRIFTLOG_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}

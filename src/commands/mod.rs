@@ -29,6 +29,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{args::Command, exit::Outcome, output::Format};
 
 pub fn dispatch(command: Command, format: Format) -> Outcome {
+    // The daemons start tracing by themselves. Other commands trace only on request.
+    if std::env::var_os("DRIFTLOG_LEVEL").is_some_and(|level| level.eq_ignore_ascii_case("debug")) {
+        crate::progress::start_tracing(format, false);
+    }
     match command {
         #[cfg(feature = "lab")]
         Command::Demo { dir, serve } => block_on(demo::tell(dir, serve, format)),

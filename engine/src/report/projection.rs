@@ -133,7 +133,7 @@ impl State {
     }
 
     /// The Jobs that may be running, or `None` if it is too early to say.
-    pub(super) fn allowed_jobs(&self, cluster: &str, decision: &Decision) -> Option<BTreeSet<String>> {
+    pub fn allowed_jobs(&self, cluster: &str, decision: &Decision) -> Option<BTreeSet<String>> {
         let cluster = self.clusters.get(cluster)?;
         Some(decision.open_attempts()?.map(|id| self.job_name(cluster, id)).collect())
     }

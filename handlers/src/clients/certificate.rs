@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use driftlog_engine::model::{Time, yaml};
 
-/// A certificate and its key, each as the base64 that stands in the file.
+/// A certificate and its key, each in base64, exactly as the file has it.
 #[derive(Clone)]
 pub(crate) struct ClientCertificate {
     pub texts: [String; 2],
@@ -15,18 +15,13 @@ pub(crate) struct ClientCertificate {
 
 impl ClientCertificate {
     pub fn parse(certificate: String, key: String) -> Option<Self> {
-        let block =
-            pem::parse(BASE64_STANDARD.decode(certificate.split_whitespace().collect::<String>()).ok()?)
-                .ok()?;
+        let compact: String = certificate.split_whitespace().collect();
+        let block = pem::parse(BASE64_STANDARD.decode(compact).ok()?).ok()?;
         let (_, leaf) = x509_parser::parse_x509_certificate(block.contents()).ok()?;
         let [issued, expires] = [leaf.validity().not_before, leaf.validity().not_after]
             .map(|time| Time::from_timestamp(time.timestamp(), 0));
-        let organizations = leaf
-            .subject()
-            .iter_organization()
-            .filter_map(|name| name.as_str().ok())
-            .map(str::to_owned)
-            .collect();
+        let names = leaf.subject().iter_organization().filter_map(|name| name.as_str().ok());
+        let organizations = names.map(str::to_owned).collect();
         Some(Self { texts: [certificate, key], issued: issued?, expires: expires?, organizations })
     }
 
@@ -36,11 +31,11 @@ impl ClientCertificate {
         let named = |list: &str, name: &serde_json::Value| {
             config[list].as_array()?.iter().find(|entry| entry["name"] == *name)
         };
-        let user =
-            &named("users", &named("contexts", &config["current-context"])?["context"]["user"])?["user"];
+        let context = &named("contexts", &config["current-context"])?["context"];
+        let user = &named("users", &context["user"])?["user"];
         Self::parse(
-            user["client-certificate-data"].as_str()?.to_owned(),
-            user["client-key-data"].as_str()?.to_owned(),
+            user["client-certificate-data"].as_str()?.into(),
+            user["client-key-data"].as_str()?.into(),
         )
     }
 }

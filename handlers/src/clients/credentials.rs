@@ -19,15 +19,15 @@ use crate::files::{lock, read_bounded, read_regular, without_stalling};
 #[derive(Clone, PartialEq)]
 pub(crate) enum Credentials {
     File(PathBuf),
-    /// `outlives_it`: go on with its last contents if it is deleted.
+    /// With `outlives_it`, the Secret's last contents are still used after it is deleted.
     Secret {
         secret: Arc<dyn Secret>,
         key: String,
         outlives_it: bool,
     },
-    /// The pod's own, for Kubernetes.
+    /// The ServiceAccount of driftlog's own pod.
     ServiceAccount,
-    /// New contents, which are being tried.
+    /// Renewed credentials, which are tested before they replace the old ones.
     Candidate {
         bytes: Vec<u8>,
         in_place_of: Box<Credentials>,
@@ -64,10 +64,10 @@ pub(crate) trait Resolver: Send + Sync {
     /// `key` is the one to read in a Secret, unless the source names another.
     fn resolve(&self, cluster: &str, source: &SecretSource, key: &str) -> Credentials;
 
-    /// A folder that a spec names.
-    fn folder(&self, path: &str) -> Result<PathBuf, String>;
+    /// The folder that a path in a spec stands for.
+    fn folder(&self, path: &str) -> Result<PathBuf, BoxError>;
 
-    /// A variable that a spec may draw on.
+    /// An environment variable, if this host lets specs use it.
     fn environment(&self, name: &str) -> Option<String>;
 }
 
@@ -75,7 +75,7 @@ pub(crate) trait Resolver: Send + Sync {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Access {
     pub talos: Credentials,
-    /// `None` asks Talos for them.
+    /// With `None`, driftlog asks Talos for a kubeconfig.
     pub kubernetes: Option<Credentials>,
 }
 
@@ -100,20 +100,18 @@ impl Credentials {
         }
     }
 
-    /// All or nothing, and only if they still are `old`.
-    pub(crate) async fn replace(&self, old: &[u8], new: &[u8]) -> Result<(), String> {
-        let replaced = match self {
+    /// Replaces the contents atomically, and only if they are still `old`.
+    pub(crate) async fn replace(&self, old: &[u8], new: &[u8]) -> Result<(), Outage> {
+        let replaced: Result<(), BoxError> = match self {
             Self::File(path) => {
                 let (old, new) = (old.to_vec(), new.to_vec());
                 let replace = move |path: &Path| replace_file(path, &old, &new);
-                without_stalling(path, replace).await.map_err(|error| error.to_string())
+                without_stalling(path, replace).await.map_err(Into::into)
             }
-            Self::Secret { secret, key, .. } => {
-                secret.replace(key, old, new).await.map_err(|error| error.to_string())
-            }
+            Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
             _ => Err("it is no file and no Secret".into()),
         };
-        replaced.map_err(|why| self.unusable(format_args!("it cannot be written: {why}")).to_string())
+        replaced.map_err(|why| self.unusable(format_args!("it cannot be written: {why}")))
     }
 
     pub(crate) fn unusable(&self, why: impl fmt::Display) -> Outage {
@@ -133,7 +131,7 @@ impl fmt::Display for Credentials {
     }
 }
 
-/// While its mount hangs, a file keeps its last contents, so that a roll and the Lease go on.
+/// While the file's mount hangs, this gives its last contents, so that a rollout and the Lease's renewal go on.
 async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
     static LAST_READ: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
     match without_stalling(path, read_regular).await {
@@ -149,7 +147,7 @@ async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
-    // A link stays a link.
+    // Replace a symlink's target, not the symlink.
     let path = path.canonicalize()?;
     let (folder, original) = (path.with_file_name(""), path.metadata()?);
     let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
@@ -164,7 +162,7 @@ fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Where talosctl looks.
+/// The talosconfig that talosctl would use.
 pub(crate) fn default_talosconfig() -> PathBuf {
     let set = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let home = set("TALOS_HOME")

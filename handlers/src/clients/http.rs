@@ -4,10 +4,13 @@ use std::{net::IpAddr, time::Duration};
 
 use reqwest::{ClientBuilder, Url, redirect::Policy};
 
-/// The error does not quote the URL, which may be a secret.
-pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| "it is not a URL that begins with http:// or https://".into())
+/// It does not quote the URL, which may be a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("it is not a URL that begins with http:// or https://")]
+pub(crate) struct InvalidUrl;
+
+pub(crate) fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(InvalidUrl)
 }
 
 pub(crate) fn is_loopback(host: &str) -> bool {

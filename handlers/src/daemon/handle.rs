@@ -50,7 +50,14 @@ impl Daemon {
         has_events
     }
 
-    fn stage_order(&mut self, cluster: &str, order: Order, by: &str, id: Option<&str>, now: Time) -> Result<bool, OrderError> {
+    fn stage_order(
+        &mut self,
+        cluster: &str,
+        order: Order,
+        by: &str,
+        id: Option<&str>,
+        now: Time,
+    ) -> Result<bool, OrderError> {
         if order == Order::Refresh {
             self.runtimes.get(cluster).inspect(|runtime| runtime.refresh());
         }

@@ -57,12 +57,12 @@ pub(crate) async fn observe(
             updates.send(Update::Access(reading.clone()));
             last = Some((talosconfig, Instant::now(), reading));
         }
-        schedule.next_look(true, last.as_ref().map_or(0, |(.., reading)| reading.after), false).await;
+        schedule.next_poll(true, last.as_ref().map_or(0, |(.., reading)| reading.after), false).await;
     }
 }
 
 async fn silent_endpoints(talos: &TalosClient) -> Vec<String> {
-    let probes = talos.one_by_one().await.into_iter().map(|(endpoint, client)| async move {
+    let probes = talos.per_endpoint().await.into_iter().map(|(endpoint, client)| async move {
         client
             .read(None, |node| async move { node.version().await })
             .await

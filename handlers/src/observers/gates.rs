@@ -28,7 +28,7 @@ pub(crate) async fn observe(
         let reading = GateReading { after, ..read(client.as_ref(), &of, &verdicts).await };
         verdicts.clone_from(&reading.verdicts);
         updates.send(Update::Gates(reading));
-        schedule.next_look(true, after, false).await;
+        schedule.next_poll(true, after, false).await;
     }
 }
 

@@ -53,9 +53,9 @@ pub(crate) async fn cluster(
         let Err(outage) = follow(&mut connector, own_pod.as_ref(), &mut schedule, &updates).await else {
             continue;
         };
-        connector.failed(&outage);
+        connector.record_failure(&outage);
         updates.send(Update::Kubernetes(Box::new(Sample { after, at, result: Err(outage) }), None));
-        schedule.next_look(false, updates.head(), false).await;
+        schedule.next_poll(false, updates.head(), false).await;
     }
 }
 
@@ -66,7 +66,7 @@ async fn follow(
     schedule: &mut PollSchedule,
     updates: &UpdateSender,
 ) -> Result<(), Outage> {
-    let connection = identify(connector.connect().await?, own_pod).await.map_err(|error| error.outage())?;
+    let connection = identify(connector.connect().await?.0, own_pod).await.map_err(|error| error.outage())?;
     while !connector.has_new_credentials().await {
         list_and_watch(&connection, schedule, updates).await.map_err(|error| error.outage())?;
     }
@@ -142,10 +142,10 @@ async fn list_and_watch(
     let Ok((node_events, lease_events, pod_events)) = watches else { return poll_instead().await };
     let (mut node_events, mut lease_events, mut pod_events) =
         (pin!(node_events.fuse()), pin!(lease_events.fuse()), pin!(pod_events.fuse()));
-    let mut next_look = pin!(schedule.next_look(true, after, false));
+    let mut next_poll = pin!(schedule.next_poll(true, after, false));
     loop {
         let changed = tokio::select! {
-            _ = &mut next_look => return Ok(()),
+            _ = &mut next_poll => return Ok(()),
             event = node_events.next() => change(event).map(|change| change.is_some_and(|(node, exists)| {
                 let (name, new) = (node.name_any(), convert::node(&node).filter(|_| exists));
                 let is_news_of_a_foreigner = match exists && new.is_none() {

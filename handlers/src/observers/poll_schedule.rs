@@ -1,4 +1,4 @@
-//! When an observer looks again, apart from what its watch tells it.
+//! When an observer polls, in addition to what its watch tells it.
 
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-/// What the engine wants of an observer, and how often it has been poked.
+/// What the engine wants of an observer, and how often it has been triggered.
 pub(crate) type WatchRequest = (Watch, u64);
 
 #[derive(Clone)]
 pub(crate) struct PollSchedule {
-    wishes: watch::Receiver<WatchRequest>,
+    requests: watch::Receiver<WatchRequest>,
     /// The poll while a roll depends on the reading.
     close: Duration,
-    pokes_answered: u64,
+    triggers_answered: u64,
     unwell_since: Option<Instant>,
 }
 
@@ -26,24 +26,24 @@ impl PollSchedule {
     pub const FIRST_RETRY: Duration = Duration::from_millis(15);
 
     pub(crate) fn new(close: Duration) -> (watch::Sender<WatchRequest>, Self) {
-        let (sender, wishes) = watch::channel(WatchRequest::default());
-        (sender, Self { wishes, close, pokes_answered: 0, unwell_since: None })
+        let (sender, requests) = watch::channel(WatchRequest::default());
+        (sender, Self { requests, close, triggers_answered: 0, unwell_since: None })
     }
 
-    /// Call before each look.
+    /// Call before each probe.
     pub fn begin(&mut self) -> Watch {
-        let (watch, triggers) = *self.wishes.borrow_and_update();
-        self.pokes_answered = triggers;
+        let (watch, triggers) = *self.requests.borrow_and_update();
+        self.triggers_answered = triggers;
         watch
     }
 
-    /// `after` and `log_mark` describe the last look. True if nobody waits for the next, and only the slow poll is due.
-    pub async fn next_look(&mut self, well: bool, after: Seq, log_mark: bool) -> bool {
+    /// `after` and `log_mark` describe the last probe. True if nobody waits for the next, and only the slow poll is due.
+    pub async fn next_poll(&mut self, well: bool, after: Seq, log_mark: bool) -> bool {
         let looked = Instant::now();
         self.unwell_since = self.unwell_since.or(Some(looked)).filter(|_| !well);
         loop {
-            let (watch, triggers) = *self.wishes.borrow_and_update();
-            if triggers != self.pokes_answered || watch.after > after || (watch.log_mark && !log_mark) {
+            let (watch, triggers) = *self.requests.borrow_and_update();
+            if triggers != self.triggers_answered || watch.after > after || (watch.log_mark && !log_mark) {
                 return false;
             }
             // Nothing announces a return. Polling at a share of the time that it has been away finds it
@@ -57,7 +57,7 @@ impl PollSchedule {
             let delay = watch.vitals_every.map_or(delay, |every| delay.min(every.duration()));
             tokio::select! {
                 () = sleep_until(looked + delay) => return delay == Self::SLOW,
-                Ok(()) = self.wishes.changed() => {}
+                Ok(()) = self.requests.changed() => {}
             }
         }
     }

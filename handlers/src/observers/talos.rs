@@ -1,4 +1,4 @@
-//! Keeps Talos readings current: a watch says when to look, and a poll stands behind the watch.
+//! Keeps Talos readings current: a watch says when to probe, and a slow poll covers a watch that has died.
 
 use std::{
     sync::Arc,
@@ -15,7 +15,7 @@ use tonic::Streaming;
 use crate::{
     clients::talos::{
         Node, TalosClient,
-        live_config::{MACHINE_CONFIG, Parsed},
+        live_config::{ConfigCache, MACHINE_CONFIG},
         node::Kind,
         probe,
     },
@@ -23,7 +23,7 @@ use crate::{
     observers::{PollSchedule, Update, UpdateSender},
 };
 
-const LONGEST_WITHOUT_A_LOOK: Duration = Duration::from_secs(60);
+const FULL_PROBE_EVERY: Duration = Duration::from_secs(60);
 
 /// A watch, with the connection and the boot that it is tied to.
 #[derive(Default)]
@@ -66,7 +66,7 @@ pub(crate) async fn cluster(client: Arc<TalosClient>, mut schedule: PollSchedule
         }
         tokio::select! {
             () = members.changed() => {}
-            _ = schedule.next_look(found.is_ok(), 0, false) => {}
+            _ = schedule.next_poll(found.is_ok(), 0, false) => {}
         }
     }
 }
@@ -80,7 +80,7 @@ pub(crate) async fn machine(
 ) {
     let (mut status, mut configs) = (Subscription::default(), Subscription::default());
     let mut vitals_read = None;
-    let (mut known, mut parsed) = (None::<Machine>, Parsed::default());
+    let (mut known, mut parsed) = (None::<Machine>, ConfigCache::default());
     loop {
         let (watch, after, at) = (schedule.begin(), updates.head(), now());
         let is_fresh =
@@ -92,11 +92,11 @@ pub(crate) async fn machine(
         if with_vitals {
             vitals_read = Some(Instant::now());
         }
-        let look = |node| async {
+        let probe = |node| async {
             Ok((probe::machine(&node, known.as_ref(), watch.log_mark, with_vitals).await?, node))
         };
-        // Boxed, because it is large and a node spends most of its time between looks.
-        let found = Box::pin(client.read(Some(&address), look)).await.map(|((mut machine, raw), node)| {
+        // Boxed, because it is large and a node spends most of its time between probes.
+        let found = Box::pin(client.read(Some(&address), probe)).await.map(|((mut machine, raw), node)| {
             if known.as_ref().is_none_or(|known| known.boot_id != machine.boot_id) {
                 parsed.begin_boot();
             }
@@ -130,14 +130,14 @@ pub(crate) async fn machine(
             }
         }
         let vitals_due = vitals_read.zip(watch.vitals_every).map(|(read, every)| read + every.duration());
-        let latest = Instant::now() + LONGEST_WITHOUT_A_LOOK;
-        let whole_look = vitals_due.filter(|due| *due > Instant::now()).map_or(latest, |due| due.min(latest));
-        // Behind its watches, one call shows that a machine is still there.
+        let latest = Instant::now() + FULL_PROBE_EVERY;
+        let full_probe = vitals_due.filter(|due| *due > Instant::now()).map_or(latest, |due| due.min(latest));
+        // While its watches are open, one cheap call is enough to show that the machine is still up.
         while tokio::select! {
             () = status.changed() => false,
             () = configs.changed() => false,
-            () = tokio::time::sleep_until(whole_look.into()) => false,
-            is_routine = schedule.next_look(well, after, watch.log_mark) => is_routine && status.0.is_some(),
+            () = tokio::time::sleep_until(full_probe.into()) => false,
+            is_routine = schedule.next_poll(well, after, watch.log_mark) => is_routine && status.0.is_some(),
         } {
             let pulse =
                 Box::pin(client.read(Some(&address), |node| async { Ok((node.boot_id().await?, node)) }))

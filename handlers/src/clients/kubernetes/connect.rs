@@ -1,6 +1,7 @@
-//! Builds a Kubernetes client from a kubeconfig, given or asked from Talos.
+//! Builds a Kubernetes client from a kubeconfig, which is either given or fetched from Talos.
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,18 +11,44 @@ use driftlog_engine::{
     model::{clip, yaml},
 };
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
+use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Client, Config,
+    Api, Client, Config,
+    api::ListParams,
     client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{InClusterError, Kubeconfig, KubeconfigError},
 };
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::clients::{credentials::Credentials, talos::TalosClient};
+use super::{ApiError, PLUGIN_FAILS, call, is_plugin_error};
+use crate::clients::{credentials::Credentials, talos::TalosClient, trace::CallTrace};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error(transparent)]
+    Yaml(#[from] yaml::YamlError),
+    #[error("it is empty")]
+    Empty,
+    #[error("{}", clip(&.0.to_string()))]
+    Kubeconfig(#[from] Box<KubeconfigError>),
+    #[error(transparent)]
+    InCluster(#[from] InClusterError),
+    #[error("it has a `proxy-url`, and driftlog connects only directly")]
+    Proxy,
+    #[error("it runs a command or reads a file, which only a kubeconfig on your own disk may do")]
+    NotOnDisk,
+    #[error("its credential plugin does not finish")]
+    PluginHangs,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Outage(#[from] Outage),
+}
 
 pub(crate) struct Connector {
     given: Option<Credentials>,
@@ -37,21 +64,19 @@ impl Connector {
     }
 
     pub async fn has_new_credentials(&self) -> bool {
-        match &self.given {
-            Some(given) => given.read().await.ok() != self.used,
-            None => false,
-        }
+        let Some(given) = &self.given else { return false };
+        given.read().await.ok() != self.used
     }
 
-    /// Talos issues a certificate each time it is asked, so its answer is kept until it is refused, or
-    /// is old enough to name an address that has since moved.
-    pub fn failed(&mut self, outage: &Outage) {
+    /// Talos issues a new certificate with each kubeconfig. So after a failure, the last one is reused unless it was
+    /// refused, or is old enough that the API server's address may have changed.
+    pub fn record_failure(&mut self, outage: &Outage) {
         if matches!(outage, Outage::Credentials(_)) || self.read_at.elapsed() > ASK_AGAIN_AFTER {
             self.used = None;
         }
     }
 
-    pub async fn connect(&mut self) -> Result<Client, Outage> {
+    pub async fn connect(&mut self) -> Result<(Client, Config), Outage> {
         let bytes = match (&self.given, self.used.take()) {
             (Some(given), _) => given.read().await?,
             (None, Some(kept)) => kept,
@@ -60,72 +85,58 @@ impl Connector {
                 self.talos.read(None, |node| async move { node.kubeconfig().await }).await?
             }
         };
-        let client = async {
-            // Building the client runs the kubeconfig's plugin, if it has one, and that can hang.
-            let config = self.config(&bytes).await?;
-            let built =
-                tokio::time::timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(|| client(config))).await;
-            built
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_else(|| Err("its credential plugin does not finish".to_owned()))
-        }
-        .await;
+        let built = self.build(&bytes).await;
         self.used = Some(bytes);
-        client.map_err(|why| match &self.given {
+        built.map_err(|why| match &self.given {
             Some(given) => given.unusable(why),
             None => Outage::Credentials(format!("the kubeconfig from Talos: {why}")),
         })
     }
 
-    async fn config(&self, bytes: &[u8]) -> Result<Config, String> {
-        if self.given == Some(Credentials::ServiceAccount) {
-            return Config::incluster().map_err(|error| error.to_string());
-        }
-        let mut documents =
-            yaml::secret_documents::<Kubeconfig>(bytes).map_err(|error| error.to_string())?.into_iter();
-        let first = documents.next().ok_or("it is empty")?;
-        let mut kubeconfig =
-            documents.try_fold(first, Kubeconfig::merge).map_err(|error| clip(&error.to_string()))?;
-        let context =
-            kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref());
-        let used = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
-        let mut clusters = kubeconfig
-            .clusters
-            .iter()
-            .filter(|named| Some(&named.name) == used)
-            .filter_map(|named| named.cluster.as_ref());
-        if clusters.any(|cluster| cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty())) {
-            return Err("it has a `proxy-url`, and driftlog connects only directly".into());
-        }
-        let is_local = self.given.as_ref().and_then(Credentials::file).is_some();
-        let refusal = "it runs a command or reads a file, which only a kubeconfig on your own disk may do";
-        let users = kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
-        let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
-        let mut files: Vec<_> = clusters.map(|cluster| &mut cluster.certificate_authority).collect();
-        for user in users {
-            if !is_local && (user.exec.is_some() || user.auth_provider.is_some()) {
-                return Err(refusal.into());
-            }
-            files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
-        }
-        for file in files.into_iter().flatten() {
-            let Some(path) = self.given.as_ref().and_then(Credentials::file) else {
-                return Err(refusal.into());
-            };
-            *file = path.with_file_name("").join(&file).to_string_lossy().into_owned();
-        }
-        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-            .await
-            .map_err(|error| clip(&error.to_string()))
+    async fn build(&self, bytes: &[u8]) -> Result<(Client, Config), ConnectError> {
+        let config = if self.given == Some(Credentials::ServiceAccount) {
+            Config::incluster()?
+        } else {
+            let kubeconfig = parse(bytes, self.given.as_ref().and_then(Credentials::file))?;
+            Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.map_err(Box::new)?
+        };
+        // Building the client runs the kubeconfig's credential plugin, if it has one, and that can hang.
+        let building = tokio::task::spawn_blocking(|| Ok((client(config.clone())?, config)));
+        let built = tokio::time::timeout(PLUGIN_TIMEOUT, building).await;
+        built.ok().and_then(Result::ok).unwrap_or(Err(ConnectError::PluginHangs))
     }
 }
 
-/// Where and how Kubernetes is reached with `given`, or else with what Talos hands out.
-pub(crate) async fn config_of(given: Option<Credentials>, talos: Arc<TalosClient>) -> Result<Config, String> {
-    let mut connector = Connector::new(given, talos);
-    connector.connect().await.map_err(|outage| outage.to_string())?;
-    connector.config(connector.used.as_deref().unwrap_or_default()).await
+/// `path` is where the kubeconfig is on disk. One from anywhere else may not run commands or read files.
+fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Kubeconfig, ConnectError> {
+    let mut documents = yaml::secret_documents::<Kubeconfig>(bytes)?.into_iter();
+    let first = documents.next().ok_or(ConnectError::Empty)?;
+    let mut config = documents.try_fold(first, Kubeconfig::merge).map_err(Box::new)?;
+    let context = config.contexts.iter().find(|named| Some(&named.name) == config.current_context.as_ref());
+    let current = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
+    let mut files = Vec::new();
+    for named in &mut config.clusters {
+        let Some(cluster) = &mut named.cluster else { continue };
+        if Some(&named.name) == current && cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty()) {
+            return Err(ConnectError::Proxy);
+        }
+        files.push(&mut cluster.certificate_authority);
+    }
+    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        if path.is_none() && (user.exec.is_some() || user.auth_provider.is_some()) {
+            return Err(ConnectError::NotOnDisk);
+        }
+        files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
+    }
+    for file in files.into_iter().flatten() {
+        *file = path.ok_or(ConnectError::NotOnDisk)?.with_file_name("").join(&file).to_string_lossy().into();
+    }
+    Ok(config)
+}
+
+/// The client's settings for `given`, or else for the kubeconfig that Talos hands out.
+pub(crate) async fn config_of(given: Option<Credentials>, talos: Arc<TalosClient>) -> Result<Config, Outage> {
+    Ok(Connector::new(given, talos).connect().await?.1)
 }
 
 /// A kubeconfig with one context.
@@ -142,36 +153,72 @@ pub(crate) fn kubeconfig(cluster: serde_json::Value, user: serde_json::Value) ->
     kubeconfig.to_string()
 }
 
-/// Whether these credentials can do what every look at the cluster does.
-pub(crate) async fn prove(credentials: Credentials, talos: Arc<TalosClient>) -> Result<(), String> {
-    let client =
-        Connector::new(Some(credentials), talos).connect().await.map_err(|outage| outage.to_string())?;
-    let nodes = kube::Api::<k8s_openapi::api::core::v1::Node>::all(client);
-    super::call(nodes.list_metadata(&kube::api::ListParams::default().limit(1)))
-        .await
-        .map(drop)
-        .map_err(|error| error.to_string())
+/// Checks that these credentials can list Nodes, as the observer must.
+pub(crate) async fn prove(credentials: Credentials, talos: Arc<TalosClient>) -> Result<(), ConnectError> {
+    let (client, _) = Connector::new(Some(credentials), talos).connect().await?;
+    call(Api::<Node>::all(client).list_metadata(&ListParams::default().limit(1))).await?;
+    Ok(())
 }
 
-/// kube's own client has no keepalive, and retries a 429, which a drain must see.
-pub(crate) fn client(config: Config) -> Result<Client, String> {
-    let build = || {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
-        tcp.set_keepalive_retries(Some(3));
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .build(config.rustls_https_connector_with_connector(tcp)?);
-        let service = tower::ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?)
-            .map_err(tower::BoxError::from)
-            .service(http);
-        kube::Result::<Client>::Ok(Client::new(service, &config.default_namespace))
+/// Every Kubernetes client is made here, so that all calls are traced. kube's default client is not used: it has no
+/// TCP keepalive, and it retries a 429, which a drain must see.
+pub(crate) fn client(config: Config) -> Result<Client, ApiError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(TCP_KEEPALIVE));
+    tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
+    tcp.set_keepalive_retries(Some(3));
+    let https = config.rustls_https_connector_with_connector(tcp)?;
+    let authenticated = ServiceBuilder::new()
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https))
+        .boxed_clone();
+    let traced = move |request: http::Request<kube::client::Body>| {
+        let trace = CallTrace::start_http("Kubernetes", &request);
+        futures::FutureExt::map(authenticated.clone().oneshot(request), |response| match response {
+            Ok(response) => Ok(trace.follow(response)),
+            Err(error) => {
+                if is_plugin_error(&*error) {
+                    trace.set_result(PLUGIN_FAILS.into())
+                } else {
+                    trace.fail(&*error)
+                }
+                Err(error)
+            }
+        })
     };
-    build().map_err(|error| super::describe(&error))
+    let service = ServiceBuilder::new().layer(config.base_uri_layer()).service_fn(traced);
+    Ok(Client::new(service, &config.default_namespace))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_kubeconfig_on_disk_may_run_commands_or_read_files() {
+        let on_disk = Some(Path::new("/home/ann/kubeconfig"));
+        for user in
+            [json!({"exec": {"command": "id"}}), json!({"tokenFile": "token"}), json!({"client-key": "key"})]
+        {
+            let text = kubeconfig(json!({}), user);
+            assert!(matches!(parse(text.as_bytes(), None), Err(ConnectError::NotOnDisk)), "{text}");
+            assert!(parse(text.as_bytes(), on_disk).is_ok(), "{text}");
+        }
+        let text = kubeconfig(json!({"certificate-authority": "ca.crt"}), json!({}));
+        let cluster = parse(text.as_bytes(), on_disk).unwrap().clusters.remove(0).cluster.unwrap();
+        assert_eq!(cluster.certificate_authority.unwrap(), "/home/ann/ca.crt");
+    }
+
+    #[test]
+    fn a_proxy_is_refused_rather_than_ignored() {
+        let text = kubeconfig(json!({"proxy-url": "socks5://proxy.test"}), json!({}));
+        assert!(matches!(parse(text.as_bytes(), None), Err(ConnectError::Proxy)));
+    }
 }

@@ -1,4 +1,4 @@
-//! Between Kubernetes objects and the engine's values. What driftlog writes into a cluster is named here.
+//! Converts between Kubernetes objects and the engine's values, and names the annotations that driftlog writes.
 
 use std::collections::BTreeMap;
 
@@ -28,12 +28,8 @@ const NODES_IN_FLIGHT: &str = "driftlog.dev/nodes-in-flight";
 const ANCHOR: &str = "driftlog.dev/anchor";
 
 fn items<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<Item = &'a str> {
-    annotations
-        .get(key)
-        .into_iter()
-        .flat_map(|list| list.split(','))
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+    let list = annotations.get(key).map_or("", String::as_str);
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// `None` for a Node that is not a Talos machine.
@@ -46,12 +42,9 @@ pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
     let addresses = || status.and_then(|status| status.addresses.as_ref()).into_iter().flatten();
     let address =
         |kind: &str| addresses().find(|address| address.type_ == kind).map(|found| clip(&found.address));
-    let is = |kind: &str| {
-        status
-            .iter()
-            .flat_map(|status| status.conditions.iter().flatten())
-            .any(|condition| condition.type_ == kind && condition.status == "True")
-    };
+    let conditions = || status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+    let is = |kind: &str| conditions().any(|condition| condition.type_ == kind && condition.status == "True");
+    let is_control_plane = node.labels().contains_key("node-role.kubernetes.io/control-plane");
     let pressures = [
         ("MemoryPressure", Concern::Memory),
         ("DiskPressure", Concern::Disk),
@@ -63,11 +56,7 @@ pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
     fell_back_from.dedup();
     Some(KubernetesNode {
         address: address("InternalIP").or_else(|| address("ExternalIP")),
-        role: if node.labels().contains_key("node-role.kubernetes.io/control-plane") {
-            Role::ControlPlane
-        } else {
-            Role::Worker
-        },
+        role: if is_control_plane { Role::ControlPlane } else { Role::Worker },
         labels: node.labels().clone(),
         ready: is("Ready"),
         pressures: pressures.into_iter().filter(|(kind, _)| is(kind)).map(|(_, concern)| concern).collect(),
@@ -84,9 +73,10 @@ pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
     })
 }
 
-/// `kubectl uncordon` leaves driftlog's note in place, but the next cordon has another field manager.
+/// Whether someone else has cordoned the Node since driftlog did. `kubectl uncordon` leaves driftlog's annotation
+/// in place, but the next cordon has another field manager.
 pub(crate) fn is_recordoned(node: &Node) -> bool {
-    // The API server renames an old manager, which then still owns the note.
+    // driftlog's manager is known by the annotation that it owns, because the API server renames old managers.
     let note = format!("f:{CORDONED}");
     let mut owned = node.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
     node.annotations().contains_key(CORDONED)
@@ -102,10 +92,11 @@ pub(crate) const COMPONENT_PODS: &str =
 
 /// The pod's node and component, and what it runs.
 pub(crate) fn component(pod: &Pod) -> Option<(String, Component, ComponentPod)> {
-    let component = Component::ALL
-        .into_iter()
-        .find(|component| Some(&component.to_string()) == pod.labels().get("k8s-app"))?;
-    let spec = pod.spec.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    let (app, spec) = (pod.labels().get("k8s-app")?, pod.spec.as_ref()?);
+    let component = Component::ALL.into_iter().find(|component| component.to_string() == *app)?;
+    if pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
     let version = engine::model::version_of(spec.containers.first()?.image.as_ref()?)?;
     Some((spec.node_name.clone()?, component, ComponentPod { version, ready: is_ready(pod) }))
 }
@@ -121,13 +112,11 @@ pub(crate) fn is_cordoned(node: &Node) -> bool {
 
 pub(crate) fn read_lease(lease: &Lease) -> engine::decide::Lease {
     let spec = lease.spec.clone().unwrap_or_default();
+    let renewed = spec.renew_time.and_then(|time| Time::from_timestamp_millis(time.0.as_millisecond()));
     engine::decide::Lease {
         resource_version: lease.resource_version().unwrap_or_default(),
         holder: spec.holder_identity.as_deref().map(clip).filter(|holder| !holder.is_empty()),
-        renewed: spec
-            .renew_time
-            .and_then(|time| Time::from_timestamp_millis(time.0.as_millisecond()))
-            .unwrap_or_default(),
+        renewed: renewed.unwrap_or_default(),
         nodes: items(lease.annotations(), NODES_IN_FLIGHT).map(clip).collect(),
         anchor: lease.annotations().get(ANCHOR).and_then(|anchor| serde_json::from_str(anchor).ok()),
         past: read_operations(lease.annotations().get(OPERATIONS)),
@@ -160,5 +149,66 @@ pub(crate) fn write_lease(write: &LeaseWrite, anchor: &Anchor, now: Time) -> Lea
             renew_time: Timestamp::from_millisecond(now.timestamp_millis()).ok().map(MicroTime),
             ..LeaseSpec::default()
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn convert(metadata: Value, status: Value) -> Option<KubernetesNode> {
+        node(&from_value(json!({"metadata": metadata, "status": status})).unwrap())
+    }
+
+    #[test]
+    fn a_node_is_read_with_its_address_conditions_and_annotations() {
+        let annotations =
+            json!({FELL_BACK_FROM: "v1.13.2, junk,v1.12.6,v1.13.2", INSTALLED: "v1.13.9 on abc"});
+        let status = json!({
+            "addresses": [{"type": "ExternalIP", "address": "192.0.2.9"}, {"type": "InternalIP", "address": "192.0.2.1"}],
+            "conditions": [{"type": "Ready", "status": "Unknown"}, {"type": "DiskPressure", "status": "True"}],
+            "nodeInfo": {"osImage": "Talos (v1.13.2)", "kubeletVersion": "v1.35.0+build"},
+        });
+        let found = convert(json!({"annotations": annotations}), status).unwrap();
+        assert_eq!(
+            (found.address.as_deref(), found.role, found.ready),
+            (Some("192.0.2.1"), Role::Worker, false)
+        );
+        assert_eq!(Vec::from_iter(found.pressures), [Concern::Disk]);
+        assert_eq!(found.kubelet, "v1.35.0".parse().ok());
+        assert_eq!(found.fell_back_from, ["v1.12.6", "v1.13.2"].map(|version| version.parse().unwrap()));
+        assert_eq!(found.installed, Some((NodeId("abc".into()), "v1.13.9".parse().unwrap())));
+    }
+
+    #[test]
+    fn a_node_is_left_out_only_if_it_reports_another_system() {
+        assert!(convert(json!({}), json!({"nodeInfo": {"osImage": "Ubuntu"}})).is_none());
+        assert!(convert(json!({}), json!({})).is_some());
+    }
+
+    #[test]
+    fn a_cordon_is_someone_elses_if_its_manager_does_not_own_the_annotation() {
+        let cordoned_by = |fields: Value| {
+            let metadata =
+                json!({"annotations": {CORDONED: "true"}, "managedFields": [{"fieldsV1": fields}]});
+            convert(metadata, json!({})).unwrap().recordoned
+        };
+        let (spec, annotations) = (json!({"f:unschedulable": {}}), json!({format!("f:{CORDONED}"): {}}));
+        assert!(cordoned_by(json!({"f:spec": spec})));
+        assert!(!cordoned_by(json!({"f:spec": spec, "f:metadata": {"f:annotations": annotations}})));
+    }
+
+    #[test]
+    fn a_lease_reads_back_as_it_was_written() {
+        let nodes = vec!["cp-1".into(), "worker-1".into()];
+        let write =
+            LeaseWrite { replaces: Some("7".into()), holder: Some("me".into()), nodes, past: Vec::new() };
+        let anchor = Anchor { log_id: "log".into(), seq: 3, hash: "abc".into() };
+        let time = Time::from_timestamp_millis(1_234_567).unwrap();
+        let read = read_lease(&write_lease(&write, &anchor, time));
+        assert_eq!((read.holder, read.nodes, read.anchor), (write.holder, write.nodes, Some(anchor)));
+        assert_eq!((read.resource_version.as_str(), read.renewed), ("7", time));
     }
 }

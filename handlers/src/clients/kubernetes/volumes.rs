@@ -1,4 +1,4 @@
-//! The volumes that a drain waits for, and those whose data lies on a node.
+//! Finds the volumes that a drain waits for, and those whose data is stored on a node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use kube::{
 
 use super::{ApiError, call, lookup::pods_on};
 
-/// After a restart it is not known which pods were evicted, so every volume counts but those in use.
+/// The attached volumes that no `staying` pod uses. After a restart, driftlog no longer knows which pods it evicted.
 pub(crate) async fn blockers(
     client: &Client,
     node: &str,
@@ -27,7 +27,7 @@ pub(crate) async fn blockers(
             attached.retain(|volume, _| !used.contains(volume));
         }
     }
-    // Such a volume is unmounted, and waits only for a CSI attacher, which the drain may have left no place to run.
+    // A released volume is unmounted. Only a CSI attacher can detach it, and the drain may have left no node for one.
     let is_released = |attachment: &VolumeAttachment| attachment.metadata.deletion_timestamp.is_some();
     if attached.values().any(is_released) && !another_node_takes_pods(client, node).await? {
         attached.retain(|_, attachment| !is_released(attachment));
@@ -35,7 +35,7 @@ pub(crate) async fn blockers(
     Ok(attached.keys().map(|volume| Blocker::Volume { volume: clip(volume) }).collect())
 }
 
-/// By the PersistentVolume's name.
+/// The node's attachments, by the name of their PersistentVolume.
 pub(crate) async fn attached_to(
     client: &Client,
     node: &str,
@@ -53,26 +53,20 @@ pub(crate) async fn used_by(client: &Client, pod: &Pod) -> Result<BTreeSet<Strin
     let mut used = BTreeSet::new();
     for volume in pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()) {
         let generated = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
-        if let Some(claim) =
-            volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()).or(generated)
-        {
+        let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+        if let Some(claim) = named.or(generated) {
             used.extend(call(claims.get_opt(&claim)).await?.and_then(|claim| claim.spec?.volume_name));
         }
     }
     Ok(used)
 }
 
-/// A cordon and a node that is down both show as taints.
+/// Taints are enough to go by, because Kubernetes taints both a cordoned node and one that is down.
 async fn another_node_takes_pods(client: &Client, node: &str) -> Result<bool, ApiError> {
     let nodes = call(Api::<Node>::all(client.clone()).list(&ListParams::default())).await?;
-    let repels = |other: &Node| {
-        other
-            .spec
-            .iter()
-            .flat_map(|spec| spec.taints.iter().flatten())
-            .any(|taint| taint.effect != "PreferNoSchedule")
-    };
-    Ok(nodes.iter().any(|other| other.name_any() != node && !repels(other)))
+    let others = nodes.into_iter().filter(|other| other.name_any() != node);
+    let mut taints = others.map(|other| other.spec.and_then(|spec| spec.taints).unwrap_or_default());
+    Ok(taints.any(|taints| taints.iter().all(|taint| taint.effect == "PreferNoSchedule")))
 }
 
 /// The volumes that keep their data in a folder of this node: what each is called, and that folder.
@@ -91,13 +85,9 @@ pub(crate) async fn stored_on(client: &Client, node: &str) -> Result<Vec<(String
         };
         let terms =
             spec.node_affinity.and_then(|affinity| affinity.required).unwrap_or_default().node_selector_terms;
-        let rules = terms
-            .into_iter()
-            .flat_map(|term| [term.match_expressions, term.match_fields])
-            .flatten()
-            .flatten();
+        let rules = terms.into_iter().flat_map(|term| [term.match_expressions, term.match_fields]).flatten();
         let mut named =
-            rules.filter(|rule| rule.operator == "In").flat_map(|rule| rule.values.unwrap_or_default());
+            rules.flatten().filter(|rule| rule.operator == "In").filter_map(|rule| rule.values).flatten();
         if used.contains(&name) || named.any(|value| value == node || Some(&value) == hostname.as_ref()) {
             let claim =
                 spec.claim_ref.and_then(|claim| Some(format!(" ({}/{})", claim.namespace?, claim.name?)));
@@ -105,13 +95,11 @@ pub(crate) async fn stored_on(client: &Client, node: &str) -> Result<Vec<(String
         }
     }
     let replicas = ApiResource::from_gvk(&GroupVersionKind::gvk("longhorn.io", "v1beta2", "Replica"));
-    let replicas =
-        match call(Api::<DynamicObject>::all_with(client.clone(), &replicas).list(&ListParams::default()))
-            .await
-        {
-            Err(error) if error.code() == Some(404) => Vec::new(),
-            listed => listed?.items,
-        };
+    let replicas = Api::<DynamicObject>::all_with(client.clone(), &replicas);
+    let replicas = match call(replicas.list(&ListParams::default())).await {
+        Err(error) if error.code() == Some(404) => Vec::new(),
+        listed => listed?.items,
+    };
     for replica in replicas.iter().filter(|replica| replica.data["spec"]["nodeID"] == node) {
         let folder = replica.data["spec"]["diskPath"].as_str().unwrap_or_default();
         stored.push((format!("the Longhorn replica {}", replica.name_any()), folder.to_owned()));

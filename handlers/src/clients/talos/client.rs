@@ -1,17 +1,13 @@
-//! Finds a working way to a node: through whichever endpoint answers, with the newest credentials.
+//! Reaches a node through whichever endpoint answers, with the newest credentials.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use driftlog_engine::{decide::Outage, model::Time};
 use tonic::{Code, transport::Channel};
 
 use super::{CallError, Node, Talosconfig, config::Endpoint};
 use crate::{
-    clients::{credentials::Credentials, root_cause},
+    clients::{credentials::Credentials, is_certificate_error, root_cause},
     files::lock,
     now,
 };
@@ -32,10 +28,11 @@ pub(crate) struct TalosClient {
     only: Option<Endpoint>,
 }
 
+/// What belongs to one version of the talosconfig, and is dropped when that changes.
 struct Session {
     read_from: Vec<u8>,
     config: Talosconfig,
-    channels: BTreeMap<Endpoint, Arc<Channel>>,
+    connections: BTreeMap<Endpoint, Node>,
     last_good: Option<Endpoint>,
 }
 
@@ -50,28 +47,23 @@ impl TalosClient {
     }
 
     pub(crate) fn with_new_connections(&self) -> Self {
-        Self {
-            control_planes: Mutex::new(self.spare_endpoints()),
-            only: self.only.clone(),
-            ..Self::new(self.credentials.clone())
-        }
+        self.with_credentials(self.credentials.clone())
     }
 
-    /// For each configured endpoint, itself and a client that uses no other.
-    pub(crate) async fn one_by_one(&self) -> Vec<(Endpoint, Self)> {
+    /// Each configured endpoint, with a client that uses only that one.
+    pub(crate) async fn per_endpoint(&self) -> Vec<(Endpoint, Self)> {
         let (configured, _) = self.endpoints().await.unwrap_or_default();
-        let alone = |endpoint: Endpoint| {
-            (endpoint.clone(), Self { only: Some(endpoint), ..Self::new(self.credentials.clone()) })
-        };
-        configured.into_iter().map(alone).collect()
+        let alone = |only| Self { only, ..Self::new(self.credentials.clone()) };
+        configured.into_iter().map(|endpoint| (endpoint.clone(), alone(Some(endpoint)))).collect()
     }
 
-    /// The same ways in, with other credentials.
+    /// A client for the same endpoints, with other credentials.
     pub(crate) fn with_credentials(&self, credentials: Credentials) -> Self {
-        Self { credentials, ..self.with_new_connections() }
+        let control_planes = Mutex::new(self.spare_endpoints());
+        Self { control_planes, only: self.only.clone(), ..Self::new(credentials) }
     }
 
-    /// Where a machine's own API is taken to be.
+    /// The port on which a machine is assumed to serve the Talos API: that of the first endpoint.
     pub(crate) async fn port(&self) -> Result<u16, Outage> {
         Ok(self.endpoints().await?.0[0].port)
     }
@@ -92,11 +84,7 @@ impl TalosClient {
     ///
     /// It may run several times, so it must change nothing. For a change, keep the `Node` that it is
     /// given and make one call on that.
-    pub(crate) async fn read<T, F>(
-        &self,
-        address: Option<&str>,
-        read: impl Fn(Node) -> F,
-    ) -> Result<T, Outage>
+    pub async fn read<T, F>(&self, address: Option<&str>, read: impl Fn(Node) -> F) -> Result<T, Outage>
     where
         F: Future<Output = Result<T, CallError>>,
     {
@@ -110,17 +98,17 @@ impl TalosClient {
             if spare.contains(endpoint) && failures.iter().any(|failure| matches!(failure, Outage::Node(_))) {
                 continue;
             }
-            let channel = self.channel(endpoint)?;
-            let error = match read(Node::new(channel.clone(), address)).await {
+            let connection = self.connection(endpoint)?;
+            let error = match read(connection.at(address)).await {
                 Ok(value) => {
-                    lock(&self.session)
-                        .iter_mut()
-                        .for_each(|session| session.last_good = Some(endpoint.clone()));
+                    if let Some(session) = lock(&self.session).as_mut() {
+                        session.last_good = Some(endpoint.clone());
+                    }
                     return Ok(value);
                 }
                 Err(error) => error,
             };
-            let failure = self.blame(endpoint, channel, address, &error).await;
+            let failure = self.classify(endpoint, &connection, address.is_some(), &error).await;
             // Asking every endpoint to wait for the same silent node would only multiply the wait.
             if matches!((&failure, &error), (Outage::Node(_), CallError::TimedOut)) {
                 return Err(failure);
@@ -137,15 +125,9 @@ impl TalosClient {
         Err(most_telling.unwrap_or_else(|| Outage::Endpoint("there is no endpoint".into())))
     }
 
-    /// apid reports a dead node just as a dead connection would, so the endpoint is asked about itself.
-    async fn blame(
-        &self,
-        endpoint: &Endpoint,
-        channel: Arc<Channel>,
-        address: Option<&str>,
-        error: &CallError,
-    ) -> Outage {
-        if error.is_certificate_error() {
+    /// Finds what is at fault. apid reports a dead node like a dead connection, so the endpoint is asked directly.
+    async fn classify(&self, endpoint: &Endpoint, via: &Node, proxied: bool, error: &CallError) -> Outage {
+        if is_certificate_error(error) {
             return self.credentials.unusable(format_args!("TLS with {endpoint} failed: {error}"));
         }
         if matches!(error.code(), Some(Code::PermissionDenied | Code::Unauthenticated)) {
@@ -153,12 +135,12 @@ impl TalosClient {
                 "{endpoint} says `{error}`; it takes the role os:admin and a control plane"
             ));
         }
-        if address.is_some() && Node::new(channel.clone(), None).version().await.is_ok() {
+        if proxied && via.version().await.is_ok() {
             return Outage::Node(error.to_string());
         }
         // The connection may be half open. The next call gets a new one.
         if let Some(session) = lock(&self.session).as_mut() {
-            session.channels.retain(|_, kept| !Arc::ptr_eq(kept, &channel));
+            session.connections.retain(|_, kept| !kept.shares_connection_with(via));
             session.last_good.take_if(|good| good == endpoint);
         }
         Outage::Endpoint(format!("{endpoint}: {error}"))
@@ -172,7 +154,12 @@ impl TalosClient {
             Some(unchanged) => slot.insert(unchanged),
             None => {
                 let config = Talosconfig::parse(&bytes).map_err(|why| self.credentials.unusable(why))?;
-                slot.insert(Session { read_from: bytes, config, channels: BTreeMap::new(), last_good: None })
+                slot.insert(Session {
+                    read_from: bytes,
+                    config,
+                    connections: BTreeMap::new(),
+                    last_good: None,
+                })
             }
         };
         let (endpoints, expires) = (&session.config.endpoints, &session.config.certificate.expires);
@@ -185,19 +172,15 @@ impl TalosClient {
         if let Some(only) = &self.only {
             return Ok((vec![only.clone()], Vec::new()));
         }
-        let port = endpoints[0].port;
-        let spare = lock(&self.control_planes)
-            .iter()
-            .map(|host| Endpoint { host: host.clone(), port })
-            .collect::<Vec<_>>();
-        Ok((endpoints.clone(), spare.into_iter().filter(|endpoint| !endpoints.contains(endpoint)).collect()))
+        let spare = self.spare_endpoints().into_iter().map(|host| Endpoint { host, port: endpoints[0].port });
+        Ok((endpoints.clone(), spare.filter(|endpoint| !endpoints.contains(endpoint)).collect()))
     }
 
-    fn channel(&self, endpoint: &Endpoint) -> Result<Arc<Channel>, Outage> {
+    fn connection(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
         let mut session = lock(&self.session);
         let session = session.as_mut().ok_or_else(|| self.credentials.unusable("it is being replaced"))?;
-        if let Some(channel) = session.channels.get(endpoint) {
-            return Ok(channel.clone());
+        if let Some(connection) = session.connections.get(endpoint) {
+            return Ok(connection.clone());
         }
         let channel = Channel::from_shared(format!("https://{endpoint}"))
             .map_err(|error| self.credentials.unusable(error))?
@@ -210,6 +193,7 @@ impl TalosClient {
             .tcp_keepalive_retries(Some(3))
             .http2_keep_alive_interval(PING_INTERVAL)
             .connect_lazy();
-        Ok(session.channels.entry(endpoint.clone()).or_insert(Arc::new(channel)).clone())
+        let connection = Node::new(channel, endpoint.to_string());
+        Ok(session.connections.entry(endpoint.clone()).or_insert(connection).clone())
     }
 }

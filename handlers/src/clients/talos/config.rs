@@ -1,4 +1,4 @@
-//! A talosconfig as talosctl writes it.
+//! Parses a talosconfig as talosctl writes it.
 
 use std::{collections::BTreeMap, net::Ipv6Addr};
 
@@ -43,111 +43,90 @@ struct Context {
     auth: Option<BTreeMap<String, IgnoredAny>>,
 }
 
+/// No error quotes the file, which holds a private key.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TalosconfigError {
+    #[error(transparent)]
+    Yaml(#[from] yaml::YamlError),
+    #[error("a talosconfig is exactly one YAML document")]
+    NotOneDocument,
+    #[error("no context is selected; is this a talosconfig?")]
+    NoContext,
+    #[error("the context `{0}` is not in `contexts`")]
+    UnknownContext(String),
+    #[error("the context signs in through Omni or a password; driftlog needs a client certificate")]
+    UnsupportedAuth,
+    #[error("the context has no endpoints; add the control planes with `talosctl config endpoint`")]
+    NoEndpoints,
+    #[error("the endpoint `{0}` is not a host, or a host and a port")]
+    InvalidEndpoint(String),
+    #[error("`{0}` is missing, or is not base64 of PEM")]
+    NotPem(&'static str),
+    #[error("`crt` is not a certificate")]
+    InvalidCertificate,
+}
+
 impl Talosconfig {
     /// The file without its other contexts, which hold other clusters' keys.
-    pub fn current_context(bytes: &[u8]) -> Result<String, String> {
-        let mut file = yaml::secret_documents::<File>(bytes)
-            .map_err(|error| error.to_string())?
-            .pop()
-            .ok_or("it is empty")?;
-        let name = file.context.unwrap_or_default();
-        let Context { endpoints, target, ca, crt, key, .. } =
-            file.contexts.remove(&name).ok_or("no context is selected")?;
+    pub fn current_context(bytes: &[u8]) -> Result<String, TalosconfigError> {
+        let (name, Context { endpoints, target, ca, crt, key, .. }) = select_context(bytes)?;
         let endpoints: Vec<String> = endpoints.into_iter().flatten().chain(target).collect();
         let context = serde_json::json!({"endpoints": endpoints, "ca": ca, "crt": crt, "key": key});
-        serde_json::to_string_pretty(&serde_json::json!({"context": name, "contexts": {&name: context}}))
-            .map_err(|error| error.to_string())
+        Ok(format!("{:#}", serde_json::json!({"context": name, "contexts": {&name: context}})))
     }
 
-    /// No error quotes the file, which holds a private key.
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let mut files: Vec<File> = yaml::secret_documents(bytes).map_err(|error| error.to_string())?;
-        let (Some(mut file), true) = (files.pop(), files.is_empty()) else {
-            return Err("a talosconfig is exactly one YAML document".into());
-        };
-        let name = file
-            .context
-            .filter(|name| !name.is_empty())
-            .ok_or("no context is selected; is this a talosconfig?")?;
-        let context = file
-            .contexts
-            .remove(&name)
-            .ok_or_else(|| format!("the context `{}` is not in `contexts`", clip(&name)))?;
-        if context.auth.is_some_and(|auth| !auth.is_empty())
-            && context.crt.as_deref().is_none_or(str::is_empty)
-        {
-            return Err(
-                "the context signs in through Omni or a password; driftlog needs a client certificate".into(),
-            );
+    pub fn parse(bytes: &[u8]) -> Result<Self, TalosconfigError> {
+        let (_, Context { endpoints, target, ca, crt, key, auth }) = select_context(bytes)?;
+        let [ca, crt, key] = [ca, crt, key].map(Option::unwrap_or_default);
+        if auth.is_some_and(|auth| !auth.is_empty()) && crt.is_empty() {
+            return Err(TalosconfigError::UnsupportedAuth);
         }
-        let endpoints = context
-            .endpoints
-            .into_iter()
-            .flatten()
-            .chain(context.target)
-            .filter(|text| !text.trim().is_empty());
+        let endpoints = endpoints.into_iter().flatten().chain(target).filter(|text| !text.trim().is_empty());
         let endpoints = endpoints.map(|text| Endpoint::parse(text.trim())).collect::<Result<Vec<_>, _>>()?;
         if endpoints.is_empty() {
-            return Err(
-                "the context has no endpoints; add the control planes with `talosctl config endpoint`".into(),
-            );
+            return Err(TalosconfigError::NoEndpoints);
         }
-        let (ca, certificates, keys) = (
-            decode("ca", context.ca)?,
-            decode("crt", context.crt.clone())?,
-            decode("key", context.key.clone())?,
-        );
-        let certificate =
-            ClientCertificate::parse(context.crt.unwrap_or_default(), context.key.unwrap_or_default())
-                .ok_or("`crt` is not a certificate")?;
-        // Talos labels its PKCS#8 keys in a way that TLS libraries pass over.
+        let (ca, certificates, keys) = (decode("ca", &ca)?, decode("crt", &crt)?, decode("key", &key)?);
+        let certificate = ClientCertificate::parse(crt, key).ok_or(TalosconfigError::InvalidCertificate)?;
+        // Talos gives its PKCS#8 keys a PEM label that TLS libraries do not know.
         let label = if keys[0].tag() == "ED25519 PRIVATE KEY" { "PRIVATE KEY" } else { keys[0].tag() };
-        let identity = Identity::from_pem(
-            pem::encode_many(&certificates),
-            pem::encode(&pem::Pem::new(label, keys[0].contents())),
-        );
-        Ok(Self {
-            endpoints,
-            certificate,
-            tls: ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(pem::encode_many(&ca)))
-                .identity(identity),
-        })
+        let key = pem::encode(&pem::Pem::new(label, keys[0].contents()));
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(pem::encode_many(&ca)))
+            .identity(Identity::from_pem(pem::encode_many(&certificates), key));
+        Ok(Self { endpoints, certificate, tls })
     }
 }
 
-/// At least one PEM block.
-fn decode(field: &str, base64: Option<String>) -> Result<Vec<pem::Pem>, String> {
-    let compact: String = base64.unwrap_or_default().split_whitespace().collect();
+fn select_context(bytes: &[u8]) -> Result<(String, Context), TalosconfigError> {
+    let files = <[File; 1]>::try_from(yaml::secret_documents(bytes)?);
+    let [mut file] = files.map_err(|_| TalosconfigError::NotOneDocument)?;
+    let name = file.context.filter(|name| !name.is_empty()).ok_or(TalosconfigError::NoContext)?;
+    file.contexts.remove_entry(&name).ok_or_else(|| TalosconfigError::UnknownContext(clip(&name)))
+}
+
+/// Returns at least one PEM block.
+fn decode(field: &'static str, base64: &str) -> Result<Vec<pem::Pem>, TalosconfigError> {
+    let compact: String = base64.split_whitespace().collect();
     let blocks = BASE64_STANDARD.decode(compact).ok().and_then(|text| pem::parse_many(text).ok());
-    blocks
-        .filter(|blocks| !blocks.is_empty())
-        .ok_or_else(|| format!("`{field}` is missing, or is not base64 of PEM"))
+    blocks.filter(|blocks| !blocks.is_empty()).ok_or(TalosconfigError::NotPem(field))
 }
 
 impl Endpoint {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, TalosconfigError> {
         if text.parse::<Ipv6Addr>().is_ok() {
             return Ok(Self { host: text.to_owned(), port: DEFAULT_PORT });
         }
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
-        let refuse = || {
-            format!(
-                "the endpoint `{}` is not a host, or a host and a port",
-                clip(text.rsplit('@').next().unwrap_or(text))
-            )
-        };
-        let authority: http::uri::Authority = rest.trim_end_matches('/').parse().map_err(|_| refuse())?;
+        // What comes before an `@` may be a password.
+        let invalid = || TalosconfigError::InvalidEndpoint(clip(text.rsplit('@').next().unwrap_or(text)));
+        let authority: http::uri::Authority = rest.trim_end_matches('/').parse().map_err(|_| invalid())?;
+        let is_only_a_host = authority.as_str() == authority.host();
         let port = match authority.port_u16() {
             Some(port) if authority.as_str().starts_with(authority.host()) => port,
-            None if authority.as_str() == authority.host() => {
-                if scheme == "https" {
-                    443
-                } else {
-                    DEFAULT_PORT
-                }
-            }
-            _ => return Err(refuse()),
+            None if is_only_a_host && scheme == "https" => 443,
+            None if is_only_a_host => DEFAULT_PORT,
+            _ => return Err(invalid()),
         };
         Ok(Self { host: authority.host().trim_matches(['[', ']']).to_owned(), port })
     }
@@ -179,8 +158,18 @@ mod tests {
             assert_eq!(Endpoint::parse(written).unwrap().to_string(), dialled);
         }
         for written in ["host:port", "host:99999", "a b", "user:hunter2@host"] {
-            assert!(!Endpoint::parse(written).unwrap_err().contains("hunter2"));
+            assert!(!Endpoint::parse(written).unwrap_err().to_string().contains("hunter2"));
         }
+    }
+
+    #[test]
+    fn the_keys_of_other_contexts_are_left_out() {
+        let text = "context: a\ncontexts: {a: {target: h, key: mine}, b: {key: hunter2}}";
+        let current = Talosconfig::current_context(text.as_bytes()).unwrap();
+        let (name, context) = select_context(current.as_bytes()).unwrap();
+        assert_eq!((name.as_str(), context.key.as_deref()), ("a", Some("mine")));
+        assert_eq!(context.endpoints.unwrap(), ["h"]);
+        assert!(!current.contains("hunter2"));
     }
 
     #[test]
@@ -194,7 +183,7 @@ mod tests {
             ("context: a\ncontexts: {a: {endpoints: [h], ca: hunter2}}", "`ca` is missing"),
             ("context: a\ncontexts: {a: hunter2}", "line 2"),
         ] {
-            let error = Talosconfig::parse(text.as_bytes()).err().unwrap();
+            let error = Talosconfig::parse(text.as_bytes()).err().unwrap().to_string();
             assert!(error.contains(why) && !error.contains("hunter2"), "{error}");
         }
     }

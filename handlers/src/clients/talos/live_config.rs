@@ -7,13 +7,13 @@ use driftlog_engine::{
     decide::LiveConfig,
     model::{Version, sha256_hex},
 };
-use driftlog_proto::resource::config::MachineConfigSpec;
+use driftlog_proto::{cosi::resource::Metadata, resource::config::MachineConfigSpec};
 
 use super::{CallError, Node, node::Kind};
 
 pub(crate) const MACHINE_CONFIG: Kind = Kind("config", "MachineConfigs.config.talos.dev");
 
-/// The texts, as they were submitted.
+/// The active and the saved config, as they were submitted to Talos.
 pub(crate) struct RawConfig {
     pub active: Vec<u8>,
     pub saved: Option<Vec<u8>>,
@@ -27,11 +27,9 @@ pub(crate) async fn read(node: &Node) -> Result<RawConfig, CallError> {
         found.iter().position(|(metadata, _)| metadata.id == id).map(|index| found.swap_remove(index))
     };
     let (metadata, active) =
-        take("v1alpha1").ok_or_else(|| CallError::BadReply("it has no config yet".into()))?;
+        take("v1alpha1").ok_or_else(|| CallError::Invalid("it has no config yet".into()))?;
     let saved = take("persistent");
-    let updated = |metadata: &driftlog_proto::cosi::resource::Metadata| {
-        metadata.updated.map(|time| (time.seconds, time.nanos))
-    };
+    let updated = |metadata: &Metadata| metadata.updated.map(|time| (time.seconds, time.nanos));
     Ok(RawConfig {
         saved_is_newer: saved.as_ref().is_some_and(|(saved, _)| updated(saved) > updated(&metadata)),
         // A resource's version starts at 1.
@@ -41,27 +39,26 @@ pub(crate) async fn read(node: &Node) -> Result<RawConfig, CallError> {
     })
 }
 
-/// What one observer knows of one boot's configs, so that an unchanged one is not parsed again.
+/// A node's parsed configs in its current boot, so that an unchanged one is not parsed again.
 #[derive(Default)]
-pub(crate) struct Parsed {
+pub(crate) struct ConfigCache {
+    /// The first config that was seen in this boot.
     first: Option<Arc<Config>>,
-    /// Also from an earlier boot.
+    /// The last config that could be parsed, even if it is from an earlier boot.
     previous: Option<Arc<LiveConfig>>,
-    last: Option<(String, Result<Arc<LiveConfig>, String>)>,
+    last: Option<(CacheKey, Result<Arc<LiveConfig>, String>)>,
 }
 
-impl Parsed {
+/// The hashes of the active and the saved config, and how often the active one was replaced.
+type CacheKey = (String, Option<String>, u64);
+
+impl ConfigCache {
     pub fn begin_boot(&mut self) {
         (self.first, self.last) = (None, None);
     }
 
     pub fn update(&mut self, raw: &RawConfig, talos: &Version) -> Result<Arc<LiveConfig>, String> {
-        let key = format!(
-            "{}/{:?}/{}",
-            sha256_hex(&raw.active),
-            raw.saved.as_ref().map(sha256_hex),
-            raw.replacements
-        );
+        let key = (sha256_hex(&raw.active), raw.saved.as_ref().map(sha256_hex), raw.replacements);
         if let Some((_, unchanged)) = self.last.as_ref().filter(|(last, _)| *last == key) {
             return unchanged.clone();
         }
@@ -73,14 +70,13 @@ impl Parsed {
     fn parse(&mut self, raw: &RawConfig, talos: &Version) -> Result<LiveConfig, ConfigError> {
         let active = Arc::new(Config::parse(&raw.active)?);
         let active_hash = active.hash();
-        let replaced =
-            self.previous.as_ref().and_then(|previous| match previous.active_hash == active_hash {
-                true => previous.replaced.clone(),
-                false => Some((
-                    previous.active_hash.clone(),
-                    previous.active.diff(&active).into_iter().take(Change::MOST_RECORDED).collect(),
-                )),
-            });
+        let replaced = self.previous.as_ref().and_then(|previous| {
+            if previous.active_hash == active_hash {
+                return previous.replaced.clone();
+            }
+            let changes = previous.active.diff(&active).into_iter().take(Change::MOST_RECORDED);
+            Some((previous.active_hash.clone(), changes.collect()))
+        });
         Ok(LiveConfig {
             replaced,
             boot_changes: impact(self.first.get_or_insert_with(|| active.clone()), &active, talos).reboot,

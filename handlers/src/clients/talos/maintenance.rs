@@ -1,4 +1,4 @@
-//! A machine in maintenance mode. It has no authority to vouch for it, only the fingerprint on its console.
+//! Connects to a machine in maintenance mode. No CA signs its certificate, so only its fingerprint identifies it.
 
 use std::{
     net::SocketAddr,
@@ -14,34 +14,31 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use sha2::{Digest, Sha256};
-use tonic::transport::{Channel, ClientTlsConfig};
+use tonic::transport::{self, ClientTlsConfig, Endpoint};
 
 use super::Node;
-use crate::clients::root_cause;
+use crate::clients::{crypto, trace::CallTrace};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Trusts the first key that it meets, and after that no other, should the connection be made again.
+/// Trusts the first key that it sees. If the connection is made again, it refuses any other key.
 #[derive(Debug)]
 struct Pin {
     fingerprint: OnceLock<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// Gives the machine and its fingerprint, which the caller must check before it sends anything.
-pub(crate) async fn connect(address: SocketAddr) -> Result<(Node, String), String> {
-    let pin = Arc::new(Pin {
-        fingerprint: OnceLock::new(),
-        algorithms: crate::clients::crypto().signature_verification_algorithms,
-    });
+/// Returns the machine and its fingerprint, which the caller must check before it sends anything.
+pub(crate) async fn connect(address: SocketAddr) -> Result<(Node, Option<String>), transport::Error> {
+    let algorithms = crypto().signature_verification_algorithms;
+    let pin = Arc::new(Pin { fingerprint: OnceLock::new(), algorithms });
     let tls = ClientTlsConfig::new().domain_name(address.ip().to_string()).timeout(CONNECT_TIMEOUT);
-    let endpoint = Channel::from_shared(format!("https://{address}")).map_err(|error| error.to_string())?;
-    let connected = async {
-        endpoint.tls_config_with_verifier(tls, pin.clone())?.connect_timeout(CONNECT_TIMEOUT).connect().await
-    };
-    let channel = connected.await.map_err(|error| root_cause(&error))?;
-    let fingerprint = pin.fingerprint.get().ok_or("it showed no certificate")?;
-    Ok((Node::new(Arc::new(channel), None), fingerprint.clone()))
+    let endpoint = Endpoint::from_shared(format!("https://{address}"))?.connect_timeout(CONNECT_TIMEOUT);
+    let endpoint = endpoint.tls_config_with_verifier(tls, pin.clone())?;
+    let trace = CallTrace::start("Talos connect in maintenance mode".into(), address.to_string(), None);
+    let channel = endpoint.connect().await.inspect_err(|error| trace.fail(error))?;
+    trace.set_result("Ok".into());
+    Ok((Node::new(channel, address.to_string()), pin.fingerprint.get().cloned()))
 }
 
 impl ServerCertVerifier for Pin {

@@ -1,72 +1,59 @@
-//! Single calls to one node over one connection. Nothing here retries.
+//! The connection to one node, which traces every call, and reading the node's COSI resources.
 
-use std::{io::Read, sync::Arc, time::Duration};
-
-use driftlog_engine::model::{clip, yaml};
-use driftlog_proto::{
-    common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data},
-    cosi::resource::{self as cosi, state_client::StateClient},
-    machine::{
-        self, image_service_client::ImageServiceClient, image_service_pull_response,
-        lifecycle_service_client::LifecycleServiceClient, machine_service_client::MachineServiceClient,
-    },
+use std::{
+    error::Error,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
 };
-use tonic::{Code, Request, Response, Status, Streaming, transport::Channel};
 
-use crate::clients::{is_certificate_error, root_cause};
+use driftlog_engine::model::{clip, yaml::YamlError};
+use driftlog_proto::cosi::resource::{self as cosi, state_client::StateClient};
+use futures::{TryStreamExt, future::BoxFuture};
+use prost::Message;
+use tonic::{Code, Response, Status, Streaming, body::Body, transport::Channel};
+use tower::ServiceExt;
 
-/// For calls that a healthy node answers at once. Calls that do work run under their step's deadline.
-const QUICK: Duration = Duration::from_secs(4);
+use crate::clients::{root_cause, trace::CallTrace};
 
-/// What apid allows.
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// For calls that a healthy node answers at once. Calls that do real work run under their step's deadline.
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Where Kubernetes finds its pods' images.
-pub(crate) const POD_IMAGES: ContainerdInstance =
-    ContainerdInstance { namespace: ContainerdNamespace::NsCri as i32, ..SYSTEM_IMAGES };
-
-/// Where Talos finds the kubelet, and from 1.13 the installer. Before, an upgrade pulls that again into another store.
-pub(crate) const SYSTEM_IMAGES: ContainerdInstance = ContainerdInstance {
-    driver: ContainerDriver::Cri as i32,
-    namespace: ContainerdNamespace::NsSystem as i32,
-};
+/// The largest message that apid allows.
+pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CallError {
-    #[error("{}", describe(.0))]
+    #[error("{}", .0.source().map_or_else(|| clip(.0.message()), root_cause))]
     Status(#[from] Status),
-    #[error("no answer in {} seconds", QUICK.as_secs())]
+    #[error("no answer in {} seconds", CALL_TIMEOUT.as_secs())]
     TimedOut,
+    #[error("{0} cannot be decoded")]
+    Decode(String, #[source] prost::DecodeError),
+    #[error(transparent)]
+    Yaml(#[from] YamlError),
+    /// The request or the reply cannot be used, for this reason.
     #[error("{0}")]
-    BadReply(String),
-}
-
-fn describe(status: &Status) -> String {
-    std::error::Error::source(status).map_or_else(|| clip(status.message()), root_cause)
+    Invalid(String),
 }
 
 impl CallError {
-    /// The code, if the server sent one.
+    /// The code, if the server sent one. A status that has a source was made up by the client.
     pub fn code(&self) -> Option<Code> {
         match self {
-            Self::Status(status) if std::error::Error::source(status).is_none() => Some(status.code()),
+            Self::Status(status) if status.source().is_none() => Some(status.code()),
             _ => None,
         }
     }
 
-    /// Talos's own words, whole. They can quote a config.
+    /// Talos's whole error text. It can quote a config, so redact it before it is shown.
     pub fn message(&self) -> &str {
         if let Self::Status(status) = self { status.message() } else { "" }
     }
 
-    /// Whether the node itself said no, as opposed to the call or its answer getting lost.
+    /// Whether the node itself refused the call, as opposed to the call or its answer getting lost.
     pub fn is_refusal(&self) -> bool {
-        self.code()
-            .is_some_and(|code| !matches!(code, Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled))
-    }
-
-    pub fn is_certificate_error(&self) -> bool {
-        matches!(self, Self::Status(status) if is_certificate_error(status))
+        !matches!(self.code(), None | Some(Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled))
     }
 }
 
@@ -77,300 +64,135 @@ pub(crate) struct Kind(pub &'static str, pub &'static str);
 #[derive(Clone)]
 pub(crate) struct Node {
     channel: Arc<Channel>,
-    /// `None` is the endpoint itself.
+    endpoint: String,
+    /// The node that the endpoint passes calls on to. `None` is the endpoint itself.
     address: Option<String>,
+    /// The COSI resource that the call is about, for the trace.
+    resource: String,
 }
 
-async fn quickly<T>(call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
-    tokio::time::timeout(QUICK, call).await.unwrap_or(Err(CallError::TimedOut))
-}
+/// Every Talos call passes through here.
+impl tower::Service<http::Request<Body>> for Node {
+    type Response = http::Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
 
-pub(crate) async fn reply<T>(
-    call: impl Future<Output = Result<Response<T>, Status>>,
-) -> Result<T, CallError> {
-    quickly(async { Ok(call.await?.into_inner()) }).await
-}
-
-pub(crate) fn only<T>(messages: Vec<T>) -> Result<T, CallError> {
-    messages.into_iter().next().ok_or_else(|| CallError::BadReply("the reply is empty".into()))
-}
-
-async fn bytes(
-    call: impl Future<Output = Result<Response<Streaming<Data>>, Status>>,
-) -> Result<Vec<u8>, CallError> {
-    let (mut stream, mut bytes) = (reply(call).await?, Vec::new());
-    while let Some(data) = quickly(async { Ok(stream.message().await?) }).await? {
-        bytes.extend(data.bytes);
-        if bytes.len() > MAX_MESSAGE_BYTES {
-            return Err(CallError::BadReply("the reply has no end".into()));
-        }
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
     }
-    Ok(bytes)
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let Self { channel, endpoint, address, resource } = self.clone();
+        let method = request.uri().path().rsplit('.').next().unwrap_or_default();
+        let trace = CallTrace::start(
+            format!("Talos {method} {resource}").trim_end().into(),
+            endpoint,
+            address.clone(),
+        );
+        Box::pin(async move {
+            let fail = |error: tower::BoxError| {
+                trace.fail(&*error);
+                Status::from_error(error)
+            };
+            // Not the `nodes` header: COSI and the newer services refuse it, and it hides errors inside replies.
+            if let Some(address) = address {
+                let invalid = |_| fail(format!("`{}` is not an address", clip(&address)).into());
+                request.headers_mut().insert("node", address.parse().map_err(invalid)?);
+            }
+            let response = (*channel).clone().oneshot(request).await.map_err(|error| fail(error.into()))?;
+            Ok(trace.follow(response).map(Body::new))
+        })
+    }
 }
 
-fn decode<T: prost::Message + Default>(
-    resource: Option<cosi::Resource>,
-) -> Result<(cosi::Metadata, T), CallError> {
+pub(super) async fn with_timeout<T>(
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or(Err(CallError::TimedOut))
+}
+
+/// The reply to a call that a healthy node answers at once.
+pub(super) async fn reply<T>(call: impl Future<Output = tonic::Result<Response<T>>>) -> Result<T, CallError> {
+    with_timeout(async { Ok(call.await?.into_inner()) }).await
+}
+
+fn decode<T: Message + Default>(resource: Option<cosi::Resource>) -> Result<(cosi::Metadata, T), CallError> {
     let cosi::Resource { metadata, spec } = resource.unwrap_or_default();
     let metadata = metadata.unwrap_or_default();
     let decoded = T::decode(spec.unwrap_or_default().proto_spec.as_slice());
-    let decoded =
-        decoded.map_err(|_| CallError::BadReply(format!("{} cannot be decoded", clip(&metadata.r#type))))?;
+    let decoded = decoded.map_err(|error| CallError::Decode(clip(&metadata.r#type), error))?;
     Ok((metadata, decoded))
 }
 
 impl Node {
-    pub(crate) fn new(channel: Arc<Channel>, address: Option<&str>) -> Self {
-        Self { channel, address: address.map(str::to_owned) }
+    pub(super) fn new(channel: Channel, endpoint: String) -> Self {
+        Self { channel: Arc::new(channel), endpoint, address: None, resource: String::new() }
+    }
+
+    /// The node at `address`, or the endpoint itself, over the same connection.
+    pub(super) fn at(&self, address: Option<&str>) -> Self {
+        Self { address: address.map(str::to_owned), ..self.clone() }
     }
 
     pub fn shares_connection_with(&self, other: &Node) -> bool {
         Arc::ptr_eq(&self.channel, &other.channel)
     }
 
-    /// `node` and not `nodes`: COSI and the newer services refuse the latter, and it hides errors in replies.
-    pub(crate) fn request<T>(&self, message: T) -> Result<Request<T>, CallError> {
-        let mut request = Request::new(message);
-        if let Some(address) = &self.address {
-            let target = address
-                .parse()
-                .map_err(|_| CallError::BadReply(format!("`{}` is not an address", clip(address))))?;
-            request.metadata_mut().insert("node", target);
-        }
-        Ok(request)
+    fn state(&self, kind: &str, id: Option<&str>) -> StateClient<Self> {
+        let resource = format!("{kind} {}", id.unwrap_or_default());
+        StateClient::new(Self { resource, ..self.clone() }).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub(crate) fn machine(&self) -> MachineServiceClient<Channel> {
-        MachineServiceClient::new((*self.channel).clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    fn state(&self) -> StateClient<Channel> {
-        StateClient::new((*self.channel).clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub async fn get<T: prost::Message + Default>(
-        &self,
-        Kind(namespace, kind): Kind,
-        id: &str,
-    ) -> Result<Option<T>, CallError> {
-        let request = cosi::GetRequest {
-            namespace: namespace.into(),
-            r#type: kind.into(),
-            id: id.into(),
-            options: Some(Default::default()),
-        };
-        match reply(self.state().get(self.request(request)?)).await {
-            Ok(found) => Ok(Some(decode(found.resource)?.1)),
+    pub async fn get<T: Message + Default>(&self, kind: Kind, id: &str) -> Result<Option<T>, CallError> {
+        let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
+        let request = cosi::GetRequest { namespace, r#type, id: id.into(), options };
+        match reply(self.state(kind.1, Some(id)).get(request)).await {
             Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
-            Err(error) => Err(error),
+            found => Ok(Some(decode(found?.resource)?.1)),
         }
     }
 
-    pub async fn list<T: prost::Message + Default>(
+    pub async fn list<T: Message + Default>(
         &self,
         kind: Kind,
     ) -> Result<Vec<(cosi::Metadata, T)>, CallError> {
         self.list_undecoded(kind).await?.into_iter().map(decode).collect()
     }
 
-    pub async fn list_undecoded(
-        &self,
-        Kind(namespace, kind): Kind,
-    ) -> Result<Vec<Option<cosi::Resource>>, CallError> {
-        let request = cosi::ListRequest {
-            namespace: namespace.into(),
-            r#type: kind.into(),
-            options: Some(Default::default()),
-        };
-        quickly(async {
-            let (mut stream, mut found) =
-                (self.state().list(self.request(request)?).await?.into_inner(), Vec::new());
-            while let Some(item) = stream.message().await? {
-                found.push(item.resource);
-            }
-            Ok(found)
+    pub async fn list_undecoded(&self, kind: Kind) -> Result<Vec<Option<cosi::Resource>>, CallError> {
+        let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
+        with_timeout(async {
+            let stream =
+                self.state(kind.1, None).list(cosi::ListRequest { namespace, r#type, options }).await?;
+            Ok(stream.into_inner().map_ok(|item| item.resource).try_collect().await?)
         })
         .await
     }
 
-    /// It yields at once, and then on every change.
+    /// The stream yields at once, and then on every change.
     pub async fn watch(
         &self,
-        Kind(namespace, kind): Kind,
+        kind: Kind,
         id: Option<&str>,
     ) -> Result<Streaming<cosi::WatchResponse>, CallError> {
-        let (id, options) = (id.map(str::to_owned), Some(Default::default()));
-        let request = cosi::WatchRequest {
-            namespace: namespace.into(),
-            r#type: kind.into(),
-            id,
-            options,
-            api_version: 1,
-        };
-        reply(self.state().watch(self.request(request)?)).await
-    }
-
-    pub async fn version(&self) -> Result<machine::Version, CallError> {
-        only(reply(self.machine().version(self.request(())?)).await?.messages)
-    }
-
-    pub async fn boot_id(&self) -> Result<String, CallError> {
-        let request = machine::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
-        let id = clip(&String::from_utf8_lossy(&bytes(self.machine().read(self.request(request)?)).await?));
-        // A stream can be cut and still end well, and half a boot id would look like a reboot.
-        if id.len() == 36 { Ok(id) } else { Err(CallError::BadReply("the boot id is incomplete".into())) }
-    }
-
-    /// The last `lines` lines of machined's log, or all that it still has.
-    pub async fn machined_log(&self, lines: Option<usize>) -> Result<String, CallError> {
-        let tail_lines = lines.and_then(|lines| lines.try_into().ok()).unwrap_or(-1);
-        let request = machine::LogsRequest {
-            namespace: "system".into(),
-            id: "machined".into(),
-            tail_lines,
-            ..Default::default()
-        };
-        Ok(String::from_utf8_lossy(&bytes(self.machine().logs(self.request(request)?)).await?).into_owned())
-    }
-
-    pub async fn services(&self) -> Result<Vec<machine::ServiceInfo>, CallError> {
-        Ok(only(reply(self.machine().service_list(self.request(())?)).await?.messages)?.services)
-    }
-
-    pub async fn etcd_status(&self) -> Result<machine::EtcdMemberStatus, CallError> {
-        only(
-            only(reply(self.machine().etcd_status(self.request(())?)).await?.messages)?
-                .member_status
-                .into_iter()
-                .collect(),
-        )
-    }
-
-    pub async fn etcd_members(&self) -> Result<Vec<machine::EtcdMember>, CallError> {
-        let request = self.request(machine::EtcdMemberListRequest { query_local: true })?;
-        Ok(only(reply(self.machine().etcd_member_list(request)).await?.messages)?.members)
-    }
-
-    /// The new leader's name, or nothing if the node did not lead.
-    pub async fn forfeit_leadership(&self) -> Result<String, CallError> {
-        let request = self.request(machine::EtcdForfeitLeadershipRequest {})?;
-        Ok(clip(&only(self.machine().etcd_forfeit_leadership(request).await?.into_inner().messages)?.member))
-    }
-
-    pub async fn kubeconfig(&self) -> Result<Vec<u8>, CallError> {
-        let packed = bytes(self.machine().kubeconfig(self.request(())?)).await?;
-        // The archive has no end marker, so only its first entry can be read.
-        let unpack = || {
-            let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(packed.as_slice()));
-            let mut kubeconfig = Vec::new();
-            archive
-                .entries()
-                .ok()?
-                .next()?
-                .ok()?
-                .take(yaml::MAX_BYTES as u64)
-                .read_to_end(&mut kubeconfig)
-                .ok()?;
-            Some(kubeconfig)
-        };
-        unpack().ok_or_else(|| CallError::BadReply("the kubeconfig cannot be unpacked".into()))
-    }
-
-    /// Talos up to 1.12.
-    pub async fn pull_unpinned(&self, image: &str, store: ContainerdInstance) -> Result<(), CallError> {
-        let request = machine::ImagePullRequest { namespace: store.namespace, reference: image.into() };
-        only(self.machine().image_pull(self.request(request)?).await?.into_inner().messages).map(drop)
-    }
-
-    /// Gives the name, pinned by digest, that the node keeps the image under.
-    pub async fn pull(&self, image: &str, store: ContainerdInstance) -> Result<String, CallError> {
-        let request = self
-            .request(machine::ImageServicePullRequest { containerd: Some(store), image_ref: image.into() })?;
-        let mut stream = ImageServiceClient::new((*self.channel).clone()).pull(request).await?.into_inner();
-        while let Some(item) = stream.message().await? {
-            if let Some(image_service_pull_response::Response::Name(name)) = item.response {
-                return Ok(name);
-            }
-        }
-        Err(CallError::BadReply("the pull ended without naming the image".into()))
-    }
-
-    /// Hanging up does not stop the installer.
-    pub async fn install(
-        &self,
-        pulled: &str,
-    ) -> Result<Streaming<machine::LifecycleServiceUpgradeResponse>, CallError> {
-        let source = Some(machine::InstallArtifactsSource { image_name: pulled.into() });
-        let request = self
-            .request(machine::LifecycleServiceUpgradeRequest { containerd: Some(SYSTEM_IMAGES), source })?;
-        Ok(LifecycleServiceClient::new((*self.channel).clone()).upgrade(request).await?.into_inner())
-    }
-
-    /// Why no install can begin, if so. Talos tests its lock before the image's name, so a call with an
-    /// empty name finds out and installs nothing.
-    pub async fn install_lock(&self) -> Result<Option<String>, CallError> {
-        match quickly(async { Ok(self.install("").await?.message().await?) }).await {
-            Err(error) if error.code() == Some(Code::InvalidArgument) => Ok(None),
-            Err(error) if error.code() == Some(Code::FailedPrecondition) => Ok(Some(error.to_string())),
-            Err(error) => Err(error),
-            Ok(_) => Err(CallError::BadReply("the node accepted an installer without a name".into())),
-        }
-    }
-
-    /// `preserve` stays off: installers from 1.8 never wipe, and later releases read it as `force`.
-    pub async fn upgrade(&self, image: &str, force: bool) -> Result<(), CallError> {
+        let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
         let request =
-            self.request(machine::UpgradeRequest { image: image.into(), force, ..Default::default() })?;
-        only(self.machine().upgrade(request).await?.into_inner().messages).map(drop)
+            cosi::WatchRequest { namespace, r#type, id: id.map(Into::into), options, api_version: 1 };
+        reply(self.state(kind.1, id).watch(request)).await
     }
+}
 
-    /// The mode is always given, because its zero value reboots.
-    pub async fn apply(
-        &self,
-        config: String,
-        mode: machine::apply_configuration_request::Mode,
-        try_for: Option<Duration>,
-    ) -> Result<(), CallError> {
-        let try_mode_timeout = try_for.and_then(|timeout| timeout.try_into().ok());
-        let request = machine::ApplyConfigurationRequest {
-            data: config.into_bytes(),
-            mode: mode as i32,
-            dry_run: false,
-            try_mode_timeout,
-        };
-        reply(self.machine().apply_configuration(self.request(request)?)).await.map(drop)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub async fn dry_run_try(&self, config: String) -> Result<(), CallError> {
-        let request = machine::ApplyConfigurationRequest {
-            data: config.into_bytes(),
-            mode: machine::apply_configuration_request::Mode::Try as i32,
-            dry_run: true,
-            try_mode_timeout: None,
-        };
-        reply(self.machine().apply_configuration(self.request(request)?)).await.map(drop)
-    }
-
-    /// Whether there is such a folder, with anything in it.
-    pub async fn has_files_in(&self, folder: &str) -> Result<bool, CallError> {
-        let request = self.request(machine::ListRequest { root: folder.into() })?;
-        let search = async {
-            let mut files = self.machine().list(request).await?.into_inner();
-            while let Some(file) = files.message().await? {
-                if file.relative_name != "." {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        };
-        match quickly(search).await {
-            Err(error) if error.message().ends_with("no such file or directory") => Ok(false),
-            found => found,
-        }
-    }
-
-    pub async fn reboot(&self) -> Result<(), CallError> {
-        only(reply(self.machine().reboot(self.request(machine::RebootRequest::default())?)).await?.messages)
-            .map(drop)
+    #[test]
+    fn only_an_answer_from_the_node_counts_as_a_refusal() {
+        let is_refusal = |code| CallError::from(Status::new(code, "")).is_refusal();
+        assert_eq!([Code::InvalidArgument, Code::PermissionDenied, Code::Unknown].map(is_refusal), [true; 3]);
+        assert_eq!([Code::Unavailable, Code::DeadlineExceeded, Code::Cancelled].map(is_refusal), [false; 3]);
+        let lost = CallError::from(Status::from_error(std::io::Error::other("reset").into()));
+        assert_eq!((lost.is_refusal(), lost.code(), lost.to_string().as_str()), (false, None, "reset"));
+        assert!(!CallError::TimedOut.is_refusal());
     }
 }

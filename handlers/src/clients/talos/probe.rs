@@ -1,23 +1,25 @@
 //! Turns Talos's resources into the engine's readings.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use driftlog_engine::{
-    decide::{Etcd, EtcdMember, Machine, MachineStage, Member, TalosReading},
+    decide::{Etcd, EtcdMember, Machine, MachineStage, Member, TalosReading, Vitals},
     model::{Build, NodeId, Role, clip, yaml},
     talos::LogMark,
 };
 use driftlog_proto::{
+    cosi::resource::{Metadata, Resource},
     machine,
     resource::config::{MachineType, MachineTypeSpec},
     talos::resource::definitions::{
         cluster::{IdentitySpec, InfoSpec, MemberSpec},
-        enums::RuntimeMachineStage,
+        enums::{self, RuntimeMachineStage},
         extensions::Layer,
         k8s::NodenameSpec,
         runtime::{MachineStatusSpec, SecurityStateSpec},
     },
 };
+use serde_json::Value;
 use tokio::{join, try_join};
 
 use super::{
@@ -37,17 +39,18 @@ const EXTENSIONS: Kind = Kind("runtime", "ExtensionStatuses.runtime.talos.dev");
 const SECURITY: Kind = Kind("runtime", "SecurityStates.talos.dev");
 
 async fn required<T: prost::Message + Default>(node: &Node, kind: Kind, id: &str) -> Result<T, CallError> {
-    node.get(kind, id).await?.ok_or_else(|| CallError::BadReply(format!("it has no {} yet", kind.1)))
+    node.get(kind, id).await?.ok_or_else(|| CallError::Invalid(format!("it has no {} yet", kind.1)))
 }
 
-/// Talos 1.14 has none for a config without a cluster id.
+/// Talos 1.14 has no such resource if the config has no cluster id.
 async fn cluster_info(node: &Node) -> Result<InfoSpec, CallError> {
     Ok(node.get(INFO, "current").await?.unwrap_or_default())
 }
 
 pub(crate) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
     let (info, members) = try_join!(cluster_info(node), node.list::<MemberSpec>(MEMBERS))?;
-    let member = |(metadata, spec): (driftlog_proto::cosi::resource::Metadata, MemberSpec)| {
+    let control_planes = [enums::MachineType::TypeInit, enums::MachineType::TypeControlPlane];
+    let member = |(metadata, spec): (Metadata, MemberSpec)| {
         let address = spec.addresses.iter().find_map(|address| {
             let v4 = <[u8; 4]>::try_from(address.ip.as_slice()).map(IpAddr::from);
             v4.or_else(|_| <[u8; 16]>::try_from(address.ip.as_slice()).map(IpAddr::from)).ok()
@@ -56,11 +59,7 @@ pub(crate) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
             id: NodeId(clip(&spec.node_id)),
             name: clip(&metadata.id),
             address: address.to_canonical().to_string(),
-            is_control_plane: matches!(
-                spec.machine_type(),
-                driftlog_proto::talos::resource::definitions::enums::MachineType::TypeInit
-                    | driftlog_proto::talos::resource::definitions::enums::MachineType::TypeControlPlane
-            ),
+            is_control_plane: control_planes.contains(&spec.machine_type()),
         })
     };
     let members = members.into_iter().filter_map(member).collect();
@@ -68,23 +67,16 @@ pub(crate) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
 }
 
 /// The objects of each bootstrap manifest, as this control plane renders them.
-pub(crate) async fn manifests(
-    node: &Node,
-) -> Result<std::collections::BTreeMap<String, Vec<serde_json::Value>>, CallError> {
-    let objects = |resource: driftlog_proto::cosi::resource::Resource| {
-        let lists = yaml::secret_documents::<Vec<serde_json::Value>>(
-            resource.spec.unwrap_or_default().yaml_spec.as_bytes(),
-        );
-        Ok((
-            clip(&resource.metadata.unwrap_or_default().id),
-            lists.map_err(|error| CallError::BadReply(error.to_string()))?.concat(),
-        ))
+pub(crate) async fn manifests(node: &Node) -> Result<BTreeMap<String, Vec<Value>>, CallError> {
+    let objects = |Resource { metadata, spec }| {
+        let lists = yaml::secret_documents::<Vec<Value>>(spec.unwrap_or_default().yaml_spec.as_bytes())?;
+        Ok((clip(&metadata.unwrap_or_default().id), lists.concat()))
     };
     node.list_undecoded(MANIFESTS).await?.into_iter().flatten().map(objects).collect()
 }
 
-/// Which machine this is, in which boot, and how far along.
-pub(crate) struct Pulse {
+/// Which machine this is, which boot it is in, and how far that boot has come.
+pub(crate) struct BootState {
     pub id: NodeId,
     pub boot_id: String,
     pub stage: MachineStage,
@@ -92,7 +84,7 @@ pub(crate) struct Pulse {
     unmet: Vec<String>,
 }
 
-pub(crate) async fn pulse(node: &Node) -> Result<Pulse, CallError> {
+pub(crate) async fn boot_state(node: &Node) -> Result<BootState, CallError> {
     let (identity, status, boot_id) = try_join!(
         required::<IdentitySpec>(node, IDENTITY, "local"),
         required::<MachineStatusSpec>(node, MACHINE_STATUS, "machine"),
@@ -108,60 +100,49 @@ pub(crate) async fn pulse(node: &Node) -> Result<Pulse, CallError> {
     };
     let status = status.status.unwrap_or_default();
     let unmet = status.unmet_conditions.iter().map(|unmet| clip(&unmet.name)).collect();
-    Ok(Pulse { id: NodeId(clip(&identity.node_id)), boot_id, stage, ready: status.ready, unmet })
+    Ok(BootState { id: NodeId(clip(&identity.node_id)), boot_id, stage, ready: status.ready, unmet })
 }
 
-/// `earlier` spares asking again for what cannot change within one boot. The config is left to the caller.
+/// What cannot change within one boot is taken from `earlier`. The caller parses the config.
 pub(crate) async fn machine(
     node: &Node,
     earlier: Option<&Machine>,
     with_log_mark: bool,
     with_vitals: bool,
 ) -> Result<(Machine, RawConfig), CallError> {
-    let (pulse, nodename, config) = try_join!(
-        pulse(node),
+    let (boot, nodename, config) = try_join!(
+        boot_state(node),
         required::<NodenameSpec>(node, NODENAME, "nodename"),
         live_config::read(node)
     )?;
     let same_boot =
-        earlier.filter(|earlier| earlier.boot_id == pulse.boot_id && earlier.stage != MachineStage::Booting);
-    let known = match same_boot {
+        earlier.filter(|earlier| earlier.boot_id == boot.boot_id && earlier.stage != MachineStage::Booting);
+    let mut machine = match same_boot {
         Some(earlier) => earlier.clone(),
-        None => boot(node, &pulse).await?,
+        None => read_boot(node, &boot).await?,
     };
-    let etcd = async { if known.role == Role::ControlPlane { Some(etcd(node).await) } else { None } };
-    // They are no reason to call a node unreachable.
-    let vitals = async { if with_vitals { node.vitals().await.ok() } else { None } };
+    let etcd = async { if machine.role == Role::ControlPlane { Some(etcd(node).await) } else { None } };
+    // A node whose vitals cannot be read still counts as reachable.
+    let vitals = async { if with_vitals { vitals(node).await.ok() } else { None } };
     let log = async {
         if with_log_mark { node.machined_log(Some(LogMark::LINES)).await.map(Some) } else { Ok(None) }
     };
     let (etcd, log, vitals) = join!(etcd, log, vitals);
     let (etcd_service, etcd) = etcd.unzip();
-    let (etcd_service, vitals) = (etcd_service.unwrap_or_default(), vitals.or(known.vitals.clone()));
-    let etcd = match etcd {
+    machine.etcd = match etcd {
         // A broken connection says nothing about etcd.
         Some(Err(error @ CallError::Status(_))) if error.code().is_none() => return Err(error),
         other => other.map(|etcd| etcd.map_err(|error| error.to_string())),
     };
-    let Pulse { stage, ready, unmet, .. } = pulse;
-    let log_mark = log?.as_deref().map(LogMark::at_end_of);
-    Ok((
-        Machine {
-            name: clip(&nodename.nodename),
-            stage,
-            ready,
-            unmet,
-            etcd,
-            etcd_service,
-            vitals,
-            log_mark,
-            ..known
-        },
-        config,
-    ))
+    machine.etcd_service = etcd_service.unwrap_or_default();
+    machine.vitals = vitals.or(machine.vitals);
+    machine.log_mark = log?.as_deref().map(LogMark::at_end_of);
+    let BootState { stage, ready, unmet, .. } = boot;
+    Ok((Machine { name: clip(&nodename.nodename), stage, ready, unmet, ..machine }, config))
 }
 
-async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
+/// Reads what stays the same for a whole boot. The other fields are left empty.
+async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> {
     let (version, info, kind, extensions, security) = try_join!(
         node.version(),
         cluster_info(node),
@@ -169,36 +150,33 @@ async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
         node.list::<Layer>(EXTENSIONS),
         required::<SecurityStateSpec>(node, SECURITY, "securitystate"),
     )?;
-    if node.boot_id().await? != pulse.boot_id {
-        return Err(CallError::BadReply("it rebooted while it was being read".into()));
+    if node.boot_id().await? != boot.boot_id {
+        return Err(CallError::Invalid("it rebooted while it was being read".into()));
     }
     let role = match kind.machine_type() {
         MachineType::Init | MachineType::ControlPlane => Role::ControlPlane,
         MachineType::Worker => Role::Worker,
-        MachineType::Unknown => return Err(CallError::BadReply("it does not know its type yet".into())),
+        MachineType::Unknown => return Err(CallError::Invalid("it does not know its type yet".into())),
     };
     let extensions: Vec<_> = extensions.into_iter().filter_map(|(_, layer)| layer.metadata).collect();
-    let schematic = extensions
-        .iter()
-        .find(|extension| extension.name == "schematic")
-        .map(|extension| clip(&extension.version));
+    let schematic = extensions.iter().find(|extension| extension.name == "schematic");
     let build = Build {
-        talos: version.version.unwrap_or_default().tag.parse().map_err(CallError::BadReply)?,
-        schematic,
+        talos: version.version.unwrap_or_default().tag.parse().map_err(CallError::Invalid)?,
+        schematic: schematic.map(|extension| clip(&extension.version)),
         platform: clip(&version.platform.unwrap_or_default().name),
         secure_boot: security.secure_boot,
     };
     Ok(Machine {
-        id: pulse.id.clone(),
+        id: boot.id.clone(),
         cluster_id: clip(&info.cluster_id),
         name: String::new(),
         role,
         build,
-        boot_id: pulse.boot_id.clone(),
+        boot_id: boot.boot_id.clone(),
         install_image: None,
         config: Err(String::new()),
         has_extensions: extensions.iter().any(|extension| extension.name != "schematic"),
-        stage: pulse.stage,
+        stage: boot.stage,
         ready: false,
         unmet: Vec::new(),
         etcd: None,
@@ -208,7 +186,7 @@ async fn boot(node: &Node, pulse: &Pulse) -> Result<Machine, CallError> {
     })
 }
 
-/// With the state of its service.
+/// The state of the etcd service, and etcd's own view.
 async fn etcd(node: &Node) -> (String, Result<Etcd, CallError>) {
     let (service, asked) =
         join!(node.etcd_service(), async { try_join!(node.etcd_status(), node.etcd_members()) });
@@ -223,15 +201,11 @@ fn judge_etcd(
 ) -> Result<Etcd, CallError> {
     let health = service.health.unwrap_or_default();
     if !health.healthy {
-        let why = if health.last_message.is_empty() {
-            "its health check has not passed"
-        } else {
-            &health.last_message
-        };
-        return Err(CallError::BadReply(clip(why)));
+        let why = Some(health.last_message.as_str()).filter(|message| !message.is_empty());
+        return Err(CallError::Invalid(clip(why.unwrap_or("its health check has not passed"))));
     }
     if !status.errors.is_empty() {
-        return Err(CallError::BadReply(clip(&status.errors.join(", "))));
+        return Err(CallError::Invalid(clip(&status.errors.join(", "))));
     }
     let members = members.iter().map(|member| EtcdMember {
         id: member.id,
@@ -239,4 +213,49 @@ fn judge_etcd(
         learner: member.is_learner,
     });
     Ok(Etcd { member: status.member_id, leader: status.leader, members: members.collect() })
+}
+
+async fn vitals(node: &Node) -> Result<Vitals, CallError> {
+    let (memory, mounts, services) = try_join!(node.memory(), node.mounts(), node.services())?;
+    // The root file system is a read-only image and always full, so only /var is measured.
+    let var = mounts.into_iter().find(|mount| mount.mounted_on == "/var");
+    let is_failing = |service: &&machine::ServiceInfo| {
+        let is_unhealthy = service.health.as_ref().is_some_and(|health| !health.unknown && !health.healthy);
+        service.state == "Failed" || (service.state == "Running" && is_unhealthy)
+    };
+    Ok(Vitals {
+        memory_percent: memory.and_then(|memory| percent_used(memory.memavailable, memory.memtotal)),
+        disk_percent: var.and_then(|var| percent_used(var.available, var.size)),
+        failing_services: services.iter().filter(is_failing).map(|service| clip(&service.id)).collect(),
+    })
+}
+
+fn percent_used(available: u64, size: u64) -> Option<u8> {
+    (u128::from(size.saturating_sub(available)) * 100).checked_div(size.into())?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcd_is_healthy_only_if_both_talos_and_etcd_say_so() {
+        let is_healthy = |healthy: bool, errors: &[&str]| {
+            let health = Some(machine::ServiceHealth { healthy, ..Default::default() });
+            let errors = errors.iter().map(ToString::to_string).collect();
+            let status = machine::EtcdMemberStatus { errors, ..Default::default() };
+            judge_etcd(machine::ServiceInfo { health, ..Default::default() }, (status, Vec::new())).is_ok()
+        };
+        assert_eq!(
+            [is_healthy(true, &[]), is_healthy(false, &[]), is_healthy(true, &["NOSPACE"])],
+            [true, false, false]
+        );
+    }
+
+    #[test]
+    fn odd_sizes_give_no_odd_percentages() {
+        let percentages =
+            [(25, 100), (0, u64::MAX), (200, 100), (0, 0)].map(|(free, size)| percent_used(free, size));
+        assert_eq!(percentages, [Some(75), Some(100), Some(0), None]);
+    }
 }

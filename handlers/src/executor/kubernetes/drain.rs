@@ -219,7 +219,7 @@ pub(crate) async fn budget_blockers(client: &Client, pods: &[Pod]) -> Result<Vec
 /// The API server's rule, by which a pod that is not ready can go even when none that is may.
 fn refuses(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
     let status = budget.status.clone().unwrap_or_default();
-    let ready = super::convert::is_ready(pod);
+    let ready = crate::clients::kubernetes::convert::is_ready(pod);
     let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
     let spare = policy == Some("AlwaysAllow")
         || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use driftlog_engine::{
-    decide::Report,
+    decide::{Outage, Report},
     model::{Version, clip, version_of},
     talos::removals,
 };
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::clients::{
     kubernetes::{
         ApiError, call,
-        lookup::{api_for, is_helms},
+        lookup::{api_for, is_managed_by_helm},
     },
     talos::{TalosClient, probe},
 };
@@ -37,11 +37,8 @@ pub(crate) async fn check_apis(client: &Client, version: &Version) -> Result<Rep
     })
 }
 
-async fn rendered(talos: &TalosClient, address: &str) -> Result<BTreeMap<String, Vec<Value>>, String> {
-    talos
-        .read(Some(address), |node| async move { probe::manifests(&node).await })
-        .await
-        .map_err(|outage| outage.to_string())
+async fn rendered(talos: &TalosClient, address: &str) -> Result<BTreeMap<String, Vec<Value>>, Outage> {
+    talos.read(Some(address), |node| async move { probe::manifests(&node).await }).await
 }
 
 fn unknown_name(manifests: &BTreeMap<String, Vec<Value>>, names: &[String]) -> Option<String> {
@@ -55,7 +52,7 @@ pub(crate) async fn check_names(talos: &TalosClient, address: &str, names: &[Str
         Ok(manifests) => {
             unknown_name(&manifests, names).map_or(Report::Done("Talos renders them".into()), Report::Refused)
         }
-        Err(why) => Report::Waiting(why),
+        Err(outage) => Report::Waiting(outage.to_string()),
     }
 }
 
@@ -92,7 +89,7 @@ pub(crate) async fn sync(
 ) -> Result<Report, ApiError> {
     let manifests = match rendered(talos, address).await {
         Ok(manifests) => manifests,
-        Err(why) => return Ok(Report::Waiting(why)),
+        Err(outage) => return Ok(Report::Waiting(outage.to_string())),
     };
     if let Some(why) = unknown_name(&manifests, whole) {
         return Ok(Report::Failed(why));
@@ -140,7 +137,9 @@ async fn follow(client: &Client, rendered: &Value, version: &Version) -> Result<
     }
     let Some(api) = api_of(client, rendered).await? else { return Ok(None) };
     // One that a person has removed, or handed to Helm, is theirs.
-    let Some(live) = call(api.get_opt(name)).await?.filter(|live| !is_helms(live)) else { return Ok(None) };
+    let Some(live) = call(api.get_opt(name)).await?.filter(|live| !is_managed_by_helm(live)) else {
+        return Ok(None);
+    };
     let containers =
         live.data["spec"]["template"]["spec"]["containers"].as_array().cloned().unwrap_or_default();
     if containers
@@ -171,7 +170,7 @@ pub(crate) async fn differing(
     client: &Client,
     talos: &TalosClient,
     address: &str,
-) -> Result<BTreeMap<String, Vec<String>>, String> {
+) -> Result<BTreeMap<String, Vec<String>>, Outage> {
     let mut differing = BTreeMap::<String, Vec<String>>::new();
     for (name, objects) in rendered(talos, address).await? {
         for object in objects.iter().filter(|object| !is_follower(object)) {

@@ -4,17 +4,17 @@ use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
 
 use driftlog_engine::{
     config::{ConfigSource, ConfigSources, Slot},
-    decide::{BackupName, BackupPlace, Report},
+    decide::{BackupName, BackupPlace},
     spec::Store,
 };
 use futures::{StreamExt, TryStreamExt};
 
 use super::{
     LocalSteps,
-    backup_store::{BackupStore, Upload},
-    failed,
+    backup_store::{BackupStore, StoreError, Upload},
     snapshot::Checksum,
 };
+use crate::executor::attempt::{StepError, failed};
 use crate::{
     clients::talos::{CallError, Node, live_config},
     config_folder::file_name,
@@ -22,42 +22,56 @@ use crate::{
 };
 
 /// Some 20,000 configs of the usual size.
-const MOST_CONFIG_BYTES: u64 = 256 << 20;
+const MAX_CONFIG_BYTES: u64 = 256 << 20;
 const READ_AT_ONCE: usize = 8;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// A snapshot beside the log must leave this much room, or the log itself could not be written.
 const ROOM_FOR_THE_LOG: u64 = 64 << 20;
 
-/// One backup on its way into a vault.
+#[derive(Debug, thiserror::Error)]
+enum SnapshotError {
+    /// Another member may still give one.
+    #[error("{0}")]
+    Etcd(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// One backup on its way into a store.
 struct Saving<'a> {
-    vault: BackupStore,
+    store: BackupStore,
     to: &'a BackupName,
     name: String,
 }
 
 impl<'a> Saving<'a> {
-    fn new(vault: BackupStore, to: &'a BackupName, extension: &str) -> Self {
-        Self { name: to.with_extension(extension) + vault.ending(), vault, to }
+    fn new(store: BackupStore, to: &'a BackupName, extension: &str) -> Self {
+        Self { name: to.with_extension(extension) + store.ending(), store, to }
     }
 
     /// An earlier run of this attempt may have got that far.
-    async fn is_there(&self) -> Result<bool, Report> {
-        Ok(self.vault.names().await.map_err(failed)?.contains(&self.name))
+    async fn is_there(&self) -> Result<bool, StoreError> {
+        Ok(self.store.names().await?.contains(&self.name))
     }
 
-    async fn prune(&self) -> Result<String, Report> {
-        for name in self.to.surplus(&self.vault.names().await.map_err(failed)?) {
-            self.vault.delete(name).await.map_err(failed)?;
+    async fn prune(&self) -> Result<String, StepError> {
+        for name in self.to.surplus(&self.store.names().await.map_err(failed)?) {
+            self.store.delete(name).await.map_err(failed)?;
         }
-        Ok(format!("saved {} in {}", self.name, self.vault.place))
+        Ok(format!("saved {} in {}", self.name, self.store.place))
     }
 }
 
 impl LocalSteps {
-    pub(super) async fn back_up_etcd(&self, to: &BackupPlace, members: &[String]) -> Result<String, Report> {
-        let saving = Saving::new(self.vault(&to.store, true).await.map_err(failed)?, &to.name, "snapshot");
-        self.snapshot_from_any(members, &saving).await?.map_err(failed)?;
+    pub(super) async fn back_up_etcd(
+        &self,
+        to: &BackupPlace,
+        members: &[String],
+    ) -> Result<String, StepError> {
+        let saving =
+            Saving::new(self.backup_store(&to.store, true).await.map_err(failed)?, &to.name, "snapshot");
+        self.snapshot_from_any(members, &saving).await.map_err(failed)?;
         saving.prune().await
     }
 
@@ -66,23 +80,23 @@ impl LocalSteps {
         to: &BackupName,
         members: &[String],
         required: bool,
-    ) -> Result<String, Report> {
+    ) -> Result<String, StepError> {
         let saving = Saving::new(
             BackupStore::local(&self.snapshot_folder, true).await.map_err(failed)?,
             to,
             "snapshot",
         );
-        if !saving.is_there().await? {
+        if !saving.is_there().await.map_err(failed)? {
             self.check_room(members).await?;
         }
-        match self.snapshot_from_any(members, &saving).await? {
+        match self.snapshot_from_any(members, &saving).await {
             Ok(()) => saving.prune().await,
-            Err(why) if required => Err(failed(why)),
-            Err(why) => Ok(format!("there was nothing to save: {why}")),
+            Err(SnapshotError::Etcd(why)) if !required => Ok(format!("there was nothing to save: {why}")),
+            Err(error) => Err(failed(error)),
         }
     }
 
-    async fn check_room(&self, members: &[String]) -> Result<(), Report> {
+    async fn check_room(&self, members: &[String]) -> Result<(), StepError> {
         let Some(member) = members.first() else { return Ok(()) };
         let status = self.talos.read(Some(member), |node| async move { node.etcd_status().await }).await;
         let needed = status.map_or(0, |status| status.db_size.unsigned_abs()) + ROOM_FOR_THE_LOG;
@@ -93,66 +107,54 @@ impl LocalSteps {
             return Ok(());
         }
         let folder = self.snapshot_folder.display();
-        Err(failed(format_args!("a snapshot of etcd needs {} MiB free in {folder}", needed >> 20)))
+        Err(failed(format!("a snapshot of etcd needs {} MiB free in {folder}", needed >> 20)))
     }
 
-    /// The inner error is that no member gave one, the outer that it could not be stored.
-    async fn snapshot_from_any(
-        &self,
-        members: &[String],
-        saving: &Saving<'_>,
-    ) -> Result<Result<(), String>, Report> {
+    async fn snapshot_from_any(&self, members: &[String], saving: &Saving<'_>) -> Result<(), SnapshotError> {
         if saving.is_there().await? {
-            return Ok(Ok(()));
+            return Ok(());
         }
-        let mut why = "no member of etcd is healthy".to_owned();
+        let mut last_error = SnapshotError::Etcd("no member of etcd is healthy".into());
         for member in members {
-            let mut upload = saving.vault.upload(&saving.name).await.map_err(failed)?;
-            match self.copy_snapshot(member, &mut upload).await {
-                Ok(Ok(())) => return upload.finish().await.map(Ok).map_err(failed),
-                copied => {
-                    upload.abort().await;
-                    why = copied?.err().unwrap_or(why);
-                }
+            let mut upload = saving.store.upload(&saving.name).await?;
+            let Err(error) = self.copy_snapshot(member, &mut upload).await else {
+                return Ok(upload.finish().await?);
+            };
+            upload.abort().await;
+            last_error = error;
+            if let SnapshotError::Store(_) = last_error {
+                break;
             }
         }
-        Ok(Err(why))
+        Err(last_error)
     }
 
-    async fn copy_snapshot(
-        &self,
-        member: &str,
-        upload: &mut Upload<'_>,
-    ) -> Result<Result<(), String>, Report> {
+    async fn copy_snapshot(&self, member: &str, upload: &mut Upload<'_>) -> Result<(), SnapshotError> {
+        let from_etcd =
+            |why: &dyn std::fmt::Display| SnapshotError::Etcd(format!("the snapshot from {member}: {why}"));
         let begin = |node: Node| async move {
             tokio::time::timeout(LONGEST_SILENCE, node.etcd_snapshot())
                 .await
                 .unwrap_or(Err(CallError::TimedOut))
         };
-        let stream = self.talos.read(Some(member), begin).await;
-        let (mut stream, mut checksum) = match stream {
-            Ok(stream) => (stream, Checksum::default()),
-            Err(outage) => return Ok(Err(format!("{member}: {outage}"))),
-        };
+        let mut stream = self.talos.read(Some(member), begin).await.map_err(|outage| from_etcd(&outage))?;
+        let mut checksum = Checksum::default();
         loop {
-            let data = match tokio::time::timeout(LONGEST_SILENCE, stream.message()).await {
-                Ok(Ok(Some(data))) => data,
-                Ok(Ok(None)) => break,
-                Ok(Err(status)) => return Ok(Err(status.message().to_owned())),
-                Err(_) => return Ok(Err(format!("{member} stopped sending its snapshot"))),
-            };
+            let next = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
+            let next = next.map_err(|_| from_etcd(&"it stopped sending"))?;
+            let Some(data) = next.map_err(|status| from_etcd(&status.message()))? else { break };
             checksum.add(&data.bytes);
-            upload.write(&data.bytes).await.map_err(failed)?;
+            upload.write(&data.bytes).await?;
         }
-        Ok(checksum.verify().map(drop).map_err(|why| format!("the snapshot from {member} {why}")))
+        checksum.verify().map(drop).map_err(|why| from_etcd(&format_args!("it {why}")))
     }
 
     pub(super) async fn back_up_configs(
         &self,
         to: &BackupPlace,
         nodes: &BTreeMap<String, String>,
-    ) -> Result<String, Report> {
-        self.archive_configs(self.vault(&to.store, true).await.map_err(failed)?, &to.name, nodes).await
+    ) -> Result<String, StepError> {
+        self.archive_configs(self.backup_store(&to.store, true).await.map_err(failed)?, &to.name, nodes).await
     }
 
     pub(super) async fn save_config(
@@ -160,26 +162,26 @@ impl LocalSteps {
         to: &BackupName,
         node: &str,
         address: &str,
-    ) -> Result<String, Report> {
-        let vault = BackupStore::local(&self.snapshot_folder, true).await.map_err(failed)?;
-        self.archive_configs(vault, to, &[(node.to_owned(), address.to_owned())].into()).await
+    ) -> Result<String, StepError> {
+        let store = BackupStore::local(&self.snapshot_folder, true).await.map_err(failed)?;
+        self.archive_configs(store, to, &[(node.to_owned(), address.to_owned())].into()).await
     }
 
     async fn archive_configs(
         &self,
-        vault: BackupStore,
+        store: BackupStore,
         to: &BackupName,
         nodes: &BTreeMap<String, String>,
-    ) -> Result<String, Report> {
-        let saving = Saving::new(vault, to, "tar");
-        if !saving.is_there().await? {
+    ) -> Result<String, StepError> {
+        let saving = Saving::new(store, to, "tar");
+        if !saving.is_there().await.map_err(failed)? {
             let read = async |(name, address): (String, String)| {
                 let raw = self
                     .talos
                     .read(Some(&address), |node| async move { live_config::read(&node).await })
                     .await;
                 raw.map(|raw| (Slot::Node(name.clone()), raw.active))
-                    .map_err(|outage| failed(format_args!("{name}: {outage}")))
+                    .map_err(|outage| failed(format!("{name}: {outage}")))
             };
             let configs: Vec<_> =
                 futures::stream::iter(nodes.clone()).map(read).buffered(READ_AT_ONCE).try_collect().await?;
@@ -191,25 +193,24 @@ impl LocalSteps {
                 header.set_mtime(to.time.timestamp().unsigned_abs());
                 archive.append_data(&mut header, file_name(&slot), config.as_slice()).map_err(failed)?;
             }
-            let mut upload = saving.vault.upload(&saving.name).await.map_err(failed)?;
+            let mut upload = saving.store.upload(&saving.name).await.map_err(failed)?;
             upload.write(&archive.into_inner().map_err(failed)?).await.map_err(failed)?;
             upload.finish().await.map_err(failed)?;
         }
         saving.prune().await
     }
 
-    pub(super) async fn saved_configs(&self, store: &Store, name: &str) -> Result<ConfigSources, String> {
+    pub(super) async fn saved_configs(&self, store: &Store, name: &str) -> Result<ConfigSources, StoreError> {
         let mut bytes = Vec::new();
-        self.vault(store, false)
+        self.backup_store(store, false)
             .await?
-            .download(name, MOST_CONFIG_BYTES)
+            .download(name, MAX_CONFIG_BYTES)
             .await?
-            .read_to_end(&mut bytes)
-            .map_err(|error| error.to_string())?;
-        // The reader's own errors quote what it read, and it takes a missing end for an end.
+            .read_to_end(&mut bytes)?;
+        // The tar reader's own errors quote what it read, and it does not notice a missing end.
         unpack(name, &bytes)
             .filter(|sources| !sources.is_empty() && bytes.ends_with(&[0; 1024]))
-            .ok_or_else(|| format!("{name} is cut off, or is no backup of machine configs"))
+            .ok_or_else(|| StoreError::NoConfigs(name.to_owned()))
     }
 }
 

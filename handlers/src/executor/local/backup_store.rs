@@ -1,11 +1,10 @@
-//! Where backups lie, through object_store, and their encryption.
+//! Stores backups in a folder or a bucket, and encrypts them with age.
 
 use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Seek, Write},
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
-    time::Duration,
 };
 
 use driftlog_engine::{
@@ -14,18 +13,44 @@ use driftlog_engine::{
 };
 use futures::TryStreamExt;
 use object_store::{
-    ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart, aws::AmazonS3Builder,
-    local::LocalFileSystem, path::Path, prefix::PrefixStore,
+    ObjectStore, ObjectStoreExt, WriteMultipart, aws::AmazonS3, local::LocalFileSystem, path::Path,
+    prefix::PrefixStore,
 };
 
 use super::{LocalSteps, draft::Draft};
 use crate::{
-    clients::root_cause,
+    clients::s3,
     files::{create_private_folder, without_stalling},
 };
 
 const AGE_HEADER: &[u8] = b"age-encryption.org/";
 const PARTS_IN_FLIGHT: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StoreError {
+    #[error("ageRecipients: `{0}` is no age public key")]
+    Recipient(String),
+    #[error(transparent)]
+    Credentials(#[from] driftlog_engine::decide::Outage),
+    #[error(transparent)]
+    Folder(tower::BoxError),
+    #[error(transparent)]
+    S3(#[from] s3::S3Error),
+    #[error("{place}: {}", s3::describe(source))]
+    Objects { place: String, source: object_store::Error },
+    #[error("{place}: {source}")]
+    Io { place: String, source: io::Error },
+    #[error(transparent)]
+    Stream(#[from] io::Error),
+    #[error(transparent)]
+    Encrypt(#[from] age::EncryptError),
+    #[error("{place} has no `{name}`. The last there: {}", if newest.is_empty() { "none" } else { newest })]
+    Missing { place: String, name: String, newest: String },
+    #[error("{0} is larger than the limit of {mib} MiB", mib = .1 >> 20)]
+    TooLarge(String, u64),
+    #[error("{0} is cut off, or is no backup of machine configs")]
+    NoConfigs(String),
+}
 
 pub(super) struct BackupStore {
     objects: Box<dyn ObjectStore>,
@@ -33,12 +58,12 @@ pub(super) struct BackupStore {
     pub place: String,
     folder: Option<PathBuf>,
     recipients: Vec<Box<dyn age::Recipient + Send + Sync>>,
-    identity: Option<Vec<u8>>,
+    identity: Option<String>,
 }
 
 /// Nothing shows under its name until it is finished.
 pub(super) struct Upload<'a> {
-    vault: &'a BackupStore,
+    store: &'a BackupStore,
     sink: Sink,
     encrypting: Option<(age::stream::StreamWriter<Ciphertext>, Ciphertext)>,
 }
@@ -69,11 +94,11 @@ impl Write for Ciphertext {
 
 impl LocalSteps {
     /// `create` makes a folder that is missing.
-    pub(super) async fn vault(&self, store: &Store, create: bool) -> Result<BackupStore, String> {
+    pub(super) async fn backup_store(&self, store: &Store, create: bool) -> Result<BackupStore, StoreError> {
         let recipients = store
             .age_recipients
             .iter()
-            .map(|key| recipient(key).ok_or_else(|| format!("ageRecipients: `{key}` is no age public key")));
+            .map(|key| recipient(key).ok_or_else(|| StoreError::Recipient(key.clone())));
         let recipients = recipients.collect::<Result<_, _>>()?;
         let identity = match &store.age_identity {
             Some(source) => Some(self.text(source, "ageIdentity").await?),
@@ -85,78 +110,29 @@ impl LocalSteps {
             let objects = Box::new(PrefixStore::new(self.bucket(s3).await?, prefix));
             return Ok(BackupStore { objects, place, folder: None, recipients, identity });
         }
-        let folder = self.host.folder(store.path.as_deref().unwrap_or_default())?;
+        let folder =
+            self.host.folder(store.path.as_deref().unwrap_or_default()).map_err(StoreError::Folder)?;
         Ok(BackupStore { recipients, identity, ..BackupStore::local(&folder, create).await? })
     }
 
-    async fn text(&self, source: &SecretSource, key: &str) -> Result<Vec<u8>, String> {
+    async fn text(&self, source: &SecretSource, key: &str) -> Result<String, StoreError> {
         let place = self.host.resolve(&self.cluster, source, key);
-        let bytes = place.read().await.map_err(|outage| outage.to_string())?;
-        yaml::text(&bytes).map(|text| text.as_bytes().to_vec()).map_err(|error| format!("{place}: {error}"))
+        let bytes = place.read().await?;
+        let text = yaml::text(&bytes).map_err(|error| place.unusable(error))?;
+        Ok(text.to_string())
     }
 
-    /// Keys are always given outright, so that the client never asks a metadata service for the machine's own.
-    async fn bucket(&self, s3: &Bucket) -> Result<object_store::aws::AmazonS3, String> {
-        let text = match &s3.credentials {
-            Some(source) => {
-                Some(String::from_utf8_lossy(&self.text(source, "credentials").await?).into_owned())
-            }
+    async fn bucket(&self, bucket: &Bucket) -> Result<AmazonS3, StoreError> {
+        let credentials = match &bucket.credentials {
+            Some(source) => Some(self.text(source, "credentials").await?),
             None => None,
         };
-        let setting = |name: &str| match &text {
-            None => Ok(self.host.environment(&name.to_uppercase())),
-            Some(text) => {
-                let pairs =
-                    text.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
-                let mut values = pairs
-                    .filter(|(key, _)| key.trim().eq_ignore_ascii_case(name))
-                    .map(|(_, value)| value.trim().trim_matches(['"', '\'']).to_owned());
-                match (values.next(), values.next()) {
-                    (_, Some(_)) => Err(format!("s3.credentials has {name} twice; keep one profile")),
-                    (only, None) => Ok(only),
-                }
-            }
-        };
-        let keys = setting("aws_access_key_id")?
-            .zip(setting("aws_secret_access_key")?)
-            .filter(|(id, secret)| id.bytes().chain(secret.bytes()).all(|byte| byte.is_ascii_graphic()));
-        let (id, secret) =
-            keys.ok_or("s3.credentials must give aws_access_key_id and aws_secret_access_key")?;
-        _ = crate::clients::crypto().install_default();
-        let is_plain = s3.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
-        let client = ClientOptions::new()
-            .with_allow_http(is_plain)
-            .with_no_system_certificates(is_plain)
-            .with_timeout_disabled()
-            .with_read_timeout(Duration::from_secs(120));
-        // The step has attempts of its own.
-        let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-        let mut builder = AmazonS3Builder::new()
-            .with_client_options(client)
-            .with_retry(retry)
-            .with_bucket_name(&s3.bucket)
-            .with_region(s3.region.as_deref().unwrap_or("us-east-1"))
-            .with_access_key_id(id)
-            .with_secret_access_key(secret);
-        if let Some(endpoint) = &s3.endpoint {
-            builder = builder.with_endpoint(
-                crate::clients::http::parse_url(endpoint)
-                    .map_err(|why| format!("s3.endpoint: {why}"))?
-                    .as_str()
-                    .trim_end_matches('/'),
-            );
-        }
-        if let Some(token) =
-            setting("aws_session_token")?.filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            builder = builder.with_token(token);
-        }
-        builder.build().map_err(|error| root_cause(&error))
+        Ok(s3::connect(bucket, credentials.as_deref(), |name| self.host.environment(name))?)
     }
 }
 
 impl BackupStore {
-    pub async fn local(folder: &std::path::Path, create: bool) -> Result<Self, String> {
+    pub async fn local(folder: &std::path::Path, create: bool) -> Result<Self, StoreError> {
         let open = move |folder: &std::path::Path| {
             if create {
                 create_private_folder(folder)?
@@ -166,26 +142,20 @@ impl BackupStore {
             LocalFileSystem::new_with_prefix(folder).map_err(io::Error::other)
         };
         let place = folder.display().to_string();
-        let objects =
-            Box::new(without_stalling(folder, open).await.map_err(|error| format!("{place}: {error}"))?);
+        let objects = Box::new(
+            without_stalling(folder, open)
+                .await
+                .map_err(|source| StoreError::Io { place: place.clone(), source })?,
+        );
         Ok(Self { objects, place, folder: Some(folder.to_owned()), recipients: Vec::new(), identity: None })
     }
 
-    fn explain_locally(&self, error: &io::Error) -> String {
-        format!("{}: {error}", self.place)
+    fn explain_locally(&self, source: io::Error) -> StoreError {
+        StoreError::Io { place: self.place.clone(), source }
     }
 
-    /// A server's reply is not passed on whole: it can quote the request, and need not be S3's at all.
-    fn explain(&self, error: &object_store::Error) -> String {
-        let cause = crate::clients::causes(error).last().map(ToString::to_string).unwrap_or_default();
-        let code = cause
-            .split_once("<Code>")
-            .and_then(|(_, rest)| rest.split_once('<'))
-            .map(|(code, _)| format!("the server answers {code:.64}"));
-        let status = cause
-            .split_once("status code: ")
-            .map(|(_, rest)| format!("the server answers with status {rest:.3}"));
-        format!("{}: {}", self.place, code.or(status).unwrap_or(cause))
+    fn explain(&self, source: object_store::Error) -> StoreError {
+        StoreError::Objects { place: self.place.clone(), source }
     }
 
     pub fn ending(&self) -> &'static str {
@@ -193,8 +163,8 @@ impl BackupStore {
     }
 
     /// In the order of their names.
-    pub async fn names(&self) -> Result<Vec<String>, String> {
-        let listed = self.objects.list_with_delimiter(None).await.map_err(|error| self.explain(&error))?;
+    pub async fn names(&self) -> Result<Vec<String>, StoreError> {
+        let listed = self.objects.list_with_delimiter(None).await.map_err(|error| self.explain(error))?;
         let mut names: Vec<String> = listed
             .objects
             .iter()
@@ -206,55 +176,51 @@ impl BackupStore {
         Ok(names)
     }
 
-    pub async fn delete(&self, name: &str) -> Result<(), String> {
-        self.objects.delete(&Path::from(name)).await.map_err(|error| self.explain(&error))
+    pub async fn delete(&self, name: &str) -> Result<(), StoreError> {
+        self.objects.delete(&Path::from(name)).await.map_err(|error| self.explain(error))
     }
 
-    pub async fn upload(&self, name: &str) -> Result<Upload<'_>, String> {
+    pub async fn upload(&self, name: &str) -> Result<Upload<'_>, StoreError> {
         let mut encrypting = None;
         if !self.recipients.is_empty() {
             let (encryptor, ciphertext) = (
                 age::Encryptor::with_recipients(self.recipients.iter().map(|key| &**key as _)),
                 Ciphertext::default(),
             );
-            let writer = encryptor.map_err(|error| error.to_string())?.wrap_output(ciphertext.clone());
-            encrypting = Some((writer.map_err(|error| error.to_string())?, ciphertext));
+            let writer = encryptor?.wrap_output(ciphertext.clone());
+            encrypting = Some((writer?, ciphertext));
         }
         let sink = match &self.folder {
             Some(folder) => Sink::Folder(
                 Draft::create(folder, name, encrypting.is_some())
                     .await
-                    .map_err(|error| self.explain_locally(&error))?,
+                    .map_err(|error| self.explain_locally(error))?,
             ),
             None => Sink::Bucket(WriteMultipart::new(
-                self.objects.put_multipart(&Path::from(name)).await.map_err(|error| self.explain(&error))?,
+                self.objects.put_multipart(&Path::from(name)).await.map_err(|error| self.explain(error))?,
             )),
         };
-        Ok(Upload { vault: self, sink, encrypting })
+        Ok(Upload { store: self, sink, encrypting })
     }
 
     /// Its plain contents, in a temporary file that has no name.
-    pub async fn download(&self, name: &str, most_bytes: u64) -> Result<File, String> {
+    pub async fn download(&self, name: &str, max_bytes: u64) -> Result<File, StoreError> {
         let found = match self.objects.get(&Path::from(name)).await {
             Err(object_store::Error::NotFound { .. }) => {
                 let newest = self.names().await?.into_iter().rev().take(3).collect::<Vec<_>>().join(", ");
-                return Err(format!(
-                    "{} has no `{name}`. The last there: {}",
-                    self.place,
-                    if newest.is_empty() { "none" } else { &newest }
-                ));
+                return Err(StoreError::Missing { place: self.place.clone(), name: name.into(), newest });
             }
-            found => found.map_err(|error| self.explain(&error))?,
+            found => found.map_err(|error| self.explain(error))?,
         };
-        let too_large = || format!("{name} is larger than the limit of {} MiB", most_bytes >> 20);
-        if found.meta.size > most_bytes {
+        let too_large = || StoreError::TooLarge(name.to_owned(), max_bytes);
+        if found.meta.size > max_bytes {
             return Err(too_large());
         }
-        let local = |error: io::Error| format!("a temporary copy of {name}: {error}");
+        let local = |source| StoreError::Io { place: format!("a temporary copy of {name}"), source };
         let (mut chunks, mut file, mut size) = (found.into_stream(), tempfile::tempfile().map_err(local)?, 0);
-        while let Some(chunk) = chunks.try_next().await.map_err(|error| self.explain(&error))? {
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| self.explain(error))? {
             size += chunk.len() as u64;
-            if size > most_bytes {
+            if size > max_bytes {
                 return Err(too_large());
             }
             file.write_all(&chunk).map_err(local)?;
@@ -264,7 +230,7 @@ impl BackupStore {
             .await
             .map_err(io::Error::other)
             .flatten();
-        decrypted.map_err(|error| format!("{name}: {error}"))
+        decrypted.map_err(|source| StoreError::Io { place: name.to_owned(), source })
     }
 }
 
@@ -274,7 +240,7 @@ fn recipient(key: &str) -> Option<Box<dyn age::Recipient + Send + Sync>> {
     classic.or_else(|| key.parse::<age::pq::Recipient>().ok().map(|key| Box::new(key) as _))
 }
 
-fn decrypt(mut file: File, identity: Option<&[u8]>) -> io::Result<File> {
+fn decrypt(mut file: File, identity: Option<&str>) -> io::Result<File> {
     let mut start = Vec::new();
     file.rewind()?;
     (&file).take(AGE_HEADER.len() as u64).read_to_end(&mut start)?;
@@ -284,7 +250,8 @@ fn decrypt(mut file: File, identity: Option<&[u8]>) -> io::Result<File> {
     }
     let identity =
         identity.ok_or_else(|| io::Error::other("it is encrypted; give the source an ageIdentity"))?;
-    let keys = age::IdentityFile::from_buffer(identity).ok().and_then(|keys| keys.into_identities().ok());
+    let keys =
+        age::IdentityFile::from_buffer(identity.as_bytes()).ok().and_then(|keys| keys.into_identities().ok());
     let keys = keys.ok_or_else(|| io::Error::other("ageIdentity is no age private key"))?;
     let opened = age::Decryptor::new_buffered(BufReader::new(file))
         .and_then(|sealed| sealed.decrypt(keys.iter().map(|key| &**key as _)));
@@ -298,34 +265,34 @@ fn decrypt(mut file: File, identity: Option<&[u8]>) -> io::Result<File> {
 }
 
 impl Upload<'_> {
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), String> {
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         let Some((writer, ciphertext)) = &mut self.encrypting else { return self.store(bytes).await };
-        writer.write_all(bytes).map_err(|error| error.to_string())?;
+        writer.write_all(bytes)?;
         let encrypted = ciphertext.take();
         self.store(&encrypted).await
     }
 
-    async fn store(&mut self, bytes: &[u8]) -> Result<(), String> {
+    async fn store(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         match &mut self.sink {
             Sink::Folder(draft) => {
-                draft.write(bytes).await.map_err(|error| self.vault.explain_locally(&error))
+                draft.write(bytes).await.map_err(|error| self.store.explain_locally(error))
             }
             Sink::Bucket(parts) => {
-                parts.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(|error| self.vault.explain(&error))?;
+                parts.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(|error| self.store.explain(error))?;
                 parts.write(bytes);
                 Ok(())
             }
         }
     }
 
-    pub async fn finish(mut self) -> Result<(), String> {
+    pub async fn finish(mut self) -> Result<(), StoreError> {
         if let Some((writer, ciphertext)) = self.encrypting.take() {
-            writer.finish().map_err(|error| error.to_string())?;
+            writer.finish()?;
             self.store(&ciphertext.take()).await?;
         }
         match self.sink {
-            Sink::Folder(draft) => draft.finish().await.map_err(|error| self.vault.explain_locally(&error)),
-            Sink::Bucket(parts) => parts.finish().await.map(drop).map_err(|error| self.vault.explain(&error)),
+            Sink::Folder(draft) => draft.finish().await.map_err(|error| self.store.explain_locally(error)),
+            Sink::Bucket(parts) => parts.finish().await.map(drop).map_err(|error| self.store.explain(error)),
         }
     }
 

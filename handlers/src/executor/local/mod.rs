@@ -24,19 +24,19 @@ use driftlog_engine::{
 use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
 
+use crate::executor::attempt::{StepError, failed, failed_or_cut, refused, until_final, waiting};
 use crate::{
     backoff::Backoff,
     clients::{
         credentials::{Access, Resolver},
-        talos::{Node, TalosClient, maintenance, pulse},
+        talos::{Node, TalosClient, maintenance, probe::boot_state},
     },
-    executor::attempt::{failed_or_cut, until_final},
     files::{find_writer, without_stalling},
 };
 
 const REREAD_EVERY: Duration = Duration::from_secs(1);
 
-/// What the chores of one cluster work with.
+/// What the local steps of one cluster work with.
 pub(crate) struct LocalSteps {
     pub cluster: String,
     pub host: Arc<dyn Resolver>,
@@ -47,20 +47,13 @@ pub(crate) struct LocalSteps {
     pub snapshot_folder: PathBuf,
 }
 
-fn failed(why: impl ToString) -> Report {
-    Report::Failed(clip(&why.to_string()))
-}
-
 impl LocalSteps {
-    pub async fn run(&self, chore: &LocalStep, progress: &(dyn Fn(Report) + Sync)) -> Report {
-        until_final(chore.not_after, progress, || async {
-            self.try_once(chore).await.map_or_else(|report| report, Report::Done).clipped()
-        })
-        .await
+    pub async fn run(&self, step: &LocalStep, progress: &(dyn Fn(Report) + Sync)) -> Report {
+        until_final(step.not_after, progress, || self.try_once(step)).await
     }
 
-    async fn try_once(&self, chore: &LocalStep) -> Result<String, Report> {
-        match &chore.action {
+    async fn try_once(&self, step: &LocalStep) -> Result<String, StepError> {
+        match &step.action {
             LocalAction::BackUpEtcd { to, members } => self.back_up_etcd(to, members).await,
             LocalAction::BackUpConfigs { to, nodes } => self.back_up_configs(to, nodes).await,
             LocalAction::SaveEtcd { to, members, required } => self.save_etcd(to, members, *required).await,
@@ -70,11 +63,11 @@ impl LocalSteps {
                 self.checked_snapshot(store, name).await.map(|(_, summary)| summary)
             }
             LocalAction::Recover { store, name, address } => {
-                self.recover(store, name, address, &chore.id.node).await
+                self.recover(store, name, address, &step.id.node).await
             }
             LocalAction::RemoveMember { peer, member } => {
                 match self.node(peer).await?.remove_etcd_member(*member).await {
-                    Err(error) if error.code() != Some(Code::NotFound) => Err(failed_or_cut(&error)),
+                    Err(error) if error.code() != Some(Code::NotFound) => Err(failed_or_cut(error)),
                     _ => Ok("its member is removed".into()),
                 }
             }
@@ -85,10 +78,10 @@ impl LocalSteps {
         }
     }
 
-    /// A way to the node that has just worked.
-    async fn node(&self, address: &str) -> Result<Node, Report> {
+    /// A connection to the node that has just answered.
+    async fn node(&self, address: &str) -> Result<Node, StepError> {
         let found = self.talos.read(Some(address), |node| async { node.version().await.map(|_| node) }).await;
-        found.map_err(|outage| failed(format_args!("{address}: {outage}")))
+        found.map_err(|outage| failed(format!("{address}: {outage}")))
     }
 
     async fn join(
@@ -97,25 +90,28 @@ impl LocalSteps {
         fingerprint: Option<&str>,
         insecure: bool,
         config: &Config,
-    ) -> Result<String, Report> {
-        if self.talos.read(Some(&address.to_string()), |node| async move { pulse(&node).await }).await.is_ok()
+    ) -> Result<String, StepError> {
+        if self
+            .talos
+            .read(Some(&address.to_string()), |node| async move { boot_state(&node).await })
+            .await
+            .is_ok()
         {
             return Ok("it has this cluster's config already".into());
         }
-        let port = self.talos.port().await.map_err(|outage| Report::Waiting(outage.to_string()))?;
+        let port = self.talos.port().await.map_err(waiting)?;
         let (machine, met) = maintenance::connect((address, port).into())
             .await
-            .map_err(|why| Report::Waiting(format!("no machine in maintenance mode answers: {why}")))?;
+            .map_err(|why| waiting(format!("no machine in maintenance mode answers: {why}")))?;
+        let met = met.ok_or_else(|| waiting("the machine showed no certificate"))?;
         match fingerprint {
             Some(wanted) if wanted != met => {
                 let why =
                     format!("its fingerprint is {met}, so nothing was sent. It changes with every boot");
-                return Err(Report::Refused(why));
+                return Err(refused(why));
             }
             None if !insecure => {
-                return Err(Report::Refused(format!(
-                    "it has the fingerprint {met}, and {UNCHECKED_MACHINE}"
-                )));
+                return Err(refused(format!("it has the fingerprint {met}, and {UNCHECKED_MACHINE}")));
             }
             _ => {}
         }
@@ -123,9 +119,9 @@ impl LocalSteps {
         match machine.apply(config.to_yaml(), Mode::Auto, None).await {
             Ok(()) => Ok(format!("the machine with the fingerprint {met} took its config")),
             Err(error) if error.is_refusal() => {
-                Err(Report::Refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
+                Err(refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
             }
-            Err(_) => Err(Report::Waiting("it does not take a config; is it in maintenance mode?".into())),
+            Err(_) => Err(waiting("it does not take a config; is it in maintenance mode?")),
         }
     }
 
@@ -138,6 +134,7 @@ impl LocalSteps {
                     let configs = self
                         .saved_configs(store, name)
                         .await
+                        .map_err(|error| error.to_string())
                         .and_then(|sources| DeclaredConfig::parse(&sources));
                     let is_read = configs.is_ok();
                     offer(SuppliedConfig::new(configs.map_err(|why| clip(&why))));

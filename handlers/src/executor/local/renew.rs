@@ -1,18 +1,23 @@
 //! Renews client certificates. Only the certificate and its key change in the file, and only once they have worked.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use driftlog_engine::{decide::Report, model::Span, spec::Credential};
+use driftlog_engine::{model::Span, spec::Credential};
 
-use super::{LocalSteps, failed};
+use super::LocalSteps;
 use crate::clients::{
     certificate::ClientCertificate,
     credentials::Credentials,
     kubernetes,
     talos::{Talosconfig, live_config},
 };
+use crate::executor::attempt::{StepError, failed, refused};
 
 impl LocalSteps {
-    pub(super) async fn renew(&self, credentials: &[Credential], valid_for: Span) -> Result<String, Report> {
+    pub(super) async fn renew(
+        &self,
+        credentials: &[Credential],
+        valid_for: Span,
+    ) -> Result<String, StepError> {
         let mut renewed = Vec::new();
         for which in credentials {
             let place = match which {
@@ -26,13 +31,11 @@ impl LocalSteps {
                 Credential::Kubeconfig => self.issue_for_kubernetes(&old).await?,
             };
             let new = swap(&old, &was, &is).ok_or_else(|| {
-                Report::Refused(format!(
-                    "{place} must be UTF-8, with its certificate and key each on one line"
-                ))
+                refused(format!("{place} must be UTF-8, with its certificate and key each on one line"))
             })?;
             let candidate =
                 Credentials::Candidate { bytes: new.clone(), in_place_of: Box::new(place.clone()) };
-            let proof = match which {
+            let proof: Result<(), tower::BoxError> = match which {
                 // Only an admin may read the config.
                 Credential::Talosconfig => self
                     .talos
@@ -40,11 +43,13 @@ impl LocalSteps {
                     .read(None, |node| async move { live_config::read(&node).await })
                     .await
                     .map(drop)
-                    .map_err(|outage| outage.to_string()),
-                Credential::Kubeconfig => kubernetes::prove(candidate, self.talos.clone()).await,
+                    .map_err(Into::into),
+                Credential::Kubeconfig => {
+                    kubernetes::prove(candidate, self.talos.clone()).await.map_err(Into::into)
+                }
             };
             proof.map_err(|why| {
-                failed(format_args!("the new {which} does not work, so the old one stays: {why}"))
+                failed(format!("the new {which} does not work, so the old one stays: {why}"))
             })?;
             place.replace(&old, &new).await.map_err(failed)?;
             renewed.push(format!("the {which} is valid until {}", is.expires));
@@ -56,7 +61,7 @@ impl LocalSteps {
         &self,
         old: &[u8],
         valid_for: Span,
-    ) -> Result<(ClientCertificate, ClientCertificate), Report> {
+    ) -> Result<(ClientCertificate, ClientCertificate), StepError> {
         let was = Talosconfig::parse(old).map_err(failed)?.certificate;
         let roles = &was.organizations;
         let issued = self
@@ -74,14 +79,14 @@ impl LocalSteps {
     async fn issue_for_kubernetes(
         &self,
         old: &[u8],
-    ) -> Result<(ClientCertificate, ClientCertificate), Report> {
+    ) -> Result<(ClientCertificate, ClientCertificate), StepError> {
         let fresh =
             self.talos.read(None, |node| async move { node.kubeconfig().await }).await.map_err(failed)?;
         let is =
             ClientCertificate::of_kubeconfig(&fresh).ok_or_else(|| failed("Talos gave no certificate"))?;
         let was = ClientCertificate::of_kubeconfig(old).filter(|was| was.organizations == is.organizations);
         let why = "Talos issues only an admin's certificate, and the kubeconfig holds something else";
-        Ok((was.ok_or_else(|| Report::Refused(why.into()))?, is))
+        Ok((was.ok_or_else(|| refused(why))?, is))
     }
 }
 

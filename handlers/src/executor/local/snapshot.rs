@@ -5,16 +5,17 @@ use std::{
     io::{Read, Seek},
 };
 
-use driftlog_engine::{decide::Report, model::NodeId, spec::Store};
+use driftlog_engine::{model::NodeId, spec::Store};
 use driftlog_proto::common::Data;
 use sha2::{Digest, Sha256};
 use tonic::Code;
 
-use super::{LocalSteps, failed};
-use crate::{clients::talos::pulse, executor::attempt::failed_or_cut};
+use super::LocalSteps;
+use crate::clients::talos::probe::boot_state;
+use crate::executor::attempt::{StepError, failed, failed_or_cut, refused, waiting};
 
 /// Twice the most that etcd advises.
-const MOST_BYTES: u64 = 16 << 30;
+const MAX_BYTES: u64 = 16 << 30;
 const CHUNK_BYTES: u64 = 256 << 10;
 const HASH_BYTES: usize = 32;
 
@@ -51,12 +52,16 @@ fn chunks<F: std::borrow::Borrow<File>>(file: F) -> impl Iterator<Item = Vec<u8>
 }
 
 impl LocalSteps {
-    pub(super) async fn checked_snapshot(&self, store: &Store, name: &str) -> Result<(File, String), Report> {
+    pub(super) async fn checked_snapshot(
+        &self,
+        store: &Store,
+        name: &str,
+    ) -> Result<(File, String), StepError> {
         let file = self
-            .vault(store, false)
+            .backup_store(store, false)
             .await
             .map_err(failed)?
-            .download(name, MOST_BYTES)
+            .download(name, MAX_BYTES)
             .await
             .map_err(failed)?;
         let checking = tokio::task::spawn_blocking(move || {
@@ -65,7 +70,7 @@ impl LocalSteps {
             (file, checksum.verify())
         });
         let (mut file, verdict) = checking.await.map_err(failed)?;
-        let size = verdict.map_err(|why| Report::Refused(format!("{name} {why}")))?;
+        let size = verdict.map_err(|why| refused(format!("{name} {why}")))?;
         file.rewind().map_err(failed)?;
         Ok((file, format!("{name} has {size} bytes, and its checksum matches")))
     }
@@ -76,26 +81,24 @@ impl LocalSteps {
         name: &str,
         address: &str,
         machine: &NodeId,
-    ) -> Result<String, Report> {
+    ) -> Result<String, StepError> {
         let (file, _) = self.checked_snapshot(store, name).await?;
         let look = self.talos.read(Some(address), |node| async {
-            Ok((pulse(&node).await?.id, node.etcd_service().await?.state, node))
+            Ok((boot_state(&node).await?.id, node.etcd_service().await?.state, node))
         });
-        let node = match look.await.map_err(|outage| Report::Waiting(outage.to_string()))? {
+        let node = match look.await.map_err(waiting)? {
             (id, ..) if id != *machine => {
-                return Err(failed(format_args!("another machine answers at {address}")));
+                return Err(failed(format!("another machine answers at {address}")));
             }
             (_, state, node) if state == "Preparing" => node,
             _ => return Ok("its etcd no longer waits for data".into()),
         };
         let data = chunks(file).map(|bytes| Data { bytes, ..Data::default() });
-        node.upload_snapshot(futures::stream::iter(data)).await.map_err(|error| failed_or_cut(&error))?;
+        node.upload_snapshot(futures::stream::iter(data)).await.map_err(failed_or_cut)?;
         match node.bootstrap_from_snapshot().await {
             // It has yet to get the time.
-            Err(error) if error.code() == Some(Code::FailedPrecondition) => {
-                Err(Report::Waiting(error.to_string()))
-            }
-            Err(error) if error.code() != Some(Code::AlreadyExists) => Err(failed_or_cut(&error)),
+            Err(error) if error.code() == Some(Code::FailedPrecondition) => Err(waiting(error)),
+            Err(error) if error.code() != Some(Code::AlreadyExists) => Err(failed_or_cut(error)),
             _ => Ok("it is restoring".into()),
         }
     }

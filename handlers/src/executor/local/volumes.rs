@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_engine::decide::Report;
 use driftlog_proto::machine::MountStat;
 
-use super::{LocalSteps, failed};
+use super::LocalSteps;
 use crate::clients::kubernetes::volumes::stored_on;
+use crate::executor::attempt::{StepError, failed, refused, waiting};
 
 /// Where the common storage systems keep data by default. A restore is often needed just when Kubernetes is down,
 /// and then these are all that there is to go by.
@@ -23,7 +23,7 @@ const USUAL_FOLDERS: [(&str, &str); 7] = [
 const TO_ALLOW: &str = "Allow it with `wipeVolumes: true` (--wipe-volumes)";
 
 impl LocalSteps {
-    pub(super) async fn check_volumes(&self, nodes: &BTreeMap<String, String>) -> Result<String, Report> {
+    pub(super) async fn check_volumes(&self, nodes: &BTreeMap<String, String>) -> Result<String, StepError> {
         let mut lost = Vec::new();
         for (name, address) in nodes {
             let (node, mut stored) = (self.node(address).await?, self.volumes_in_kubernetes(name).await?);
@@ -38,24 +38,21 @@ impl LocalSteps {
         }
         match lost.as_slice() {
             [] => Ok("no workload's data was found on the control planes".into()),
-            [only] => Err(Report::Refused(format!("the wipe would erase {only}. {TO_ALLOW}"))),
+            [only] => Err(refused(format!("the wipe would erase {only}. {TO_ALLOW}"))),
             [first, more @ ..] => {
                 tracing::warn!("the wipe would erase {}", lost.join(", "));
-                Err(Report::Refused(format!(
-                    "the wipe would erase {first}, and {} more. {TO_ALLOW}",
-                    more.len()
-                )))
+                Err(refused(format!("the wipe would erase {first}, and {} more. {TO_ALLOW}", more.len())))
             }
         }
     }
 
-    async fn volumes_in_kubernetes(&self, node: &str) -> Result<Vec<(String, String)>, Report> {
+    async fn volumes_in_kubernetes(&self, node: &str) -> Result<Vec<(String, String)>, StepError> {
         let Some(client) = self.kubernetes.borrow().clone() else { return Ok(Vec::new()) };
         match stored_on(&client, node).await {
-            Err(error) if error.code() == Some(403) => Err(Report::Refused(format!(
+            Err(error) if error.code() == Some(403) => Err(refused(format!(
                 "driftlog may not list volumes, so the wipe could erase some unseen. {TO_ALLOW}. {error}"
             ))),
-            Err(error) => Err(Report::Waiting(error.to_string())),
+            Err(error) => Err(waiting(error)),
             Ok(stored) => Ok(stored),
         }
     }

@@ -74,8 +74,8 @@ impl Resolver for FileHost {
         Credentials::File(resolve(&self.folder, path))
     }
 
-    fn folder(&self, path: &str) -> Result<PathBuf, String> {
-        std::path::absolute(resolve(&self.folder, path)).map_err(|error| format!("{path}: {error}"))
+    fn folder(&self, path: &str) -> Result<PathBuf, tower::BoxError> {
+        std::path::absolute(resolve(&self.folder, path)).map_err(|error| format!("{path}: {error}").into())
     }
 
     fn environment(&self, name: &str) -> Option<String> {

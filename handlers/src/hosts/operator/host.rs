@@ -109,7 +109,7 @@ impl Resolver for InCluster {
         }
     }
 
-    fn folder(&self, _: &str) -> Result<PathBuf, String> {
+    fn folder(&self, _: &str) -> Result<PathBuf, tower::BoxError> {
         Err("the operator writes no folders; give s3".into())
     }
 

@@ -57,6 +57,9 @@ pub(super) fn for_step(
         image: Some(settings.job_image.clone()),
         image_pull_policy: Some(settings.job_image_pull_policy.clone()),
         args: Some(args.iter().map(|arg| literal(arg)).collect()),
+        env: tracing::enabled!(tracing::Level::DEBUG).then(|| {
+            vec![EnvVar { name: "DRIFTLOG_LEVEL".into(), value: Some("debug".into()), value_from: None }]
+        }),
         resources: Some(ResourceRequirements {
             requests: Some([amount("cpu", "10m"), amount("memory", "16Mi")].into()),
             limits: Some([amount("memory", "128Mi")].into()),

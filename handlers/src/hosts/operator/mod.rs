@@ -37,10 +37,7 @@ use events::Events;
 use host::InCluster;
 use kube::runtime::events::EventType;
 use metrics::Metrics;
-use tokio::{
-    net::TcpListener,
-    sync::watch::Receiver,
-};
+use tokio::{net::TcpListener, sync::watch::Receiver};
 use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 use tracing::{Span, info_span};
@@ -105,8 +102,7 @@ impl Operator {
         changes.mark_changed();
         let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
         let mut daemon = Daemon::new(opened, host.clone());
-        let servers =
-            Servers::open(&mut daemon, log, servers)?;
+        let servers = Servers::open(&mut daemon, log, servers)?;
         metrics.heartbeat(None);
         let (clusters, rollouts, cluster_writers, rollout_writers) = Default::default();
         Ok(Self {

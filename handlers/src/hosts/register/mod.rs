@@ -67,8 +67,9 @@ pub struct Registered {
 
 pub async fn register(request: &Request) -> Result<Registered, Error> {
     let given = request.context.as_deref().map(credentials_of).transpose()?;
-    let (talosconfig, state, link) =
-        file::probe_undeclared(request.talosconfig.as_deref(), given.clone()).await.map_err(Error::connect)?;
+    let (talosconfig, state, link) = file::probe_undeclared(request.talosconfig.as_deref(), given.clone())
+        .await
+        .map_err(Error::connect)?;
     let identity = state.identity("").ok_or(Refusal::WrongKubernetes)?;
     let nodes = state.cluster_status("", None).map(|status| status.nodes).unwrap_or_default();
     let mut registered = Registered {
