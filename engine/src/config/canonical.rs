@@ -37,7 +37,7 @@ impl Value {
         if let Self::List(items) = self { items } else { &[] }
     }
 
-    fn zero(schema: &Schema) -> Self {
+    pub fn zero(schema: &Schema) -> Self {
         match &schema.form {
             Form::Scalar(scalar_type) => scalar_type.zero(),
             Form::Argument => ScalarType::Text.zero(),

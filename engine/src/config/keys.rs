@@ -46,6 +46,14 @@ impl KeyUse {
         }
     }
 
+    /// Whether a node that has this key on Talos `newer` would not know it on `older`.
+    pub(super) fn is_lost_between(&self, newer: &Version, older: &Version) -> bool {
+        match self.first_in {
+            Some(first) => older.minor() < first,
+            None => self.may_be_new_in(newer) && !self.may_be_new_in(older),
+        }
+    }
+
     pub fn may_be_new_in(&self, talos: &Version) -> bool {
         self.first_in.is_none() && talos.minor() > NEWEST_KNOWN
     }

@@ -28,9 +28,13 @@ mod deletion;
 mod diff;
 mod document;
 mod document_id;
+mod effects;
 mod emit;
 mod error;
+mod faults;
+mod field;
 mod firewall;
+mod guards;
 mod identity;
 mod image;
 mod impact;
@@ -56,10 +60,12 @@ use document_id::DocumentId;
 use node::Node;
 use scalar::Value;
 
-use crate::model::{clip, sha256_hex};
+use crate::model::{Role, clip, sha256_hex};
 
 pub use diff::{Change, ChangeKind};
 pub use error::ConfigError;
+pub use faults::{Fault, Host};
+pub use guards::guard_reason;
 pub use identity::Identity;
 pub use impact::{Impact, impact, refused_without_reboot};
 pub use keys::{KeyUse, Outline};
@@ -111,11 +117,15 @@ impl Config {
         format!("v1:{}", sha256_hex(self.canonical().to_string()))
     }
 
-    /// What `machine.type` says, if it is set to a type that Talos knows.
     pub fn is_control_plane(&self) -> Option<bool> {
+        self.role().map(|role| role == Role::ControlPlane)
+    }
+
+    /// What `machine.type` says, if it is set to a type that Talos knows.
+    pub fn role(&self) -> Option<Role> {
         match self.v1alpha1.body.text_at("machine.type")? {
-            "controlplane" | "init" => Some(true),
-            "worker" | "join" => Some(false),
+            "controlplane" | "init" => Some(Role::ControlPlane),
+            "worker" | "join" => Some(Role::Worker),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use super::document_id::DocumentId;
+use super::{document_id::DocumentId, schema::Form};
 
 const HIDDEN: &str = "<hidden>";
 const MAX_NAME: usize = 100;
@@ -49,7 +49,7 @@ impl<'a> Path<'a> {
         Self { segments: [&self.segments[..], &[segment]].concat(), ..*self }
     }
 
-    pub fn document(&self) -> &DocumentId {
+    pub fn document(&self) -> &'a DocumentId {
         self.document
     }
 
@@ -62,27 +62,46 @@ impl<'a> Path<'a> {
     /// A place is a kind, if any, and keys, joined by dots. Names of documents and list items are left
     /// out, and a `*` at the end of a part stands for any text.
     pub fn is_within(&self, places: &[&str]) -> bool {
-        places.iter().any(|place| self.depth_below(place).is_some())
+        let parts = self.parts();
+        places.iter().any(|place| depth_below(&parts, place).is_some())
     }
 
     pub fn is_one_of(&self, places: &[&str]) -> bool {
-        places.iter().any(|place| self.depth_below(place) == Some(0))
+        let parts = self.parts();
+        places.iter().any(|place| depth_below(&parts, place) == Some(0))
     }
 
-    fn depth_below(&self, place: &str) -> Option<usize> {
+    /// The kind, unless it is v1alpha1, and the keys.
+    pub fn parts(&self) -> Vec<&'a str> {
         let kind = (!self.is_in_v1alpha1()).then_some(self.document.kind.as_str());
         let keys = self
             .segments
             .iter()
             .filter_map(|segment| if let Segment::Key(key) = segment { Some(*key) } else { None });
-        let mut parts = kind.into_iter().chain(keys);
-        let fits = |wanted: &str, part: &str| match wanted.strip_suffix('*') {
-            Some(start) => part.starts_with(start),
-            None => part == wanted,
-        };
-        let inside = place.split('.').all(|wanted| parts.next().is_some_and(|part| fits(wanted, part)));
-        inside.then(|| parts.count())
+        kind.into_iter().chain(keys).collect()
     }
+
+    /// Whether the table of fields has the kind and each key. Maps and free-form values may have any key.
+    pub fn is_in_schema(&self) -> bool {
+        let root = self.document.schema();
+        let end = self.segments.iter().try_fold(root, |schema, segment| match (segment, &schema.form) {
+            (Segment::Key(key), Form::Section(_)) => schema.field(key),
+            (Segment::Key(key), _) => Some(schema.child(key)),
+            _ => Some(schema.item()),
+        });
+        !root.is_free() && end.is_some()
+    }
+}
+
+/// How many of a path's `parts` follow `place`, or `None` if the path is not inside that place.
+pub(super) fn depth_below(parts: &[&str], place: &str) -> Option<usize> {
+    let fits = |wanted: &str, part: &str| match wanted.strip_suffix('*') {
+        Some(start) => part.starts_with(start),
+        None => part == wanted,
+    };
+    let mut parts = parts.iter();
+    let is_inside = place.split('.').all(|wanted| parts.next().is_some_and(|part| fits(wanted, part)));
+    is_inside.then_some(parts.len())
 }
 
 impl fmt::Display for Path<'_> {

@@ -7,7 +7,7 @@ const TABLE: &str = include_str!("../../data/machine-config-fields.txt");
 /// The schema of free-form YAML. It is also used for every field and kind that the table lacks.
 pub(super) static FREE: Schema = Schema::of(Form::Free);
 
-static KINDS: LazyLock<BTreeMap<&str, Schema>> = LazyLock::new(|| {
+pub(super) static KINDS: LazyLock<BTreeMap<&str, Schema>> = LazyLock::new(|| {
     let entries = entries();
     let kinds = entries.keys().filter(|path| !path.contains('.'));
     kinds.map(|kind| (*kind, schema("{}", kind, &entries))).collect()

@@ -20,6 +20,8 @@ struct Removed {
     flags: BTreeMap<Component, Vec<String>>,
     feature_gates: Vec<String>,
     admission_plugins: Vec<String>,
+    /// Gates that can only have this value from now on, until they are removed.
+    locked_gates: BTreeMap<String, bool>,
 }
 
 static TABLE: LazyLock<Vec<Removed>> = LazyLock::new(|| {
@@ -32,35 +34,35 @@ fn crossed(from: &Version, to: &Version) -> impl Iterator<Item = &'static Remove
         .filter(|removed| parse_minor(&removed.minor).is_some_and(|at| from.minor() < at && at <= to.minor()))
 }
 
-/// One sentence for each flag, feature gate and admission plugin that `config` sets and that a minor
-/// after `from`, up to `to`, removes.
+/// One sentence for each setting in `config` with which a component would not start on a minor after `from`, up
+/// to `to`: a removed flag, feature gate or admission plugin, or a gate that is locked to the other value.
 pub fn in_config(config: &Config, from: &Version, to: &Version) -> Vec<String> {
     let mut sentences = Vec::new();
     for removed in crossed(from, to) {
         let mut report = |component: Component, what: String| {
-            sentences.push(format!(
-                "Kubernetes {} removes the {what}, which the machine config sets for {component}",
-                removed.minor
-            ));
+            let minor = &removed.minor;
+            sentences
+                .push(format!("Kubernetes {minor} {what}, which the machine config sets for {component}"));
         };
         for component in Component::ALL {
             let arguments = config.arguments(component);
             for flag in removed.flags.get(&component).into_iter().flatten() {
-                // Kubernetes reads `_` in a flag's name as `-`.
-                if arguments.keys().any(|argument| argument.replace('_', "-") == *flag) {
-                    report(component, format!("flag --{flag}"));
+                if arguments.contains_key(flag) {
+                    report(component, format!("removes the flag --{flag}"));
                 }
             }
-            for gate in
-                config.feature_gates(component).iter().filter(|gate| removed.feature_gates.contains(gate))
-            {
-                report(component, format!("feature gate {gate}"));
+            for (gate, is_on) in config.feature_gates(component) {
+                if removed.feature_gates.contains(&gate) {
+                    report(component, format!("removes the feature gate {gate}"));
+                } else if removed.locked_gates.get(&gate) == Some(&!is_on) {
+                    report(component, format!("no longer allows the feature gate {gate}={is_on}"));
+                }
             }
         }
-        for plugin in
-            config.admission_plugins().iter().filter(|plugin| removed.admission_plugins.contains(plugin))
-        {
-            report(Component::ApiServer, format!("admission plugin {plugin}"));
+        for plugin in config.admission_plugins() {
+            if removed.admission_plugins.contains(&plugin) {
+                report(Component::ApiServer, format!("removes the admission plugin {plugin}"));
+            }
         }
     }
     sentences

@@ -1,4 +1,7 @@
-use driftlog_engine::config::{Config, Impact, impact, refused_without_reboot};
+use driftlog_engine::{
+    config::{Config, Impact, impact, refused_without_reboot},
+    model::Component,
+};
 
 use crate::*;
 
@@ -24,12 +27,16 @@ fn reboots_depend_on_the_release() {
             [AT_ONCE; 3],
         ),
         (&document("KernelModuleConfig", "name: a, parameters: [b]"), [AT_ONCE; 3]),
-        ("machine: {features: {imageCache: {localEnabled: true}}}", [REFUSED, AT_ONCE, AT_ONCE]),
+        ("machine: {features: {imageCache: {localEnabled: true}}}", [AT_ONCE; 3]),
+        ("machine: {controlPlane: {scheduler: {disabled: true}}}", [AT_ONCE; 3]),
         ("machine: {udev: {rules: [a]}}", [REFUSED, REFUSED, AT_ONCE]),
         ("machine: {files: [{path: /a}]}", [REFUSED, REFUSED, ACCEPTED_BUT_IDLE]),
         ("machine: {future: a}", [REFUSED, REFUSED, ACCEPTED_BUT_IDLE]),
         ("cluster: {etcd: {extraArgs: {a: b}}}", [ACCEPTED_BUT_IDLE; 3]),
-        ("machine: {registries: {config: {ghcr.io: {auth: {password: a}}}}}", [ACCEPTED_BUT_IDLE; 3]),
+        (
+            "machine: {registries: {config: {ghcr.io: {auth: {password: a}}}}}",
+            [ACCEPTED_BUT_IDLE, ACCEPTED_BUT_IDLE, AT_ONCE],
+        ),
         (&document("EnvironmentConfig", "variables: {A: b}"), [ACCEPTED_BUT_IDLE; 3]),
     ] {
         let (without, with) = (config(CONTROL_PLANE), control_plane(patch));
@@ -98,4 +105,40 @@ fn type_disk_and_cluster_secrets_are_guarded() {
             "DiscoveryIdentityConfig.clusterSecret",
         ]
     );
+}
+
+#[test]
+fn restarts_of_static_pods_and_the_kubelet_are_named() {
+    use Component::{ApiServer, ControllerManager, Scheduler};
+    for (patch, pods, kubelet) in [
+        ("machine: {nodeLabels: {a: b}}", &[][..], false),
+        ("machine: {kubelet: {extraArgs: {v: 2}}}", &[], true),
+        ("cluster: {apiServer: {extraArgs: {v: 2}}}", &[ApiServer], false),
+        ("cluster: {controllerManager: {env: {A: b}}}", &[ControllerManager], false),
+        ("cluster: {scheduler: {extraArgs: {v: 2}}}", &[ApiServer, Scheduler], false),
+        ("cluster: {apiServer: {certSANs: [a]}}", &[ApiServer, ControllerManager, Scheduler], false),
+        ("machine: {features: {kubePrism: {port: 1}}}", &[ApiServer, ControllerManager, Scheduler], true),
+    ] {
+        let found = impact_of(patch);
+        assert_eq!(
+            (Vec::from_iter(found.static_pods), found.restarts_kubelet),
+            (pods.into(), kubelet),
+            "{patch}"
+        );
+        assert!(impact(&config(WORKER), &worker(patch), &"1.13.9".parse().unwrap()).static_pods.is_empty());
+    }
+}
+
+#[test]
+fn an_unknown_key_or_kind_gets_the_careful_treatment() {
+    for (patch, path) in [
+        ("machine: {kubelet: {future: a}}", "machine.kubelet.future"),
+        ("cluster: {future: {a: b}}", "cluster.future.a"),
+        (&document("FutureConfig", "a: b"), "FutureConfig.a"),
+        (&document("UserVolumeConfig", "name: a, future: b"), "UserVolumeConfig/a.future"),
+    ] {
+        let found = impact_of(patch);
+        assert_eq!([found.guarded, found.network, found.reboot], [[path]; 3]);
+    }
+    assert_eq!(impact_of("machine: {kubelet: {extraConfig: {future: a}}}").guarded, [""; 0]);
 }

@@ -33,7 +33,7 @@ fn identity_comes_from_both_places_and_leaves_out_what_nodes_share() {
 
 #[test]
 fn arguments_gates_and_plugins_come_from_both_places() {
-    let arguments = "extraArgs: {feature-gates: ['B=true, A=false', 'kube:C=true'], enable-admission-plugins: 'X,Y', v: 2}";
+    let arguments = "extraArgs: {feature-gates: ['B=true, A=false', 'kube:C=true'], enable-admission-plugins: X, disable-admission-plugins: Y, v: 2}";
     let old = control_plane(&format!(
         "cluster: {{apiServer: {{{arguments}}}}}\nmachine: {{kubelet: {{extraConfig: {{featureGates: {{K: true}}}}}}}}"
     ));
@@ -45,8 +45,10 @@ fn arguments_gates_and_plugins_come_from_both_places() {
     for config in [old, new] {
         assert_eq!(config.arguments(Component::ApiServer)["v"], ["2"]);
         assert!(config.arguments(Component::Scheduler).is_empty());
-        assert_eq!(config.feature_gates(Component::ApiServer), ["A", "B", "C"]);
-        assert_eq!(config.feature_gates(Component::Kubelet), ["K"]);
+        let gates =
+            |of| Vec::from_iter(config.feature_gates(of).iter().map(|(gate, on)| format!("{gate}={on}")));
+        assert_eq!(gates(Component::ApiServer), ["A=false", "B=true", "C=true"]);
+        assert_eq!(gates(Component::Kubelet), ["K=true"]);
         assert_eq!(config.admission_plugins(), ["PodSecurity", "X", "Y"]);
     }
 }

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod diff;
+mod faults;
+mod guards;
 mod impact;
 mod inspect;
 mod meaning;

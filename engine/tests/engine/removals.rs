@@ -66,3 +66,36 @@ apiserver_requested_deprecated_apis{group="a",removed_release="1.3"#;
         assert_finds(found, &[["1.32", "flowcontrol.apiserver.k8s.io/v1beta3", "flowschemas"]]);
     }
 }
+
+#[test]
+fn locked_gates_and_disabled_plugins_count_too() {
+    let found = |fields: &str, from, to| {
+        removals::in_config(&Config::parse(fields.as_bytes()).unwrap(), &version(from), &version(to))
+            .join("; ")
+    };
+    let api_server = |arguments| format!("cluster: {{apiServer: {{extraArgs: {{{arguments}}}}}}}");
+    let kubelet = |gate| format!("machine: {{kubelet: {{extraConfig: {{featureGates: {{{gate}}}}}}}}}");
+    let user_namespaces = "UserNamespacesPodSecurityStandards";
+    for (config, from, to, expected) in [
+        (api_server(format!("feature-gates: {user_namespaces}=true")), "1.34.3", "1.35.5", user_namespaces),
+        (kubelet(format!("{user_namespaces}: true")), "1.34.3", "1.35.5", "sets for kubelet"),
+        (api_server("cloud-provider: external".into()), "1.32.0", "1.33.0", "flag --cloud-provider"),
+        (
+            api_server("disable-admission-plugins: PersistentVolumeLabel".into()),
+            "1.30.0",
+            "1.31.0",
+            "plugin PersistentVolumeLabel",
+        ),
+        (kubelet("SidecarContainers: false".into()), "1.32.0", "1.33.0", "SidecarContainers=false"),
+        (
+            api_server("feature_gates: AllowServiceLBStatusOnNonLB=true".into()),
+            "1.31.0",
+            "1.32.0",
+            "no longer allows the feature gate AllowServiceLBStatusOnNonLB=true",
+        ),
+    ] {
+        assert!(found(&config, from, to).contains(expected), "{config}");
+    }
+    assert_eq!(found(&kubelet("SidecarContainers: true".into()), "1.32.0", "1.33.0"), "");
+    assert_eq!(found("machine: {kubelet: {extraArgs: {cloud-provider: external}}}", "1.26.0", "1.37.0"), "");
+}

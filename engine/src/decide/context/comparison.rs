@@ -49,8 +49,9 @@ impl Comparison {
                 // Only a config that differs is validated, since Talos has already accepted the one that the node
                 // runs.
                 let differing = compared.as_ref().filter(|compared| compared.wanted_hash != live.active_hash);
-                let refusal = differing
-                    .and_then(|new| declared.refusal(&new.wanted, &machine.name, machine.role, talos));
+                let refusal = differing.and_then(|new| {
+                    declared.refusal(&new.wanted, &live.active, &machine.name, machine.role, &machine.build)
+                });
                 refusal.map_or(Ok(compared), Err)
             });
         Self { inputs: (declared.clone(), live.clone(), machine.name.clone(), talos.clone()), result }

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fmt};
 
 use crate::{
-    config::{self, Config, ConfigSource, ConfigSources, KeyUse, Outline, Patch, Slot},
+    config::{self, Config, ConfigSource, ConfigSources, Fault, Host, KeyUse, Outline, Patch, Slot},
     log::Warning,
-    model::{Role, Version, clip, sha256_hex},
+    model::{Build, Role, Version, clip, sha256_hex},
     spec::ClusterSpec,
 };
 
@@ -78,14 +78,25 @@ impl DeclaredConfig {
         unknown.map(warn).collect()
     }
 
-    /// Why Talos would refuse this node's rendered config. A bad key that the node's patch deletes does not count.
+    /// Why the node `name`, which runs `live`, must not be given its config `rendered`.
     pub(super) fn refusal(
         &self,
         rendered: &Config,
+        live: &Config,
         name: &str,
         role: Role,
-        talos: &Version,
+        build: &Build,
     ) -> Option<String> {
+        self.unknown_key(rendered, name, role, &build.talos).or_else(|| {
+            // The sync may be changing the node's role, and the rules are about the role that it will have.
+            let host = Host::new(build, rendered.role().unwrap_or(role));
+            let faults = rendered.faults_after(live, host);
+            Some(clip(&format!("the config for {name}: {}", faults.first()?)))
+        })
+    }
+
+    /// The first key in `rendered` that `talos` lacks. A key that the node's own file deletes does not count.
+    fn unknown_key(&self, rendered: &Config, name: &str, role: Role, talos: &Version) -> Option<String> {
         let used = rendered.keys();
         let without_places = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
         let is_used =
@@ -99,6 +110,7 @@ impl DeclaredConfig {
         let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
         for (slot, (origin, keys)) in &self.keys {
             let talos = spec.talos_for(slot);
+            refusals.extend(self.faults_in(slot, talos).iter().map(|fault| format!("{origin}: {fault}")));
             for key in keys {
                 refusals.extend(key.refusal(talos).map(|why| format!("{origin}: {why}")));
                 if let Some(talos) = talos.filter(|talos| key.may_be_new_in(talos)) {
@@ -110,6 +122,38 @@ impl DeclaredConfig {
             }
         }
         (refusals, warnings)
+    }
+
+    /// The faults that one source has whichever node it is for.
+    fn faults_in(&self, slot: &Slot, talos: Option<&Version>) -> Vec<Fault> {
+        let host = |role| Host { talos, role, platform: None };
+        let source = match slot {
+            Slot::Class(role) => {
+                let mut faults =
+                    self.bases.get(role).map(|base| base.faults(host(base.role()))).unwrap_or_default();
+                // The nodes' own files may add what the base leaves out.
+                faults.retain(|fault| !fault.is_omission || self.nodes.is_empty());
+                return faults;
+            }
+            Slot::Node(name) => self.nodes.get(name).map(|source| source.bytes.as_slice()),
+        };
+        if let Ok(Some(whole)) = config::render_node(None, source) {
+            return whole.faults(host(whole.role()));
+        }
+        // Only the cluster knows the node's class, so a patch is blamed for what it adds to every base. It is
+        // judged as a control plane's, because a worker has no use for the settings that those rules are about.
+        let host = host(Some(Role::ControlPlane));
+        let added_to_each = self.bases.values().filter_map(|base| {
+            let (mut added, existing) =
+                (config::render_node(Some(base), source).ok()??.faults(host), base.faults(host));
+            added.retain(|fault| !fault.is_among(&existing));
+            Some(added)
+        });
+        let common = |mut all: Vec<Fault>, next: Vec<Fault>| {
+            all.retain(|fault| fault.is_among(&next));
+            all
+        };
+        added_to_each.reduce(common).unwrap_or_default()
     }
 
     pub fn of_patch(source: ConfigSource) -> Result<Self, String> {
