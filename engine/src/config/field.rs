@@ -30,9 +30,10 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// A section is set even if it is empty, as it is for Talos. `false`, `""` and `[]` are not.
+    /// A section is set even if it is empty, as it is for Talos. `false`, `""`, `[]` and a free-form `{}` are not.
     fn is_set(&self) -> bool {
-        matches!(self.node, Node::Map(_)) || self.value() != Value::zero(self.schema)
+        let is_section = matches!(self.node, Node::Map(_)) && !self.schema.is_free();
+        is_section || self.value() != Value::zero(self.schema)
     }
 }
 

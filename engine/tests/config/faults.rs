@@ -65,6 +65,11 @@ fn what_fails_a_boot_or_a_validation_is_named() {
             );
         }
     }
+    let overrides = |value| {
+        let patch = format!("machine: {{type: worker, baseRuntimeSpecOverrides: {value}}}");
+        faults(&config(&(patch + &document("CRIBaseRuntimeSpecConfig", "overrides: {a: b}"))), "1.14.0")
+    };
+    assert_eq!([overrides("{a: b}"), overrides("{}")], [vec!["machine.baseRuntimeSpecOverrides"], vec![]]);
     assert_eq!(faults(&worker("cluster: {apiServer: {extraArgs: {etcd-servers: a}}}"), "1.13.9"), NOTHING);
 }
 
