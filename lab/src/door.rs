@@ -3,7 +3,8 @@
 use std::{
     future::poll_fn,
     io,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    ops::Range,
     sync::{Arc, Mutex, PoisonError},
     task::{Poll, Waker},
     time::Duration,
@@ -18,6 +19,10 @@ use crate::{
     error::{Context, Error},
     tasks::Life,
 };
+
+const TALOS_PORT: u16 = 50000;
+/// Services and pods have the networks from 127.96 on.
+const FREE_NETWORKS: Range<u8> = 10..96;
 
 /// A socket that is bound but never listens: connections are refused, and the kernel gives the port to
 /// nobody who asks for a free one.
@@ -35,6 +40,27 @@ impl ReservedPort {
             io::Result::Ok(Self { address: holder.local_addr()?, _holder: holder })
         };
         reserve().cannot("reserve a port on 127.0.0.1")
+    }
+
+    /// Talos's own port on a network 127.N.0.0/16 that no other lab has. The socket is not shared, so it
+    /// fails to bind where another lab holds the network.
+    pub fn in_free_network() -> Result<Self, Error> {
+        let reserve = |network| {
+            let (holder, address) =
+                (TcpSocket::new_v4().ok()?, SocketAddr::from(([127, network, 0, 1], TALOS_PORT)));
+            holder.bind(address).ok()?;
+            Some(Self { address, _holder: holder })
+        };
+        FREE_NETWORKS
+            .into_iter()
+            .find_map(reserve)
+            .ok_or_else(|| Error::failed(format!("cannot reserve port {TALOS_PORT} on any loopback network")))
+    }
+
+    /// The same host in the network of this port.
+    pub fn neighbour(&self, host: Ipv4Addr) -> Ipv4Addr {
+        let IpAddr::V4(own) = self.address.ip() else { return host };
+        Ipv4Addr::new(127, own.octets()[1], host.octets()[2], host.octets()[3])
     }
 
     pub fn listen(&self) -> io::Result<TcpListener> {
@@ -69,7 +95,11 @@ struct DoorState {
 
 impl Door {
     pub fn shut() -> Result<Self, Error> {
-        Ok(Self { port: Arc::new(ReservedPort::new()?), runtime: Handle::current(), state: Mutex::default() })
+        ReservedPort::new().map(Self::on)
+    }
+
+    pub fn on(port: ReservedPort) -> Self {
+        Self { port: Arc::new(port), runtime: Handle::current(), state: Mutex::default() }
     }
 
     /// Another with the same port number, for [`Door::set_at`] to open on another address.

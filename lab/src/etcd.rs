@@ -5,7 +5,12 @@ pub(crate) mod service;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use crate::{machine::Machine, world::State};
+use semver::Version;
+
+use crate::{
+    machine::{Machine, config::Config, flags, release::Release},
+    world::State,
+};
 
 pub(crate) const NO_LEADER: &str = "etcdserver: no leader";
 
@@ -31,13 +36,42 @@ pub(crate) struct Data {
     pub member_id: u64,
     /// etcd cannot start on it: its member was removed, or a restore stopped halfway.
     pub is_dead: bool,
+    /// The minor of etcd 3 that the cluster has agreed on, or 0 until it has. An older one refuses the data.
+    pub minor: u64,
     pub size: i64,
     pub size_in_use: i64,
 }
 
+/// The etcd of one boot. Talos does not restart it for a new config.
+pub(crate) struct Program {
+    pub version: Version,
+    /// Why it does not start, whatever its data.
+    pub refusal: Option<String>,
+}
+
+impl Program {
+    pub fn of(config: &Config, talos: &Version) -> Self {
+        let tag = config.etcd()["image"].as_str().and_then(|image| image.split('@').next()?.rsplit_once(':'));
+        let pinned = tag.and_then(|(_, tag)| Version::parse(tag.trim_start_matches('v')).ok());
+        let version = pinned
+            .or_else(|| Version::parse(Release::nearest(talos).etcd).ok())
+            .unwrap_or(Version::new(3, 5, 0));
+        let lacks_gates = talos.minor >= 14 && version.minor < 6;
+        let refusal = flags::reserved_for_etcd(config.etcd(), talos)
+            .or_else(|| lacks_gates.then(|| "flag provided but not defined: -feature-gates".into()));
+        Self { version, refusal }
+    }
+}
+
 impl Data {
     pub fn fresh() -> Self {
-        Self { member_id: fastrand::u64(1..), is_dead: false, size: 24 << 20, size_in_use: 16 << 20 }
+        Self {
+            member_id: fastrand::u64(1..),
+            is_dead: false,
+            minor: 0,
+            size: 24 << 20,
+            size_in_use: 16 << 20,
+        }
     }
 }
 
@@ -49,6 +83,19 @@ impl Member {
 }
 
 impl Machine {
+    /// Why its etcd exits as it starts.
+    pub fn etcd_refusal(&self) -> Option<String> {
+        let Program { version, refusal } = &self.boot.etcd;
+        let stored = self.etcd.data.as_ref().map_or(0, |data| data.minor);
+        if !self.plan.control_plane {
+            None
+        } else if version.minor < stored {
+            Some(format!("etcd {version} cannot run on the data of etcd 3.{stored}"))
+        } else {
+            refusal.clone()
+        }
+    }
+
     /// The member that its data belongs to.
     pub fn etcd_id(&self) -> Option<u64> {
         self.etcd.data.as_ref().filter(|data| !data.is_dead).map(|data| data.member_id)
@@ -87,6 +134,7 @@ impl State {
 
     /// Running members publish their names and addresses, and hold an election if the leader is gone.
     pub fn settle_etcd(&mut self) {
+        self.agree_on_version();
         for member in &mut self.etcd_members {
             let machine = &self.machines[member.machine];
             if machine.etcd_id() == Some(member.id) && machine.etcd_runs() {
@@ -98,6 +146,21 @@ impl State {
         if !has_quorum || !self.etcd_leader().is_some_and(Machine::etcd_runs) {
             let winner = self.live_voters().next().map(|member| member.machine).filter(|_| has_quorum);
             self.crown(winner);
+        }
+    }
+
+    /// The cluster moves to a newer minor once every member runs it, and never back.
+    fn agree_on_version(&mut self) {
+        let machines = self.etcd_members.iter().map(|member| &self.machines[member.machine]);
+        let stored = machines.clone().filter_map(|machine| machine.etcd.data.as_ref()).map(|data| data.minor);
+        let mut minor = stored.max().unwrap_or(0);
+        if minor == 0 || self.etcd_members.iter().all(|member| self.is_alive(member)) {
+            minor = minor.max(machines.map(|machine| machine.boot.etcd.version.minor).min().unwrap_or(0));
+        }
+        for member in &self.etcd_members {
+            if let Some(data) = &mut self.machines[member.machine].etcd.data {
+                data.minor = minor;
+            }
         }
     }
 

@@ -40,4 +40,6 @@ pub enum Fault {
     ComponentFails,
     /// Ends its next EtcdSnapshot stream early, with status OK.
     SnapshotCut,
+    /// Hangs in every reboot by kexec, and survives only a power cycle.
+    KexecHangs,
 }

@@ -23,6 +23,10 @@ impl<T: Clone> Feed<T> {
         }
     }
 
+    pub fn drop_oldest(&mut self) -> Option<T> {
+        self.history.pop_front()
+    }
+
     pub fn history(&self) -> &VecDeque<T> {
         &self.history
     }

@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     error::{Context, Error},
-    scenario::Scenario,
+    scenario::{Profile, Scenario},
 };
 
 pub(crate) fn write_public(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
@@ -54,11 +54,18 @@ pub(crate) fn remove_tree(path: &Path) -> Result<(), Error> {
 }
 
 /// A TalosCluster that declares the scenario's target, with waits that suit its timing.
+/// On the real profile those are driftlog's defaults.
 pub(crate) fn cluster_spec(scenario: &Scenario) -> String {
     let node_timeout = Duration::from_secs(10) + 6 * (scenario.timing.install + scenario.timing.boot);
     let node_timeout = match node_timeout.subsec_millis() {
         0 => format!("{}s", node_timeout.as_secs()),
         _ => format!("{}ms", node_timeout.as_millis()),
+    };
+    let rollout = match scenario.timing.profile {
+        Profile::Real => String::new(),
+        Profile::Fast => format!(
+            "  rollout:\n    settle: 200ms\n    retryDelay: 200ms\n    drainTimeout: 15s\n    nodeTimeout: {node_timeout}\n"
+        ),
     };
     format!(
         "\
@@ -71,12 +78,7 @@ spec:
   kubernetesVersion: v{}
   talosconfig: {{path: talosconfig}}
   kubeconfig: {{path: kubeconfig}}
-  rollout:
-    settle: 200ms
-    retryDelay: 200ms
-    drainTimeout: 15s
-    nodeTimeout: {node_timeout}
-",
+{rollout}",
         scenario.target_talos, scenario.target_kubernetes
     )
 }

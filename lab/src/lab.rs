@@ -11,7 +11,9 @@ use std::{
 use tokio::sync::watch;
 
 use crate::{
-    Error, Fault, Kubernetes, Scenario, Truth, apid, files,
+    Error, Fault, Kubernetes, Scenario, Truth, apid,
+    door::ReservedPort,
+    files,
     kubernetes::{self, Access, ControlPlane, TalosAccounts, audit},
     machine::{
         Machine,
@@ -44,9 +46,15 @@ impl Lab {
         let (tasks, access) = (Tasks::on_current_runtime(), Access::new()?);
         let client = access.direct_client()?;
         let cluster = ClusterIdentity::random()?;
+        let talos_port = scenario.load_balancer.then(ReservedPort::in_free_network).transpose()?;
+        let mut scenario = scenario.clone();
+        if let Some(port) = &talos_port {
+            scenario.nodes.iter_mut().for_each(|plan| plan.address = port.neighbour(plan.address));
+        }
+        let scenario = &scenario;
         let machines = scenario.nodes.iter().map(|plan| Machine::new(plan, &cluster, scenario));
         let machines = machines.collect::<Result<_, _>>()?;
-        let world = World::new(scenario, machines, tasks, client, access, dir)?;
+        let world = World::new(scenario, machines, tasks, client, access, dir, talos_port)?;
         let talos_accounts =
             scenario.talos_api_access.as_ref().map(|allowed| TalosAccounts::new(&world, allowed));
         // From here on, a failure or a cancelled start is cleaned up by `Drop`.
@@ -66,6 +74,10 @@ impl Lab {
         let settled = world.until(|state| state.machines.iter().all(|machine| has_settled(state, machine)));
         control_plane.wait_for("the nodes to register", settled).await?;
         control_plane.wait_for_controllers(&world).await?;
+        control_plane
+            .wait_for("the virtual nodes", kubernetes::virtual_nodes::start(&world, &scenario.virtual_nodes))
+            .await?;
+        control_plane.wait_for("the storage stand-ins", kubernetes::storage::start(&world)).await?;
         if let Some(accounts) = &lab.talos_accounts {
             control_plane.wait_for("Talos's ServiceAccount resource", accounts.clone().start()).await?;
         }
@@ -135,6 +147,26 @@ impl Lab {
     /// While `out`, the Kubernetes proxy drops and refuses connections, as when a VIP moves.
     pub fn set_api_outage(&self, out: bool) {
         self.world.change(|state| state.api_outage = out);
+    }
+
+    /// While `crashes`, a component that starts from this image exits at once, on every node.
+    pub fn set_image_crashes(&self, image: &str, crashes: bool) {
+        self.world.change(|state| {
+            state
+                .machines
+                .iter_mut()
+                .for_each(|machine| machines::toggle(&mut machine.crashing_images, image, crashes));
+        });
+    }
+
+    /// While `rebuilding`, Longhorn deletes no instance manager's budget.
+    pub fn set_longhorn_rebuilding(&self, rebuilding: bool) {
+        self.world.change(|state| state.storage.holds.rebuild = rebuilding);
+    }
+
+    /// While `recovering`, Rook's budgets let no further OSD go.
+    pub fn set_ceph_recovering(&self, recovering: bool) {
+        self.world.change(|state| state.storage.holds.recovery = recovering);
     }
 
     /// The text of a fresh talosconfig with up to two roles. With a zero `valid_for` it has already expired.
@@ -262,6 +294,9 @@ impl Lab {
 fn has_settled(state: &State, machine: &Machine) -> bool {
     if !machine.configured {
         return true;
+    }
+    if machine.configs.active.skips_node_registration() {
+        return machine.record.up || !machine.is_reachable();
     }
     let boot = &machine.boot;
     let addons = [(KUBE_PROXY, &state.kube_proxy), (CORE_DNS, &state.core_dns)];

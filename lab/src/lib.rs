@@ -27,4 +27,4 @@ pub use kubernetes::Kubernetes;
 pub use lab::Lab;
 pub use s3::S3;
 pub use scenario::Scenario;
-pub use truth::{Happening, NodeTruth, PodRun, Reset, Truth};
+pub use truth::{Happening, NodeTruth, PodRun, Reset, StorageTruth, Truth};

@@ -1,6 +1,11 @@
 //! The YAML file that describes a lab.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    path::PathBuf,
+    time::Duration,
+};
 
 use semver::Version;
 use serde::Deserialize;
@@ -17,6 +22,7 @@ use crate::{
 const MAX_CONTROL_PLANES: u32 = 9;
 const MAX_WORKERS: u32 = 100;
 const MAX_DURATION: Duration = Duration::from_secs(3600);
+const LOG_BYTES: usize = 1 << 20;
 const DEFAULT_TALOS: Version = Version::new(1, 12, 6);
 
 /// A checked description of a lab: its nodes, what they run, and how they misbehave.
@@ -32,6 +38,50 @@ pub struct Scenario {
     pub(crate) nodes: Vec<NodePlan>,
     pub(crate) images: BTreeMap<String, PathBuf>,
     pub(crate) talos_api_access: Option<TalosApiAccess>,
+    /// Nodes listen on Talos's own port, and the only endpoint is a load balancer on another.
+    pub(crate) load_balancer: bool,
+    pub(crate) log_bytes: usize,
+    pub(crate) schematics: BTreeMap<String, Schematic>,
+    pub(crate) crashing_images: BTreeSet<String>,
+    pub(crate) virtual_nodes: Vec<String>,
+    pub(crate) storage: StoragePlan,
+}
+
+/// What a factory knows about a schematic id.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Schematic {
+    pub extra_kernel_args: Vec<String>,
+    pub author: Option<String>,
+}
+
+/// Which stand-ins for storage systems and databases are installed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StoragePlan {
+    pub longhorn: Option<LonghornPlan>,
+    pub postgres_instances: Option<usize>,
+    pub rook_recovery: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LonghornPlan {
+    pub rebuild: Duration,
+    pub drain_policy: DrainPolicy,
+}
+
+/// Longhorn's setting `node-drain-policy`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum DrainPolicy {
+    #[default]
+    BlockIfContainsLastReplica,
+    AlwaysAllow,
+}
+
+impl StoragePlan {
+    pub fn is_empty(&self) -> bool {
+        self.longhorn.is_none() && self.postgres_instances.is_none() && self.rook_recovery.is_none()
+    }
 }
 
 /// What Talos's own ServiceAccounts may ask for.
@@ -51,6 +101,29 @@ pub(crate) struct Timing {
     pub boot: Duration,
     pub component: Duration,
     pub heartbeat: Duration,
+    /// From a change of a static pod until the kubelet has fetched it.
+    pub fetch: Duration,
+    /// From then until the new pod has started.
+    pub pod_restart: Duration,
+    /// From a change of a static pod's status until Talos has read it.
+    pub status: Duration,
+    pub manifest_per_mib: Duration,
+    pub profile: Profile,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Profile {
+    #[default]
+    Fast,
+    Real,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Bootloader {
+    Grub,
+    Uki,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +145,15 @@ pub(crate) struct NodePlan {
     pub labels: BTreeMap<String, String>,
     pub patch: Map<String, Value>,
     pub faults: Vec<Fault>,
+    /// It boots a unified kernel image through systemd-boot, and has no GRUB.
+    pub boots_uki: bool,
+    /// What its first system was given beyond the arguments in its schematic and its config.
+    pub kernel_args: Vec<String>,
+    /// The registries whose Secure Boot images its firmware accepts.
+    pub trusted_signers: Vec<String>,
+    /// Its platform holds its first config as user data.
+    pub user_data: bool,
+    pub extension_services: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +171,34 @@ struct File {
     images: Option<BTreeMap<String, PathBuf>>,
     #[serde(rename = "talosAPIAccess")]
     talos_api_access: Option<TalosApiAccess>,
+    load_balancer: Option<bool>,
+    log_bytes: Option<usize>,
+    schematics: Option<BTreeMap<String, Schematic>>,
+    crashing_images: Option<BTreeSet<String>>,
+    virtual_nodes: Option<Vec<String>>,
+    longhorn: Option<LonghornFields>,
+    #[serde(rename = "cloudNativePG")]
+    postgres: Option<PostgresFields>,
+    rook: Option<RookFields>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct LonghornFields {
+    rebuild: Option<String>,
+    drain_policy: Option<DrainPolicy>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PostgresFields {
+    instances: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RookFields {
+    recovery: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,8 +209,14 @@ struct TargetFields {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct TimingFields {
+    profile: Option<Profile>,
+    fetch: Option<String>,
+    pod_restart: Option<String>,
+    status: Option<String>,
+    #[serde(rename = "manifestPerMiB")]
+    manifest_per_mib: Option<String>,
     install: Option<String>,
     boot: Option<String>,
     component: Option<String>,
@@ -108,8 +224,14 @@ struct TimingFields {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct NodeFields {
+    bootloader: Option<Bootloader>,
+    kernel_args: Option<Vec<String>>,
+    secure_boot: Option<bool>,
+    trusted_signers: Option<Vec<String>>,
+    user_data: Option<bool>,
+    extension_services: Option<Vec<String>>,
     talos: Option<String>,
     installer: Option<String>,
     cordoned: Option<bool>,
@@ -171,24 +293,70 @@ impl Scenario {
         }
         let kubernetes = given.or(implied).unwrap_or_else(|| release::default_kubernetes(oldest));
         let target = file.target.unwrap_or_default();
-        let timing = file.timing.unwrap_or_default();
+        let virtual_nodes = file.virtual_nodes.unwrap_or_default();
+        let is_taken = |name: &String| nodes.iter().any(|node| node.name == *name);
+        if let Some(name) =
+            virtual_nodes.iter().find(|name| is_taken(name) || !is_label(&format!("{name}/name"), ""))
+        {
+            return Err(Error::invalid(format!("virtualNodes: {name:?} is not a free and valid Node name")));
+        }
+        let hosts = u32::from(if workers > 0 { workers } else { control_planes });
+        let instances = |fields: PostgresFields| {
+            count("cloudNativePG.instances", fields.instances.or(Some(hosts.min(3))), 1, hosts)
+                .map(usize::from)
+        };
+        let recovery =
+            |fields: RookFields| duration("rook.recovery", fields.recovery).map(Option::unwrap_or_default);
+        let storage = StoragePlan {
+            longhorn: file.longhorn.map(LonghornFields::plan).transpose()?,
+            postgres_instances: file.postgres.map(instances).transpose()?,
+            rook_recovery: file.rook.map(recovery).transpose()?,
+        };
         Ok(Scenario {
             target_talos: version("target.talos", target.talos)?.unwrap_or(talos),
             target_kubernetes: version("target.kubernetes", target.kubernetes)?.unwrap_or(kubernetes.clone()),
-            timing: Timing {
-                install: duration("timing.install", timing.install)?.unwrap_or(Duration::from_millis(200)),
-                boot: duration("timing.boot", timing.boot)?.unwrap_or(Duration::from_millis(500)),
-                component: duration("timing.component", timing.component)?
-                    .unwrap_or(Duration::from_millis(100)),
-                heartbeat: duration("timing.heartbeat", timing.heartbeat)?
-                    .unwrap_or(HEARTBEAT_PER_NODE * nodes.len() as u32)
-                    .max(HEARTBEAT_PER_NODE),
-            },
+            timing: file.timing.unwrap_or_default().plan(nodes.len() as u32)?,
             kubernetes,
             unpinned,
             nodes,
             images: file.images.unwrap_or_default(),
             talos_api_access: file.talos_api_access,
+            load_balancer: file.load_balancer.unwrap_or(false),
+            log_bytes: file.log_bytes.unwrap_or(LOG_BYTES),
+            schematics: file.schematics.unwrap_or_default(),
+            crashing_images: file.crashing_images.unwrap_or_default(),
+            virtual_nodes,
+            storage,
+        })
+    }
+}
+
+impl LonghornFields {
+    fn plan(self) -> Result<LonghornPlan, Error> {
+        let rebuild = duration("longhorn.rebuild", self.rebuild)?.unwrap_or_default();
+        Ok(LonghornPlan { rebuild, drain_policy: self.drain_policy.unwrap_or_default() })
+    }
+}
+
+impl TimingFields {
+    fn plan(self, nodes: u32) -> Result<Timing, Error> {
+        let profile = self.profile.unwrap_or_default();
+        let read = |field: &str, given, fast: Duration, real_seconds| {
+            let default = if profile == Profile::Real { Duration::from_secs(real_seconds) } else { fast };
+            duration(&format!("timing.{field}"), given).map(|given| given.unwrap_or(default))
+        };
+        let component = read("component", self.component, Duration::from_millis(100), 10)?;
+        Ok(Timing {
+            install: read("install", self.install, Duration::from_millis(200), 30)?,
+            boot: read("boot", self.boot, Duration::from_millis(500), 60)?,
+            heartbeat: read("heartbeat", self.heartbeat, HEARTBEAT_PER_NODE * nodes, 10)?
+                .max(HEARTBEAT_PER_NODE),
+            fetch: read("fetch", self.fetch, component / 2, 20)?,
+            pod_restart: read("podRestart", self.pod_restart, component / 2, 30)?,
+            status: read("status", self.status, component / 2, 15)?,
+            manifest_per_mib: read("manifestPerMiB", self.manifest_per_mib, Duration::from_secs(2), 2)?,
+            component,
+            profile,
         })
     }
 }
@@ -212,7 +380,14 @@ impl NodeFields {
                 format!("factory.talos.dev/metal-installer/{EMPTY_SCHEMATIC}")
             }
         });
-        let flavour = Flavour::of(&installer).map_err(|why| refuse("installer", why))?;
+        let mut flavour = Flavour::of(&installer).map_err(|why| refuse("installer", why))?;
+        if flavour.secure_boot && self.secure_boot == Some(false) {
+            return Err(refuse("secureBoot", "its installer is a Secure Boot image"));
+        }
+        flavour.secure_boot |= self.secure_boot == Some(true);
+        if flavour.secure_boot && self.bootloader == Some(Bootloader::Grub) {
+            return Err(refuse("bootloader", "Secure Boot needs uki"));
+        }
         let faults = self.faults.unwrap_or_default();
         if !control_plane && faults.contains(&Fault::EtcdDown) {
             return Err(refuse("faults", "etcd-down needs a control plane; a worker runs no etcd"));
@@ -229,6 +404,11 @@ impl NodeFields {
         }
         let (cordoned, patch) = (self.cordoned.unwrap_or(false), self.patch.unwrap_or_default());
         Ok(NodePlan {
+            boots_uki: flavour.secure_boot || self.bootloader == Some(Bootloader::Uki),
+            kernel_args: self.kernel_args.unwrap_or_default(),
+            trusted_signers: self.trusted_signers.unwrap_or_else(|| vec![flavour.registry().into()]),
+            user_data: self.user_data.unwrap_or(false),
+            extension_services: self.extension_services.unwrap_or_default(),
             name,
             address,
             control_plane,

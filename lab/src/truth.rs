@@ -28,6 +28,29 @@ pub struct Truth {
     pub core_dns: Option<String>,
     /// A sentence for each unsupported version, skew or skipped minor, and each misuse of etcd, that there ever was.
     pub violations: Vec<String>,
+    pub storage: StorageTruth,
+}
+
+/// What the stand-ins for Longhorn, CloudNativePG and Rook are doing. Nodes go by their present names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageTruth {
+    /// The nodes on which a Longhorn instance manager runs.
+    pub instance_managers: Vec<String>,
+    pub longhorn_rebuilding: bool,
+    /// The node of the primary.
+    pub postgres_primary: Option<String>,
+    /// How often the primary moved because its node was cordoned.
+    pub postgres_switchovers: u32,
+    /// How often it moved because its pod or its node was lost.
+    pub postgres_failovers: u32,
+    /// Enough mons and OSDs are up for its volumes to work.
+    pub ceph_serves: bool,
+    /// An OSD is down, or the recovery after that has not ended.
+    pub ceph_recovering: bool,
+    pub max_osds_down: u32,
+    /// The claims, as `namespace/name`, that a pod on a running node needs and cannot use.
+    pub stuck_claims: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +90,23 @@ pub struct NodeTruth {
     pub installs: Vec<String>,
     /// Counted as it goes down. A fallback is part of the reboot that led to it.
     pub reboots: u32,
+    /// `default` or `powercycle`, for each reboot.
+    pub reboot_modes: Vec<String>,
+    /// The words of the kernel command line that it runs, or last ran, with.
+    pub kernel_args: Vec<String>,
+    pub booted_with_uki: bool,
+    /// Why its present boot has not ended, if only a person or another config can end it.
+    pub boot_failure: Option<String>,
+    /// By name, why a component or etcd does not run with the settings in the config.
+    pub component_failures: BTreeMap<String, String>,
+    /// By name, how often a component was restarted for new settings, reboots aside.
+    pub component_restarts: BTreeMap<String, u32>,
+    /// The version of etcd in this boot, on a control plane.
+    pub etcd: Option<String>,
+    /// The minor of etcd that its data needs, such as `3.6`.
+    pub etcd_storage: Option<String>,
+    /// The `machined` log has lost lines in this boot.
+    pub log_rolled_over: bool,
     /// The ApplyConfiguration calls that it accepted, dry runs aside.
     pub config_applies: u32,
     /// The mode that each resolved to: `no-reboot`, `reboot`, `staged`, `try` or `maintenance`.

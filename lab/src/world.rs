@@ -10,13 +10,13 @@ use tokio::sync::watch;
 
 use crate::{
     Error, Happening, PodRun, Truth,
-    door::Door,
+    door::{Door, ReservedPort},
     error::Context,
     etcd::Member,
     files,
-    kubernetes::{Access, Containers, Programs},
+    kubernetes::{Access, Containers, Programs, storage::Storage},
     machine::{Machine, resources::Members, specs},
-    scenario::{Scenario, Timing},
+    scenario::{Scenario, StoragePlan, Timing},
     tasks::{Life, Tasks},
 };
 
@@ -27,10 +27,13 @@ pub(crate) struct World {
     pub client: kube::Client,
     pub access: Access,
     pub containers: Containers,
-    /// One for each control plane, in order.
+    /// The endpoints: one for each control plane, in order, or else the load balancer.
     pub apid_doors: Vec<Door>,
-    /// One for each machine, at its own address and the first endpoint's port.
-    pub maintenance_doors: Vec<Door>,
+    /// One for each machine, at its own address. Behind a load balancer they have Talos's own port and serve
+    /// apid too. Otherwise they have the first endpoint's port, and serve only maintenance mode.
+    pub node_doors: Vec<Door>,
+    has_load_balancer: bool,
+    pub storage_plan: StoragePlan,
     pub proxy_door: Door,
     /// The real control plane, which the lab owns.
     pub programs: OnceLock<Weak<Programs>>,
@@ -51,6 +54,7 @@ pub(crate) struct State {
     pub etcd_restores: u32,
     pub raft_term: u64,
     pub api_outage: bool,
+    pub storage: Storage,
     pub pod_runs: Vec<PodRun>,
     /// As Kubernetes has them.
     pub kube_proxy: Option<String>,
@@ -72,6 +76,7 @@ impl World {
         client: kube::Client,
         access: Access,
         dir: &Path,
+        talos_port: Option<ReservedPort>,
     ) -> Result<Arc<Self>, Error> {
         let founders =
             machines.iter().enumerate().filter_map(|(index, machine)| Member::of(index, machine, false));
@@ -81,6 +86,7 @@ impl World {
             machines,
             raft_term: 1,
             api_outage: false,
+            storage: Storage::default(),
             pod_runs: Vec::new(),
             kube_proxy: None,
             core_dns: None,
@@ -90,18 +96,19 @@ impl World {
             account: None,
             stopped: false,
         };
-        let apid_doors: Vec<_> = state.control_planes().map(|_| Door::shut()).collect::<Result<_, _>>()?;
+        let endpoints = if scenario.load_balancer { 1 } else { state.control_planes().count() };
+        let apid_doors: Vec<_> = (0..endpoints).map(|_| Door::shut()).collect::<Result<_, _>>()?;
+        let talos_door = talos_port.map(Door::on);
+        let model = talos_door.as_ref().or(apid_doors.first());
         let world = Self {
             tasks,
             timing: scenario.timing,
             client,
             access,
             containers: Containers::new(dir)?,
-            maintenance_doors: state
-                .machines
-                .iter()
-                .filter_map(|_| apid_doors.first().map(Door::twin))
-                .collect(),
+            node_doors: state.machines.iter().filter_map(|_| model.map(Door::twin)).collect(),
+            has_load_balancer: scenario.load_balancer,
+            storage_plan: scenario.storage,
             apid_doors,
             programs: OnceLock::new(),
             restoring: Default::default(),
@@ -155,13 +162,23 @@ impl World {
         self.change(|state| state.stopped = true);
     }
 
-    fn set_doors(&self, state: &mut State) {
-        for (door, machine) in self.apid_doors.iter().zip(&state.machines) {
-            door.set((machine.is_reachable() && !state.stopped).then_some(&machine.link));
+    /// The control plane that a new connection to that endpoint reaches.
+    pub fn behind_endpoint(&self, state: &State, endpoint: usize) -> Option<usize> {
+        if self.has_load_balancer {
+            return state.control_planes().position(Machine::is_reachable);
         }
-        for (door, machine) in self.maintenance_doors.iter().zip(&state.machines) {
-            let is_open = machine.boot.maintenance.is_some() && !state.stopped;
-            door.set_at(machine.plan.address, is_open.then_some(&machine.link));
+        state.machines[endpoint].is_reachable().then_some(endpoint)
+    }
+
+    fn set_doors(&self, state: &mut State) {
+        for (endpoint, door) in self.apid_doors.iter().enumerate() {
+            let behind = if state.stopped { None } else { self.behind_endpoint(state, endpoint) };
+            door.set(behind.map(|index| &state.machines[index].link));
+        }
+        for (door, machine) in self.node_doors.iter().zip(&state.machines) {
+            let listens =
+                machine.boot.maintenance.is_some() || (self.has_load_balancer && machine.is_reachable());
+            door.set_at(machine.plan.address, (listens && !state.stopped).then_some(&machine.link));
         }
         let api_is_up = state.api_answers() && !state.api_outage && !state.stopped;
         let api_servers: Vec<_> = state.control_planes().map(Machine::serves_kubernetes).collect();
@@ -250,6 +267,7 @@ impl State {
         }
         truth.kube_proxy.clone_from(&self.kube_proxy);
         truth.core_dns.clone_from(&self.core_dns);
+        truth.storage.clone_from(&self.storage.truth);
         truth.etcd_leader = leader;
         truth.etcd_restores = self.etcd_restores;
         truth.quorum_lost |= !has_quorum;
@@ -281,6 +299,21 @@ impl Handle {
     pub async fn reachable_client(&self) -> kube::Client {
         self.world.until(|state| state.api_answers_node(self.index)).await;
         self.world.client.clone()
+    }
+
+    /// Few calls change anything else, so this spares them the work that follows a change.
+    pub fn log_call(&self, method: &str, roles: &[String]) {
+        let mut state = self.world.lock();
+        if self.life.is_over() {
+            return;
+        }
+        let machine = &mut state.machines[self.index];
+        machine.boot.journal.log_call(&machine.boot.system.version, method, roles);
+        let is_news = machine.boot.journal.has_rolled_over != machine.record.log_rolled_over;
+        drop(state);
+        if is_news {
+            self.world.change(|_| ());
+        }
     }
 
     pub fn address(&self) -> Ipv4Addr {

@@ -21,6 +21,7 @@ use crate::{
     machine::{
         Machine,
         config::Config,
+        power::RebootMode,
         release,
         sequence::{self, Sequence},
     },
@@ -102,7 +103,7 @@ fn serve(
             machine.save(config);
             machine.boot.rebooting_for_config = true;
             machine.record.reboots_by_apply += 1;
-            sequence::begin_reboot(node, machine, Sequence::Takeover);
+            sequence::begin_reboot(node, machine, Sequence::Takeover, RebootMode::Default);
         }
         Mode::NoReboot | Mode::Auto => {
             machine.save(config.clone());

@@ -1,9 +1,10 @@
 //! cosi.resource.State: reading and watching resources.
 
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use driftlog_proto::cosi::resource::{state_server::State, *};
 use futures::{StreamExt, stream};
+use regex::Regex;
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     machine::{
         Machine,
-        catalog::{Kind, NAMESPACES},
+        catalog::{Kind, MANIFEST, NAMESPACES},
         resources,
     },
     world::Handle,
@@ -27,22 +28,31 @@ impl State for Api {
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
         let call = Call::in_any_mode(&request, READER)?;
         let GetRequest { namespace, r#type, id, .. } = request.get_ref();
-        let query = Query { namespace: namespace.clone(), kind: r#type.clone(), id: Some(id.clone()) };
-        let found = call.one(|node| Ok(node.read(|machine| query.run(&call, machine))??)).await?;
+        let query =
+            Query { namespace: namespace.clone(), kind: r#type.clone(), id: Some(id.clone()), pattern: None };
+        let (found, per_mib) = call
+            .one(|node| {
+                Ok((node.read(|machine| query.run(&call, machine))??, node.world.timing.manifest_per_mib))
+            })
+            .await?;
         let absent =
             || Status::not_found(format!("resource {type}({namespace}/{id}@undefined) doesn't exist"));
-        Ok(Response::new(GetResponse { resource: Some(found.first().ok_or_else(absent)?.to_wire()) }))
+        Ok(Response::new(GetResponse {
+            resource: Some(encode(found.into_iter().next().ok_or_else(absent)?, per_mib).await),
+        }))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Result<Response<Self::ListStream>, Status> {
         let call = Call::in_any_mode(&request, READER)?;
         let ListRequest { namespace, r#type, options } = request.into_inner();
         let options = options.unwrap_or_default();
-        refuse_filters(&options.label_query, options.id_query.as_ref())?;
-        let query = Query { namespace, kind: r#type, id: None };
+        let pattern = id_pattern(&options.label_query, options.id_query.as_ref())?;
+        let query = Query { namespace, kind: r#type, id: None, pattern };
         call.one_streaming(|node| {
             let found = node.read(|machine| query.run(&call, machine))??;
-            Ok(stream::iter(found).map(|found| Ok(ListResponse { resource: Some(found.to_wire()) })).boxed())
+            let per_mib = node.world.timing.manifest_per_mib;
+            let encoded = stream::iter(found).then(move |found| encode(found, per_mib));
+            Ok(encoded.map(|resource| Ok(ListResponse { resource: Some(resource) })).boxed())
         })
         .await
     }
@@ -57,6 +67,7 @@ struct Query {
     namespace: String,
     kind: String,
     id: Option<String>,
+    pattern: Option<Regex>,
 }
 
 impl Query {
@@ -64,6 +75,7 @@ impl Query {
         resource.kind.name == self.kind
             && resource.kind.namespace == self.namespace
             && self.id.as_ref().is_none_or(|id| *id == resource.id)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&resource.id))
     }
 
     fn run(&self, call: &Call, machine: &Machine) -> Result<Vec<resources::Resource>, Status> {
@@ -93,12 +105,22 @@ impl Query {
     }
 }
 
-/// Ignoring a filter would give a wrong answer where this gives none.
-fn refuse_filters(labels: &[LabelQuery], id: Option<&IdQuery>) -> Result<(), Status> {
-    if labels.iter().all(|query| query.terms.is_empty()) && id.is_none_or(|id| id.regexp.is_empty()) {
-        return Ok(());
+/// Refuses a label query, since ignoring it would give a wrong answer.
+fn id_pattern(labels: &[LabelQuery], id: Option<&IdQuery>) -> Result<Option<Regex>, Status> {
+    if labels.iter().any(|query| !query.terms.is_empty()) {
+        return Err(Status::unimplemented("the lab does not simulate label queries"));
     }
-    Err(Status::unimplemented("the lab does not simulate label and id queries"))
+    let pattern = id.map(|id| Regex::new(&id.regexp)).transpose();
+    pattern.map_err(|error| Status::invalid_argument(format!("failed to compile regexp: {error}")))
+}
+
+/// A small control plane takes long to encode a large manifest. One under 64 KiB takes no time.
+async fn encode(resource: resources::Resource, per_mib: Duration) -> Resource {
+    let sixteenths = u32::try_from(resource.size() >> 16).unwrap_or(u32::MAX);
+    if resource.kind == MANIFEST && sixteenths > 0 {
+        tokio::time::sleep(per_mib / 16 * sixteenths).await;
+    }
+    resource.to_wire()
 }
 
 fn event(what: EventType, resource: Resource) -> Event {
@@ -107,7 +129,7 @@ fn event(what: EventType, resource: Resource) -> Event {
 
 fn watch(call: &Call, node: &Handle, request: WatchRequest) -> Result<Replies<WatchResponse>, Failure> {
     let options = request.options.unwrap_or_default();
-    refuse_filters(&options.label_query, options.id_query.as_ref())?;
+    let pattern = id_pattern(&options.label_query, options.id_query.as_ref())?;
     if options.start_from_bookmark.is_some() {
         return Err(Status::failed_precondition("invalid watch bookmark").into());
     }
@@ -117,7 +139,7 @@ fn watch(call: &Call, node: &Handle, request: WatchRequest) -> Result<Replies<Wa
     if options.tail_events > 0 {
         return Err(Status::unimplemented("the lab keeps no history of resources").into());
     }
-    let query = Query { namespace: request.namespace, kind: request.r#type, id: request.id };
+    let query = Query { namespace: request.namespace, kind: request.r#type, id: request.id, pattern };
     let (present, changes) = node.change(|machine| {
         query.run(call, machine).map(|present| (present, machine.boot.resources.follow()))
     })??;

@@ -13,7 +13,7 @@ use crate::{
         membership::{self, Refusal},
         service,
     },
-    machine::{Machine, release::Release},
+    machine::Machine,
     world::Handle,
 };
 
@@ -60,14 +60,13 @@ pub(super) async fn status(node: Handle) -> Result<EtcdStatus, Failure> {
     node.read_cluster(|state| {
         let machine = &state.machines[node.index];
         require_local_member(machine, "etcd status")?;
-        let etcd = Release::of(machine.version()).map_or("", |release| release.etcd);
-        let storage = etcd.rsplit_once('.').filter(|_| machine.version().minor >= 11);
         let (leader, data) = (state.etcd_leader(), machine.etcd.data.as_ref());
+        let storage = data.filter(|_| machine.version().minor >= 11);
         let raft_index = 1000 + state.raft_term;
         let status = EtcdMemberStatus {
             member_id: machine.etcd_id().unwrap_or(0),
-            protocol_version: etcd.into(),
-            storage_version: storage.map(|(minor, _)| format!("{minor}.0")).unwrap_or_default(),
+            protocol_version: machine.boot.etcd.version.to_string(),
+            storage_version: storage.map(|data| format!("3.{}.0", data.minor)).unwrap_or_default(),
             db_size: data.map_or(0, |data| data.size),
             db_size_in_use: data.map_or(0, |data| data.size_in_use),
             leader: leader.and_then(Machine::etcd_id).unwrap_or(0),

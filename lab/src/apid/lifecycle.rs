@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Fault,
-    machine::{Machine, config::SYSTEM_DISK, disk::ImageStore, image::Installer},
+    machine::{Machine, cmdline::ExtraArgs, config::SYSTEM_DISK, disk::ImageStore, image::Installer},
     world::{Gone, Handle},
 };
 
@@ -154,7 +154,7 @@ fn admit(machine: &mut Machine, request: &LifecycleServiceUpgradeRequest) -> Res
 async fn install(node: Handle, image: Installer, listener: Listener, loses_log: bool) -> Result<(), Gone> {
     tokio::time::sleep(node.world.timing.install).await;
     let exit_code = node.change(|machine| {
-        let (exit_code, last_words, verdict) = match machine.finish_install(&image) {
+        let (exit_code, last_words, verdict) = match machine.finish_install(&image, ExtraArgs::Dropped) {
             Ok(()) => (0, format!("installation of v{} complete", image.version), "completed successfully"),
             Err(failure) => (failure.exit_code, format!("Error: {}", failure.message), "failed"),
         };

@@ -16,6 +16,7 @@ use crate::{
     machine::{
         Machine,
         image::METAL,
+        power::RebootMode,
         release,
         sequence::{self, Sequence},
     },
@@ -59,7 +60,7 @@ impl MachineService for Api {
     }
 
     async fn reboot(&self, request: Request<RebootRequest>) -> Reply<RebootResponse> {
-        let messages = Call::new(&request, OPERATOR)?.each(reboot).await?;
+        let messages = Call::new(&request, OPERATOR)?.each(|node| reboot(node, request.get_ref())).await?;
         Ok(Response::new(RebootResponse { messages }))
     }
 
@@ -231,19 +232,27 @@ fn upgrade(node: &Handle, request: &UpgradeRequest) -> Result<Upgrade, Failure> 
         } else if machine.plan.control_plane {
             etcd_check.map_err(Status::unknown)?;
         }
+        let mode = match request.reboot_mode() {
+            upgrade_request::RebootMode::Powercycle => RebootMode::PowerCycle,
+            upgrade_request::RebootMode::Default => RebootMode::Default,
+        };
         let actor_id = if *stage {
             machine.disk.staged = Some(image);
-            sequence::begin_reboot(node, machine, Sequence::StageUpgrade)
+            sequence::begin_reboot(node, machine, Sequence::StageUpgrade, mode)
         } else {
-            sequence::begin_upgrade(node, machine, image)
+            sequence::begin_upgrade(node, machine, image, mode)
         };
         unless_lost(machine, Upgrade { metadata: None, ack: "Upgrade request received".into(), actor_id })
     })?
 }
 
-fn reboot(node: &Handle) -> Result<Reboot, Failure> {
+fn reboot(node: &Handle, request: &RebootRequest) -> Result<Reboot, Failure> {
+    let mode = match request.mode() {
+        reboot_request::Mode::Powercycle => RebootMode::PowerCycle,
+        reboot_request::Mode::Default | reboot_request::Mode::Force => RebootMode::Default,
+    };
     node.change(|machine| {
-        let actor_id = sequence::begin_reboot(node, machine, Sequence::Reboot);
+        let actor_id = sequence::begin_reboot(node, machine, Sequence::Reboot, mode);
         unless_lost(machine, Reboot { metadata: None, actor_id })
     })?
 }
@@ -255,7 +264,7 @@ fn rollback(node: &Handle) -> Result<Rollback, Failure> {
         }
         machine.record.rollbacks += 1;
         machine.happenings.push("rollback");
-        sequence::begin_reboot(node, machine, Sequence::Takeover);
+        sequence::begin_reboot(node, machine, Sequence::Takeover, RebootMode::Default);
         unless_lost(machine, Rollback::default())
     })?
 }

@@ -35,11 +35,11 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 pub(crate) use self::credentials::talosconfig;
-use self::routing::{Caller, Service};
+use self::routing::{Caller, Method, Service};
 use crate::{
     door::Door,
-    machine::{Machine, release},
-    world::{Handle, World},
+    machine::release,
+    world::{Handle, State, World},
 };
 
 const MESSAGE_LIMIT: usize = 32 << 20;
@@ -56,40 +56,59 @@ pub(crate) fn serve(world: &Arc<World>) {
         .add_service(StateServer::new(Api))
         .prepare();
     for index in 0..world.apid_doors.len() {
-        let offer = |machine: &Machine| Some((machine.acceptor().ok()?, Service::Apid));
-        world.tasks.spawn(attend(world.clone(), index, |world| &world.apid_doors, offer, routes.clone()));
+        let offer = move |world: &World, state: &State| apid_of(state, world.behind_endpoint(state, index)?);
+        world.tasks.spawn(attend(
+            world.clone(),
+            move |world| &world.apid_doors[index],
+            offer,
+            routes.clone(),
+        ));
     }
-    for index in 0..world.maintenance_doors.len() {
-        let offer = |machine: &Machine| {
+    for index in 0..world.node_doors.len() {
+        let offer = move |_: &World, state: &State| {
+            let machine = &state.machines[index];
+            let Some(maintenance) = &machine.boot.maintenance else { return apid_of(state, index) };
             let is_separate = release::has_maintenance_server(machine.version());
             let service = if is_separate { Service::MaintenanceServer } else { Service::MaintenanceApid };
-            Some((machine.boot.maintenance.as_ref()?.tls.clone(), service))
+            Some((index, maintenance.tls.clone(), service))
         };
         world.tasks.spawn(attend(
             world.clone(),
-            index,
-            |world| &world.maintenance_doors,
+            move |world| &world.node_doors[index],
             offer,
             routes.clone(),
         ));
     }
 }
 
+/// The index of the machine that takes a connection, its certificates, and what it serves.
+type Offer = (usize, TlsAcceptor, Service);
+
+fn apid_of(state: &State, index: usize) -> Option<Offer> {
+    let machine = &state.machines[index];
+    // A worker has no key to issue its certificate with, and gets it from a control plane.
+    let signer = if machine.plan.control_plane {
+        machine
+    } else {
+        state.control_planes().find(|signer| signer.trust.issuer.is_some() && machine.trusts(signer))?
+    };
+    Some((index, machine.acceptor(signer).ok()?, Service::Apid))
+}
+
 /// Each connection gets the certificates that the machine has at that moment.
 async fn attend(
     world: Arc<World>,
-    index: usize,
-    doors: fn(&World) -> &[Door],
-    offer: fn(&Machine) -> Option<(TlsAcceptor, Service)>,
+    door: impl Fn(&World) -> &Door,
+    offer: impl Fn(&World, &State) -> Option<Offer>,
     routes: Routes,
 ) {
     loop {
-        let (socket, link) = doors(&world)[index].accept().await;
-        let (endpoint, offered) = world.read(|state| {
-            let machine = &state.machines[index];
-            (Handle::new(&world, index, machine), offer(machine))
+        let (socket, link) = door(&world).accept().await;
+        let offered = world.read(|state| {
+            let (index, tls, service) = offer(&world, state)?;
+            Some((Handle::new(&world, index, &state.machines[index]), tls, service))
         });
-        if let Some((tls, service)) = offered.filter(|_| !link.is_over()) {
+        if let Some((endpoint, tls, service)) = offered.filter(|_| !link.is_over()) {
             world.tasks.spawn(converse(socket, tls, service, routes.clone(), endpoint));
         }
     }
@@ -107,6 +126,8 @@ async fn converse(socket: TcpStream, tls: TlsAcceptor, service: Service, routes:
     let service = routes.map_request({
         let caller = caller.clone();
         move |mut request: http::Request<Incoming>| {
+            let method = Method(request.uri().path().into());
+            request.extensions_mut().insert(method);
             request.extensions_mut().insert(caller.clone());
             request
         }

@@ -124,7 +124,12 @@ enum Targets {
     Many(Vec<String>),
 }
 
+/// The path of a request, which names its gRPC method.
+#[derive(Clone)]
+pub(super) struct Method(pub String);
+
 pub(super) struct Call {
+    method: String,
     caller: Arc<Caller>,
     targets: Targets,
     roles: Vec<String>,
@@ -159,7 +164,8 @@ impl Call {
         let claimed = values("talos-role");
         let impersonates = !claimed.is_empty() && caller.roles.iter().any(|role| role == "os:impersonator");
         let roles = if impersonates { claimed } else { caller.roles.clone() };
-        Ok(Self { caller: caller.clone(), targets, roles, allowed })
+        let method = request.extensions().get::<Method>().map(|method| method.0.clone()).unwrap_or_default();
+        Ok(Self { method, caller: caller.clone(), targets, roles, allowed })
     }
 
     pub fn is_in_maintenance(&self) -> bool {
@@ -255,6 +261,7 @@ impl Call {
             return Err(not_authorized());
         }
         let outcome = handle(&node);
+        node.log_call(&self.method, &self.roles);
         self.deliver(node, outcome).await
     }
 
@@ -290,6 +297,9 @@ impl Call {
                 Status::unavailable(format!("connection error: dial tcp {target}:50000: no route to host"))
             })?;
             let relay = &state.machines[endpoint.index];
+            if !relay.plan.control_plane && index != endpoint.index {
+                return Err(Status::permission_denied("no request forwarding"));
+            }
             if !relay.trusts(machine) || !machine.trusts(relay) {
                 return Err(Status::unavailable(
                     "connection error: tls: certificate signed by unknown authority",

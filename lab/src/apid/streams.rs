@@ -69,6 +69,7 @@ pub(super) fn logs(node: &Handle, request: &LogsRequest) -> Result<Replies<Data>
 pub(super) fn file(node: &Handle, path: &str) -> Result<Replies<Data>, Failure> {
     let contents = node.read(|machine| match path {
         "/proc/sys/kernel/random/boot_id" => Some(format!("{}\n", machine.boot.id)),
+        "/proc/cmdline" => Some(format!("{}\n", machine.cmdline().join(" "))),
         _ => machine.configs.booted.file(path),
     })?;
     let contents =

@@ -1,7 +1,7 @@
 //! The calls that tell how a machine is doing: Memory, Mounts and ServiceList.
 
 use driftlog_proto::machine::{
-    MemInfo, Memory, MountStat, Mounts, ServiceEvents, ServiceHealth, ServiceInfo, ServiceList,
+    MemInfo, Memory, MountStat, Mounts, ServiceEvent, ServiceEvents, ServiceHealth, ServiceInfo, ServiceList,
 };
 
 use super::routing::Failure;
@@ -47,6 +47,19 @@ pub(super) fn mounts(machine: &Machine) -> Mounts {
     Mounts { metadata: None, stats }
 }
 
+/// An extension's service has no health check.
+fn extension_service((id, runs): (String, bool)) -> ServiceInfo {
+    let (state, message) =
+        if runs { ("Running", "Started task") } else { ("Waiting", "Waiting for extension service config") };
+    let event = ServiceEvent { msg: message.into(), state: state.into(), ts: None };
+    ServiceInfo {
+        id,
+        state: state.into(),
+        events: Some(ServiceEvents { events: vec![event] }),
+        health: Some(ServiceHealth { unknown: true, ..Default::default() }),
+    }
+}
+
 pub(super) fn services(node: &Handle) -> Result<ServiceList, Failure> {
     let services = node.read_cluster(|state| {
         let machine = &state.machines[node.index];
@@ -71,7 +84,10 @@ pub(super) fn services(node: &Handle) -> Result<ServiceList, Failure> {
         };
         let configured = !machine.boot.unconfigured;
         let ids = vitals::services(machine.plan.control_plane && configured);
-        ids.filter(|id| configured || !["cri", "kubelet"].contains(id)).map(service).collect()
+        ids.filter(|id| configured || !["cri", "kubelet"].contains(id))
+            .map(service)
+            .chain(machine.extension_services().map(extension_service))
+            .collect()
     })?;
     Ok(ServiceList { metadata: None, services })
 }

@@ -33,6 +33,7 @@ impl Machine {
     pub fn etcd_state(&self) -> &'static str {
         match (&self.etcd.data, self.boot.etcd_idle) {
             _ if !self.boot.services_run => "Waiting",
+            _ if self.etcd_refusal().is_some() => "Failed",
             (Some(Data { is_dead: false, .. }), _) => "Running",
             (Some(_), _) | (None, Idle::BootstrapFailed) => "Failed",
             (None, Idle::Preparing | Idle::Bootstrapping) => "Preparing",

@@ -35,9 +35,10 @@ const NAMESPACED_KINDS: [(&str, &str); 5] = [
 pub(crate) async fn create_missing(node: Handle) -> Result<(), Gone> {
     loop {
         let manifests = node.read(|machine| machine.boot.manifests.clone())?;
+        let keeps_inventory = node.read(|machine| machine.version().minor >= 13)?;
         let mut failures = Vec::new();
         for object in manifests.values().flatten() {
-            failures.extend(create(node.reachable_client().await, object).await.err());
+            failures.extend(create(node.reachable_client().await, object, keeps_inventory).await.err());
         }
         node.change(|machine| {
             machine.boot.manifests_tried = true;
@@ -55,7 +56,7 @@ pub(crate) async fn create_missing(node: Handle) -> Result<(), Gone> {
     }
 }
 
-async fn create(client: kube::Client, object: &Value) -> kube::Result<()> {
+async fn create(client: kube::Client, object: &Value, keeps_inventory: bool) -> kube::Result<()> {
     let [api_version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let gvk = GroupVersionKind::gvk(group, version, kind);
@@ -64,7 +65,12 @@ async fn create(client: kube::Client, object: &Value) -> kube::Result<()> {
     } else {
         pinned_kind(&client, &gvk).await.map(|(resource, capabilities)| (resource, capabilities.scope))?
     };
-    let object: DynamicObject = typed(object.clone())?;
+    let mut object: DynamicObject = typed(object.clone())?;
+    if keeps_inventory {
+        object
+            .annotations_mut()
+            .insert("config.k8s.io/owning-inventory".into(), "talos-bootstrap-manifests-inventory".into());
+    }
     let api = match scope {
         Scope::Cluster => Api::all_with(client, &resource),
         Scope::Namespaced => {

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{RETRY_DELAY, persist, tolerating, typed};
+use super::{RETRY_DELAY, persist, storage, tolerating, typed};
 use crate::{files, world::World};
 
 pub(crate) fn provision_claims(world: &Arc<World>) {
@@ -38,11 +38,14 @@ fn volume_name(claim: &PersistentVolumeClaim) -> String {
 }
 
 async fn provision(world: &World, claim: &PersistentVolumeClaim) -> kube::Result<()> {
-    let wanted =
-        claim.spec.as_ref().filter(|spec| spec.volume_name.is_none() && spec.storage_class_name.is_none());
-    let Some(spec) = wanted else { return Ok(()) };
+    let Some(spec) = claim.spec.as_ref().filter(|spec| spec.volume_name.is_none()) else { return Ok(()) };
+    let driver =
+        spec.storage_class_name.as_deref().map(|class| storage::driver_of(&world.storage_plan, class));
+    if driver == Some(None) {
+        return Ok(());
+    }
     let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
-    let volume = json!({
+    let mut volume = json!({
         "metadata": {"name": volume_name(claim)},
         "spec": {
             "accessModes": spec.access_modes,
@@ -51,6 +54,11 @@ async fn provision(world: &World, claim: &PersistentVolumeClaim) -> kube::Result
             "hostPath": {"path": format!("/var/lib/claims/{}", volume_name(claim))},
         },
     });
+    if let Some(driver) = driver.flatten() {
+        volume["spec"]["hostPath"].take();
+        volume["spec"]["csi"] = json!({"driver": driver, "volumeHandle": volume_name(claim)});
+        volume["spec"]["storageClassName"] = json!(spec.storage_class_name);
+    }
     let volumes = Api::<PersistentVolume>::all(world.client.clone());
     tolerating(&[409, 422], volumes.create(&PostParams::default(), &typed(volume)?).await)
 }

@@ -22,6 +22,9 @@ const EVICTION_RETRY: Duration = Duration::from_secs(5);
 
 /// Tells whether the Node ended up cordoned. Somebody else's cordon is left as theirs.
 pub(crate) async fn cordon(node: &Handle) -> Result<bool, Gone> {
+    if node.read(|machine| machine.configs.active.skips_node_registration())? {
+        return Ok(true);
+    }
     let name = node.read(|machine| machine.hostname.clone())?;
     let nodes = Api::<Node>::all(node.world.client.clone());
     let cordoning = persist("cordon a node", || async {

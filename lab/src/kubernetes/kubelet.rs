@@ -27,10 +27,18 @@ const SCHEMATIC: &str = "extensions.talos.dev/schematic";
 /// Runs until the machine's services stop, which kills its pods' processes.
 pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
     while let Some(name) = node.read(|machine| machine.boot.services_run.then(|| machine.hostname.clone()))? {
+        let is_standalone = node.read(|machine| machine.configs.active.skips_node_registration())?;
         let has_to_stop = |state: &State| {
             let machine = &state.machines[node.index];
-            !machine.boot.services_run || machine.hostname != name
+            !machine.boot.services_run
+                || machine.hostname != name
+                || machine.configs.active.skips_node_registration() != is_standalone
         };
+        if is_standalone {
+            node.change(Machine::run_standalone)?;
+            node.world.until(has_to_stop).await;
+            continue;
+        }
         tokio::select! {
             biased;
             () = node.world.until(has_to_stop) => {}
@@ -39,6 +47,17 @@ pub(crate) async fn run(node: Handle) -> Result<(), Gone> {
         }
     }
     Ok(())
+}
+
+impl Machine {
+    /// A kubelet that registers no Node has nothing more to wait for.
+    fn run_standalone(&mut self) {
+        self.record.up = true;
+        if std::mem::take(&mut self.counts_as_down) {
+            self.in_cluster = true;
+            self.happenings.push("up");
+        }
+    }
 }
 
 /// Pauses while it cannot reach a simulated API server.
@@ -220,7 +239,7 @@ fn describe(machine: &Machine) -> Value {
     })
 }
 
-fn conditions(pressures: &BTreeSet<String>, ready: &str, reason: &str, message: &str) -> Value {
+pub(super) fn conditions(pressures: &BTreeSet<String>, ready: &str, reason: &str, message: &str) -> Value {
     let now = Time(Timestamp::now());
     let condition = |kind: &str, status: &str, reason: &str, message: &str| {
         json!({
@@ -242,7 +261,12 @@ fn conditions(pressures: &BTreeSet<String>, ready: &str, reason: &str, message: 
 async fn renew_lease(node: &Handle, name: &str) {
     let leases = Api::<Lease>::namespaced(node.world.client.clone(), "kube-node-lease");
     loop {
-        node.world.until(|state| !state.machines[node.index].configs.active.mutes_kubelet()).await;
+        node.world
+            .until(|state| {
+                let machine = &state.machines[node.index];
+                !machine.configs.active.mutes_kubelet() && !machine.kubelet_is_dead()
+            })
+            .await;
         persist("renew a node's lease", || async {
             let lease = json!({
                 "metadata": {"name": name},

@@ -24,8 +24,8 @@ pub(super) async fn keep(node: &Handle, name: &str) -> Result<(), Gone> {
     let api = Api::<Pod>::namespaced(node.world.client.clone(), NAMESPACE);
     let mut changes = changes_where(&node.world, api.clone(), Some(pods::bound_to(name))).ready_chunks(16);
     loop {
-        let (instances, wanted) =
-            node.read(|machine| (machine.boot.instances.clone(), machine.static_pods()))?;
+        let (instances, wanted) = node
+            .read(|machine| (machine.boot.instances.clone(), machine.static_pods(&machine.boot.instances)))?;
         for pod in &wanted {
             persist("mirror a static pod", || mirror(node, name, &api, pod)).await;
         }

@@ -14,7 +14,9 @@ pub(crate) mod process;
 mod programs;
 mod snapshots;
 mod standin;
+pub(crate) mod storage;
 mod talos_accounts;
+pub(crate) mod virtual_nodes;
 
 use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
@@ -63,6 +65,9 @@ impl Kubernetes {
     pub(crate) fn check(self, scenario: &Scenario) -> Result<(), Error> {
         if self == Self::BuiltIn && (!scenario.images.is_empty() || scenario.talos_api_access.is_some()) {
             return Err(Error::invalid("images and talosAPIAccess need the real Kubernetes"));
+        }
+        if self == Self::BuiltIn && !scenario.storage.is_empty() {
+            return Err(Error::invalid("longhorn, cloudNativePG and rook need the real Kubernetes"));
         }
         for (image, program) in &scenario.images {
             if !program.is_file() {

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{
     RETRY_DELAY,
     containers::{self, Sandbox},
-    persist, tolerating, watch,
+    persist, storage, tolerating, watch,
 };
 use crate::{machine::static_pods::MIRROR, world::Handle};
 
@@ -128,6 +128,15 @@ async fn pretend(node: &Handle, pod: &Pod) -> kube::Result<()> {
         None if is_ready(pod) || is_finished(pod) || pod.annotations().contains_key(MIRROR) => Ok(()),
         None => {
             let pods = api_of(&node.world.client, pod);
+            while !storage::can_mount_all(node, pod).await? {
+                tokio::time::sleep(RETRY_DELAY).await;
+                // The watch brings any newer state of the pod, which then waits in place of this one.
+                if pods.get_opt(&name).await?.and_then(|now| now.resource_version()) != pod.resource_version()
+                {
+                    return Ok(());
+                }
+            }
+
             // If the pod has changed or gone, the watch will say so.
             tolerating(
                 &[404, 409],

@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-fn toggle(set: &mut BTreeSet<String>, name: &str, is_in: bool) {
+pub(super) fn toggle(set: &mut BTreeSet<String>, name: &str, is_in: bool) {
     if is_in {
         set.insert(name.into());
     } else {

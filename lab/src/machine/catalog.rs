@@ -59,6 +59,12 @@ pub(crate) const INFO: Kind = Kind {
     columns: &[("Cluster ID", "{.clusterId}"), ("Cluster Name", "{.clusterName}")],
     ..kind("Infos.cluster.talos.dev", "Info", "cluster")
 };
+pub(crate) const KERNEL_CMDLINE: Kind = Kind {
+    since: 11,
+    aliases: &["cmdline"],
+    columns: &[("Cmdline", "{.cmdline}")],
+    ..kind("KernelCmdlines.runtime.talos.dev", "KernelCmdline", "runtime")
+};
 pub(crate) const KUBELET_SPEC: Kind = kind("KubeletSpecs.kubernetes.talos.dev", "KubeletSpec", "k8s");
 pub(crate) const MACHINE_CONFIG: Kind =
     Kind { sensitive: true, ..kind("MachineConfigs.config.talos.dev", "MachineConfig", "config") };
@@ -101,6 +107,7 @@ pub(crate) const SECURITY: Kind = Kind {
     columns: &[("SecureBoot", "{.secureBoot}")],
     ..kind("SecurityStates.talos.dev", "SecurityState", "runtime")
 };
+pub(crate) const STATIC_POD: Kind = kind("StaticPods.kubernetes.talos.dev", "StaticPod", "k8s");
 pub(crate) const STATIC_POD_STATUS: Kind = Kind {
     aliases: &["podstatus"],
     columns: &[("Ready", r#"{.conditions[?(@.type=="Ready")].status}"#)],
@@ -112,13 +119,14 @@ pub(crate) const VERSION: Kind = Kind {
     ..kind("Versions.runtime.talos.dev", "Version", "runtime")
 };
 
-const ALL: [Kind; 20] = [
+const ALL: [Kind; 22] = [
     BOOT_ID,
     DEFINITION,
     ETCD_MEMBER,
     EXTENSION,
     IDENTITY,
     INFO,
+    KERNEL_CMDLINE,
     KUBELET_SPEC,
     MACHINE_CONFIG,
     MACHINE_STATUS,
@@ -131,6 +139,7 @@ const ALL: [Kind; 20] = [
     PLATFORM,
     SCHEMATIC,
     SECURITY,
+    STATIC_POD,
     STATIC_POD_STATUS,
     VERSION,
 ];

@@ -2,8 +2,8 @@
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use super::{Machine, component::Component, config::Config, instances::Health, specs};
-use crate::Error;
+use super::{Machine, component::Component, config::Config, flags, specs};
+use crate::{Error, etcd::Program};
 
 pub(crate) struct Configs {
     pub active: Arc<Config>,
@@ -32,11 +32,16 @@ impl Machine {
             self.rename(hostname.unwrap_or_else(|| self.plan.name.clone()));
         }
         self.set_isolated(config.isolates(self.plan.address, !self.plan.static_network));
-        let manifests = self.plan.control_plane.then(|| config.manifests(self.version()));
+        let renders =
+            flags::reserved(Component::Proxy, config.settings(Component::Proxy), self.version()).is_none();
+        let manifests = (self.plan.control_plane && renders).then(|| config.manifests(self.version()));
         if let Some(manifests) = manifests.filter(|manifests| *manifests != *self.boot.manifests) {
             self.boot.manifests = Arc::new(manifests);
         }
+        self.volumes.state_in_meta = config.encryption_keys("STATE");
+        self.volumes.state.get_or_insert_with(|| config.encryption_keys("STATE"));
         self.configs.active = config;
+        self.render_components();
         self.follow_authorities();
         self.publish_active_config();
         self.record_configs();
@@ -45,6 +50,7 @@ impl Machine {
     /// What a boot begins with.
     pub(super) fn load_saved_config(&mut self) {
         self.configs.booted = self.configs.saved.clone();
+        self.boot.etcd = Program::of(&self.configs.booted, self.version());
         self.activate(self.configs.saved.clone());
     }
 
@@ -105,8 +111,6 @@ impl Machine {
 
     /// Whether its kubelet reports NotReady.
     pub fn is_broken(&self) -> bool {
-        self.boot.system.broken
-            || self.configs.active.breaks_kubelet()
-            || self.health_of(Component::Kubelet) == Some(Health::Failing)
+        self.boot.system.broken || self.configs.active.breaks_kubelet() || self.kubelet_is_dead()
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct System {
     pub flavour: Flavour,
     /// Its kubelet never gets Ready.
     pub broken: bool,
+    /// As the installer wrote them, but for the platform.
+    pub kernel_args: Vec<String>,
 }
 
 /// A containerd and one of its namespaces. An image pulled into one is unknown to the others.
@@ -53,9 +55,8 @@ impl Disk {
     }
 
     /// Overwrites the slot that is not the default, even if that is the one running, and makes it the default.
-    pub fn install(&mut self, image: &Installer) {
-        self.other =
-            Some(System { version: image.version.clone(), flavour: image.flavour.clone(), broken: false });
+    pub fn install(&mut self, system: System) {
+        self.other = Some(system);
         self.switch();
         self.fallback_armed = true;
     }

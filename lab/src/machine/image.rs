@@ -17,12 +17,18 @@ const LAST_PATCH: u64 = 99;
 /// What a repository's name says about the system in it.
 #[derive(Clone, Debug)]
 pub(crate) struct Flavour {
+    pub repository: String,
     pub platform: String,
     pub secure_boot: bool,
     pub schematic: Option<String>,
 }
 
 impl Flavour {
+    /// Each registry signs its Secure Boot images with a key of its own.
+    pub fn registry(&self) -> &str {
+        self.repository.split('/').next().unwrap_or_default()
+    }
+
     pub fn of(repository: &str) -> Result<Self, &'static str> {
         let (parent, last) = repository.rsplit_once('/').unwrap_or(("", repository));
         if last.contains([':', '@']) {
@@ -41,6 +47,7 @@ impl Flavour {
         let platform =
             kind.trim_end_matches("-secureboot").strip_suffix("-installer").filter(|_| is_schematic);
         Ok(Self {
+            repository: repository.into(),
             platform: platform.unwrap_or(METAL).into(),
             secure_boot: kind.ends_with("-secureboot"),
             schematic: is_schematic.then(|| last.into()),

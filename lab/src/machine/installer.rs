@@ -5,6 +5,7 @@ use tonic::Status;
 
 use super::{
     Machine,
+    cmdline::ExtraArgs,
     component::{Component, tagged_version},
     disk::ImageStore,
     image::{self, Installer},
@@ -60,7 +61,7 @@ impl Machine {
         self.happenings.push("install");
     }
 
-    pub fn finish_install(&mut self, image: &Installer) -> Result<(), InstallFailure> {
+    pub fn finish_install(&mut self, image: &Installer, extra_args: ExtraArgs) -> Result<(), InstallFailure> {
         // Only the installers of 1.14 tell causes apart.
         let failure = |code, message| InstallFailure {
             exit_code: if image.version.minor >= 14 { code } else { 1 },
@@ -71,12 +72,12 @@ impl Machine {
         release::check_install(&image.version, self.version(), kubelet)
             .map_err(|why| failure(4, format!("pre-flight checks failed: {why}")))?;
         config
-            .validate(&image.version)
+            .validate_for_installer(&image.version)
             .map_err(|why| failure(2, format!("machine configuration is invalid: {why}")))?;
         if self.strikes(Fault::InstallFailsOnce) || self.has(Fault::InstallFails) {
             return Err(failure(7, "failed to install bootloader: input/output error".into()));
         }
-        self.disk.install(image);
+        self.disk.install(self.system_from(image, &self.configs.active, extra_args));
         self.boot.finished_installs += 1;
         self.record.way_back_lost |= self.boot.finished_installs > 1;
         Ok(())
@@ -96,7 +97,7 @@ pub(crate) async fn run_in_sequence(
         machine.begin_install(image);
     })?;
     sleep(node.world.timing.install).await;
-    node.change(|machine| match machine.finish_install(image) {
+    node.change(|machine| match machine.finish_install(image, ExtraArgs::Passed) {
         Ok(()) => machine.boot.fallback_key = Some(machine.disk.other_label()),
         Err(InstallFailure { exit_code, message }) => {
             machine.boot.journal.log(message);

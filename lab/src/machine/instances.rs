@@ -9,22 +9,31 @@ use tokio::time::sleep;
 use super::{
     Machine,
     component::{Component, tagged_version},
-    config::Config,
-    image,
+    config::{Config, Inputs},
+    flags, image,
 };
 use crate::{
     Fault,
     world::{Gone, Handle},
 };
 
+/// A component as Talos has rendered it from the config. Any change to it restarts the component.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Rendered {
+    pub image: String,
+    /// Its section of the config, or its document.
+    pub settings: Value,
+    inputs: Inputs,
+    /// Each counts the changes to one group of the inputs since the boot.
+    pub config_version: u64,
+    pub secrets_version: u64,
+    pub config_file_version: u64,
+}
+
 /// One component during one boot.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Instance {
-    pub image: String,
-    /// Its part of the config, any change to which restarts it.
-    pub settings: Value,
-    /// Counts those changes.
-    pub config_version: u64,
+    pub rendered: Rendered,
     pub health: Health,
 }
 
@@ -32,7 +41,15 @@ pub(crate) struct Instance {
 pub(crate) enum Health {
     Starting,
     Up,
+    /// Its process is about to exit, but its pod has no probe and so is Ready.
+    AboutToCrash,
     Failing,
+}
+
+impl Health {
+    pub fn looks_ready(self) -> bool {
+        matches!(self, Self::Up | Self::AboutToCrash)
+    }
 }
 
 /// What a component runs, or last ran.
@@ -63,20 +80,41 @@ pub(super) fn preinstalled(
     static_pods.chain([Component::Kubelet]).map(installed).collect()
 }
 
-/// Keeps one component in step with the active config.
+/// Keeps one component in step with what Talos has rendered.
 pub(super) async fn follow_config(node: Handle, component: Component) -> Result<(), Gone> {
-    let half = node.world.timing.component / 2;
+    let timing = node.world.timing;
+    let half = timing.component / 2;
+    let (noticing, restarting) =
+        if component == Component::Kubelet { (half, half) } else { (timing.fetch, timing.pod_restart) };
     loop {
         node.world.until(|state| state.machines[node.index].is_outdated(component)).await;
         // The old one is still Ready for a while, which must not be taken for the new one.
-        sleep(half).await;
+        sleep(noticing).await;
         if node
-            .change(|machine| machine.is_outdated(component).then(|| machine.replace(component)))?
-            .is_some()
+            .change(|machine| machine.is_outdated(component).then(|| machine.restart(component)))?
+            .is_none()
         {
-            sleep(half).await;
-            node.change(|machine| machine.bring_up(component))?;
+            continue;
         }
+        sleep(restarting).await;
+        if node.change(|machine| machine.start_doomed(component))? {
+            sleep(half).await;
+        }
+        node.change(|machine| machine.bring_up(component))?;
+    }
+}
+
+/// Talos polls the kubelet for the static pods' status, so its own readiness lags behind theirs.
+pub(super) async fn report_static_pods(node: Handle) -> Result<(), Gone> {
+    loop {
+        node.world
+            .until(|state| {
+                let boot = &state.machines[node.index].boot;
+                boot.reported != boot.instances
+            })
+            .await;
+        sleep(node.world.timing.status).await;
+        node.change(Machine::read_static_pods)?;
     }
 }
 
@@ -90,47 +128,125 @@ impl Machine {
         self.etcd_runs() && self.health_of(Component::ApiServer) == Some(Health::Up)
     }
 
-    /// At a boot, whose time covers theirs.
-    pub(super) fn start_components(&mut self) {
+    /// It keeps crashing, or Talos has rendered nothing to start it with.
+    pub fn kubelet_is_dead(&self) -> bool {
+        self.boot.services_run && matches!(self.health_of(Component::Kubelet), None | Some(Health::Failing))
+    }
+
+    /// A controller that meets a reserved argument fails, and leaves what it rendered before.
+    pub(super) fn render_components(&mut self) {
+        let config = self.configs.active.clone();
         for component in Vec::from_iter(self.installed.keys().copied()) {
-            self.replace(component);
-            self.bring_up(component);
+            let settings = config.settings(component);
+            if let Some(why) = flags::reserved(component, settings, self.version()) {
+                self.boot.journal.log(format_args!("controller failed for {}: {why}", component.name()));
+                continue;
+            }
+            let (inputs, old) = (config.inputs(component), self.boot.rendered.get(&component));
+            if old.is_some_and(|old| old.inputs == inputs) {
+                continue;
+            }
+            let rendered = Rendered {
+                image: config.image(component, self.version()),
+                settings: settings.clone(),
+                config_version: old
+                    .map_or(1, |old| old.config_version + u64::from(old.inputs.config != inputs.config)),
+                secrets_version: old
+                    .map_or(1, |old| old.secrets_version + u64::from(old.inputs.secrets != inputs.secrets)),
+                config_file_version: old
+                    .map_or(1, |old| old.config_file_version + u64::from(old.inputs.files != inputs.files)),
+                inputs,
+            };
+            self.boot.rendered.insert(component, rendered);
         }
     }
 
+    /// At a boot, whose time covers theirs. Without a kubelet no static pod starts.
+    pub(super) fn start_components(&mut self) {
+        let kubelet = self.boot.rendered.get(&Component::Kubelet);
+        let has_kubelet =
+            kubelet.is_some_and(|kubelet| self.start_error(Component::Kubelet, kubelet).is_none());
+        for component in Vec::from_iter(self.boot.rendered.keys().copied()) {
+            if has_kubelet || component == Component::Kubelet {
+                self.replace(component);
+                self.bring_up(component);
+            }
+        }
+        self.read_static_pods();
+    }
+
+    fn read_static_pods(&mut self) {
+        self.boot.reported = self.boot.instances.clone();
+        self.publish_static_pod_statuses();
+    }
+
     fn is_outdated(&self, component: Component) -> bool {
-        let instance = self.boot.instances.get(&component).filter(|_| self.boot.services_run);
-        instance.is_some_and(|instance| {
-            instance.settings != *self.configs.active.settings(component)
-                || (instance.health == Health::Failing && self.can_start(component, &instance.image))
+        let Some(rendered) = self.boot.rendered.get(&component) else { return false };
+        if !self.boot.services_run || (component != Component::Kubelet && self.kubelet_is_dead()) {
+            return false;
+        }
+        self.boot.instances.get(&component).is_none_or(|instance| {
+            instance.rendered != *rendered
+                || (instance.health == Health::Failing && self.start_error(component, rendered).is_none())
         })
     }
 
-    fn replace(&mut self, component: Component) {
-        let config = &self.configs.active;
-        let (image, settings) = (config.image(component, self.version()), config.settings(component).clone());
-        let old = self.boot.instances.get(&component);
-        let config_version = old.map_or(1, |old| old.config_version + u64::from(old.settings != settings));
-        self.boot
-            .instances
-            .insert(component, Instance { image, settings, config_version, health: Health::Starting });
-        self.publish_static_pods();
+    fn restart(&mut self, component: Component) {
+        *self.record.component_restarts.entry(component.name().into()).or_default() += 1;
+        self.replace(component);
     }
 
-    fn can_start(&self, component: Component, image: &str) -> bool {
-        let is_familiar = self.installed.get(&component).is_some_and(|installed| installed.image == image);
+    fn replace(&mut self, component: Component) {
+        if let Some(rendered) = self.boot.rendered.get(&component).cloned() {
+            self.boot.instances.insert(component, Instance { rendered, health: Health::Starting });
+        }
+    }
+
+    fn is_familiar(&self, component: Component, image: &str) -> bool {
+        self.installed.get(&component).is_some_and(|installed| installed.image == image)
+    }
+
+    fn can_pull(&self, component: Component, image: &str) -> bool {
         let can_fetch = !self.has(Fault::PullFails) || self.record.pulls.iter().any(|pulled| pulled == image);
-        let crashes = component == Component::ApiServer && self.has(Fault::ComponentFails);
-        is_familiar || (image::holds_kubernetes(image) && can_fetch && !crashes)
+        self.is_familiar(component, image) || (image::holds_kubernetes(image) && can_fetch)
+    }
+
+    fn start_error(&self, component: Component, rendered: &Rendered) -> Option<String> {
+        let image = &rendered.image;
+        if !self.can_pull(component, image) {
+            return Some(format!("cannot pull {image}"));
+        }
+        let has_fault = component == Component::ApiServer && self.has(Fault::ComponentFails);
+        if self.crashing_images.contains(image) || (has_fault && !self.is_familiar(component, image)) {
+            return Some(format!("{image} crashes"));
+        }
+        flags::rejected(component, &rendered.settings, image)
+    }
+
+    /// Starts an API server that will crash and has no probes, as is so without a KubeAPIServerConfig.
+    /// Tells whether this is one.
+    fn start_doomed(&mut self, component: Component) -> bool {
+        let Some(Instance { rendered, .. }) = self.boot.instances.get(&component) else { return false };
+        let lacks_probes = component == Component::ApiServer && rendered.settings.get("kind").is_none();
+        let is_doomed = lacks_probes
+            && self.can_pull(component, &rendered.image)
+            && self.start_error(component, rendered).is_some();
+        if is_doomed {
+            self.boot
+                .instances
+                .entry(component)
+                .and_modify(|instance| instance.health = Health::AboutToCrash);
+        }
+        is_doomed
     }
 
     fn bring_up(&mut self, component: Component) {
         let instance = self.boot.instances.get(&component).filter(|_| self.boot.services_run);
-        let Some(mut instance) = instance.cloned() else { return };
-        instance.health =
-            if self.can_start(component, &instance.image) { Health::Up } else { Health::Failing };
-        if let (Health::Up, Some(version)) = (instance.health, tagged_version(&instance.image)) {
-            let new = Installed { image: instance.image.clone(), version: version.clone() };
+        let Some(Instance { rendered, .. }) = instance.cloned() else { return };
+        let health =
+            if self.start_error(component, &rendered).is_none() { Health::Up } else { Health::Failing };
+        if let (Health::Up, Some(version)) = (health, tagged_version(&rendered.image)) {
+            let new = Installed { image: rendered.image.clone(), version: version.clone() };
             if let Some(old) = self.installed.insert(component, new).filter(|old| old.version != version) {
                 self.happenings.push(component.name());
                 if component == Component::ApiServer {
@@ -138,9 +254,22 @@ impl Machine {
                 }
             }
         }
-        self.boot.instances.insert(component, instance);
+        self.boot.instances.insert(component, Instance { rendered, health });
         self.record_components();
-        self.publish_static_pods();
+    }
+
+    /// For the account: by name, why a component or etcd does not run as the config asks.
+    pub(super) fn component_failures(&self) -> BTreeMap<String, String> {
+        let failure = |component: Component| {
+            let reserved =
+                flags::reserved(component, self.configs.active.settings(component), self.version());
+            let failing =
+                self.boot.instances.get(&component).filter(|instance| instance.health == Health::Failing);
+            let why = reserved.or_else(|| self.start_error(component, &failing?.rendered))?;
+            Some((component.name().to_owned(), why))
+        };
+        let etcd = self.etcd_refusal().map(|why| ("etcd".to_owned(), why));
+        self.installed.keys().copied().filter_map(failure).chain(etcd).collect()
     }
 
     pub(super) fn record_components(&mut self) {

@@ -10,23 +10,23 @@ use super::{
     Machine,
     component::{Component, extra_arguments},
     config::Manifests,
+    instances::Rendered,
     specs::{Spec, spec},
-    static_pods::NAMESPACE,
+    static_pods::{self, NAMESPACE},
 };
 
-/// What the config asks for, which the running kubelet may not be yet.
-pub(super) fn kubelet(machine: &Machine) -> Arc<Spec> {
-    let config = &machine.configs.active;
+/// What Talos has rendered, which the running kubelet may not be yet.
+pub(super) fn kubelet(machine: &Machine, rendered: &Rendered) -> Arc<Spec> {
     let mut args = vec![format!("--hostname-override={}", machine.hostname)];
-    args.extend(extra_arguments(config.settings(Component::Kubelet)));
+    args.extend(extra_arguments(&rendered.settings));
     let mut configuration =
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
-    let extras = ["extraConfig", "config"].map(|key| config.settings(Component::Kubelet)[key].as_object());
+    let extras = ["extraConfig", "config"].map(|key| rendered.settings[key].as_object());
     for (key, value) in extras.into_iter().flatten().flatten() {
         configuration[key] = value.clone();
     }
     let proto = k8s::KubeletSpecSpec {
-        image: config.image(Component::Kubelet, machine.version()),
+        image: rendered.image.clone(),
         args,
         expected_nodename: machine.hostname.clone(),
         config: Some(structure(&configuration)),
@@ -35,6 +35,14 @@ pub(super) fn kubelet(machine: &Machine) -> Arc<Spec> {
         &proto,
         json!({"image": proto.image, "args": proto.args, "expectedNodename": machine.hostname, "config": configuration}),
     )
+}
+
+pub(super) fn static_pods(machine: &Machine) -> BTreeMap<String, Arc<Spec>> {
+    let pod = |component: Component| {
+        let pod = static_pods::definition(component, machine.boot.rendered.get(&component)?);
+        Some((component.name().into(), spec(&k8s::StaticPodSpec { pod: Some(structure(&pod)) }, pod)))
+    };
+    Component::STATIC_PODS.into_iter().filter_map(pod).collect()
 }
 
 pub(super) fn static_pod_statuses(machine: &Machine) -> BTreeMap<String, Arc<Spec>> {
@@ -48,7 +56,7 @@ pub(super) fn static_pod_statuses(machine: &Machine) -> BTreeMap<String, Arc<Spe
             ),
         )
     };
-    machine.static_pods().into_iter().map(status).collect()
+    machine.static_pods(&machine.boot.reported).into_iter().map(status).collect()
 }
 
 pub(super) fn manifests(manifests: &Manifests) -> BTreeMap<String, Arc<Spec>> {

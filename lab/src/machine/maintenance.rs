@@ -7,12 +7,14 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     Machine, Stage,
+    cmdline::ExtraArgs,
     component::Component,
     config::Config,
     configs::Configs,
     disk::{Disk, System},
     image::{Installer, PLAIN_INSTALLER},
-    instances, power,
+    instances,
+    power::{self, RebootMode},
     sequence::{self, Sequence},
     trust::Trust,
 };
@@ -55,12 +57,12 @@ impl Machine {
     }
 
     fn install_afresh(&mut self, image: &Installer, config: &Config) -> Result<(), String> {
-        config.validate(&image.version)?;
+        config.validate_for_installer(&image.version)?;
         if self.strikes(Fault::InstallFailsOnce) || self.has(Fault::InstallFails) {
             return Err("failed to install bootloader: input/output error".into());
         }
-        let (version, flavour) = (image.version.clone(), image.flavour.clone());
-        self.disk = Disk::holding(System { version, flavour, broken: self.has(Fault::NotReady) });
+        let system = self.system_from(image, config, ExtraArgs::Passed);
+        self.disk = Disk::holding(System { broken: self.has(Fault::NotReady), ..system });
         Ok(())
     }
 }
@@ -87,7 +89,7 @@ pub(crate) fn accept(node: &Handle, machine: &mut Machine, config: Arc<Config>) 
             if let Err(why) = install(&node, config).await? {
                 node.change(|machine| sequence::fail(machine, sequence, "", &why))?;
             }
-            return power::reboot(&node, "").await;
+            return power::reboot(&node, "", RebootMode::Default).await;
         }
         node.change(|machine| {
             machine.adopt(config);

@@ -1,16 +1,19 @@
 //! One simulated Talos machine.
 
 pub(crate) mod catalog;
+pub(crate) mod cmdline;
 pub(crate) mod component;
 pub(crate) mod config;
 mod configs;
 pub(crate) mod disk;
+pub(crate) mod flags;
 pub(crate) mod image;
 pub(crate) mod installer;
 pub(crate) mod instances;
 pub(crate) mod journal;
 mod kubernetes_specs;
 pub(crate) mod maintenance;
+mod obstacles;
 pub(crate) mod power;
 pub(crate) mod release;
 pub(crate) mod reset;
@@ -35,9 +38,10 @@ use self::{
     config::{ClusterIdentity, Config, Manifests},
     configs::Configs,
     disk::{Disk, System},
-    instances::{Installed, Instance},
+    instances::{Installed, Instance, Rendered},
     journal::Journal,
     maintenance::Maintenance,
+    obstacles::Volumes,
     resources::Resources,
     sequence::Sequence,
     trust::Trust,
@@ -46,7 +50,7 @@ use self::{
 use crate::{
     Error, Fault, NodeTruth, Scenario,
     etcd::{self, service::Idle},
-    scenario::NodePlan,
+    scenario::{NodePlan, Schematic},
     tasks::Life,
 };
 
@@ -71,6 +75,13 @@ pub(crate) struct Machine {
     pub vitals: Vitals,
     pub faults: BTreeSet<Fault>,
     pub disk: Disk,
+    pub volumes: Volumes,
+    pub schematics: BTreeMap<String, Schematic>,
+    /// A component exits as soon as it starts from one of these.
+    pub crashing_images: BTreeSet<String>,
+    pub log_bytes: usize,
+    /// It went down by kexec, so the next boot skips the firmware and the boot loader.
+    pub kexecs: bool,
     /// The components of its role.
     pub installed: BTreeMap<Component, Installed>,
 
@@ -132,7 +143,13 @@ pub(crate) struct Boot {
     pub rebooting_for_config: bool,
     /// The timer of a config that is being tried.
     pub pending_revert: Option<Life>,
+    pub by_kexec: bool,
+    pub etcd: etcd::Program,
+    /// What Talos has made of the config, which the components follow some time later.
+    pub rendered: BTreeMap<Component, Rendered>,
     pub instances: BTreeMap<Component, Instance>,
+    /// The instances as Talos last read them from the kubelet.
+    pub reported: BTreeMap<Component, Instance>,
     /// Its static pods have been mirrored at least once.
     pub mirrored: bool,
     /// Replaced only when they change.
@@ -143,7 +160,7 @@ pub(crate) struct Boot {
 }
 
 impl Boot {
-    fn of(disk: &Disk) -> Self {
+    fn of(disk: &Disk, config: &Config, log_bytes: usize) -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
             system: disk.default.clone(),
@@ -162,11 +179,15 @@ impl Boot {
             applying: Weak::new(),
             rebooting_for_config: false,
             pending_revert: None,
+            by_kexec: false,
+            etcd: etcd::Program::of(config, &disk.default.version),
+            rendered: BTreeMap::new(),
             instances: BTreeMap::new(),
+            reported: BTreeMap::new(),
             mirrored: false,
             manifests: Arc::default(),
             manifests_tried: false,
-            journal: Journal::default(),
+            journal: Journal::holding(log_bytes),
             resources: Resources::default(),
         }
     }
@@ -178,7 +199,7 @@ impl Machine {
         let config = Arc::new(Config::generate(plan, cluster, scenario)?);
         let installed =
             instances::preinstalled(&config, plan.control_plane, &plan.talos, &scenario.kubernetes);
-        let system = System { version: plan.talos.clone(), flavour: plan.flavour.clone(), broken: false };
+        let system = cmdline::first_system(plan, &config, scenario);
         let configured = !plan.maintenance;
         let disk = if configured { Disk::holding(system) } else { Disk::blank(system) };
         let record = NodeTruth { address: plan.address.to_string(), ..NodeTruth::default() };
@@ -196,11 +217,16 @@ impl Machine {
             configured,
             in_cluster: configured,
             configs: Configs::all(config.clone()),
+            boot: Boot::of(&disk, &config, scenario.log_bytes),
             generated: config,
             trust: Trust::default(),
             vitals: Vitals::default(),
             faults: plan.faults.iter().copied().collect(),
-            boot: Boot::of(&disk),
+            volumes: Volumes::default(),
+            schematics: scenario.schematics.clone(),
+            crashing_images: scenario.crashing_images.clone(),
+            log_bytes: scenario.log_bytes,
+            kexecs: false,
             disk,
             installed,
             powered: false,
@@ -247,7 +273,11 @@ impl Machine {
     }
 
     pub fn etcd_runs(&self) -> bool {
-        self.etcd_id().is_some() && self.boot.services_run && !self.isolated && !self.has(Fault::EtcdDown)
+        self.etcd_id().is_some()
+            && self.boot.services_run
+            && !self.isolated
+            && !self.has(Fault::EtcdDown)
+            && self.etcd_refusal().is_none()
     }
 
     fn record_boot(&mut self) {
@@ -263,5 +293,7 @@ impl Machine {
             self.record.node_id.clone_from(&self.node_id);
         }
         self.record.boot_id.clone_from(&self.boot.id);
+        self.record.kernel_args = self.cmdline();
+        self.record.booted_with_uki = self.plan.boots_uki;
     }
 }

@@ -10,7 +10,7 @@ use super::{
     config::random_word,
     disk::{Disk, System},
     image::METAL,
-    installer, instances,
+    installer, instances, maintenance,
     sequence::{self, Sequence},
     specs,
 };
@@ -28,6 +28,13 @@ pub(super) const BOOTING: u32 = 20;
 /// However fast the boot, the reply to the call that caused it gets this long to leave.
 pub(super) const LEAST_STOPPING: Duration = Duration::from_millis(20);
 
+/// How a call asks for its reboot. By default Talos starts the next kernel by kexec.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RebootMode {
+    Default,
+    PowerCycle,
+}
+
 /// Puts a machine in the state that the lab starts in.
 pub(crate) fn start(world: &Arc<World>, index: usize) {
     let (powered, configured, handle) = world.change(|state| {
@@ -38,7 +45,9 @@ pub(crate) fn start(world: &Arc<World>, index: usize) {
             machine.power_on();
             if machine.configured {
                 machine.start_services();
-                machine.finish_boot();
+                if machine.awaited_service().is_none() {
+                    machine.finish_boot();
+                }
             } else {
                 machine.enter_maintenance();
             }
@@ -46,16 +55,19 @@ pub(crate) fn start(world: &Arc<World>, index: usize) {
         (machine.powered, machine.configured, Handle::new(world, index, machine))
     });
     match (configured, powered) {
-        (true, true) => handle.spawn(|node| async move { run_services(&node) }),
+        (true, true) => handle.spawn(|node| async move {
+            run_services(&node)?;
+            await_services(&node).await
+        }),
         (true, false) => stay_unreachable(&handle, false),
         (false, _) => {}
     }
 }
 
 /// The end of every sequence that reboots.
-pub(crate) async fn reboot(node: &Handle, actor: &str) -> Result<(), Gone> {
+pub(crate) async fn reboot(node: &Handle, actor: &str, mode: RebootMode) -> Result<(), Gone> {
     stop(node, actor, Stage::Rebooting).await?;
-    node.change(|machine| restart(node, machine))
+    node.change(|machine| restart(node, machine, mode))
 }
 
 /// Stops everything but apid.
@@ -71,9 +83,14 @@ pub(super) async fn stop(node: &Handle, actor: &str, stage: Stage) -> Result<(),
     node.change(|machine| leftovers.record(machine))
 }
 
-pub(super) fn restart(node: &Handle, machine: &mut Machine) {
-    machine.go_down_to_reboot();
+pub(super) fn restart(node: &Handle, machine: &mut Machine, mode: RebootMode) {
+    machine.go_down_to_reboot(mode);
     machine.held_down_by = machine.strikes(Fault::NeverReturns).then_some(Fault::NeverReturns);
+    if machine.kexecs && machine.has(Fault::KexecHangs) {
+        machine.kexecs = false;
+        machine.held_down_by.get_or_insert(Fault::KexecHangs);
+        machine.record.boot_failure = Some("it hangs in kexec".into());
+    }
     // A system that erased its own disk leaves nothing to boot.
     machine.switched_off = machine.disk.is_blank && !machine.boot.unconfigured;
     if machine.held_down_by.is_none() && !machine.switched_off {
@@ -109,6 +126,9 @@ pub(crate) fn boot(off: &Handle) {
             FirstTry::FallsBack => sleep(whole).await,
             FirstTry::Bricked => return Ok(()),
         }
+        if let Some(why) = off.read(Machine::dead_end)? {
+            return off.change(|machine| machine.record.boot_failure = Some(why));
+        }
         off.change(|machine| {
             if machine.strikes(Fault::Renames) {
                 machine.rename(format!("talos-{}-{}", random_word(3), random_word(3)));
@@ -123,22 +143,32 @@ pub(crate) fn boot(off: &Handle) {
 pub(super) async fn finish_boot(node: Handle, booting: Duration) -> Result<(), Gone> {
     sleep(booting).await;
     if node.read(|machine| machine.boot.unconfigured)? {
-        return node.change(Machine::enter_maintenance);
+        return node.change(|machine| {
+            machine.enter_maintenance();
+            if machine.has_platform_config() {
+                machine.happenings.push("platform-config");
+                let config = machine.generated.clone();
+                maintenance::accept(&node, machine, config);
+            }
+        });
     }
     if let Some(image) = node.change(|machine| machine.disk.staged.take())? {
         installer::run_in_sequence(&node, Sequence::Boot, "", &image).await?;
-        return reboot(&node, "").await;
+        return reboot(&node, "", RebootMode::Default).await;
     }
     let index = node.index;
     node.world
-        .until(|state| !state.machines[index].configs.active.stalls_boot() && state.lets_in(index))
+        .until(|state| {
+            let machine = &state.machines[index];
+            !machine.configs.active.stalls_boot() && machine.early_failure().is_none() && state.lets_in(index)
+        })
         .await;
     let awaits_etcd = node.change_cluster(|state| {
         let is_voter = state.member_at(index).is_some_and(|member| !member.is_learner);
         let machine = &mut state.machines[index];
         let awaits_etcd = machine.plan.control_plane && !is_voter;
         machine.start_services();
-        if !awaits_etcd {
+        if !awaits_etcd && machine.awaited_service().is_none() {
             machine.finish_boot();
         }
         awaits_etcd
@@ -146,9 +176,22 @@ pub(super) async fn finish_boot(node: Handle, booting: Duration) -> Result<(), G
     run_services(&node)?;
     if awaits_etcd {
         membership::join(&node).await?;
-        node.change(Machine::finish_boot)?;
     }
-    Ok(())
+    await_services(&node).await
+}
+
+async fn await_services(node: &Handle) -> Result<(), Gone> {
+    node.world
+        .until(|state| {
+            let machine = &state.machines[node.index];
+            machine.boot.stage != Stage::Booting || machine.awaited_service().is_none()
+        })
+        .await;
+    node.change(|machine| {
+        if machine.boot.stage == Stage::Booting {
+            machine.finish_boot();
+        }
+    })
 }
 
 fn run_services(node: &Handle) -> Result<(), Gone> {
@@ -156,6 +199,7 @@ fn run_services(node: &Handle) -> Result<(), Gone> {
     for component in node.read(|machine| Vec::from_iter(machine.installed.keys().copied()))? {
         node.spawn(|node| instances::follow_config(node, component));
     }
+    node.spawn(instances::report_static_pods);
     node.spawn(addons::create_missing);
     Ok(())
 }
@@ -182,6 +226,7 @@ impl Machine {
             return FirstTry::Bricked;
         }
         self.disk.switch();
+        self.kexecs = false;
         FirstTry::FallsBack
     }
 
@@ -201,7 +246,13 @@ impl Machine {
         self.disk.images.retain(|((driver, _), _), _| *driver == ContainerDriver::Cri);
         self.renew_life();
         (self.powered, self.switched_off) = (true, false);
-        let previous = std::mem::replace(&mut self.boot, Boot::of(&self.disk));
+        let previous =
+            std::mem::replace(&mut self.boot, Boot::of(&self.disk, &self.configs.saved, self.log_bytes));
+        self.boot.by_kexec = std::mem::take(&mut self.kexecs);
+        // Talos brings the key slots of a volume that it has opened in line with the settings.
+        if let Some(keys) = &mut self.volumes.state {
+            keys.clone_from(&self.volumes.state_in_meta);
+        }
         self.boot.unconfigured = !self.configured;
         if !previous.unconfigured {
             self.note_move("Talos", &previous.system.version, &self.version().clone());
@@ -222,6 +273,7 @@ impl Machine {
 
     fn start_services(&mut self) {
         self.boot.services_run = true;
+        self.volumes.ephemeral = Some(self.configs.active.encryption_keys("EPHEMERAL"));
         self.start_components();
         self.member = Some(specs::member_of(self));
         self.membership_changed = true;
@@ -247,11 +299,16 @@ impl Machine {
         }
     }
 
-    fn go_down_to_reboot(&mut self) {
+    fn go_down_to_reboot(&mut self, mode: RebootMode) {
         if self.strikes(Fault::HalfOpen) {
             self.link.end_silently();
         }
         self.record.reboots += 1;
+        self.record
+            .reboot_modes
+            .push(if mode == RebootMode::PowerCycle { "powercycle" } else { "default" }.into());
+        self.kexecs =
+            mode == RebootMode::Default && !self.disk.is_blank && !self.configs.active.disables_kexec();
         self.power_off();
     }
 
@@ -269,6 +326,7 @@ impl Machine {
         self.disk = disk(self.boot.system.clone());
         self.system_uuid = uuid::Uuid::new_v4();
         self.wipe_ephemeral();
+        self.volumes.state = None;
         self.renew_identity();
     }
 
@@ -311,7 +369,7 @@ impl Machine {
         self.faults.remove(&Fault::Unreachable);
         self.held_down_by = None;
         if was_powered {
-            self.go_down_to_reboot();
+            self.go_down_to_reboot(RebootMode::PowerCycle);
         } else {
             self.renew_life();
         }

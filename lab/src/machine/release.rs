@@ -39,7 +39,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         kubernetes: 28..=33,
         default_kubernetes: "1.33.6",
         core_dns: "1.12.1",
-        etcd: "3.5.21",
+        etcd: "3.5.26",
     },
     Release {
         minor: 11,
@@ -55,7 +55,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         kubernetes: 30..=35,
         default_kubernetes: "1.35.4",
         core_dns: "1.13.2",
-        etcd: "3.6.8",
+        etcd: "3.6.11",
     },
     Release {
         minor: 13,
@@ -63,7 +63,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         kubernetes: 31..=36,
         default_kubernetes: "1.36.3",
         core_dns: "1.14.6",
-        etcd: "3.6.8",
+        etcd: "3.6.12",
     },
     Release {
         minor: 14,
@@ -71,7 +71,7 @@ pub(crate) static RELEASES: [Release; 7] = [
         kubernetes: 32..=37,
         default_kubernetes: "1.37.0-rc.1",
         core_dns: "1.14.7",
-        etcd: "3.7.0",
+        etcd: "3.7.1",
     },
 ];
 
@@ -83,6 +83,15 @@ impl Release {
     /// For the version of a machine, which is always one that the lab simulates.
     pub fn nearest(version: &Version) -> &'static Release {
         RELEASES.iter().rfind(|release| release.minor <= version.minor).unwrap_or(&RELEASES[0])
+    }
+
+    /// Talos's words for a version that it does not support.
+    pub fn check_kubernetes(&self, kubernetes: &Version, talos: &Version) -> Result<(), String> {
+        if self.supports(kubernetes) {
+            return Ok(());
+        }
+        let age = if kubernetes.minor < *self.kubernetes.start() { "old" } else { "new" };
+        Err(format!("version of Kubernetes {kubernetes} is too {age} to be used with Talos {talos}"))
     }
 
     pub fn supports(&self, kubernetes: &Version) -> bool {
@@ -104,12 +113,10 @@ pub(crate) fn check_install(
         return Err(format!("host version {running} is too new to downgrade to Talos {target}"));
     }
     let checks_kubernetes = !(11..=13).contains(&release.minor);
-    if let Some(kubernetes) =
-        kubernetes.filter(|kubernetes| checks_kubernetes && !release.supports(kubernetes))
-    {
-        return Err(format!("version of Kubernetes {kubernetes} is not supported by Talos {target}"));
+    match kubernetes {
+        Some(kubernetes) if checks_kubernetes => release.check_kubernetes(&kubernetes, target),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// The version of the lab's real control plane, unless `talos` is too old for it.

@@ -3,7 +3,7 @@
 use super::{
     Machine, Stage,
     disk::Disk,
-    power,
+    power::{self, RebootMode},
     sequence::{self, Sequence},
 };
 use crate::{
@@ -68,7 +68,7 @@ async fn reset(node: Handle, actor: String, order: Reset) -> Result<(), Gone> {
         {
             let why = format!("failed to leave cluster: {refusal}");
             node.change(|machine| sequence::fail(machine, Sequence::Reset, &actor, &why))?;
-            return power::reboot(&node, &actor).await;
+            return power::reboot(&node, &actor, RebootMode::Default).await;
         }
     }
     node.change(|machine| {
@@ -81,7 +81,7 @@ async fn reset(node: Handle, actor: String, order: Reset) -> Result<(), Gone> {
     }
     node.change(|machine| {
         machine.wipe(&order);
-        if order.reboot { power::restart(&node, machine) } else { machine.switch_off() }
+        if order.reboot { power::restart(&node, machine, RebootMode::Default) } else { machine.switch_off() }
     })
 }
 
@@ -97,9 +97,11 @@ impl Machine {
         }
         if order.wipes("META") {
             (self.disk.fallback_armed, self.disk.staged) = (false, None);
+            self.volumes.state_in_meta.clear();
         }
         if order.wipes("STATE") {
             (self.configured, self.in_cluster) = (false, false);
+            self.volumes.state = None;
             self.renew_identity();
         }
         if order.wipes(WHOLE_DISK) {
@@ -109,6 +111,7 @@ impl Machine {
 
     pub(super) fn wipe_ephemeral(&mut self) {
         self.etcd = Storage::default();
+        self.volumes.ephemeral = None;
         self.faults.remove(&Fault::EtcdDown);
         self.disk.images.clear();
     }

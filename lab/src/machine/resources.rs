@@ -18,6 +18,7 @@ use super::{
     instances::Health,
     kubernetes_specs,
     specs::{self, Spec, Yaml},
+    static_pods::NAMESPACE,
 };
 use crate::feed::Feed;
 
@@ -117,6 +118,10 @@ impl Resources {
 }
 
 impl Resource {
+    pub fn size(&self) -> usize {
+        self.spec.proto.len()
+    }
+
     pub fn to_wire(&self) -> cosi::Resource {
         let yaml_spec = match &self.spec.yaml {
             // JSON is YAML too.
@@ -160,14 +165,22 @@ impl Machine {
         let config = specs::machine_config(self, &self.configs.active);
         self.boot.resources.put(catalog::MACHINE_CONFIG, "v1alpha1", config);
         self.boot.resources.put(catalog::OS_ROOT, "os", specs::os_root(&self.configs.active));
-        self.boot.resources.put(catalog::NODENAME, "nodename", specs::nodename(&self.hostname));
-        let kubelet = kubernetes_specs::kubelet(self);
-        self.boot.resources.put(catalog::KUBELET_SPEC, "kubelet", kubelet);
+        self.boot.resources.put(
+            catalog::NODENAME,
+            "nodename",
+            specs::nodename(&self.hostname, self.configs.active.skips_node_registration()),
+        );
+        if let Some(rendered) = self.boot.rendered.get(&Component::Kubelet) {
+            let kubelet = kubernetes_specs::kubelet(self, rendered);
+            self.boot.resources.put(catalog::KUBELET_SPEC, "kubelet", kubelet);
+        }
+        let pods = kubernetes_specs::static_pods(self);
+        self.boot.resources.set_all(catalog::STATIC_POD, &pods);
         self.boot.resources.set_all(catalog::MANIFEST, &kubernetes_specs::manifests(&self.boot.manifests));
-        self.publish_static_pods();
+        self.publish_static_pod_statuses();
     }
 
-    pub(super) fn publish_static_pods(&mut self) {
+    pub(super) fn publish_static_pod_statuses(&mut self) {
         let statuses = kubernetes_specs::static_pod_statuses(self);
         self.boot.resources.set_all(catalog::STATIC_POD_STATUS, &statuses);
     }
@@ -181,6 +194,7 @@ impl Machine {
     }
 
     pub fn refresh_resources(&mut self, has_quorum: bool, members: &Arc<Members>) {
+        self.record_health();
         let unmet_conditions = self.unmet_conditions(has_quorum);
         let ready = unmet_conditions.is_empty();
         match self.etcd_id().filter(|_| !self.boot.unconfigured) {
@@ -208,6 +222,17 @@ impl Machine {
         }
     }
 
+    fn record_health(&mut self) {
+        self.record.boot_failure = self.boot_failure();
+        self.record.log_rolled_over = self.boot.journal.has_rolled_over;
+        if self.boot.unconfigured {
+            return;
+        }
+        self.record.component_failures = self.component_failures();
+        self.record.etcd = self.plan.control_plane.then(|| format!("v{}", self.boot.etcd.version));
+        self.record.etcd_storage = self.etcd.data.as_ref().map(|data| format!("3.{}", data.minor));
+    }
+
     /// In other stages Talos checks nothing, so a node that is upgrading or rebooting reads as ready.
     fn unmet_conditions(&self, has_quorum: bool) -> Vec<UnmetCondition> {
         let mut unmet = Vec::new();
@@ -222,13 +247,21 @@ impl Machine {
             } else if let Some(service) = self.vitals.unhealthy_services.first() {
                 add("services", &format!("{service} not healthy"));
             }
-            let is_down =
-                |component: &Component| self.health_of(*component).is_some_and(|health| health != Health::Up);
-            if let Some(component) = Component::STATIC_PODS.into_iter().find(is_down) {
-                add("staticPods", &format!("{} is not ready", component.name()));
+            let problem = |component: Component| {
+                let state = match self.boot.reported.get(&component)?.health {
+                    Health::Starting => "pending",
+                    Health::Failing => "not ready",
+                    Health::Up | Health::AboutToCrash => return None,
+                };
+                Some(format!("{NAMESPACE}/{}-{} {state}", component.name(), self.hostname))
+            };
+            // Talos checks only the pods that the kubelet lists, so a missing one passes.
+            let problems: Vec<_> = Component::STATIC_PODS.into_iter().filter_map(problem).collect();
+            if !problems.is_empty() {
+                add("staticPods", &problems.join(", "));
             }
-            if !self.boot.node_ready {
-                add("nodeReady", "node is not ready");
+            if !self.boot.node_ready && !self.configs.active.skips_node_registration() {
+                add("nodeReady", &format!("node {:?} is not ready", self.hostname));
             }
         }
         unmet

@@ -2,7 +2,12 @@
 
 use driftlog_proto::{common::Code, machine::sequence_event::Action};
 
-use super::{Machine, Stage, image::Installer, installer, power};
+use super::{
+    Machine, Stage,
+    image::Installer,
+    installer,
+    power::{self, RebootMode},
+};
 use crate::{
     kubernetes::drain,
     tasks::Life,
@@ -90,22 +95,32 @@ pub(crate) fn begin<F>(
 }
 
 /// Begins a sequence that does nothing but reboot, and gives its actor id.
-pub(crate) fn begin_reboot(node: &Handle, machine: &mut Machine, sequence: Sequence) -> String {
+pub(crate) fn begin_reboot(
+    node: &Handle,
+    machine: &mut Machine,
+    sequence: Sequence,
+    mode: RebootMode,
+) -> String {
     let actor = uuid::Uuid::new_v4().to_string();
     let id = actor.clone();
-    begin(node, machine, sequence, &actor, |node| async move { power::reboot(&node, &id).await });
+    begin(node, machine, sequence, &actor, |node| async move { power::reboot(&node, &id, mode).await });
     actor
 }
 
 /// Begins the old API's upgrade, and gives its actor id.
-pub(crate) fn begin_upgrade(node: &Handle, machine: &mut Machine, image: Installer) -> String {
+pub(crate) fn begin_upgrade(
+    node: &Handle,
+    machine: &mut Machine,
+    image: Installer,
+    mode: RebootMode,
+) -> String {
     let actor = uuid::Uuid::new_v4().to_string();
-    begin(node, machine, Sequence::Upgrade, &actor, |node| upgrade(node, actor.clone(), image));
+    begin(node, machine, Sequence::Upgrade, &actor, |node| upgrade(node, actor.clone(), image, mode));
     actor
 }
 
 /// Whatever fails, the node reboots.
-async fn upgrade(node: Handle, actor: String, image: Installer) -> Result<(), Gone> {
+async fn upgrade(node: Handle, actor: String, image: Installer, mode: RebootMode) -> Result<(), Gone> {
     node.change(|machine| machine.boot.journal.task(&actor, "cordonAndDrainNode"))?;
     if drain::cordon(&node).await? {
         drain::evict_all(&node).await?;
@@ -117,7 +132,7 @@ async fn upgrade(node: Handle, actor: String, image: Installer) -> Result<(), Go
     } else {
         node.change(|machine| fail(machine, Sequence::Upgrade, &actor, "the node was not cordoned in time"))?;
     }
-    power::reboot(&node, &actor).await
+    power::reboot(&node, &actor, mode).await
 }
 
 pub(crate) fn fail(machine: &mut Machine, sequence: Sequence, actor: &str, why: &str) {

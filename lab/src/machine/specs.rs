@@ -12,6 +12,7 @@ use driftlog_proto::{
 use prost::Message;
 use semver::Version;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{
     Machine,
@@ -60,8 +61,9 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
     );
     let proto = runtime::PlatformMetadataSpec { platform: flavour.platform.clone(), ..Default::default() };
     add(catalog::PLATFORM, "platformmetadata", spec(&proto, json!({"platform": flavour.platform})));
-    let proto = runtime::SecurityStateSpec { secure_boot: flavour.secure_boot, ..Default::default() };
-    add(catalog::SECURITY, "securitystate", spec(&proto, json!({"secureBoot": flavour.secure_boot})));
+    add(catalog::SECURITY, "securitystate", security(machine));
+    let proto = runtime::KernelCmdlineSpec { cmdline: machine.cmdline().join(" ") };
+    add(catalog::KERNEL_CMDLINE, "cmdline", spec(&proto, json!({"cmdline": proto.cmdline})));
     let proto = runtime::BootIdSpec { boot_id: boot.id.clone() };
     add(catalog::BOOT_ID, "boot-id", spec(&proto, json!({"bootID": boot.id})));
 
@@ -75,16 +77,22 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
 
     if let Some(schematic) = &flavour.schematic {
         // The lab cannot know what a schematic asks for, so any but the empty one brings the same extension.
-        let chosen = (schematic != EMPTY_SCHEMATIC).then_some(("iscsi-tools", "v0.2.0", "Sidero Labs"));
-        let layers = chosen.into_iter().chain([("schematic", schematic.as_str(), "Image Factory")]);
-        for (position, (name, version, author)) in layers.enumerate() {
-            add(catalog::EXTENSION, &position.to_string(), extension(position, name, version, author));
-        }
+        let chosen = (schematic != EMPTY_SCHEMATIC).then(|| extensions::Metadata {
+            name: "iscsi-tools".into(),
+            version: "v0.2.0".into(),
+            author: "Sidero Labs".into(),
+            ..Default::default()
+        });
+        let own = schematic_extension(machine, schematic);
+        let (factory, url) = own.author.rsplit_once(" (").unwrap_or((&own.author, ""));
         let proto = runtime::ImageFactorySchematicSpec {
             schematic_id: schematic.clone(),
-            flavor: "Image Factory".into(),
-            apiurl: "https://factory.talos.dev".into(),
+            flavor: factory.into(),
+            apiurl: url.trim_end_matches(')').into(),
         };
+        for (position, metadata) in chosen.into_iter().chain([own]).enumerate() {
+            add(catalog::EXTENSION, &position.to_string(), extension(position, metadata));
+        }
         let yaml = json!({"schematicId": schematic, "flavor": proto.flavor, "apiUrl": proto.apiurl});
         add(catalog::SCHEMATIC, "image-factory-schematic", spec(&proto, yaml));
     }
@@ -124,10 +132,13 @@ pub(crate) fn os_root(config: &Config) -> Arc<Spec> {
     spec(&proto, yaml)
 }
 
-pub(crate) fn nodename(hostname: &str) -> Arc<Spec> {
+pub(crate) fn nodename(hostname: &str, skip_node_registration: bool) -> Arc<Spec> {
     let proto =
-        k8s::NodenameSpec { nodename: hostname.into(), hostname_version: "1".into(), ..Default::default() };
-    spec(&proto, json!({"nodename": hostname, "hostnameVersion": "1", "skipNodeRegistration": false}))
+        k8s::NodenameSpec { nodename: hostname.into(), hostname_version: "1".into(), skip_node_registration };
+    spec(
+        &proto,
+        json!({"nodename": hostname, "hostnameVersion": "1", "skipNodeRegistration": skip_node_registration}),
+    )
 }
 
 /// From 1.12 the YAML is one string that holds the config; before, it is the config.
@@ -138,18 +149,51 @@ pub(crate) fn machine_config(machine: &Machine, config: &Config) -> Arc<Spec> {
     Arc::new(Spec { proto, yaml })
 }
 
-fn extension(position: usize, name: &str, version: &str, author: &str) -> Arc<Spec> {
-    let metadata = extensions::Metadata {
-        name: name.into(),
-        version: version.into(),
-        author: author.into(),
+fn security(machine: &Machine) -> Arc<Spec> {
+    let flavour = &machine.boot.system.flavour;
+    let mut proto = runtime::SecurityStateSpec {
+        secure_boot: flavour.secure_boot,
+        booted_with_uki: machine.plan.boots_uki && machine.version().minor >= 10,
         ..Default::default()
     };
-    let proto = extensions::Layer { image: format!("{position}.sqsh"), metadata: Some(metadata) };
-    spec(
-        &proto,
-        json!({"image": proto.image, "metadata": {"name": name, "version": version, "author": author}}),
-    )
+    let mut yaml = json!({"secureBoot": proto.secure_boot});
+    if proto.booted_with_uki {
+        yaml["bootedWithUKI"] = true.into();
+    }
+    if proto.secure_boot {
+        let pairs: Vec<_> =
+            Sha256::digest(flavour.registry()).iter().map(|byte| format!("{byte:02X}")).collect();
+        proto.uki_signing_key_fingerprint = pairs.join(":");
+        yaml["ukiSigningKeyFingerprint"] = pairs.join(":").into();
+    }
+    spec(&proto, yaml)
+}
+
+/// The extension by which a factory marks the images that it builds.
+fn schematic_extension(machine: &Machine, id: &str) -> extensions::Metadata {
+    let known = machine.schematics.get(id).cloned().unwrap_or_default();
+    let registry = machine.boot.system.flavour.registry();
+    let mut metadata = extensions::Metadata {
+        name: "schematic".into(),
+        version: id.into(),
+        author: known.author.unwrap_or_else(|| format!("Image Factory (https://{registry})")),
+        ..Default::default()
+    };
+    if !known.extra_kernel_args.is_empty() {
+        metadata.extra_info =
+            format!("customization:\n    extraKernelArgs: {}\n", json!(known.extra_kernel_args));
+    }
+    metadata
+}
+
+fn extension(position: usize, metadata: extensions::Metadata) -> Arc<Spec> {
+    let image = format!("{position}.sqsh");
+    let mut yaml = json!({"name": metadata.name, "version": metadata.version, "author": metadata.author});
+    if !metadata.extra_info.is_empty() {
+        yaml["extraInfo"] = json!(metadata.extra_info);
+    }
+    let yaml = json!({"image": image, "metadata": yaml});
+    spec(&extensions::Layer { image, metadata: Some(metadata) }, yaml)
 }
 
 fn definition(kind: Kind, talos: &Version) -> Arc<Spec> {

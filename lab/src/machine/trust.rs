@@ -30,9 +30,10 @@ impl Machine {
         }
     }
 
-    /// For a new connection to a control plane.
-    pub fn acceptor(&self) -> Result<TlsAcceptor, Error> {
-        let issuer = self.trust.issuer.as_ref().ok_or_else(|| Error::invalid("the config has no CA key"))?;
+    /// For a new connection, with a certificate that `signer` issues.
+    pub fn acceptor(&self, signer: &Machine) -> Result<TlsAcceptor, Error> {
+        let issuer =
+            signer.trust.issuer.as_ref().ok_or_else(|| Error::invalid("the config has no CA key"))?;
         let names = [&self.plan.name, &self.hostname, &self.plan.address.to_string()];
         issuer.acceptor(&names.map(String::as_str), self.trust.authorities.trusted(), "h2")
     }

@@ -19,7 +19,7 @@ use tonic::Code;
 
 use crate::support::{HOUR, Rig, Talos, eventually, plain, soon};
 
-async fn set(rig: &Rig, node: &str, path: &str, value: impl Into<Value>) {
+pub async fn set(rig: &Rig, node: &str, path: &str, value: impl Into<Value>) {
     rig.talos(node).await.apply(&rig.with(node, path, value.into()), Mode::NoReboot).await.unwrap();
 }
 
@@ -58,7 +58,9 @@ pub async fn a_mirror_pod_follows_its_image(rig: &Rig) {
     soon(watch.try_collect::<Vec<_>>()).await.ok();
     let wanted = |ready| json!(["registry.k8s.io/kube-apiserver:v1.35.0", "2", ready]);
     eventually(async || mirror(rig, "kube-apiserver-cp-2").await == wanted(false)).await;
-    assert_eq!(rig.talos("cp-2").await.status().await["status"]["unmetConditions"][0]["name"], "staticPods");
+    let talos = rig.talos("cp-2").await;
+    let unmet = json!([{"name": "staticPods", "reason": "kube-system/kube-apiserver-cp-2 not ready"}]);
+    eventually(async || talos.status().await["status"]["unmetConditions"] == unmet).await;
     assert_eq!(rig.node("cp-2").components["kube-apiserver"], "v1.34.3");
 
     rig.lab.clear_fault("cp-2", Fault::ComponentFails).unwrap();
@@ -111,8 +113,8 @@ async fn a_single_api_server_that_fails_is_an_outage_until_its_image_is_back() {
     move_api_server(&rig, "cp-1", "v1.35.0").await;
     eventually(async || !answers().await).await;
     let (talos, id) = (rig.talos("cp-1").await, "kube-system/kube-apiserver-cp-1");
-    let status = talos.get("k8s", "StaticPodStatuses.kubernetes.talos.dev", id).await.unwrap();
-    assert_eq!(status["containerStatuses"][0]["ready"], false);
+    let status = async || talos.get("k8s", "StaticPodStatuses.kubernetes.talos.dev", id).await.unwrap();
+    eventually(async || status().await["containerStatuses"][0]["ready"] == false).await;
     move_api_server(&rig, "cp-1", "v1.34.3").await;
     eventually(answers).await;
     assert!(!rig.lab.truth().quorum_lost);

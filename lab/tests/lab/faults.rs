@@ -67,7 +67,7 @@ async fn pulls_and_installs_fail_until_cured() {
     assert!(rig.timeline("worker-1").is_empty());
     rig.lab.clear_fault("worker-1", Fault::PullFails).unwrap();
     assert_eq!(talos.install(&image).await.unwrap(), 1);
-    assert!(talos.log(1).await.ends_with("upgrade failed: exit_code=1\n"));
+    assert!(talos.log(-1).await.contains("upgrade failed: exit_code=1\n"));
     assert_eq!(talos.install(&image).await.unwrap(), 0);
     rig.lab.add_fault("worker-1", Fault::InstallFails).unwrap();
     assert_eq!(talos.install(&image).await.unwrap(), 1);

@@ -2,6 +2,7 @@
 //! Kubernetes and to what Talos is known to refuse.
 
 mod api;
+mod boot;
 mod components;
 mod config;
 mod credentials;
@@ -10,9 +11,12 @@ mod faults;
 mod kubernetes;
 mod machines;
 mod pods;
+mod restarts;
 mod s3;
 mod scenario;
 mod standin;
+mod storage;
 mod support;
+mod surroundings;
 mod talosctl;
 mod upgrade;

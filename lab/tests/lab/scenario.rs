@@ -30,6 +30,9 @@ fn refusals_name_the_place() {
         ("{unpinned: true, kubernetes: v1.34.3}", "with unpinned, Talos v1.12.6 runs v1.35.4"),
         ("nodes: {worker-1: {faults: [component-fails]}}", "nodes.worker-1.faults"),
         ("timing: {boot: 500}", "timing.boot"),
+        ("nodes: {cp-1: {secureBoot: true, bootloader: grub}}", "nodes.cp-1.bootloader"),
+        ("virtualNodes: [cp-1]", "virtualNodes"),
+        ("cloudNativePG: {instances: 4}", "cloudNativePG.instances: must be from 1 to 3"),
     ] {
         let error = Scenario::parse(yaml).unwrap_err();
         assert!(error.is_invalid_input() && error.to_string().contains(expected), "{yaml}: {error}");

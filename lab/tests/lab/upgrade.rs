@@ -73,7 +73,7 @@ async fn the_lifecycle_api_only_installs_and_only_what_was_pulled() {
 
     drop(talos.begin_install(&pinned).await.unwrap());
     eventually(async || {
-        talos.log(1).await.ends_with("[talos] upgrade completed successfully: exit_code=0\n")
+        talos.log(-1).await.contains("[talos] upgrade completed successfully: exit_code=0\n")
     })
     .await;
     assert!(

@@ -209,6 +209,10 @@ impl Process {
         self.state().pid.map(|pid| pid.as_raw_pid().unsigned_abs())
     }
 
+    pub fn set_frozen(&self, frozen: bool) {
+        self.state().signal(if frozen { Signal::STOP } else { Signal::CONT });
+    }
+
     pub fn terminate(&self) {
         self.state().signal(Signal::TERM);
     }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount},
+    storage::v1::VolumeAttachment,
+};
 use kube::{Api, api::PostParams};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
@@ -20,7 +23,7 @@ use super::{
 };
 use crate::{
     files,
-    kubernetes::{Changes, changes},
+    kubernetes::{Changes, changes, storage},
     world::Handle,
 };
 
@@ -88,7 +91,10 @@ impl<'a> Volumes<'a> {
                 Some(name),
             )
         });
-        let changes = stream::select_all(objects.chain(claims)).chain(stream::pending()).boxed();
+        let attachments = (!node.world.storage_plan.is_empty())
+            .then(|| changes(&node.world, Api::<VolumeAttachment>::all(client.clone()), None));
+        let changes =
+            stream::select_all(objects.chain(claims).chain(attachments)).chain(stream::pending()).boxed();
         Self { node, sandbox, written: BTreeMap::new(), tokens: BTreeMap::new(), changes }
     }
 
@@ -161,7 +167,10 @@ impl<'a> Volumes<'a> {
         let (world, namespace) = (&self.node.world, &self.sandbox.namespace);
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.node.reachable_client().await, namespace);
         let claim = claims.get(name).await.map_err(|error| error.to_string())?;
-        claim.spec.and_then(|spec| spec.volume_name).ok_or("PVC is not bound")?;
+        claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).ok_or("PVC is not bound")?;
+        if !storage::can_mount(self.node, &claim) {
+            return Err("the volume is not attached to this node".into());
+        }
         Ok(world.containers.claim_dir(namespace, name))
     }
 

@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     Error, PodRun, files,
-    kubernetes::{persist, pods},
-    world::Handle,
+    kubernetes::{persist, pods, storage},
+    world::{Handle, State},
 };
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
@@ -236,6 +236,7 @@ impl Worker<'_> {
                     () = sandbox.told_to_stop() => {}
                     () = probes::until_unhealthy(sandbox) => {}
                     () = volumes.keep_fresh() => {}
+                    () = self.freeze_while_a_volume_hangs(process) => {}
                 }
                 process.terminate();
                 self.grace_period().await;
@@ -255,6 +256,21 @@ impl Worker<'_> {
                 tracing::warn!(pod = sandbox.name, %error, "a container did not start");
                 Ending::now(START_ERROR, "StartError", error.to_string(), since)
             }
+        }
+    }
+
+    /// The lab cannot block a process's writes, so it stops the whole process. Never returns.
+    async fn freeze_while_a_volume_hangs(&self, process: &Process) {
+        let claims = storage::claims_of(&self.sandbox.pod);
+        let hangs = |state: &State| {
+            let boot = &state.machines[self.node.index].boot.id;
+            claims.iter().any(|claim| state.storage.hangs(claim, boot))
+        };
+        loop {
+            self.node.world.until(hangs).await;
+            process.set_frozen(true);
+            self.node.world.until(|state| !hangs(state)).await;
+            process.set_frozen(false);
         }
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{CLUSTER_NAME, Config, LINK, SYSTEM_DISK, compare::yaml, random_word};
 use crate::{
     Error, Scenario,
-    machine::component::Component,
+    machine::{component::Component, flags},
     pki::{self, Authority},
     scenario::NodePlan,
 };
@@ -75,6 +75,7 @@ impl Config {
         let text = documents.iter().map(yaml).collect::<Vec<_>>().join("---\n");
         let config =
             Self::parse(text.as_bytes()).and_then(|config| config.validate(&plan.talos).map(|()| config));
+        let config = config.and_then(|config| flags::check_first_config(&config, plan).map(|()| config));
         config.map_err(|why| Error::invalid(format!("nodes.{}.patch: {why}", plan.name)))
     }
 }

@@ -1,8 +1,10 @@
 //! A machine config, and what the lab reads from it.
 
+mod boot;
 mod compare;
 mod generate;
 mod manifests;
+mod pod_inputs;
 mod schema;
 mod validate;
 
@@ -14,8 +16,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 pub(crate) use self::{
+    boot::Keys,
     generate::ClusterIdentity,
     manifests::{CORE_DNS, KUBE_PROXY, Manifests},
+    pod_inputs::Inputs,
 };
 use super::{component::Component, release::Release};
 
@@ -186,6 +190,20 @@ impl Config {
 
     pub fn file_paths(&self) -> Vec<String> {
         list(&self.machine()["files"]).iter().map(|file| spelling(&file["path"])).collect()
+    }
+
+    pub fn skips_node_registration(&self) -> bool {
+        [&self.machine()["kubelet"], self.document("KubeNodeConfig")]
+            .iter()
+            .any(|place| place["skipNodeRegistration"] == true)
+    }
+
+    pub fn configures_extension_service(&self, name: &str) -> bool {
+        self.documents("ExtensionServiceConfig").any(|document| document["name"] == name)
+    }
+
+    pub fn etcd(&self) -> &Value {
+        &self.main["cluster"]["etcd"]
     }
 
     fn sysctl_is_on(&self, name: &str) -> bool {

@@ -57,10 +57,9 @@ impl Config {
             let (name, image) = (component.name(), self.image(component, talos));
             let version = tagged_version(&image)
                 .ok_or_else(|| format!("{name} image is not valid: invalid image reference: {image:?}"))?;
-            let why = format!(
-                "{name} image is not valid: version of Kubernetes {version} is not supported by Talos {talos}"
-            );
-            require(Release::nearest(talos).supports(&version), why)?;
+            Release::nearest(talos)
+                .check_kubernetes(&version, talos)
+                .map_err(|why| format!("{name} image is not valid: {why}"))?;
         }
         Ok(())
     }
