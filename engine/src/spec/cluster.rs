@@ -1,13 +1,13 @@
 //! TalosCluster: what one cluster should run, and how driftlog may change it.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Credential, DriftPolicy, HealthPolicy, Hooks, SecretSource, SpecError, ensure, ensure_max_retry,
-    gate::Gate, or_default, window::Window,
+    Credential, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RolloutPolicy, SecretSource, Selector,
+    SpecError, ensure, ensure_max_retry, gate::Gate, or_default, window::Window,
 };
 use crate::{
     config::Slot,
@@ -124,144 +124,6 @@ impl Default for ClusterSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct MachineConfigSource {
-    /// A folder with controlplane.yaml, worker.yaml and nodes/NAME.yaml, relative to the cluster file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub path: Option<String>,
-    /// Has the operator write the Secrets from the live configs, if the cluster has none.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub import: bool,
-    /// How long the declared configs must have been left alone before a correction begins.
-    pub coalesce: Span,
-}
-
-impl Default for MachineConfigSource {
-    fn default() -> Self {
-        Self { path: None, import: false, coalesce: Span::seconds(30) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct RolloutPolicy {
-    /// How many workers may be down at once, those already down included: a number or a percentage.
-    pub max_unavailable: MaxUnavailable,
-    /// All attempts at one step, the first included.
-    #[schemars(range(min = 1, max = 100))]
-    pub max_retry: u32,
-    /// The wait after a first failed attempt. It doubles with each further one.
-    pub retry_delay: Span,
-    /// How long the cluster must stay healthy after each node.
-    pub settle: Span,
-    /// The one deadline for evicting a node's pods and detaching their volumes.
-    pub drain_timeout: Span,
-    /// At that deadline: hold (uncordon and wait), or proceed (reboot with the pods that are left).
-    pub on_drain_timeout: OnDrainTimeout,
-    /// Lets a drain evict pods that have no owner. Nothing brings those back.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub evict_unowned_pods: bool,
-    /// The deadline for every other step, and the time after which a wait counts as overdue.
-    pub node_timeout: Span,
-}
-
-impl Default for RolloutPolicy {
-    fn default() -> Self {
-        Self {
-            max_unavailable: MaxUnavailable::Nodes(1),
-            max_retry: 3,
-            retry_delay: Span::seconds(10),
-            settle: Span::seconds(30),
-            drain_timeout: Span::seconds(600),
-            on_drain_timeout: OnDrainTimeout::Hold,
-            evict_unowned_pods: false,
-            node_timeout: Span::seconds(1200),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum OnDrainTimeout {
-    Hold,
-    Proceed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MaxUnavailable {
-    Nodes(u32),
-    Percent(u32),
-}
-
-impl MaxUnavailable {
-    /// The number of workers that may be down. A percentage rounds down, but never below one.
-    pub(crate) fn of(self, workers: usize) -> usize {
-        match self {
-            Self::Nodes(nodes) => nodes as usize,
-            Self::Percent(percent) => (workers * percent as usize / 100).max(1),
-        }
-    }
-}
-
-impl Serialize for MaxUnavailable {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Nodes(nodes) => serializer.serialize_u32(*nodes),
-            Self::Percent(percent) => serializer.collect_str(&format_args!("{percent}%")),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for MaxUnavailable {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct NumberOrPercent;
-
-        impl serde::de::Visitor<'_> for NumberOrPercent {
-            type Value = MaxUnavailable;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("maxUnavailable as a number from 1, or a percentage from 1% to 100%")
-            }
-
-            fn visit_u64<E: serde::de::Error>(self, nodes: u64) -> Result<Self::Value, E> {
-                self.visit_str(&nodes.to_string())
-            }
-
-            fn visit_i64<E: serde::de::Error>(self, nodes: i64) -> Result<Self::Value, E> {
-                self.visit_str(&nodes.to_string())
-            }
-
-            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse()))
-                {
-                    (Ok(nodes @ 1..), _) => Ok(MaxUnavailable::Nodes(nodes)),
-                    (_, Some(Ok(percent @ 1..=100))) => Ok(MaxUnavailable::Percent(percent)),
-                    _ => Err(E::invalid_value(serde::de::Unexpected::Str(text), &self)),
-                }
-            }
-        }
-
-        deserializer.deserialize_any(NumberOrPercent)
-    }
-}
-
-impl JsonSchema for MaxUnavailable {
-    fn schema_name() -> Cow<'static, str> {
-        "MaxUnavailable".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "minimum": 1,
-            "maximum": 1_000_000,
-            "pattern": "^([1-9][0-9]?|100)%$"
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.installer)", "message": "set talosVersion, schematic or installer"}]))]
 pub struct NodeOverride {
@@ -276,44 +138,6 @@ pub struct NodeOverride {
     /// Their installer image without its tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installer: Option<Installer>,
-}
-
-/// A node must match every field that is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-#[schemars(extend("minProperties" = 1))]
-pub struct Selector {
-    /// Names of Kubernetes Nodes.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[serde(deserialize_with = "or_default")]
-    pub names: Vec<String>,
-    /// controlplane or worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub role: Option<Role>,
-    /// Labels of the Kubernetes Node.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde(deserialize_with = "or_default")]
-    pub match_labels: BTreeMap<String, String>,
-}
-
-impl Selector {
-    /// `None` if the answer depends on labels that cannot be read.
-    pub(crate) fn matches(
-        &self,
-        name: &str,
-        role: Role,
-        labels: Option<&BTreeMap<String, String>>,
-    ) -> Option<bool> {
-        let is_named = self.names.is_empty() || self.names.iter().any(|selected| selected == name);
-        if !is_named || self.role.is_some_and(|selected| selected != role) {
-            return Some(false);
-        }
-        if self.match_labels.is_empty() {
-            return Some(true);
-        }
-        let labels = labels?;
-        Some(self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value)))
-    }
 }
 
 impl ClusterSpec {

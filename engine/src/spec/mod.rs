@@ -11,9 +11,12 @@ mod fleet;
 pub mod gate;
 mod health;
 mod hooks;
+mod machine_config;
 mod nodes;
 mod operation;
 mod reference;
+mod rollout;
+mod selector;
 pub mod window;
 
 pub(crate) use action::*;
@@ -26,9 +29,12 @@ pub use file::*;
 pub use fleet::*;
 pub use health::HealthPolicy;
 pub use hooks::*;
+pub use machine_config::*;
 pub use nodes::*;
 pub use operation::*;
 pub use reference::*;
+pub use rollout::*;
+pub use selector::*;
 
 /// A spec that parses but cannot be meant.
 #[derive(Debug, PartialEq, thiserror::Error)]
