@@ -4,6 +4,7 @@ mod audit;
 mod examples;
 mod fleet;
 mod operations;
+mod target;
 
 use std::path::PathBuf;
 
@@ -21,6 +22,7 @@ pub use audit::*;
 
 pub use fleet::*;
 pub use operations::*;
+pub use target::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
                           3 something differs, is refused, is held or needs a person.";
@@ -332,14 +334,4 @@ pub struct Step {
     /// A control plane's address, for when no configured endpoint answers; may be repeated
     #[arg(long, value_name = "ADDRESS")]
     pub spare_endpoint: Vec<String>,
-}
-
-#[derive(clap::Args)]
-pub struct Target {
-    /// The log's folder
-    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
-    pub log: PathBuf,
-    /// Which cluster, if the log has several
-    #[arg(long)]
-    pub cluster: Option<String>,
 }

@@ -76,6 +76,14 @@ impl LogClient {
         Ok(Self::new(Location::Daemon(Endpoint::port(url, token)?)))
     }
 
+    /// Gives orders and operations to the daemon that writes this log.
+    pub fn control(&self) -> super::ControlClient<'_> {
+        match &self.location {
+            Location::Daemon(Endpoint::Socket(log)) => super::ControlClient(log),
+            _ => unreachable!("only a folder is steered"),
+        }
+    }
+
     /// Asks another process's daemon, if there is one, and returns its JSON.
     fn get(&self, route: &str, query: &impl Serialize) -> Result<Option<String>, Error> {
         let Location::Daemon(endpoint) = &self.location else { return Ok(None) };
