@@ -3,10 +3,22 @@
 
 use std::io::{self, Write};
 
+use chrono::{Local, NaiveDateTime, SecondsFormat};
 use driftlog_engine::model::Time;
 use serde::Serialize;
 
+/// What `-o` asks for. Only some commands write documents.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+    Csv,
+}
+
+/// The forms that every command has.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Format {
     #[default]
     Text,
@@ -51,8 +63,26 @@ fn escape_controls(json: String) -> String {
     json.chars().map(|c| if is_left(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
+/// In this machine's zone and with its offset, so that it means the same moment wherever it is pasted.
 pub fn clock(time: Time) -> String {
-    time.format("%Y-%m-%dT%H:%M:%S%.3fZ").to_string()
+    time.with_timezone(&Local).to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
+/// The engine knows no zone, and writes the times in its sentences in UTC. This gives them in this machine's zone.
+pub fn with_local_times(sentence: &str) -> String {
+    let (mut local, mut rest) = (String::new(), sentence);
+    while let Some(first) = rest.chars().next() {
+        let parse = |form| NaiveDateTime::parse_and_remainder(rest, form).ok();
+        let forms = ["%Y-%m-%dT%H:%M:%S%.fZ", "%Y-%m-%d %H:%M:%S%.f UTC"];
+        if let Some((time, after)) = forms.into_iter().filter(|_| first.is_ascii_digit()).find_map(parse) {
+            local += &time.and_utc().with_timezone(&Local).to_rfc3339_opts(SecondsFormat::AutoSi, true);
+            rest = after;
+        } else {
+            local.push(first);
+            rest = &rest[first.len_utf8()..];
+        }
+    }
+    local
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -36,6 +36,7 @@ const EXAMPLES: &[&str] = &[
     "replay --log log --at yesterday",
     "diff --log log --from 2d",
     "why worker-1 --log log",
+    "report --log log --since 7d -o csv",
     "export --log log --gzip",
     "verify --file log.gz",
     "restore --file log.gz --log new",

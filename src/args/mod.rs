@@ -16,7 +16,7 @@ use driftlog_engine::{
 };
 use driftlog_handlers::typed_moment;
 
-use crate::output::Format;
+use crate::output::Output;
 
 pub use audit::*;
 
@@ -36,9 +36,9 @@ const MOMENTS: &str =
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
-    /// How to print the result
+    /// How to print the result; markdown and csv only where a command says so
     #[arg(short, long, global = true, value_enum, default_value_t)]
-    pub output: Format,
+    pub output: Output,
 }
 
 pub fn command() -> clap::Command {
@@ -154,6 +154,18 @@ pub enum Command {
         about: String,
         #[command(flatten)]
         scope: Scope,
+    },
+    /// List each operation and outside change of a period, as Markdown, CSV or JSON
+    #[command(after_help = MOMENTS)]
+    Report {
+        #[command(flatten)]
+        scope: Scope,
+        /// [default: the start]
+        #[arg(long, value_name = "MOMENT", value_parser = typed_moment)]
+        since: Option<Moment>,
+        /// [default: the end]
+        #[arg(long, value_name = "MOMENT", value_parser = typed_moment)]
+        until: Option<Moment>,
     },
     /// Print the log as JSON Lines
     Export {

@@ -5,8 +5,10 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::report::audit::{
-    DescribedRecord, Diff, Filter, Gap, History, Moment, Query, Replay, Why,
+use driftlog_engine::{
+    log::Event,
+    model::shell_word,
+    report::audit::{DescribedRecord, Diff, Filter, Gap, History, Moment, Omitted, Query, Replay, Why},
 };
 use driftlog_handlers::client::LogClient;
 
@@ -14,13 +16,25 @@ use super::records::open;
 use crate::{
     args::{self, Scope},
     exit::{Answer, Outcome},
-    output::{Format, clock, json_line, note, or_dash, printable, table},
+    output::{Format, clock, json_line, note, or_dash, printable, table, with_local_times},
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
-fn line(DescribedRecord { record, message, .. }: &DescribedRecord) -> String {
-    format!("{:>5}  {}  {}  {message}", record.seq, clock(record.time), or_dash(record.cluster.as_ref()))
+fn line(DescribedRecord { record, message, not_before, .. }: &DescribedRecord) -> String {
+    let (time, cluster) = (clock(record.time), or_dash(record.cluster.as_ref()));
+    let range =
+        not_before.map(|earliest| format!("between {} and {time}: ", clock(earliest))).unwrap_or_default();
+    format!("{:>5}  {time}  {cluster}  {range}{}", record.seq, with_local_times(message))
+}
+
+/// A sentence names only the first few changes of a config, so this lists them all below it.
+fn lines_in_full(entry: &DescribedRecord) -> Vec<String> {
+    let changes = match &entry.record.event {
+        Event::ConfigObserved { changes, .. } if changes.len() > 1 => &changes[..],
+        _ => &[],
+    };
+    [line(entry)].into_iter().chain(changes.iter().map(|change| format!("         {change}"))).collect()
 }
 
 fn gap_line(Gap { from, to, why }: &Gap) -> String {
@@ -29,7 +43,7 @@ fn gap_line(Gap { from, to, why }: &Gap) -> String {
 }
 
 /// An answer from a part of a damaged log is printed, and the command fails all the same.
-fn unless_damaged(source: &LogClient, answer: Answer) -> Outcome {
+pub fn unless_damaged(source: &LogClient, answer: Answer) -> Outcome {
     source.damage().map_or(Ok(answer), |damage| Err(damage.into()))
 }
 
@@ -44,9 +58,9 @@ pub fn history(args: args::History, format: Format) -> Outcome {
         operation,
         since,
         until,
-        after: None,
         limit: last.or(Some(Filter::MAX_LIMIT / 2)),
         last: last.is_some(),
+        ..Filter::default()
     };
     let (mut out, mut shown, mut shown_gap) = (BufWriter::new(io::stdout().lock()), 0, None);
     loop {
@@ -103,7 +117,11 @@ pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, 
     format.print(&diff, || {
         let short = |field: &str, value: &Option<String>| {
             let is_id = field.ends_with("Hash") || matches!(field, "bootId" | "schematic");
-            format!("{:.*}", if is_id { 11 } else { 60 }, or_dash(value.as_ref()))
+            let (whole, most) = (or_dash(value.as_ref()), if is_id { 11 } else { 60 });
+            match whole.chars().count().saturating_sub(most) {
+                rest if rest == 0 || is_id => format!("{whole:.most$}"),
+                rest => format!("{whole:.most$} (and {rest} more characters in -o json)"),
+            }
         };
         let rows = diff.changes.iter().map(|change| {
             let subject = change
@@ -126,7 +144,15 @@ pub fn why(about: String, Scope { source, cluster }: Scope, format: Format) -> O
     let source = open(&source)?;
     let why: Why = source.query(&Query::Why { about, cluster })?;
     format.print(&why, || {
-        [format!("Why: {}", why.about)].into_iter().chain(why.records.iter().map(line)).collect()
+        let title = [format!("Why: {}", why.about)].into_iter().chain(why.summary.iter().cloned());
+        let omitted = why.omitted.iter().map(|Omitted { operation, records, .. }| {
+            format!(
+                "{records} older records are left out. `history` lists them with --operation {}",
+                shell_word(operation)
+            )
+        });
+        let opening = title.map(|sentence| with_local_times(&sentence)).chain([String::new()]);
+        opening.chain(why.records.iter().flat_map(lines_in_full)).chain(omitted).collect()
     })?;
     unless_damaged(&source, Answer::Yes)
 }

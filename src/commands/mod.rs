@@ -14,6 +14,7 @@ mod path;
 mod plan;
 mod records;
 mod register;
+mod report;
 mod request;
 mod run;
 mod serve;
@@ -26,9 +27,22 @@ use std::time::Duration;
 use driftlog_engine::log::Order;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{args::Command, exit::Outcome, output::Format};
+use crate::{
+    args::Command,
+    exit::{Error, Outcome},
+    output::{Format, Output},
+};
 
-pub fn dispatch(command: Command, format: Format) -> Outcome {
+pub fn dispatch(command: Command, output: Output) -> Outcome {
+    let format = match (output, &command) {
+        (Output::Json, _) => Format::Json,
+        (Output::Text, _) | (_, Command::Report { .. }) => Format::Text,
+        (Output::Markdown | Output::Csv, _) => {
+            return Err(Error::Invalid(
+                "this command does not have that form; use -o text or -o json".into(),
+            ));
+        }
+    };
     // The daemons start tracing by themselves. Other commands trace only on request.
     if std::env::var_os("DRIFTLOG_LEVEL").is_some_and(|level| level.eq_ignore_ascii_case("debug")) {
         crate::progress::start_tracing(format, false);
@@ -69,6 +83,7 @@ pub fn dispatch(command: Command, format: Format) -> Outcome {
         Command::Replay { scope, at } => audit::replay(scope, at, format),
         Command::Diff { scope, from, to } => audit::diff(scope, from, to, format),
         Command::Why { about, scope } => audit::why(about, scope, format),
+        Command::Report { scope, since, until } => report::report(scope, since, until, output),
         Command::Export { source, from, gzip } => records::export(&source, from, gzip),
         Command::Verify { source, anchor } => records::verify(&source, anchor.as_deref(), format),
         Command::Restore { file, log } => records::restore(&file, &log, format),

@@ -44,7 +44,7 @@ pub struct State {
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 9;
+    pub const SHAPE: u32 = 10;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Gap, IndexedLog, Moment, Position, history::Narrator, replay, search::Search, segment, why,
+    Error, Gap, IndexedLog, Moment, Position, causes, course::Course, history::Narrator, replay,
+    search::Search, segment,
 };
 use crate::{
     log::{Event, Record},
@@ -75,7 +76,7 @@ pub(super) fn diff(
             if sides.iter().any(Option::is_none) {
                 fields.iter_mut().for_each(|side| side.retain(|field, _| field == "talos"));
             }
-            comparison.add(name, Some(node), fields, search.clone().key(segment::node(node)))?;
+            comparison.add(name, Some(node), fields, search.clone().key(segment::machine(name, id)))?;
         }
     }
     let (from, to) = (Position::of_state(&before), Position::of_state(&after));
@@ -105,7 +106,7 @@ fn running(node: &Node) -> Fields {
     fields
 }
 
-fn fact_fields(facts: &NodeFacts) -> Fields {
+pub(super) fn fact_fields(facts: &NodeFacts) -> Fields {
     let mut fields = Fields::from([
         ("name".into(), facts.name.clone()),
         ("address".into(), facts.address.clone()),
@@ -186,13 +187,13 @@ impl Comparison<'_> {
 
     /// The operation that led to `record`, and why that ran. If there is none, the record's own sentence.
     fn cause(&mut self, record: Record) -> Result<String, Error> {
-        let Some(created) = why::creation(self.log, &record)? else { return self.sentence(record) };
+        let Some(created) = causes::creation(self.log, &record)? else { return self.sentence(record) };
         if let Some(known) = self.causes.get(&created.seq) {
             return Ok(known.clone());
         }
         let mut cause = self.sentence(created.clone())?;
         if matches!(created.event, Event::OperationCreated { by: None, .. }) {
-            let signals = why::corrected_signals(self.log, &created, None)?;
+            let signals = causes::corrected_signals(self.log, &Course::of(self.log, created.clone())?, None)?;
             if let Some(origin) = signals.into_iter().flat_map(|(_, origins)| origins).max() {
                 cause += &format!(", after: {}", self.sentence(self.log.record(origin)?)?);
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Gap, IndexedLog, Moment, search::Search, segment};
+use super::{Error, Gap, IndexedLog, Moment, dating, machine::Machine, search::Search, segment};
 use crate::{
     log::{Event, Record},
-    model::{NodeFacts, NodeId, Seq, clip},
+    model::{NodeFacts, NodeId, Seq, Time, clip},
     report::sentences::describe,
 };
 
@@ -24,9 +24,14 @@ pub struct Filter {
     pub until: Option<Moment>,
     /// The last record of the page before.
     pub after: Option<Seq>,
+    /// For paging backwards: the first record of the page before.
+    pub before: Option<Moment>,
     pub limit: Option<usize>,
     /// Whether to give the newest records instead of the oldest, if not all fit in `limit`.
     pub last: bool,
+    /// Whether to count the records that do not fit, which reads the whole index.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub count: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +39,9 @@ pub struct Filter {
 pub struct History {
     pub records: Vec<DescribedRecord>,
     pub more: bool,
+    /// How many more there are, if the filter asked for a count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remaining: Option<usize>,
     pub head: Seq,
     /// The time since the daemon stopped, if it is not running.
     pub gap: Option<Gap>,
@@ -51,6 +59,10 @@ pub struct DescribedRecord {
     pub category: Category,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
+    /// For a change that was made while driftlog could not see it: it happened between this time and `time`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub not_before: Option<Time>,
 }
 
 /// How a record stands out in a list.
@@ -90,24 +102,37 @@ impl Filter {
         if limit > Self::MAX_LIMIT {
             return Err(Error::Invalid(format!("limit may be {} at most", Self::MAX_LIMIT)));
         }
-        let search = Search::in_cluster(log, self.cluster.as_deref())?
-            .naming("an operation", self.operation.as_deref(), segment::operation)?
-            .naming("a node", self.node.as_deref(), segment::node)?
+        let in_cluster = Search::in_cluster(log, self.cluster.as_deref())?;
+        let machine =
+            self.node.as_ref().map(|name| Machine::named(log, self.cluster.as_deref(), name)).transpose()?;
+        let search = in_cluster.naming("an operation", self.operation.as_deref(), segment::operation)?;
+        // A gap belongs to no cluster or node. It concerns each of them, from its first record on.
+        let search = match &machine {
+            Some(machine) => {
+                let own = machine.narrow(search);
+                let first = own.first(1)?.pop();
+                own.from(first.unwrap_or(Seq::MAX))
+            }
+            None => search,
+        };
+        let search = search
             .from(self.after.unwrap_or_default().saturating_add(1))
             .from(self.since.map_or(Ok(0), |since| since.start(log))?)
-            .up_to(self.until.map_or(Ok(Seq::MAX), |until| until.find(log))?);
-        let search = match (&self.kind, &self.operation) {
-            (Some(kinds), _) => search.kinds(&kinds_named(kinds)?),
-            (None, Some(_)) => search,
-            (None, None) => search.with_gaps(),
-        };
+            .up_to(self.until.map_or(Ok(Seq::MAX), |until| until.find(log))?)
+            .up_to(self.before.map_or(Ok(Seq::MAX), |before| before.start(log))?.saturating_sub(1));
+        let kinds = self.kind.as_deref().map(kinds_named).transpose()?;
+        let has_gaps =
+            self.operation.is_none() && kinds.as_ref().is_none_or(|kinds| kinds.contains(&"NotWatched"));
+        let search = kinds.iter().fold(search, |search, kinds| search.kinds(kinds));
+        let search = if has_gaps { search.with_gaps() } else { search };
         let mut seqs = if self.last { search.last(limit + 1)? } else { search.first(limit + 1)? };
         let more = seqs.len() > limit;
         if more {
             seqs.remove(if self.last { 0 } else { limit });
         }
-        let records = Narrator::new(log).describe_all(seqs, self.node.as_deref())?;
-        Ok(History { records, more, head: log.head().seq, gap: log.open_gap() })
+        let records = Narrator::new(log).describe_all(seqs, machine.as_ref())?;
+        let remaining = self.count.then(|| search.count()).transpose()?.map(|all| all - records.len());
+        Ok(History { records, more, remaining, head: log.head().seq, gap: log.open_gap() })
     }
 }
 
@@ -145,17 +170,18 @@ impl<'a> Narrator<'a> {
     pub fn describe_all(
         &mut self,
         seqs: impl IntoIterator<Item = Seq>,
-        node: Option<&str>,
+        node: Option<&Machine>,
     ) -> Result<Vec<DescribedRecord>, Error> {
         seqs.into_iter().map(|seq| self.describe(self.log.record(seq)?, node)).collect()
     }
 
     /// With `node`, a signal's record is cut down to that node.
-    pub fn describe(&mut self, mut record: Record, node: Option<&str>) -> Result<DescribedRecord, Error> {
+    pub fn describe(&mut self, mut record: Record, node: Option<&Machine>) -> Result<DescribedRecord, Error> {
         if let Event::DriftDetected { nodes, .. } | Event::DriftChanged { changed: nodes, .. } =
             &mut record.event
+            && let Some(node) = node.filter(|node| nodes.iter().any(|(id, drift)| node.is(id, &drift.name)))
         {
-            nodes.retain(|_, drift| node.is_none_or(|node| drift.name == node));
+            nodes.retain(|id, drift| node.is(id, &drift.name));
         }
         let (event, cluster) = (&record.event, record.cluster.as_deref().unwrap_or_default());
         let subject = event.subject().map(|(_, id)| id);
@@ -172,7 +198,8 @@ impl<'a> Narrator<'a> {
             self.known.insert(segment::facts(cluster, node), (record.seq, Some(facts.clone())));
             node_name = Some(facts.name.clone());
         }
-        Ok(DescribedRecord { category: Category::of(event), record, message, node_name })
+        let not_before = dating::unseen_since(self.log, &record)?.map(|unseen| unseen.time);
+        Ok(DescribedRecord { category: Category::of(event), record, message, node_name, not_before })
     }
 
     fn look_up(&mut self, key: String, as_of: Seq) -> Result<(), Error> {

@@ -1,29 +1,42 @@
 //! Queries about the past, answered from the log alone. The JSON keys of the answers are a public interface.
 
+mod causes;
+mod course;
+mod dating;
 mod diff;
+mod document;
 mod history;
+mod machine;
 mod moment;
 mod notice;
 mod operation;
 mod replay;
+mod report;
 #[cfg(test)]
 pub(super) mod schema_tests;
 mod search;
 mod segment;
+mod story;
 mod timeline;
 mod why;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{log::Record, model::Seq, state::State};
+use crate::{
+    log::Record,
+    model::{Seq, clip},
+    state::State,
+};
 
 pub use diff::{Diff, Difference};
+pub use document::DocumentFormat;
 pub use history::{Category, DescribedRecord, Filter, History};
 pub use moment::{Moment, MomentError, Position};
 pub use notice::headline;
 pub use replay::{Gap, Replay};
+pub use report::{Report, Row, RowOutcome};
 pub use segment::{NOTICE, Segment, SegmentSummary};
-pub use why::Why;
+pub use why::{Omitted, Why};
 
 /// A log that is cut into segments, each with an index. The store implements it, so the engine does no I/O.
 pub trait IndexedLog {
@@ -64,12 +77,40 @@ pub enum Error {
 #[serde(tag = "route", content = "query", rename_all = "camelCase", deny_unknown_fields)]
 pub enum Query {
     History(Filter),
-    Replay { at: Option<Moment>, cluster: Option<String> },
-    Diff { from: Moment, to: Option<Moment>, cluster: Option<String> },
-    Why { about: String, cluster: Option<String> },
-    Timeline { cluster: String, since: Option<Moment>, until: Option<Moment> },
-    Operations { cluster: String },
-    Operation { cluster: String, name: String, at: Option<Moment> },
+    Replay {
+        at: Option<Moment>,
+        cluster: Option<String>,
+    },
+    Diff {
+        from: Moment,
+        to: Option<Moment>,
+        cluster: Option<String>,
+    },
+    Why {
+        about: String,
+        cluster: Option<String>,
+    },
+    Timeline {
+        cluster: String,
+        since: Option<Moment>,
+        until: Option<Moment>,
+    },
+    Operations {
+        cluster: String,
+    },
+    Operation {
+        cluster: String,
+        name: String,
+        at: Option<Moment>,
+    },
+    Report {
+        cluster: Option<String>,
+        since: Option<Moment>,
+        until: Option<Moment>,
+        format: Option<DocumentFormat>,
+        /// The IANA time zone of the document's times. By default UTC.
+        zone: Option<String>,
+    },
 }
 
 impl Query {
@@ -90,6 +131,13 @@ impl Query {
             }
             Self::Operations { cluster } => json(timeline::operations(log, cluster)?),
             Self::Operation { cluster, name, at } => json(operation::operation(log, cluster, name, *at)?),
+            Self::Report { cluster, since, until, format, zone } => {
+                let zone = zone.as_deref().unwrap_or("UTC");
+                let unknown = |_| Error::Invalid(format!("there is no time zone `{}`", clip(zone)));
+                let zone: chrono_tz::Tz = zone.parse().map_err(unknown)?;
+                let report = report::report(log, cluster.as_deref(), *since, *until)?;
+                json(Report { document: format.map(|format| report.write(format, &zone)), ..report })
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Filter, IndexedLog, Moment, search::Search};
+use super::{Error, IndexedLog, Moment, search::Search};
 use crate::{
     log::Event,
     model::{Seq, Time},
@@ -63,7 +63,7 @@ pub(super) fn gaps(log: &dyn IndexedLog, after: Seq, up_to: Seq, until: Time) ->
         Ok(Some(Gap { from: since, to: Some(record.time), why: why.to_string() }))
     };
     let next = search.clone().from(up_to + 1).first(1)?.pop().map_or(Ok(log.open_gap()), gap)?;
-    let within = search.from(after + 1).up_to(up_to).last(Filter::MAX_LIMIT)?;
+    let within = search.from(after + 1).up_to(up_to).all()?;
     let next = next.filter(|next| next.from < until).map(Ok);
     within.into_iter().filter_map(|seq| gap(seq).transpose()).chain(next).collect()
 }

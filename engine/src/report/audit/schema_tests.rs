@@ -10,7 +10,7 @@ use schemars::{
 use serde_json::{Map, Value};
 
 use super::{
-    Diff, History, Replay, Why,
+    Diff, History, Replay, Report, Why,
     operation::OperationView,
     timeline::{Operations, Timeline},
 };
@@ -87,6 +87,7 @@ struct Answers {
     timeline: Timeline,
     operations: Operations,
     operation: OperationView,
+    report: Report,
 }
 
 /// Leaves out what doc comments and validation add, so that only a change of shape changes the file.

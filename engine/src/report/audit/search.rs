@@ -41,9 +41,13 @@ impl<'a> Search<'a> {
         self
     }
 
-    pub fn kinds(mut self, kinds: &[&str]) -> Self {
-        self.groups.push(kinds.iter().map(|kind| segment::kind(kind)).collect());
+    pub fn any_key(mut self, keys: impl IntoIterator<Item = String>) -> Self {
+        self.groups.push(keys.into_iter().collect());
         self
+    }
+
+    pub fn kinds(self, kinds: &[&str]) -> Self {
+        self.any_key(kinds.iter().map(|kind| segment::kind(kind)))
     }
 
     pub fn with_gaps(self) -> Self {
@@ -86,6 +90,10 @@ impl<'a> Search<'a> {
 
     pub fn all(&self) -> Result<Vec<Seq>, Error> {
         self.first(usize::MAX)
+    }
+
+    pub fn count(&self) -> Result<usize, Error> {
+        self.segments().map(|segment| Ok(self.within(segment)?.len())).sum()
     }
 
     pub fn latest(&self) -> Result<Option<Record>, Error> {

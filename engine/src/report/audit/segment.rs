@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Position, notice::is_notice};
 use crate::{
-    log::{Event, Record},
+    log::{Event, Hold, Record},
     model::{NodeId, Seq, Time},
     state::{Cluster, NodeRun, Operation, State},
 };
@@ -15,6 +15,8 @@ use crate::{
 pub(super) const OUTSIDE: &str = "outside";
 /// The kind of the records that the webhook sends.
 pub const NOTICE: &str = "notice";
+/// The kind of the records in which a known machine gets another name.
+pub(super) const RENAME: &str = "rename";
 /// The key that every record has.
 pub(super) const ANY: &str = "*";
 
@@ -24,6 +26,26 @@ pub(super) fn cluster(name: &str) -> String {
 
 pub(super) fn node(name: &str) -> String {
     format!("n {name}")
+}
+
+/// The records about a machine, under any of its names.
+pub(super) fn machine(cluster: &str, id: &NodeId) -> String {
+    format!("m {cluster} {}", id.0)
+}
+
+/// The records in which a machine takes this name.
+pub(super) fn named(name: &str) -> String {
+    format!("a {name}")
+}
+
+/// The records of the holds that have this `Hold::key`.
+pub(super) fn hold(key: &str) -> String {
+    format!("h {key}")
+}
+
+/// The starts and ends of the times in which a cluster's Talos API could not be read.
+pub(super) fn blackout(cluster: &str) -> String {
+    format!("b {cluster}")
 }
 
 /// A signal's name has this key too.
@@ -74,7 +96,11 @@ impl Segment {
             if let Event::NodeObserved { node: id, facts: now, .. } = &record.event {
                 keys.extend([facts(name, id), node(&now.name)]);
             }
-            before.clusters.get(name).into_iter().for_each(|known| keys_within(known, record, &mut keys));
+            before
+                .clusters
+                .get(name)
+                .into_iter()
+                .for_each(|known| keys_within(name, known, record, &mut keys));
         }
         for key in keys {
             let seqs = self.keys.entry(key).or_default();
@@ -85,27 +111,45 @@ impl Segment {
     }
 }
 
-fn keys_within(known: &Cluster, record: &Record, keys: &mut Vec<String>) {
+fn keys_within(cluster: &str, known: &Cluster, record: &Record, keys: &mut Vec<String>) {
     let event = &record.event;
     keys.extend(event.operation().into_iter().chain(event.signal()).map(operation));
-    keys.extend(event.hold().and_then(|hold| hold.node()).map(node));
+    let of_node = |id: &NodeId| [node(known.name_of(id)), machine(cluster, id)];
+    keys.extend(event.hold().map(|held| hold(&held.key())));
+    if let Some(name) = event.hold().and_then(Hold::node) {
+        let ids = known.nodes.iter().filter(|(_, found)| found.facts.name == name);
+        keys.extend(ids.map(|(id, _)| machine(cluster, id)).chain([node(name)]));
+    }
+    if let Event::HoldStarted { hold } | Event::HoldEnded { hold } = event
+        && matches!(hold, Hold::TalosUnreachable { .. } | Hold::Credentials { .. })
+    {
+        keys.push(blackout(cluster));
+    }
     keys.extend(event.is_outside().then(|| kind(OUTSIDE)));
     keys.extend(is_notice(known, event).then(|| kind(NOTICE)));
     if let Some((named, id)) = event.subject() {
-        keys.push(node(known.name_of(id)));
+        keys.extend(of_node(id));
         // An observation of a node counts as a record of the operation that is working on the node.
         let is_working =
             |open: &&Operation| named.is_none() && open.run(id).is_some_and(NodeRun::is_in_flight);
         keys.extend(known.active().filter(is_working).map(|open| operation(&open.name)));
     }
     match event {
-        Event::DriftDetected { nodes, .. } => keys.extend(nodes.values().map(|drift| node(&drift.name))),
+        Event::NodeObserved { node: id, facts, .. } => {
+            let former = known.nodes.get(id).map(|found| &found.facts.name);
+            if former != Some(&facts.name) {
+                keys.extend([named(&facts.name)].into_iter().chain(former.map(|_| kind(RENAME))));
+            }
+        }
+        Event::DriftDetected { nodes, .. } => {
+            keys.extend(nodes.iter().flat_map(|(id, drift)| [node(&drift.name), machine(cluster, id)]))
+        }
         Event::DriftChanged { changed, cleared, .. } => {
-            keys.extend(changed.keys().chain(cleared).map(|id| node(known.name_of(id))))
+            keys.extend(changed.keys().chain(cleared).flat_map(of_node))
         }
         Event::DriftConfirmed { signal } => {
             let nodes = known.signals.get(signal).into_iter().flat_map(|signal| &signal.open);
-            keys.extend(nodes.map(|id| node(known.name_of(id))));
+            keys.extend(nodes.flat_map(of_node));
         }
         Event::OperationCreated { request, .. } => {
             let corrected = known.open_signals().filter(|(_, signal)| request.corrects(signal.kind));

@@ -1,66 +1,97 @@
-//! Explains a record or a node: the declaration or observation behind it, the signal, the operation and the evidence.
+//! Explains a record or a node by its causes: the declaration or outside change behind it, the signal, the
+//! operation with its waits, and the evidence. What merely happened at the same time is left out.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DescribedRecord, Error, IndexedLog, Moment, history::Narrator, search::Search, segment};
+use super::{
+    DescribedRecord, Error, IndexedLog, Moment, causes, course::Course, dating, history::Narrator,
+    machine::Machine, search::Search, segment, story,
+};
 use crate::{
-    log::{Event, Record},
+    log::{Event, Hold, Order, Record},
     model::{Seq, list},
-    spec::DriftKind,
-    state::{Cluster, Node, Signal},
+    state::Signal,
 };
 
 /// An operation on a large cluster has far more records than anyone reads.
 const MAX_RECORDS: usize = 200;
-/// A longer chain of causes only leads from one step to the step before.
-const MAX_CAUSES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Why {
     /// What is explained.
     pub about: String,
+    /// The answer in a few sentences.
+    #[serde(default)]
+    pub summary: Vec<String>,
     pub records: Vec<DescribedRecord>,
+    /// The operations and signals that have more records than are given here. `history` lists them all.
+    #[serde(default)]
+    pub omitted: Vec<Omitted>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Omitted {
+    pub cluster: String,
+    pub operation: String,
+    pub records: usize,
 }
 
 /// Collects the records that make up an answer.
 struct Explanation<'a> {
     log: &'a dyn IndexedLog,
     cluster: String,
-    node: Option<String>,
+    machine: Option<Machine>,
     seqs: BTreeSet<Seq>,
+    /// The operations that have been added, by the record that created them.
+    operations: BTreeSet<Seq>,
+    omitted: Vec<Omitted>,
 }
 
 /// `about` is a sequence number or a node's name.
 pub(super) fn why(log: &dyn IndexedLog, about: &str, cluster: Option<&str>) -> Result<Why, Error> {
-    let (record, named) = match about.parse() {
-        Ok(seq) => (log.record(Moment::Seq(seq).seq(log)?)?, None),
-        Err(_) => (last_change(log, about, cluster)?, Some(about)),
+    let (records, named) = match about.parse() {
+        Ok(seq) => (vec![log.record(Moment::Seq(seq).seq(log)?)?], None),
+        Err(_) => {
+            let machine = Machine::named(log, cluster, about)?;
+            (last_changes(log, &machine, cluster)?, Some(machine))
+        }
     };
-    let DescribedRecord { record, message, node_name, .. } = Narrator::new(log).describe(record, named)?;
-    let (cluster, node) =
-        (record.cluster.clone().unwrap_or_default(), named.map(str::to_owned).or(node_name));
-    let mut found = Explanation { log, cluster, node, seqs: BTreeSet::new() };
-    found.explain(&record)?;
-    if named.is_some() {
-        found.seqs.extend(found.of_node().kinds(&["NodeObserved"]).last(1)?);
-        found.seqs.extend(found.of_node().kinds(&["NodeHealthChanged"]).last(1)?);
+    let subject = Narrator::new(log).describe(records[0].clone(), named.as_ref())?;
+    let cluster = subject.record.cluster.clone().unwrap_or_default();
+    let machine = match (&named, subject.record.event.subject(), &subject.node_name) {
+        (Some(machine), ..) => Some(machine.clone()),
+        (None, Some((_, id)), Some(name)) => Some(Machine::identified(&cluster, id, name)),
+        (None, None, Some(name)) => Some(Machine::named(log, Some(&cluster), name)?),
+        (None, _, None) => None,
+    };
+    let (seqs, operations, omitted) = Default::default();
+    let mut found = Explanation { log, cluster, machine, seqs, operations, omitted };
+    records.iter().try_for_each(|record| found.explain(record))?;
+    for seq in found.seqs.clone() {
+        found.seqs.extend(dating::unseen_since(log, &log.record(seq)?)?.map(|unseen| unseen.seq));
     }
-    if let Some((&first, &last)) = found.seqs.first().zip(found.seqs.last()) {
-        found.seqs.extend(Search::new(log).kinds(&["NotWatched"]).from(first).up_to(last).last(MAX_CAUSES)?);
-    }
-    let about = named.map_or(message, |node| format!("the last thing that happened to {node}"));
-    Ok(Why { about, records: Narrator::new(log).describe_all(found.seqs, found.node.as_deref())? })
+    let records = Narrator::new(log).describe_all(found.seqs, found.machine.as_ref())?;
+    let summary = story::summary(&subject, &records);
+    let about =
+        named.map_or(subject.message, |node| format!("the last thing that happened to {}", node.name));
+    Ok(Why { about, summary, records, omitted: found.omitted })
 }
 
-/// The newest record about `node` that is worth explaining, or else its first.
-fn last_change(log: &dyn IndexedLog, node: &str, cluster: Option<&str>) -> Result<Record, Error> {
-    let search = Search::in_cluster(log, cluster)?.naming("a node", Some(node), segment::node)?;
+/// The newest record about a node that is worth explaining, or else its first. A rename changes nothing that the
+/// node runs, so the change before it is explained too. Newest first.
+fn last_changes(
+    log: &dyn IndexedLog,
+    machine: &Machine,
+    cluster: Option<&str>,
+) -> Result<Vec<Record>, Error> {
+    let (node, search) = (&machine.name, machine.narrow(Search::in_cluster(log, cluster)?));
     if cluster.is_none() {
         let mut clusters = log.state_at(log.head().seq)?.clusters;
-        clusters.retain(|_, known| known.nodes.values().any(|found| found.facts.name == node));
+        clusters.retain(|_, known| known.nodes.values().any(|found| found.facts.name == *node));
         if clusters.len() > 1 {
             let names = list(&Vec::from_iter(clusters.keys()));
             let why = format!("several clusters have a node {node}; say which with --cluster: {names}");
@@ -69,73 +100,29 @@ fn last_change(log: &dyn IndexedLog, node: &str, cluster: Option<&str>) -> Resul
     }
     let trouble = ["DriftDetected", "HumanInterventionRequired", "HoldStarted", segment::OUTSIDE];
     let changes = search.clone().kinds(&[&trouble[..], &["NodeStarted", "NodeRemoved"]].concat());
-    let seq = changes.last(1)?.pop().or(search.first(1)?.pop());
-    log.record(seq.ok_or_else(|| Error::Invalid(format!("that cluster has never had a node `{node}`")))?)
-}
-
-/// The record that created the operation which `record` belongs to, or which caused it.
-pub(super) fn creation(log: &dyn IndexedLog, record: &Record) -> Result<Option<Record>, Error> {
-    let chain = causes(log, record)?;
-    let last = chain.last().unwrap_or(record);
-    let Some(name) = last.event.operation() else { return Ok(None) };
-    let search = Search::new(log).key(last.cluster.as_deref().map(segment::cluster));
-    search.kinds(&["OperationCreated"]).key(segment::operation(name)).up_to(last.seq).latest()
-}
-
-/// The record and its causes, as far as the first that names an operation.
-fn causes(log: &dyn IndexedLog, record: &Record) -> Result<Vec<Record>, Error> {
-    let mut chain = vec![record.clone()];
-    while let Some(last) = chain.last()
-        && last.event.operation().is_none()
-        && chain.len() < MAX_CAUSES
-        && let Some(cause) = last.cause.filter(|cause| (1..last.seq).contains(cause))
-    {
-        chain.push(log.record(cause)?);
-    }
-    Ok(chain)
-}
-
-/// The declaration and the observations that raised a signal.
-fn origins(
-    log: &dyn IndexedLog,
-    known: &Cluster,
-    signal: &Signal,
-    node: Option<&str>,
-) -> Result<Vec<Seq>, Error> {
-    let is_config = signal.kind == DriftKind::MachineConfig;
-    let mut seqs = match &known.config {
-        Some(config) if is_config => vec![config.seq],
-        _ => vec![known.targets_declared],
-    };
-    let observed = |found: &Node| match &found.config {
-        Some(config) if is_config => config.observed,
-        _ => found.versions_seen,
-    };
-    let nodes = signal.open.iter().filter_map(|id| known.nodes.get(id));
-    let nodes = nodes.filter(|found| node.is_none_or(|name| name == found.facts.name));
-    for seq in BTreeSet::from_iter(nodes.map(observed)).into_iter().rev().take(MAX_CAUSES) {
-        if node.is_some() || log.record(seq)?.event.is_outside() {
-            seqs.push(seq);
+    let renames = search.clone().kinds(&[segment::RENAME]).all()?;
+    let mut found = Vec::new();
+    let mut before = Seq::MAX;
+    while let Some(record) = changes.clone().up_to(before).latest()? {
+        let is_rename = renames.contains(&record.seq);
+        before = record.seq - 1;
+        found.push(record);
+        if !is_rename {
+            break;
         }
     }
-    Ok(seqs)
-}
-
-/// The signals that an operation was created to correct, each with its origins.
-pub(super) fn corrected_signals(
-    log: &dyn IndexedLog,
-    created: &Record,
-    node: Option<&str>,
-) -> Result<Vec<(String, Vec<Seq>)>, Error> {
-    let (Event::OperationCreated { request, .. }, Some(cluster)) = (&created.event, &created.cluster) else {
-        return Ok(Vec::new());
-    };
-    let Some(known) = log.state_at(created.seq)?.clusters.remove(cluster) else { return Ok(Vec::new()) };
-    let has_node =
-        |signal: &Signal| node.is_none_or(|name| signal.nodes.values().any(|drift| drift.name == name));
-    let signals =
-        known.open_signals().filter(|(_, signal)| request.corrects(signal.kind) && has_node(signal));
-    signals.map(|(name, signal)| Ok((name.clone(), origins(log, &known, signal, node)?))).collect()
+    if found.is_empty() {
+        let never = || Error::Invalid(format!("that cluster has never had a node `{node}`"));
+        found.push(log.record(search.first(1)?.pop().ok_or_else(never)?)?);
+    }
+    // Older records have the old name, so the answer must show how it changed.
+    let oldest = found.last().map_or(0, |record| record.seq);
+    for seq in renames.into_iter().filter(|seq| *seq > oldest) {
+        if found.iter().all(|record| record.seq != seq) {
+            found.push(log.record(seq)?);
+        }
+    }
+    Ok(found)
 }
 
 impl<'a> Explanation<'a> {
@@ -143,78 +130,209 @@ impl<'a> Explanation<'a> {
         Search::new(self.log).key(segment::cluster(&self.cluster))
     }
 
-    fn of_node(&self) -> Search<'a> {
-        self.of_cluster().key(self.node.as_deref().map(segment::node))
+    fn on_node(&self, search: Search<'a>) -> Search<'a> {
+        self.machine.iter().fold(search, |search, machine| machine.narrow(search))
     }
 
     fn explain(&mut self, record: &Record) -> Result<(), Error> {
-        self.seqs.extend(causes(self.log, record)?.iter().map(|cause| cause.seq));
-        if let Some(created) = creation(self.log, record)? {
-            return self.add_operation(&created);
+        self.seqs.insert(record.seq);
+        if record.event.hold().is_some() {
+            return self.explain_hold(record);
         }
         if record.event.signal().is_some() {
-            return self.follow_signal(record, None);
+            return self.follow_signal(record);
         }
+        if let Some(created) = causes::creation(self.log, record)? {
+            self.add_with_causes(record.seq)?;
+            return self.add_operation(created);
+        }
+        if let (Event::NodeHealthChanged { .. }, Some(machine)) = (&record.event, &self.machine) {
+            self.seqs.extend(causes::outage(self.log, &self.cluster, &machine.name, record)?);
+            return Ok(());
+        }
+        if let Event::NodeObserved { node, facts, .. } = &record.event {
+            // A boot puts a staged config into effect.
+            let before = self.log.state_at(record.seq - 1)?;
+            let was = before.clusters.get(&self.cluster).and_then(|known| known.nodes.get(node));
+            let held =
+                was.filter(|was| was.facts.boot_id != facts.boot_id).and_then(|was| was.config.as_ref());
+            self.seqs.extend(held.filter(|held| held.active != held.saved).map(|held| held.observed));
+        }
+        self.add_with_causes(record.seq)?;
         // No operation caused the record, but the record may have raised a signal.
-        let raised = self.of_node().kinds(&["DriftDetected", "DriftChanged"]).from(record.seq);
-        for seq in raised.first(DriftKind::ALL.len())? {
-            self.follow_signal(&self.log.record(seq)?, Some(record.seq))?;
-        }
+        let raised = causes::signals_raised(self.log, record, self.machine.as_ref())?;
+        raised.iter().try_for_each(|raised| self.follow_signal(raised))
+    }
+
+    /// A declaration can come from a FleetRollout, and an observation from a step.
+    fn add_with_causes(&mut self, seq: Seq) -> Result<(), Error> {
+        self.seqs.extend(causes::chain(self.log, &self.log.record(seq)?)?.iter().map(|cause| cause.seq));
         Ok(())
     }
 
-    /// Adds the signal that `record` is about, and what came of it. With `origin`, only if that record raised it.
-    fn follow_signal(&mut self, record: &Record, origin: Option<Seq>) -> Result<(), Error> {
-        // After these two, the state no longer says which nodes differed.
-        let closes = matches!(record.event, Event::DriftConfirmed { .. } | Event::SignalDeleted { .. });
-        let state = self.log.state_at(record.seq - u64::from(closes))?;
-        let Some((name, known)) = record.event.signal().zip(state.clusters.get(&self.cluster)) else {
+    fn explain_hold(&mut self, record: &Record) -> Result<(), Error> {
+        let own = self.of_cluster().key(record.event.hold().map(|hold| segment::hold(&hold.key())));
+        let Some(started) = own.clone().kinds(&["HoldStarted"]).up_to(record.seq).latest()? else {
             return Ok(());
         };
+        let end = causes::end_of_hold(self.log, &started)?.unwrap_or(Seq::MAX);
+        self.seqs.extend(own.from(started.seq).up_to(end).all()?);
+        match started.event.hold() {
+            Some(hold) if causes::is_part_of_the_work(hold) => {
+                causes::creation(self.log, &started)?.map_or(Ok(()), |created| self.add_operation(created))?
+            }
+            Some(Hold::ReportOnly { drift }) => {
+                let known =
+                    self.log.state_at(started.seq)?.clusters.remove(&self.cluster).unwrap_or_default();
+                for (name, signal) in known.open_signals().filter(|(_, signal)| signal.kind == *drift) {
+                    self.add_signal(name, causes::origins(self.log, &known, signal, None)?)?;
+                }
+            }
+            _ => {}
+        }
+        for seq in causes::of_hold(self.log, &started)? {
+            let cause = self.log.record(seq)?;
+            self.seqs.insert(seq);
+            // A node can be down because an operation took it down.
+            if cause.event.subject().is_some()
+                && let Some(created) = causes::creation(self.log, &cause)?
+            {
+                self.add_operation(created)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the signal that `record` is about, what raised it, and what came of it.
+    fn follow_signal(&mut self, record: &Record) -> Result<(), Error> {
+        let Some(name) = record.event.signal() else { return Ok(()) };
+        let own = self.of_cluster().key(segment::operation(name));
+        // A record that takes nodes off the signal leaves no trace in the state of why they were on it.
+        let adds = match &record.event {
+            Event::DriftChanged { changed, .. } => !changed.is_empty(),
+            event => matches!(event, Event::DriftDetected { .. }),
+        };
+        let mut state = self.log.state_at(record.seq - u64::from(!adds))?;
+        let known = state.clusters.remove(&self.cluster).unwrap_or_default();
         let Some(signal) = known.signals.get(name) else { return Ok(()) };
-        let origins = origins(self.log, known, signal, self.node.as_deref())?;
-        if origin.is_some_and(|origin| !origins.contains(&origin)) {
+        self.seqs.insert(record.seq);
+        self.add_signal(name, causes::origins(self.log, &known, signal, self.machine.as_ref())?)?;
+
+        let closed = own.clone().kinds(&["DriftConfirmed", "SignalDeleted"]).first(1)?.pop();
+        let mut is_taken_up = false;
+        for seq in own.kinds(&["OperationCreated"]).last(MAX_RECORDS)? {
+            let course = Course::of(self.log, self.log.record(seq)?)?;
+            let is_for_the_node =
+                !self.on_node(course.records.clone()).kinds(&["NodeStarted"]).first(1)?.is_empty();
+            if is_for_the_node || course.ended.is_none() {
+                is_taken_up = course.ended.is_none() || closed.is_some();
+                self.add_course(course)?;
+            }
+        }
+        if is_taken_up { Ok(()) } else { self.add_obstacles(signal, closed) }
+    }
+
+    /// Adds the holds that say why nothing corrects the signal, as they are now or were when it `closed`.
+    fn add_obstacles(&mut self, signal: &Signal, closed: Option<Seq>) -> Result<(), Error> {
+        let mut state = self.log.state_at(closed.map_or(self.log.head().seq, |seq| seq - 1))?;
+        let holds = state.clusters.remove(&self.cluster).unwrap_or_default().holds;
+        let is_reported = holds.values().any(|held| held.hold == Hold::ReportOnly { drift: signal.kind });
+        let is_obstacle = |hold: &Hold| match (hold, hold.node(), &self.machine) {
+            (Hold::ReportOnly { drift }, ..) => *drift == signal.kind,
+            _ if is_reported => false,
+            (_, Some(node), Some(machine)) => node == machine.name,
+            _ => true,
+        };
+        for seq in Vec::from_iter(holds.values().filter(|held| is_obstacle(&held.hold)).map(|held| held.seq))
+        {
+            self.seqs.insert(seq);
+            self.seqs.extend(causes::of_hold(self.log, &self.log.record(seq)?)?);
+        }
+        Ok(())
+    }
+
+    fn add_signal(&mut self, name: &str, mut origins: Vec<Seq>) -> Result<(), Error> {
+        let own = self.of_cluster().key(segment::operation(name));
+        let kinds: &[_] =
+            if self.machine.is_some() { &["DriftDetected", "DriftChanged"] } else { &["DriftDetected"] };
+        let mut seqs = self.on_node(own.clone()).kinds(kinds).all()?;
+        seqs.extend(own.kinds(&["DriftConfirmed"]).all()?);
+        let observations = origins.split_off(1);
+        origins.into_iter().try_for_each(|declaration| self.add_with_causes(declaration))?;
+        self.add_newest(name, [observations, seqs].concat());
+        Ok(())
+    }
+
+    fn add_newest(&mut self, operation: &str, seqs: Vec<Seq>) {
+        let (older, newest) = seqs.split_at(seqs.len().saturating_sub(MAX_RECORDS));
+        self.seqs.extend(newest);
+        if !older.is_empty() {
+            self.omitted.retain(|other| other.operation != operation);
+            let (cluster, operation) = (self.cluster.clone(), operation.to_owned());
+            self.omitted.push(Omitted { cluster, operation, records: older.len() });
+        }
+    }
+
+    fn add_operation(&mut self, created: Record) -> Result<(), Error> {
+        if self.operations.contains(&created.seq) {
+            Ok(())
+        } else {
+            self.add_course(Course::of(self.log, created)?)
+        }
+    }
+
+    fn add_course(&mut self, course: Course<'a>) -> Result<(), Error> {
+        if !self.operations.insert(course.created.seq) {
             return Ok(());
         }
-        self.seqs.insert(record.seq);
-        self.add_signal(name, origins)?;
-        let own = self.of_cluster().key(segment::operation(name));
-        if let Some(created) = own.clone().kinds(&["OperationCreated"]).latest()? {
-            self.add_operation(&created)?;
-        } else if own.kinds(&["DriftConfirmed"]).from(record.seq + 1).first(1)?.is_empty() {
-            // The drift is still there, and the next hold says why nothing corrects it.
-            self.seqs.extend(self.of_cluster().kinds(&["HoldStarted"]).from(record.seq).first(1)?);
-        }
-        Ok(())
-    }
-
-    fn add_signal(&mut self, name: &str, origins: Vec<Seq>) -> Result<(), Error> {
-        let own = self.of_cluster().kinds(&["DriftDetected", "DriftConfirmed"]).key(segment::operation(name));
-        self.seqs.extend(own.all()?.into_iter().chain(origins));
-        Ok(())
-    }
-
-    fn add_operation(&mut self, created: &Record) -> Result<(), Error> {
-        let course = ["OperationCreated", "OperationPlanned", "OperationWithdrawn", "OperationFinished"];
-        let waits = ["HoldStarted", "HoldOverdue", "HoldEnded", "OrderGiven", "HumanInterventionRequired"];
-        for (name, origins) in corrected_signals(self.log, created, self.node.as_deref())? {
+        for (name, origins) in causes::corrected_signals(self.log, &course, self.machine.as_ref())? {
             self.add_signal(&name, origins)?;
         }
-        let own = self.of_cluster().key(created.event.operation().map(segment::operation)).from(created.seq);
-        let end = own.clone().kinds(&["OperationFinished"]).first(1)?.pop().unwrap_or(Seq::MAX);
-        let own = own.up_to(end);
-        self.seqs.insert(created.seq);
-        self.seqs.extend(own.clone().kinds(&[&course[..], &waits].concat()).last(MAX_RECORDS)?);
-        let Some(node) = &self.node else {
-            self.seqs.extend(own.kinds(&["StepFailed", "NodeFinished"]).last(MAX_RECORDS)?);
-            return Ok(());
-        };
-        for seq in own.key(segment::node(node)).last(MAX_RECORDS)? {
-            // The start of a first attempt is left out once it has ended, because its end says as much.
-            let is_implied = matches!(self.log.record(seq)?.event, Event::StepStarted { attempt: 1, .. })
-                && !self.of_node().kinds(&["StepSucceeded", "StepFailed"]).from(seq).first(1)?.is_empty();
-            self.seqs.extend((!is_implied).then_some(seq));
+        let own = || course.records.clone();
+        let milestones = ["OperationCreated", "OperationPlanned", "OperationWithdrawn", "OperationFinished"];
+        self.seqs.extend(own().kinds(&milestones).all()?);
+
+        // What holds the operation after the node is done has no bearing on the node.
+        let last = self.on_node(own()).kinds(&["NodeStarted", "NodeFinished", "NodeSkipped"]).latest()?;
+        let done =
+            last.filter(|last| self.machine.is_some() && !matches!(last.event, Event::NodeStarted { .. }));
+        let end = done.or(course.ended.clone()).map_or(Seq::MAX, |record| record.seq);
+        let mut seqs =
+            Search::new(self.log).kinds(&["NotWatched"]).from(course.created.seq).up_to(end).all()?;
+        for wait in course.waits(self.log)?.into_iter().filter(|wait| wait.began.seq < end) {
+            seqs.extend(
+                [Some(wait.began.seq), wait.overdue, wait.ended.map(|ended| ended.seq)].into_iter().flatten(),
+            );
+            for seq in causes::of_hold(self.log, &wait.began)? {
+                seqs.extend(self.log.record(seq)?.event.is_outside().then_some(seq));
+            }
         }
+        for seq in own().kinds(&["OrderGiven"]).up_to(end).all()? {
+            let is_idle =
+                matches!(self.log.record(seq)?.event, Event::OrderGiven { order: Order::Refresh, .. });
+            seqs.extend((!is_idle).then_some(seq));
+        }
+        seqs.extend(self.work(own())?);
+        seqs.sort_unstable();
+        seqs.dedup();
+        self.add_newest(course.created.event.operation().unwrap_or_default(), seqs);
         Ok(())
+    }
+
+    /// The node's steps among an operation's records. Without a node, the failures and the end of each node.
+    fn work(&self, own: Search<'a>) -> Result<Vec<Seq>, Error> {
+        if self.machine.is_none() {
+            return own.kinds(&["StepFailed", "NodeFinished"]).all();
+        }
+        let (own, mut seqs) = (self.on_node(own), Vec::new());
+        let last_result =
+            own.clone().kinds(&["StepSucceeded", "StepFailed"]).last(1)?.pop().unwrap_or_default();
+        for seq in own.all()? {
+            let event = self.log.record(seq)?.event;
+            // The start of a first attempt is left out once it has ended, because its end says as much.
+            let is_implied = matches!(event, Event::StepStarted { attempt: 1, .. }) && seq < last_result;
+            seqs.extend((!is_implied && event.hold().is_none()).then_some(seq));
+        }
+        Ok(seqs)
     }
 }

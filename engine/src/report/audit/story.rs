@@ -1,0 +1,102 @@
+//! Sums up the records of an explanation in a few sentences: the cause, the response, the trouble and the result.
+
+use super::DescribedRecord;
+use crate::{
+    log::{Event, Outcome},
+    model::{Span, Time},
+};
+
+/// `records` are oldest first, and include `subject`.
+pub(super) fn summary(subject: &DescribedRecord, records: &[DescribedRecord]) -> Vec<String> {
+    let all = |is_it: fn(&Event) -> bool| records.iter().filter(move |entry| is_it(&entry.record.event));
+    let created = all(|event| matches!(event, Event::OperationCreated { .. })).next_back();
+    let outside = all(Event::is_outside).next_back();
+    let signal =
+        all(|event| matches!(event, Event::DriftDetected { .. } | Event::DriftChanged { .. })).next();
+    let response = signal.or(created).map_or(u64::MAX, |entry| entry.record.seq);
+    let asked = all(|event| {
+        matches!(
+            event,
+            Event::ClusterDeclared { .. } | Event::ConfigDeclared { .. } | Event::OrderGiven { .. }
+        )
+    });
+    let causes = asked.chain(all(Event::is_outside)).filter(|entry| entry.record.seq < response);
+    let cause = causes.max_by_key(|entry| entry.record.seq);
+    let trouble = all(|event| matches!(event, Event::HumanInterventionRequired { .. }))
+        .next_back()
+        .or(all(|event| matches!(event, Event::StepFailed { .. })).next_back());
+    let hold = all(|event| matches!(event, Event::HoldStarted { .. })).next_back();
+    let finished = all(|event| matches!(event, Event::OperationFinished { .. }))
+        .next_back()
+        .filter(|finished| created.is_some_and(|created| created.record.seq < finished.record.seq));
+    let resolved = all(|event| matches!(event, Event::DriftConfirmed { .. })).next_back();
+
+    let mut told = Vec::from_iter(
+        [cause, outside, created.or(signal), trouble, hold, finished.or(resolved)].into_iter().flatten(),
+    );
+    if told.is_empty() {
+        told.push(subject);
+    }
+    told.sort_by_key(|entry| {
+        (Some(entry.record.seq) != cause.map(|cause| cause.record.seq), entry.record.seq)
+    });
+    told.dedup_by_key(|entry| entry.record.seq);
+    let mut sentences = Vec::from_iter(told.iter().map(|entry| sentence(entry, created, records) + "."));
+    if let (Some(name), None) = (created.and_then(|created| created.record.event.operation()), finished) {
+        sentences.push(format!("{name} has not ended."));
+    }
+    sentences
+}
+
+fn sentence(
+    entry: &DescribedRecord,
+    created: Option<&DescribedRecord>,
+    records: &[DescribedRecord],
+) -> String {
+    let DescribedRecord { record, message, node_name, not_before, .. } = entry;
+    let when = match not_before {
+        Some(earliest) => format!("Between {} and {}", utc(*earliest), utc(record.time)),
+        None => format!("At {}", utc(record.time)),
+    };
+    match &record.event {
+        Event::OperationCreated { operation, request, by: Some(by), .. } => {
+            format!("{when}, {by} asked for the {} {operation}", request.kind())
+        }
+        Event::OperationCreated { operation, request, .. } => {
+            format!("{when}, driftlog began the {} {operation}", request.kind())
+        }
+        Event::HumanInterventionRequired { problem, .. } => {
+            format!(
+                "{when}, driftlog stopped for a person at {}: {problem}",
+                node_name.as_deref().unwrap_or("a node")
+            )
+        }
+        Event::HoldStarted { hold } => {
+            let is_end = |other: &&DescribedRecord| {
+                other.record.seq > record.seq
+                    && matches!(&other.record.event, Event::HoldEnded { hold: ended } if ended.key() == hold.key())
+            };
+            match records.iter().find(is_end) {
+                Some(end) => {
+                    format!("{when}, driftlog waited for {}: {hold}", between(record.time, end.record.time))
+                }
+                None => format!("{when}, driftlog began to wait: {hold}"),
+            }
+        }
+        Event::OperationFinished { operation, outcome: Outcome::Succeeded } => {
+            let began = created.map_or(record.time, |created| created.record.time);
+            format!("{operation} succeeded after {}", between(began, record.time))
+        }
+        Event::DriftConfirmed { .. } => format!("{when}, the drift was resolved"),
+        _ => format!("{when}, {message}"),
+    }
+}
+
+fn utc(time: Time) -> impl std::fmt::Display {
+    time.format("%Y-%m-%dT%H:%M:%SZ")
+}
+
+/// The time from one moment to another, to the nearest second.
+pub(super) fn between(from: Time, to: Time) -> Span {
+    Span::seconds(u64::try_from(((to - from).num_milliseconds() + 500) / 1000).unwrap_or_default())
+}
