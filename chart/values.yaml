@@ -52,6 +52,11 @@ resources:
   requests: {cpu: 10m, memory: 32Mi}
   limits: {memory: 256Mi}
 
+# For the operator's container. For a private CA, mount it and set SSL_CERT_FILE. For a proxy to S3 or the webhook, set HTTPS_PROXY.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -25,7 +25,14 @@ spec:
       priorityClassName: {{ . | quote }}
       {{- end }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
-      affinity: {{- toYaml .Values.affinity | nindent 8 }}
+      {{- /* A drained node is the emptiest, so the toleration below would draw the pod to it. */}}
+      {{- $affinity := deepCopy .Values.affinity }}
+      {{- $nodes := $affinity.nodeAffinity | default dict }}
+      {{- $uncordoned := dict "key" "driftlog.dev/cordoned" "operator" "DoesNotExist" }}
+      {{- $preference := dict "weight" 100 "preference" (dict "matchExpressions" (list $uncordoned)) }}
+      {{- $preferred := append ($nodes.preferredDuringSchedulingIgnoredDuringExecution | default list) $preference }}
+      {{- $_ := set $affinity "nodeAffinity" (set $nodes "preferredDuringSchedulingIgnoredDuringExecution" $preferred) }}
+      affinity: {{- toYaml $affinity | nindent 8 }}
       tolerations:
         # It may have to come back on the very node that it has cordoned, to uncordon it.
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
@@ -74,6 +81,9 @@ spec:
             - {name: DRIFTLOG_WEBHOOK, valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: url}}}
             {{- end }}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           readinessProbe:
@@ -92,7 +102,13 @@ spec:
             {{- if .Values.ownCluster.name }}
             - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         - {name: tmp, emptyDir: {}}
         {{- if .Values.ownCluster.name }}
         # Optional, so that a Talos that refuses the account holds up no other cluster.

@@ -38,6 +38,7 @@ fn readings(nodes: usize) -> Readings {
             address: Some(address.clone()),
             role,
             labels: BTreeMap::new(),
+            is_tainted: false,
             ready: true,
             pressures: Vec::new(),
             boot_id: boot_id.clone(),
@@ -73,10 +74,18 @@ fn readings(nodes: usize) -> Readings {
             stage: MachineStage::Running,
             ready: true,
             unmet: Vec::new(),
-            etcd: (number < 3).then_some(Ok(Etcd { member: number as u64, leader: 0, members: voters })),
+            etcd: (number < 3).then_some(Ok(Etcd {
+                member: number as u64,
+                leader: 0,
+                storage_version: None,
+                members: voters,
+            })),
             etcd_service: "Running".into(),
             vitals: Some(Vitals::default()),
             log_mark: None,
+            factory: None,
+            kernel: Default::default(),
+            is_unregistered: false,
         };
         machines.insert(address, Sample { after: Seq::MAX, at: NOW, result: Ok(machine) });
     }

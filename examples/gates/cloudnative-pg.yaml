@@ -11,7 +11,9 @@ spec:
       cel:
         apiVersion: postgresql.cnpg.io/v1
         kind: Cluster
-        # readyInstances is left out while it is zero.
+        # A hibernated cluster has no instances. readyInstances is left out while it is zero.
         expression: >-
+          (has(object.metadata.annotations) && 'cnpg.io/hibernation' in object.metadata.annotations &&
+          object.metadata.annotations['cnpg.io/hibernation'] == 'on') ||
           status.phase == 'Cluster in healthy state' &&
           has(status.readyInstances) && status.readyInstances == object.spec.instances

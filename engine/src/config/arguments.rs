@@ -1,11 +1,27 @@
-//! What a config passes to the Kubernetes components, for checks before an upgrade.
+//! What a config passes to the kernel, etcd and the Kubernetes components, for checks before an upgrade.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Config, node::Node};
-use crate::model::Component;
+use crate::model::{Component, Version, version_of};
 
 impl Config {
+    pub(crate) fn kernel_args(&self) -> Vec<String> {
+        let entries = self.v1alpha1.body.items_at("machine.install.extraKernelArgs");
+        entries.iter().filter_map(Node::text).map(str::to_owned).collect()
+    }
+
+    /// Whether GRUB gets the command line that is built into the image, and not one made from the config.
+    pub(crate) fn takes_cmdline_from_image(&self) -> bool {
+        self.v1alpha1.body.text_at("machine.install.grubUseUKICmdline").is_some_and(is_on)
+            || self.of_kind(Component::Installer.kind()).next().is_some()
+    }
+
+    /// The version in `cluster.etcd.image`, if that is set.
+    pub(crate) fn etcd_version(&self) -> Option<Version> {
+        version_of(self.v1alpha1.body.text_at("cluster.etcd.image")?)
+    }
+
     /// A component's `extraArgs`: each flag's name and its values. Kubernetes reads `_` in a name as `-`.
     pub fn arguments(&self, of: Component) -> BTreeMap<String, Vec<String>> {
         let mut arguments = BTreeMap::new();
@@ -21,9 +37,6 @@ impl Config {
     pub fn feature_gates(&self, of: Component) -> BTreeMap<String, bool> {
         let in_section =
             if of == Component::Kubelet { "extraConfig.featureGates" } else { "config.featureGates" };
-        let is_on = |value: &str| {
-            ["1", "t", "true", "y", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
-        };
         let mut gates = BTreeMap::new();
         for (gate, value) in self.settings(of, in_section, "config.featureGates").flat_map(Node::entries) {
             gates.insert(gate.text().to_owned(), value.text().is_some_and(is_on));
@@ -59,4 +72,8 @@ impl Config {
         let old = self.v1alpha1.body.at(of.section()).and_then(|section| section.at(in_section));
         old.into_iter().chain(self.of_kind(of.kind()).filter_map(move |body| body.at(in_document)))
     }
+}
+
+fn is_on(value: &str) -> bool {
+    ["1", "t", "true", "y", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
 }

@@ -33,8 +33,10 @@ pub fn choose_watches(view: &View, decision: &mut Decision) {
     for run in view.in_flight() {
         if let Some(node) = view.cluster.nodes.get(&run.plan.node) {
             let watch = decision.machines.entry(node.facts.address.clone()).or_default();
-            (watch.closely, watch.log_mark) =
-                (true, run.step() == Some(Step::Install) && run.attempt.is_none());
+            let installs = run.step() == Some(Step::Install);
+            // Every call adds to the node's log, and could push out the mark that shows how the install went.
+            watch.closely = !(installs && node.install.is_some());
+            watch.log_mark = installs && run.attempt.is_none();
         }
     }
 }

@@ -71,10 +71,24 @@ pub enum Hold {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Blocker {
-    Budget { pod: String, budget: String },
-    Pod { pod: String, why: String },
-    Volume { volume: String },
-    Unowned { pod: String },
+    Budget {
+        pod: String,
+        budget: String,
+    },
+    Pod {
+        pod: String,
+        why: String,
+    },
+    Volume {
+        volume: String,
+    },
+    Unowned {
+        pod: String,
+    },
+    /// Ends a list that was shortened.
+    More {
+        count: usize,
+    },
 }
 
 impl Hold {
@@ -241,6 +255,7 @@ impl fmt::Display for Blocker {
             Self::Budget { pod, budget } => write!(f, "pod {pod} is protected by disruption budget {budget}"),
             Self::Pod { pod, why } => write!(f, "pod {pod} {why}"),
             Self::Unowned { pod } => write!(f, "pod {pod} has no owner to bring it back"),
+            Self::More { count } => write!(f, "{count} more"),
             Self::Volume { volume } => write!(f, "volume {volume} is still attached"),
         }
     }
@@ -271,8 +286,8 @@ impl fmt::Display for Hold {
             }
             Self::DrainBlocked { node, blockers } => write!(
                 f,
-                "{node} could not be drained and is back in service: {}. The roll goes on when the budget allows \
-                 it, or at once with `driftlog retry`",
+                "{node} could not be drained and is back in service: {}. driftlog drains it again later, \
+                 or at once with `driftlog retry`",
                 list(blockers)
             ),
             Self::UncordonPending { node, why } => write!(f, "{node} is yet to be uncordoned: {why}"),

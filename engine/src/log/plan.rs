@@ -1,6 +1,6 @@
 //! Plans as the log holds them. Add to them, never change them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,9 @@ pub struct NodePlan {
     /// The images of the Kubernetes components that the plan upgrades or, with an install, pins.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<Component, String>,
+    /// The images that those components had before, for `Step::Revert`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub previous_images: BTreeMap<Component, String>,
     pub steps: Vec<Step>,
     /// The plan is not about an identified machine, so `from` and `to` mean nothing. See `target`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -63,6 +66,9 @@ pub struct InstallPlan {
     pub image: String,
     /// The node has extensions without a schematic, and must still have them after the install.
     pub keeps_extensions: bool,
+    /// The names of the kernel arguments that it must still have after the install.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub kernel_args: BTreeSet<String>,
 }
 
 /// The hashes of the config before and after, and the paths that change.
@@ -71,6 +77,9 @@ pub struct ConfigPlan {
     pub from: String,
     pub to: String,
     pub force: bool,
+    /// The change restarts the kubelet or a static pod.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarts_components: bool,
     pub paths: Vec<String>,
 }
 

@@ -40,6 +40,8 @@ pub enum Problem {
     NeverReady { why: String },
     WrongBuild { expected: Box<Build>, found: Box<Build> },
     LostExtensions,
+    LostKernelArgs { names: Vec<String> },
+    DidNotComeUp { why: String },
     ConfigRefused { why: String },
     ConfigUndone,
     MassDrift { nodes: usize },
@@ -74,7 +76,11 @@ impl Problem {
             Self::NodeLost { .. } | Self::NeverReady { .. } => {
                 "It is left as it is and no other node begins. Look at its console, then run `driftlog retry`"
             }
-            Self::WrongBuild { .. } | Self::LostExtensions => {
+            Self::DidNotComeUp { .. } => {
+                "driftlog puts back the config that it had before. Declare another change, or fix the cause and run \
+                 `driftlog retry`"
+            }
+            Self::WrongBuild { .. } | Self::LostExtensions | Self::LostKernelArgs { .. } => {
                 "It stays cordoned. Put it right and run `driftlog retry`, or accept it with `driftlog cancel`"
             }
             Self::Renamed { .. } => {
@@ -129,6 +135,10 @@ impl fmt::Display for Problem {
             Self::RollbackUnknown => f.write_str("it is unknown whether it got the call to roll back"),
             Self::UnknownManifest { why } => f.write_str(why),
             Self::TakenBack { from } => write!(f, "someone took it back from {from} during the upgrade"),
+            Self::LostKernelArgs { names } => {
+                write!(f, "came back without the kernel arguments {}", list(names))
+            }
+            Self::DidNotComeUp { why } => write!(f, "did not come up after the change ({why})"),
             Self::LostExtensions => f.write_str("came back without its extensions"),
             Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
             Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),

@@ -25,7 +25,14 @@ pub enum Step {
     Stage,
     /// Saves the running config again. Only a node that is backed out runs it.
     Unstage,
-    /// Done when the kubelet renews its Lease. A Node stays Ready for most of a minute after its kubelet stops.
+    /// Puts back the config or the images that a node had before a change that did not come up.
+    Revert,
+    /// Reboots a node into the config that `Revert` has staged.
+    RevertReboot,
+    /// Uncordons driftlog's own node just before it reboots, so that the storage under the log can start there again.
+    UncordonEarly,
+    /// Done when the kubelet renews its Lease, and a control plane's static pods run their current settings.
+    /// A Node stays Ready for most of a minute after its kubelet stops.
     Heartbeat,
     /// Sets the images of Kubernetes components in the live config.
     Patch,

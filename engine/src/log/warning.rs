@@ -27,6 +27,11 @@ pub enum Warning {
         place: String,
         talos: Version,
     },
+    ProxyNotManaged,
+    /// The install image in their config names another schematic than their target.
+    OtherSchematicInConfig {
+        nodes: Vec<String>,
+    },
     UnknownOrder {
         value: String,
     },
@@ -57,6 +62,8 @@ impl fmt::Display for Warning {
             Self::UnknownConfigKey { place, talos } => {
                 write!(f, "{place} is unknown to driftlog. It may be new in Talos {talos}, or misspelt")
             }
+            Self::ProxyNotManaged => f.write_str("kube-proxy belongs to Helm or is disabled in the machine config, so driftlog does not upgrade it"),
+            Self::OtherSchematicInConfig { nodes } => write!(f, "the install image in the config of {} names a schematic that upgrades do not install. Set `spec.schematic` to it, or correct the config", list(nodes)),
             Self::UnknownOrder { value } => write!(
                 f,
                 "the annotation driftlog.dev/order is `{value}`, which is no order. Use pause, resume, retry, \

@@ -22,6 +22,8 @@ pub enum Component {
 }
 
 impl Component {
+    pub const STATIC_PODS: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
     pub const ALL: [Self; 6] = [
         Self::Installer,
         Self::Kubelet,

@@ -76,6 +76,12 @@ pub struct NodeFacts {
     /// The image in the machine config, which an upgrade neither reads nor rewrites.
     pub install_image: Option<String>,
     pub has_extensions: bool,
+    /// The host of the Image Factory that built its image, if the image says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub factory: Option<String>,
+    /// It has `skipNodeRegistration`, so Kubernetes has no Node for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unregistered: bool,
 }
 
 impl NodeFacts {

@@ -20,6 +20,14 @@ pub struct TaskSet<Handle> {
     last_id: TaskId,
 }
 
+impl State {
+    /// Whether a config that was kept for putting back can still be needed.
+    pub fn may_revert(&self, cluster: &str) -> bool {
+        let operations = self.clusters.get(cluster).into_iter().flat_map(|cluster| cluster.active());
+        operations.flat_map(|operation| operation.in_flight()).any(|run| run.plan.config.is_some())
+    }
+}
+
 impl<Handle> Default for TaskSet<Handle> {
     fn default() -> Self {
         Self { running: BTreeMap::new(), last_id: 0 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Credential, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RolloutPolicy, SecretSource, Selector,
-    SpecError, ensure, ensure_max_retry, gate::Gate, or_default, window::Window,
+    Credential, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RebootMode, RolloutPolicy,
+    SecretSource, Selector, SpecError, ensure, ensure_max_retry, gate::Gate, or_default, window::Window,
 };
 use crate::{
     config::Slot,
@@ -32,6 +32,9 @@ pub struct ClusterSpec {
     /// The installer image without its tag. By default it follows from what each node runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub installer: Option<Installer>,
+    /// Names of kernel arguments that an upgrade may drop. A node that would lose any other is held.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub drop_kernel_args: Vec<String>,
     /// Other targets for some nodes. Where several match, the later one wins, field by field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "or_default")]
@@ -102,6 +105,7 @@ impl Default for ClusterSpec {
             kubernetes_version: None,
             schematic: None,
             installer: None,
+            drop_kernel_args: Vec::new(),
             overrides: Vec::new(),
             talosconfig: None,
             kubeconfig: None,
@@ -125,7 +129,7 @@ impl Default for ClusterSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.installer)", "message": "set talosVersion, schematic or installer"}]))]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.installer) || has(self.rebootMode)", "message": "set talosVersion, schematic, installer or rebootMode"}]))]
 pub struct NodeOverride {
     /// The nodes that this is for.
     pub selector: Selector,
@@ -135,6 +139,9 @@ pub struct NodeOverride {
     /// Their schematic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schematic: Option<Schematic>,
+    /// How they reboot: default or powercycle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot_mode: Option<RebootMode>,
     /// Their installer image without its tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installer: Option<Installer>,
@@ -154,12 +161,29 @@ impl ClusterSpec {
     ) -> Option<Wanted> {
         let mut wanted = Wanted::default();
         wanted.lay_over(&target.or(self.talos_version.as_ref()).cloned(), &self.schematic, &self.installer);
-        for NodeOverride { selector, talos_version, schematic, installer } in &self.overrides {
+        for NodeOverride { selector, talos_version, schematic, installer, .. } in &self.overrides {
             if selector.matches(name, role, labels)? {
                 wanted.lay_over(talos_version, schematic, installer);
             }
         }
         Some(wanted)
+    }
+
+    /// While labels cannot be read, a power cycle that may be for this node counts, since it works everywhere.
+    pub(crate) fn reboot_mode(
+        &self,
+        name: &str,
+        role: Role,
+        labels: Option<&BTreeMap<String, String>>,
+    ) -> RebootMode {
+        let overridden = self.overrides.iter().rev().find_map(|rule| {
+            let mode = rule.reboot_mode?;
+            rule.selector
+                .matches(name, role, labels)
+                .unwrap_or(mode == RebootMode::Powercycle)
+                .then_some(mode)
+        });
+        overridden.unwrap_or(self.rollout.reboot_mode)
     }
 
     pub(crate) fn renewal_lead(&self) -> Span {
@@ -185,7 +209,7 @@ impl ClusterSpec {
     /// The version that is declared for the nodes which get the config in `slot`, as far as names and roles tell.
     pub(crate) fn talos_for(&self, slot: &Slot) -> Option<&Version> {
         let is_for_all = |selector: &Selector| {
-            selector.match_labels.is_empty()
+            !selector.reads_labels()
                 && match slot {
                     Slot::Class(role) => selector.names.is_empty() && selector.role == Some(*role),
                     Slot::Node(name) => selector.names.contains(name),
@@ -217,6 +241,12 @@ impl ClusterSpec {
         for (field, source) in [("talosconfig", &self.talosconfig), ("kubeconfig", &self.kubeconfig)] {
             source.iter().try_for_each(|source| source.validate(field))?;
         }
+        let is_name = |name: &String| !name.is_empty() && !name.contains(['=', ' ']);
+        ensure(
+            self.drop_kernel_args.iter().all(is_name),
+            "dropKernelArgs",
+            "takes only names, without `=` and a value",
+        )?;
         self.health.validate()?;
         ensure(
             (1..=180).contains(&self.pki_rotation_threshold_days),
@@ -242,13 +272,15 @@ impl ClusterSpec {
         validate_image("", self.talos_version.as_ref(), &self.schematic, &self.installer)?;
         for (index, rule) in self.overrides.iter().enumerate() {
             let at = format!("overrides[{index}].");
-            let selects = rule.selector != Selector::default();
-            ensure(selects, &format!("{at}selector"), "needs names, role or matchLabels")?;
-            let sets = rule.talos_version.is_some() || rule.schematic.is_some() || rule.installer.is_some();
+            rule.selector.validate(&format!("{at}selector"))?;
+            let sets = rule.talos_version.is_some()
+                || rule.schematic.is_some()
+                || rule.installer.is_some()
+                || rule.reboot_mode.is_some();
             ensure(
                 sets,
                 &format!("{at}selector"),
-                "selects nodes but sets no talosVersion, schematic or installer",
+                "selects nodes but sets no talosVersion, schematic, installer or rebootMode",
             )?;
             let talos = rule.talos_version.as_ref().or(self.talos_version.as_ref());
             validate_image(&at, talos, &rule.schematic, &rule.installer)?;

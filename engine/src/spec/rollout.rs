@@ -23,6 +23,12 @@ pub struct RolloutPolicy {
     pub drain_timeout: Span,
     /// At that deadline: hold (uncordon and wait), or proceed (reboot with the pods that are left).
     pub on_drain_timeout: OnDrainTimeout,
+    /// How nodes reboot: default (kexec where Talos can), or powercycle for hardware that hangs on kexec.
+    #[serde(skip_serializing_if = "RebootMode::is_default")]
+    pub reboot_mode: RebootMode,
+    /// Installs Talos during an extra reboot, for nodes that cannot unmount their disks while they run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub staged_install: bool,
     /// Lets a drain evict pods that have no owner. Nothing brings those back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub evict_unowned_pods: bool,
@@ -39,6 +45,8 @@ impl Default for RolloutPolicy {
             settle: Span::seconds(30),
             drain_timeout: Span::seconds(600),
             on_drain_timeout: OnDrainTimeout::Hold,
+            reboot_mode: RebootMode::Default,
+            staged_install: false,
             evict_unowned_pods: false,
             node_timeout: Span::seconds(1200),
         }
@@ -50,6 +58,20 @@ impl Default for RolloutPolicy {
 pub enum OnDrainTimeout {
     Hold,
     Proceed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RebootMode {
+    #[default]
+    Default,
+    Powercycle,
+}
+
+impl RebootMode {
+    fn is_default(&self) -> bool {
+        *self == Self::Default
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

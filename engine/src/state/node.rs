@@ -86,12 +86,15 @@ impl SentSteps {
         if step.reboots() {
             self.reboot = Some((seq, boot_id.to_owned()));
         }
+        let reverts = step == Step::Revert;
         if step.configures() {
-            self.config = Some((seq, plan.config.as_ref().map(|config| config.to.clone())));
+            let sent = plan.config.as_ref().map(|config| if reverts { &config.from } else { &config.to });
+            self.config = Some((seq, sent.cloned()));
         }
-        if matches!(step, Step::Patch | Step::Manifests) {
+        if matches!(step, Step::Patch | Step::Manifests | Step::Revert) {
+            let images = if reverts { &plan.previous_images } else { &plan.images };
             self.components
-                .extend(plan.images.iter().filter_map(|(of, image)| Some((*of, (seq, version_of(image)?)))));
+                .extend(images.iter().filter_map(|(of, image)| Some((*of, (seq, version_of(image)?)))));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Minor, Version, clip, parse_minor};
+use crate::model::{Minor, Version, clip, list, parse_minor};
 
 const MAX_ENTRIES: usize = 100;
 
@@ -179,6 +179,30 @@ pub enum Refusal {
     NoPath { talos: Version, kubernetes: Version },
     #[error("its kube-proxy {proxy} would be too old for Kubernetes {kubernetes}; upgrade kube-proxy first")]
     ProxyTooOld { proxy: Version, kubernetes: Version },
+    #[error("its kubelet {kubelet} would be too old for Kubernetes {kubernetes}; upgrade that kubelet first")]
+    KubeletTooOld { kubelet: Version, kubernetes: Version },
+    #[error(
+        "an install would drop its kernel arguments {}. To keep them, add them to {}. To let them go, name them in \
+         `spec.dropKernelArgs`",
+        list(names),
+        if *from_image { "its schematic" } else { "`machine.install.extraKernelArgs`" }
+    )]
+    DropsKernelArgs { names: Vec<String>, from_image: bool },
+    #[error(
+        "etcd's data needs etcd {data}, and Talos {talos} may run an older etcd that cannot start on it. First set \
+         `cluster.etcd.image` to the running version, or run `talosctl etcd downgrade`"
+    )]
+    EtcdDowngrade { data: String, talos: String },
+    #[error(
+        "etcd on Talos {talos} is two minor versions ahead of etcd on {other}, so they cannot run together. \
+         Upgrade {other} first"
+    )]
+    EtcdSkipsMinor { talos: Version, other: String },
+    #[error(
+        "its declared config names the schematic {configured:.12}, but its target is {target:.12}. A config does not \
+         change what is installed. Set `spec.schematic` to the one that you want, and name the same in the config"
+    )]
+    SchematicConflict { configured: String, target: String },
 }
 
 fn built_in_range() -> String {

@@ -23,7 +23,7 @@ struct FactoryName<'a> {
 }
 
 impl Installer {
-    fn of_image(image: &str) -> Option<Self> {
+    pub(crate) fn of_image(image: &str) -> Option<Self> {
         Image::parse(image).repository.parse().ok()
     }
 
@@ -41,6 +41,10 @@ impl Installer {
 
     pub(crate) fn schematic(&self) -> Option<&str> {
         self.factory().map(|name| name.schematic)
+    }
+
+    fn registry(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
     }
 
     /// Sidero's own plain installer, wherever it is mirrored.
@@ -147,7 +151,7 @@ fn names_platform(flavour: &str) -> bool {
     !flavour.starts_with("installer")
 }
 
-/// The installer in the node's config if it agrees with what the node runs, or else the public factory's.
+/// The installer in the node's config if it agrees with what the node runs, or else one from the node's own factory.
 fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Installer, String> {
     let running = &node.build;
     let home_built = running.schematic.is_none() && node.has_extensions;
@@ -167,8 +171,16 @@ fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Instal
         }
         None => true,
     };
-    if let Some(configured) = node.install_image.as_deref().and_then(Installer::of_image).filter(agrees) {
-        return Ok(configured);
+    let configured = node.install_image.as_deref().and_then(Installer::of_image);
+    if let Some(configured) = configured.clone().filter(agrees) {
+        // Firmware trusts one signer. A registry of another name may be a mirror, but only a person can know.
+        return match &node.factory {
+            Some(factory) if running.secure_boot && configured.registry() != factory => Err(format!(
+                "it uses Secure Boot and was built by {factory}, but its config names {}, which may sign with another key",
+                configured.registry()
+            )),
+            _ => Ok(configured),
+        };
     }
     if home_built && wanted.schematic.is_none() {
         return Err(
@@ -181,8 +193,27 @@ fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Instal
         return Err(format!("the Image Factory has no installer name for platform {}", running.platform));
     }
     let signed = if running.secure_boot { "-secureboot" } else { "" };
-    format!("{PUBLIC_FACTORY}/{}-installer{signed}/{}", running.platform, running.schematic_or_empty())
-        .parse()
+    let factory = factory_for(node, configured.as_ref())?;
+    format!("{factory}/{}-installer{signed}/{}", running.platform, running.schematic_or_empty()).parse()
+}
+
+/// Where to get an image for a node whose config names another image than the node runs.
+fn factory_for<'a>(node: &'a NodeFacts, configured: Option<&'a Installer>) -> Result<&'a str, String> {
+    let built_by = node.factory.as_deref();
+    if node.build.secure_boot {
+        return built_by
+            .ok_or("it uses Secure Boot, and nothing shows which factory signed its image".into());
+    }
+    let named = configured.and_then(Installer::factory).and_then(|name| Some(name.stem.rsplit_once('/')?.0));
+    if let Some(factory) = named.filter(|named| *named != PUBLIC_FACTORY).or(built_by).or(named) {
+        return Ok(factory);
+    }
+    match configured.filter(|configured| configured.0 != STOCK_INSTALLER) {
+        Some(own) => Err(format!(
+            "{own} does not have the image that it needs, and driftlog changes no registry unasked"
+        )),
+        None => Ok(PUBLIC_FACTORY),
+    }
 }
 
 /// What the spec asks of one node. What is `None` stays as the node has it.
@@ -219,7 +250,7 @@ mod tests {
     use super::*;
     use crate::model::{EMPTY_SCHEMATIC, Role};
 
-    /// `A`, `B` and `EMPTY` stand for schematic ids. `running` is "PLATFORM [A] [signed] [extensions]".
+    /// `A`, `B` and `EMPTY` stand for schematic ids. `running` is "PLATFORM [A] [signed] [extensions] [by FACTORY]".
     fn image(running: &str, configured: &str, wanted: &str) -> String {
         let ids = [("EMPTY", EMPTY_SCHEMATIC.to_owned()), ("A", "a".repeat(64)), ("B", "b".repeat(64))];
         let expand =
@@ -239,6 +270,8 @@ mod tests {
             components: Default::default(),
             install_image: Some(expand(configured)),
             has_extensions: running.contains("extensions"),
+            factory: running.split_once(" by ").map(|(_, factory)| factory.into()),
+            is_unregistered: false,
         };
         let wanted = crate::model::yaml::documents(expand(wanted).as_bytes()).unwrap().remove(0);
         let chosen = choose(&node, &wanted).map_or_else(|why| format!("refused: {why}"), |(image, _)| image);
@@ -264,17 +297,41 @@ mod tests {
     #[test]
     fn the_running_node_wins_over_a_config_that_disagrees() {
         for (running, configured, chosen) in [
-            ("metal A", "ghcr.io/siderolabs/installer:v1", "metal-installer/A"),
-            ("metal A", "f.example/metal-installer/B:v1", "metal-installer/A"),
-            ("hcloud A", "f.example/installer/A:v1", "hcloud-installer/A"),
-            ("metal A signed", "f.example/metal-installer/A:v1", "metal-installer-secureboot/A"),
-            ("aws", "ghcr.io/siderolabs/installer:v1", "aws-installer/EMPTY"),
-            ("metal", "", "metal-installer/EMPTY"),
+            ("metal A", "ghcr.io/siderolabs/installer:v1", "factory.talos.dev/metal-installer/A"),
+            ("metal A by own.example", "ghcr.io/siderolabs/installer:v1", "own.example/metal-installer/A"),
+            ("metal A by own.example", "factory.talos.dev/installer/B:v1", "own.example/metal-installer/A"),
+            (
+                "metal A by factory.talos.dev",
+                "f.example/x/metal-installer/B:v1",
+                "f.example/x/metal-installer/A",
+            ),
+            ("hcloud A", "f.example/installer/A:v1", "f.example/hcloud-installer/A"),
+            (
+                "metal A signed by own.example",
+                "f.example/metal-installer/A:v1",
+                "own.example/metal-installer-secureboot/A",
+            ),
+            ("aws", "ghcr.io/siderolabs/installer:v1", "factory.talos.dev/aws-installer/EMPTY"),
+            ("metal", "", "factory.talos.dev/metal-installer/EMPTY"),
         ] {
-            assert_eq!(
-                image(running, configured, "talos: 1.13.9"),
-                format!("factory.talos.dev/{chosen}:v1.13.9")
+            assert_eq!(image(running, configured, "talos: 1.13.9"), format!("{chosen}:v1.13.9"));
+        }
+    }
+
+    #[test]
+    fn no_registry_or_signer_changes_unasked() {
+        for (running, configured) in [
+            ("metal signed", "own.example/talos/installer:v1"),
+            ("metal A signed", "own.example/metal-installer-secureboot/B:v1"),
+            ("metal A signed by own.example", "factory.talos.dev/metal-installer-secureboot/A:v1"),
+            ("metal", "mirror.example/siderolabs/installer:v1"),
+        ] {
+            assert!(
+                image(running, configured, "talos: 1.14.0").starts_with("refused"),
+                "{running} {configured}"
             );
+            let asked = image(running, configured, "{talos: 1.14.0, installer: x.example/y}");
+            assert_eq!(asked, "x.example/y:v1.14.0");
         }
     }
 

@@ -38,7 +38,13 @@ pub(crate) fn connect(
     let keys = setting("aws_access_key_id")?.zip(setting("aws_secret_access_key")?);
     let (id, secret) = keys.ok_or(S3Error::NoKeys)?;
     _ = crypto().install_default();
-    let is_plain = s3.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
+    // Keys from the environment belong to the server that the environment names.
+    let inherited = |names: [&str; 2]| {
+        names.into_iter().find_map(&environment).filter(|value| credentials.is_none() && !value.is_empty())
+    };
+    let endpoint = s3.endpoint.clone().or_else(|| inherited(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]));
+    let region = s3.region.clone().or_else(|| inherited(["AWS_REGION", "AWS_DEFAULT_REGION"]));
+    let is_plain = endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
     let options = ClientOptions::new()
         .with_allow_http(is_plain)
         .with_no_system_certificates(is_plain)
@@ -50,10 +56,12 @@ pub(crate) fn connect(
         // Few retries, because the engine also retries the whole step.
         .with_retry(RetryConfig { max_retries: 2, ..RetryConfig::default() })
         .with_bucket_name(&s3.bucket)
-        .with_region(s3.region.as_deref().unwrap_or("us-east-1"))
+        // Some providers lack the call that deletes several objects at once.
+        .with_disable_bulk_delete(true)
+        .with_region(region.as_deref().unwrap_or("us-east-1"))
         .with_access_key_id(id)
         .with_secret_access_key(secret);
-    if let Some(endpoint) = &s3.endpoint {
+    if let Some(endpoint) = &endpoint {
         builder = builder.with_endpoint(http::parse_url(endpoint)?.as_str().trim_end_matches('/'));
     }
     if let Some(token) = setting("aws_session_token")? {
@@ -114,6 +122,23 @@ mod tests {
             connect(&Bucket::default(), Some(""), |_| Some("abc".into())),
             Err(S3Error::NoKeys)
         ));
+    }
+
+    #[tokio::test]
+    async fn keys_from_the_environment_go_to_its_endpoint_and_a_delete_is_a_plain_one() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (sender, mut seen) = tokio::sync::mpsc::unbounded_channel();
+        let server = axum::Router::new()
+            .fallback(async move |request: axum::extract::Request| _ = sender.send(request));
+        tokio::spawn(axum::serve(listener, server).into_future());
+        let environment =
+            |name: &str| Some(if name.contains("ENDPOINT") { url.clone() } else { "attic".into() });
+        let bucket = connect(&Bucket { bucket: "b".into(), ..Bucket::default() }, None, environment).unwrap();
+        object_store::ObjectStoreExt::delete(&bucket, &"old".into()).await.unwrap();
+        let request = seen.recv().await.unwrap();
+        assert_eq!((request.method().as_str(), request.uri().path()), ("DELETE", "/b/old"));
+        assert!(request.headers()["authorization"].to_str().unwrap().contains("/attic/s3/"));
     }
 
     #[test]

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     clients::{credentials::Access, kubernetes::OwnPod, talos::TalosClient},
-    executor::{self, local::LocalSteps},
+    executor::{self, local::LocalSteps, previous_configs::PreviousConfigs},
     now,
     observers::{self, PollSchedule, Update, UpdateSender},
 };
@@ -51,6 +51,8 @@ pub(crate) struct ClusterRuntime {
     /// By address.
     machine_observers: BTreeMap<String, Observer>,
     tasks: TaskSet<TaskHandle>,
+    /// It is true at the start, because an earlier process may have left some.
+    may_have_kept_configs: bool,
 }
 
 pub(super) fn cluster_span(name: &str) -> Span {
@@ -93,6 +95,7 @@ impl ClusterRuntime {
             snapshot_folder: PathBuf::new(),
             gate_observer: None,
             tasks: TaskSet::default(),
+            may_have_kept_configs: true,
             access,
             talos,
             updates,
@@ -142,7 +145,10 @@ impl ClusterRuntime {
             }
             Update::Kubernetes(sample, connection) => {
                 match &connection {
-                    Some(connection) => self.readings.own_node.clone_from(&connection.own_node),
+                    Some(connection) => {
+                        self.readings.own_node.clone_from(&connection.own_node);
+                        self.readings.own_volume_is_attached = connection.own_volume_is_attached;
+                    }
                     None => self.tasks.stop_kubernetes_tasks(),
                 }
                 self.kubernetes.send_replace(connection.map(|connection| connection.client));
@@ -212,6 +218,14 @@ impl ClusterRuntime {
         tasks.stop_unwanted(decision, &mut self.readings, anchor.seq);
         tasks.start_missing(decision, |id, task| self.start(id, task, state, anchor));
         self.tasks = tasks;
+        let may_revert = state.may_revert(&self.updates.cluster);
+        if std::mem::replace(&mut self.may_have_kept_configs, may_revert) && !may_revert {
+            self.previous_configs().discard();
+        }
+    }
+
+    fn previous_configs(&self) -> PreviousConfigs {
+        PreviousConfigs::new(&self.snapshot_folder, &self.updates.cluster)
     }
 
     pub fn local_steps(&self) -> LocalSteps {
@@ -236,7 +250,13 @@ impl ClusterRuntime {
         let report_panic = report.clone();
         let work = match task.clone() {
             Task::Talos(step) => {
-                async move { report(host.run_step(&updates.cluster, &step, &talos, &report).await) }.boxed()
+                let previous = self.previous_configs();
+                Box::pin(async move {
+                    report(match previous.prepare(step).await {
+                        Ok(step) => host.run_step(&updates.cluster, &step, &talos, &report).await,
+                        Err(error) => error.into(),
+                    })
+                })
             }
             Task::Hook(step) => {
                 async move { report(host.run_hook(&updates.cluster, &step, &report).await) }.boxed()

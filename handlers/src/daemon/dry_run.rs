@@ -29,7 +29,7 @@ use crate::{
 pub struct PlanReport {
     #[serde(flatten)]
     pub preview: Preview,
-    /// What would block each node's drain. Some budgets allow it once the node is cordoned.
+    /// What would block each node's drain. Budgets that are known to yield to the cordon are left out.
     pub drain_blockers: BTreeMap<String, Vec<Blocker>>,
     /// By node, the pods whose `emptyDir` volumes are lost in its drain.
     pub empty_dirs: BTreeMap<String, Vec<String>>,
@@ -140,7 +140,13 @@ pub(crate) async fn dry_run(
     let renderer = having(Step::Manifests).next();
     for node in drained {
         let leaving = drain::leaving_pods(&client, &node, OwnPod::from_env().as_ref()).await?;
-        let mut blockers = drain::budget_blockers(&client, &leaving).await?;
+        let mut unyielding = Vec::new();
+        for pod in &leaving {
+            if !drain::yields_to_cordon(&client, pod).await? {
+                unyielding.push(pod.clone());
+            }
+        }
+        let mut blockers = drain::budget_blockers(&client, &unyielding).await?;
         if !declaration.spec.rollout.evict_unowned_pods {
             blockers.extend(drain::unowned(&leaving));
         }

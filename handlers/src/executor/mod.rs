@@ -3,4 +3,5 @@
 mod attempt;
 pub(crate) mod kubernetes;
 pub(crate) mod local;
+pub(crate) mod previous_configs;
 pub mod talos;

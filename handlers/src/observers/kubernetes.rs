@@ -29,7 +29,7 @@ use crate::{
             ApiError, OwnPod, call,
             connect::Connector,
             convert::{self, LEASE_NAME, LEASE_NAMESPACE},
-            lookup,
+            lookup, volumes,
         },
         talos::TalosClient,
     },
@@ -76,13 +76,19 @@ async fn follow(
 async fn identify(client: Client, own_pod: Option<&OwnPod>) -> Result<Connection, ApiError> {
     let cluster_id =
         call(Api::<Namespace>::all(client.clone()).get(LEASE_NAMESPACE)).await?.uid().unwrap_or_default();
-    let mut own_node = None;
-    if let Some(OwnPod { namespace, name, uid }) = own_pod {
-        let found = call(Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name)).await?;
-        own_node =
-            found.filter(|pod| pod.metadata.uid.as_ref() == Some(uid)).and_then(|pod| pod.spec?.node_name);
+    let mut connection =
+        Connection { client: client.clone(), cluster_id, own_node: None, own_volume_is_attached: false };
+    if let Some(OwnPod { namespace, name, uid }) = own_pod
+        && let Some(pod) = call(Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name)).await?
+        && pod.metadata.uid.as_ref() == Some(uid)
+        && let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone())
+    {
+        let (used, attached) =
+            try_join!(volumes::used_by(&client, &pod), volumes::attached_to(&client, &node))?;
+        connection.own_volume_is_attached = used.iter().any(|volume| attached.contains_key(volume));
+        connection.own_node = Some(node);
     }
-    Ok(Connection { client, cluster_id, own_node })
+    Ok(connection)
 }
 
 async fn list_and_watch(
@@ -111,7 +117,7 @@ async fn list_and_watch(
         foreign_nodes: node_list
             .iter()
             .filter(|node| convert::node(node).is_none())
-            .map(Node::name_any)
+            .map(|node| (node.name_any(), convert::kubelet_version(node)))
             .collect(),
         components: by_node(&running),
         proxy_stays: running.values().any(|(_, component, _)| *component == Component::Proxy)
@@ -149,8 +155,11 @@ async fn list_and_watch(
             event = node_events.next() => change(event).map(|change| change.is_some_and(|(node, exists)| {
                 let (name, new) = (node.name_any(), convert::node(&node).filter(|_| exists));
                 let is_news_of_a_foreigner = match exists && new.is_none() {
-                    true => reading.foreign_nodes.insert(name.clone()),
-                    false => reading.foreign_nodes.remove(&name),
+                    true => {
+                        let kubelet = convert::kubelet_version(&node);
+                        reading.foreign_nodes.insert(name.clone(), kubelet.clone()) != Some(kubelet)
+                    }
+                    false => reading.foreign_nodes.remove(&name).is_some(),
                 };
                 let old = match new.clone() {
                     Some(new) => reading.nodes.insert(name, new),

@@ -22,6 +22,7 @@ pub(crate) struct Connection {
     pub(super) cluster_id: String,
     /// The node that driftlog's own pod runs on, if that pod is in this cluster.
     pub own_node: Option<String>,
+    pub own_volume_is_attached: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it only passes through a channel")]

@@ -21,6 +21,8 @@ pub struct Readings {
     pub holder: String,
     /// The Kubernetes Node that this daemon runs on, if that is in this cluster.
     pub own_node: Option<String>,
+    /// The daemon's volume is attached by a CSI driver, so it works only while that driver's pods can run.
+    pub own_volume_is_attached: bool,
     pub talos: Option<Result<TalosReading, Outage>>,
     /// By the address that was asked.
     pub machines: BTreeMap<String, Sample<Machine>>,

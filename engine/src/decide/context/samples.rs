@@ -1,9 +1,6 @@
 //! What one look at Talos or Kubernetes returns.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     config::{Change, Config},
@@ -13,7 +10,7 @@ use crate::{
         Credential,
         gate::{Closed, Gate},
     },
-    talos::LogMark,
+    talos::{KernelCmdline, LogMark},
 };
 
 #[derive(Clone, Debug)]
@@ -63,6 +60,10 @@ pub struct Machine {
     pub boot_id: String,
     pub install_image: Option<String>,
     pub has_extensions: bool,
+    pub factory: Option<String>,
+    pub kernel: Arc<KernelCmdline>,
+    /// Its kubelet registers no Node.
+    pub is_unregistered: bool,
     pub config: Result<Arc<LiveConfig>, String>,
     pub stage: MachineStage,
     /// Whether Talos reports the machine as ready. It is meaningful only in the stage `Running`.
@@ -116,6 +117,8 @@ pub enum MachineStage {
 pub struct Etcd {
     pub member: u64,
     pub leader: u64,
+    /// The oldest etcd that can read its data. etcd reports that from 3.6.
+    pub storage_version: Option<Version>,
     pub members: Vec<EtcdMember>,
 }
 
@@ -131,8 +134,8 @@ pub struct KubernetesReading {
     /// The uid of the namespace kube-system.
     pub cluster_id: String,
     pub nodes: BTreeMap<String, KubernetesNode>,
-    /// The Nodes that run another operating system.
-    pub foreign_nodes: BTreeSet<String>,
+    /// The Nodes that run another operating system, each with its kubelet's version.
+    pub foreign_nodes: BTreeMap<String, Option<Version>>,
     /// The pods of the control plane and of kube-proxy, by node.
     pub components: BTreeMap<String, BTreeMap<Component, ComponentPod>>,
     /// The kube-proxy DaemonSet is gone or belongs to Helm, so an upgrade does not change it.
@@ -151,6 +154,8 @@ pub struct KubernetesNode {
     /// A Node stays Ready for a while after a reboot. The boot id tells which boot its status is about.
     pub boot_id: String,
     pub kubelet: Option<Version>,
+    /// It has a lasting taint that keeps ordinary pods off.
+    pub is_tainted: bool,
     pub cordoned: bool,
     /// The Node has the annotation that says that driftlog cordoned it.
     pub cordon_is_ours: bool,

@@ -10,7 +10,7 @@ use crate::{
     config::Config,
     log::{Blocker, DeletionStage, PastOperation, StepId},
     model::{Component, NodeId, Span, Time, Version, clip},
-    spec::{ConfigInput, Credential, Hook, Store},
+    spec::{ConfigInput, Credential, Hook, RebootMode, Store},
     talos::LogMark,
 };
 
@@ -46,7 +46,10 @@ pub struct TalosStep {
 impl TalosStep {
     /// A config in a Job's spec would expose the cluster's secrets, and applying it could cut off the Job itself.
     pub fn may_run_as_a_job(&self) -> bool {
-        !matches!(self.action, TalosAction::Configure { .. } | TalosAction::DryRun { .. })
+        !matches!(
+            self.action,
+            TalosAction::Configure { .. } | TalosAction::DryRun { .. } | TalosAction::Revert { .. }
+        ) && !self.id.step.only_backs_out()
     }
 
     /// Shortens the deadline of a reboot. If the operator dies, nobody can delete its Job, and the Job must not
@@ -193,6 +196,15 @@ pub enum TalosAction {
         replaces: String,
         force: bool,
         config: Payload,
+        /// The config that it replaces, to be kept on disk for `Revert` before anything is sent.
+        previous: Option<Payload>,
+    },
+    /// Like `Configure`, with the kept config that has the hash `to`.
+    #[serde(skip)]
+    Revert {
+        mode: ApplyMode,
+        replaces: String,
+        to: String,
     },
     /// It changes nothing, and leaves a pending try alone.
     #[serde(skip)]
@@ -204,19 +216,24 @@ pub enum TalosAction {
         image: String,
         log_mark: LogMark,
     },
-    Reboot,
+    Reboot {
+        mode: RebootMode,
+    },
     Rollback,
     LeaveEtcd,
     Defragment,
     Shutdown,
-    /// Wipes the partitions and reboots. Talos is told not to drain the node itself.
+    /// Wipes the partitions, then reboots or powers off. Talos is told not to drain the node itself.
     Reset {
         partitions: Vec<String>,
+        reboot: bool,
     },
     /// `force` is for two-member etcd, which Talos refuses even when both are healthy.
     Upgrade {
         image: String,
         force: bool,
+        mode: RebootMode,
+        stage: bool,
     },
 }
 
@@ -234,6 +251,10 @@ pub enum KubernetesAction {
         id: StepId,
         node: String,
         evict_unowned: bool,
+        /// Nothing is evicted while a disruption budget refuses.
+        budgets_first: bool,
+        /// How long to wait for an attached volume that none of the evicted pods used.
+        stale_volume_after: Span,
     },
     /// Read-only. Done once the node has no pod that a drain would delete for good.
     AwaitOwnedPods {
@@ -265,10 +286,12 @@ pub enum KubernetesAction {
         address: String,
         names: Vec<String>,
     },
-    /// Read-only. Done when the node's Lease is renewed after this has begun.
+    /// Read-only. Done when the node's Lease is renewed after this has begun. With the address of a control
+    /// plane, its static pods must also run what Talos has rendered, and stay ready from one renewal to the next.
     AwaitHeartbeat {
         id: StepId,
         node: String,
+        control_plane: Option<String>,
     },
     /// Moves kube-proxy and CoreDNS to the images that the node at `address` renders, and applies the
     /// manifests named in `whole`. It deletes nothing.

@@ -166,6 +166,14 @@ impl<'a> View<'a> {
         if has_another { all } else { down }.into_iter().map(str::to_owned).collect()
     }
 
+    /// Whether kube-proxy is Talos's, and so driftlog's to upgrade. `None` while no control plane shows its config.
+    pub fn manages_proxy(&self) -> Option<bool> {
+        let configs =
+            self.nodes_of(Role::ControlPlane).filter_map(|(id, _)| self.machine(id)?.config.as_ref().ok());
+        let is_rendered = configs.map(|live| live.active.renders_proxy()).min()?;
+        Some(is_rendered && !self.kubernetes.is_some_and(|kubernetes| kubernetes.proxy_stays))
+    }
+
     pub fn can_plan(&self) -> bool {
         self.blackouts().is_empty() && self.is_complete()
     }
@@ -282,7 +290,8 @@ impl<'a> View<'a> {
                 .has_begun(|step| step.takes_down() || matches!(step, Step::LeaveEtcd | Step::Defragment))
                 || run.has_begun(Step::configures);
 
-            run.plan.role == Role::ControlPlane && restarts && !run.is_back()
+            let is_being_put_back = run.step().is_some_and(Step::only_backs_out);
+            run.plan.role == Role::ControlPlane && (is_being_put_back || (restarts && !run.is_back()))
         });
         let explain = |outage: &Outage, unreachable: fn(String) -> Hold| match outage {
             Outage::Credentials(why) => Some(Hold::Credentials { why: why.clone() }),

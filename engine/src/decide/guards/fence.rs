@@ -45,6 +45,10 @@ pub fn allows(view: &View, operation: &Operation, run: &NodeRun, step: Step, att
     if !needs_lease(view, operation) || step.prepares() {
         return true;
     }
+    // What is being put back may be why the API server is down, and then no Lease can be written.
+    if step.only_backs_out() && view.kubernetes.is_none() {
+        return true;
+    }
     let Some(lease) = view.own_lease() else { return false };
     let has_the_attempt = |anchor: &Option<Anchor>, log_is_behind: bool| {
         !log_is_behind

@@ -5,6 +5,7 @@
 use crate::{
     decide::context::{Decision, KubernetesAction, Report, Task, View},
     log::{Blocker, Failure, Hold, Step},
+    spec::OnDrainTimeout,
     state::{LastFailure, NodeRun, Operation},
 };
 
@@ -27,7 +28,10 @@ pub fn require_owned_pods(
         Some((_, Report::Blocked(blockers))) => {
             let pods = blockers.iter().filter_map(|blocker| match blocker {
                 Blocker::Unowned { pod } => Some(pod.clone()),
-                Blocker::Budget { .. } | Blocker::Pod { .. } | Blocker::Volume { .. } => None,
+                Blocker::Budget { .. }
+                | Blocker::Pod { .. }
+                | Blocker::Volume { .. }
+                | Blocker::More { .. } => None,
             });
             Hold::UnownedPods { node: node.clone(), pods: pods.collect() }
         }
@@ -39,23 +43,39 @@ pub fn require_owned_pods(
     false
 }
 
-/// Holds a node whose drain timed out for as long as a disruption budget still refuses. Draining it again would
-/// only evict its other pods once more. Returns whether it is held.
+/// Holds a node whose drain timed out on a disruption budget, until the budgets allow it or its backoff is over.
+/// The wait needs an end, because some budgets yield only to a cordon. Returns whether the node is held.
 pub fn hold_for_budgets(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) -> bool {
-    let Some(LastFailure { step, failure: Failure::DrainTimedOut { blockers }, .. }) = &run.last_failure
+    let Some(LastFailure { step, failure: Failure::DrainTimedOut { blockers }, retry_at: Some(retry_at) }) =
+        &run.last_failure
     else {
         return false;
     };
-    if !blockers.iter().any(|blocker| matches!(blocker, Blocker::Budget { .. })) {
+    let failures = run.failures.get(step).copied().unwrap_or(1);
+    let again = *retry_at + view.rollout().drain_timeout.times(failures.into());
+    if !must_ask_budgets_first(view, run) || decision.wait_until(view.now, again) {
         return false;
     }
     let id = operation.step_id(run, *step, 0);
-    if let Some((_, Report::Done(_))) = view.readings.reports.get(&id) {
-        decision.spared.insert(id);
-        return false;
-    }
+    let blockers = match view.readings.reports.get(&id) {
+        Some((_, Report::Done(_))) => {
+            decision.spared.insert(id);
+            return false;
+        }
+        Some((_, Report::Blocked(current))) => current,
+        _ => blockers,
+    };
     let node = run.plan.name.clone();
     decision.hold(Hold::DrainBlocked { node: node.clone(), blockers: blockers.clone() });
     decision.tasks.insert(Task::Kubernetes(KubernetesAction::AwaitBudgets { id, node }));
     true
+}
+
+/// After a budget has stopped one drain, the next must not evict the node's other pods once more for nothing.
+pub fn must_ask_budgets_first(view: &View, run: &NodeRun) -> bool {
+    let Some(LastFailure { failure: Failure::DrainTimedOut { blockers }, .. }) = &run.last_failure else {
+        return false;
+    };
+    view.rollout().on_drain_timeout == OnDrainTimeout::Hold
+        && blockers.iter().any(|blocker| matches!(blocker, Blocker::Budget { .. }))
 }

@@ -6,7 +6,7 @@ use crate::{
     config::Change,
     decide::context::{Compared, Decision, View, in_order},
     log::{Drift, Event},
-    model::{NodeId, Version},
+    model::{Component, NodeId, Version},
     spec::{DriftKind, DriftMode},
     state::{Node, Signal},
 };
@@ -82,6 +82,7 @@ fn slug(kind: DriftKind) -> &'static str {
 pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) -> Vec<(&'a NodeId, Drift)> {
     let as_before = |id: &NodeId| signal.filter(|signal| signal.open.contains(id))?.nodes.get(id).cloned();
     let is_usable = kind == DriftKind::MachineConfig && view.config_error().is_none();
+    let manages_proxy = (kind == DriftKind::KubernetesVersion).then(|| view.manages_proxy()).flatten();
     // Formatting versions takes most of the time here, and most nodes have the same ones.
     let mut spelt = BTreeMap::<Version, String>::new();
     let mut spell =
@@ -96,7 +97,10 @@ pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) ->
             (DriftKind::KubernetesVersion | DriftKind::MachineConfig, _) if view.is_in_flight(id) => {
                 return as_before(id);
             }
-            (DriftKind::KubernetesVersion, _) => return of_kubernetes(view, node),
+            (DriftKind::KubernetesVersion, _) => {
+                let drift = of_kubernetes(view, node, manages_proxy == Some(true));
+                return drift.or_else(|| as_before(id).filter(|_| manages_proxy.is_none()));
+            }
             (DriftKind::MachineConfig, _) if view.has_no_declared_config(id) => return None,
             (DriftKind::MachineConfig, _) => {
                 return view
@@ -124,9 +128,13 @@ pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) ->
     view.cluster.nodes.iter().filter_map(|(id, node)| judge(id, node).map(|drift| (id, drift))).collect()
 }
 
-fn of_kubernetes(view: &View, node: &Node) -> Option<Drift> {
+fn of_kubernetes(view: &View, node: &Node, manages_proxy: bool) -> Option<Drift> {
     let declared = view.cluster.spec.kubernetes_version.as_ref()?;
-    let differing = || node.facts.kubernetes().filter(|(_, version)| *version != declared);
+    let differing = || {
+        node.facts
+            .kubernetes()
+            .filter(|(of, version)| *version != declared && (manages_proxy || *of != Component::Proxy))
+    };
     let observed = differing().map(|(_, version)| version).min()?.to_string();
     let paths = differing().map(|(component, _)| component.to_string()).collect();
     Some(Drift {

@@ -3,7 +3,7 @@
 use crate::{
     decide::context::{Decision, MachineStage, Outage, View},
     log::{BootReason, Hold},
-    model::{Health, NodeId},
+    model::{Health, NodeId, clip},
     state::Node,
 };
 
@@ -18,10 +18,14 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
         };
     };
     let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {
+        (MachineStage::Booting, ..) if !machine.unmet.is_empty() => {
+            clip(&format!("{}: Talos waits for {}", BootReason::Booting, machine.unmet.join(", ")))
+        }
         (MachineStage::Booting, ..) => BootReason::Booting.to_string(),
         (MachineStage::Leaving, ..) => BootReason::Leaving.to_string(),
         (_, Some(Err(why)), _) => format!("etcd: {why}"),
-        _ if !machine.ready => format!("Talos waits for {}", machine.unmet.join(", ")),
+        _ if !machine.ready => clip(&format!("Talos waits for {}", machine.unmet.join(", "))),
+        _ if machine.is_unregistered => return (Health::Ready, String::new()),
         _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
         (.., None) => "it has no Kubernetes Node".into(),
         (.., Some(found)) if found.boot_id != machine.boot_id => BootReason::KubeletSilent.to_string(),

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     decide::context::{Decision, Machine, MachineStage, Seen, Set, View},
-    log::{BootReason, Event},
-    model::{Component, Health, NodeFacts, NodeId, Role, Span},
+    log::{BootReason, Event, Step},
+    model::{Component, Health, NodeFacts, NodeId, Role, Span, version_of},
     state::Node,
 };
 
@@ -45,7 +45,11 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
     for (id, node) in &view.cluster.nodes {
         let (health, why) = health::health(view, id, node);
         let name = node.facts.name.as_str();
-        let is_deleted = || view.kubernetes.is_some() && view.kubernetes_node(name).is_none();
+        // A machine that never has a Node is gone only once it has been decommissioned.
+        let could_have_a_node = !node.facts.is_unregistered
+            || view.cluster.run_in_flight(id).is_some_and(|run| run.has_reached(Step::DeleteNode));
+        let is_deleted =
+            || could_have_a_node && view.kubernetes.is_some() && view.kubernetes_node(name).is_none();
         let is_replaced = || view.answering().any(|seen| seen.machine.name == name);
         if health == Health::Unreachable && (is_deleted() || is_replaced()) {
             decision.record(Event::NodeRemoved { node: id.clone() }, None);
@@ -72,9 +76,12 @@ fn check_for_news(
     if health != node.health {
         return view.is_in_flight(id) || !vitals::check_damping(view, node, health, decision);
     }
-    let is_of_a_boot = |why: &str| why.parse::<BootReason>().is_ok();
+    // What the boot waits for may follow after a colon.
+    let is_of_a_boot =
+        |why: &str| why.split(':').next().is_some_and(|reason| reason.parse::<BootReason>().is_ok());
     is_of_a_boot(&node.health_why)
-        && !is_of_a_boot(why)
+        && why != node.health_why
+        && why.parse::<BootReason>().is_err()
         && decision.wait_until(view.now, node.health_since + BOOT_EXPLAINS)
 }
 
@@ -89,8 +96,13 @@ fn new_facts(
     let settled = machine.stage == MachineStage::Running && machine.ready;
     let name = known.filter(|_| !settled).map_or(&machine.name, |node| &node.facts.name);
     let registered = view.kubernetes_node(name).filter(|node| node.boot_id == machine.boot_id);
+    // Without a Node, only the config of a ready machine shows its versions.
+    let config = machine.config.as_ref().ok().filter(|_| machine.is_unregistered && settled);
+    let configured = |component| version_of(config?.active.image(component)?);
+    let configured_kubelet = configured(Component::Kubelet);
     let kubelet = registered
         .and_then(|node| node.kubelet.as_ref())
+        .or(configured_kubelet.as_ref())
         .or(known.and_then(|node| node.facts.kubelet.as_ref()));
     // Keep the known version of a component whose pod is missing or not ready, as it is while being replaced.
     let mut components = known.map(|node| Cow::Borrowed(&node.facts.components)).unwrap_or_default();
@@ -103,16 +115,25 @@ fn new_facts(
             components.to_mut().insert(*component, pod.version.clone());
         }
     }
+    for component in Component::STATIC_PODS.into_iter().filter(|_| machine.role == Role::ControlPlane) {
+        if let Some(version) =
+            configured(component).filter(|version| components.get(&component) != Some(version))
+        {
+            components.to_mut().insert(component, version);
+        }
+    }
     if runs_no_proxy && components.contains_key(&Component::Proxy) {
         components.to_mut().remove(&Component::Proxy);
     }
-    let Machine { role, build, boot_id, install_image, has_extensions, .. } = machine;
+    let Machine { role, build, boot_id, install_image, has_extensions, factory, is_unregistered, .. } =
+        machine;
     let is_known = known.is_some_and(|Node { facts, .. }| {
         matches!(components, Cow::Borrowed(_))
             && (name, address, role, build, boot_id)
                 == (&facts.name, &facts.address, &facts.role, &facts.build, &facts.boot_id)
             && (kubelet, install_image, has_extensions)
                 == (facts.kubelet.as_ref(), &facts.install_image, &facts.has_extensions)
+            && (factory, is_unregistered) == (&facts.factory, &facts.is_unregistered)
     });
     (!is_known).then(|| NodeFacts {
         name: name.clone(),
@@ -124,6 +145,8 @@ fn new_facts(
         components: components.into_owned(),
         install_image: install_image.clone(),
         has_extensions: *has_extensions,
+        factory: factory.clone(),
+        is_unregistered: *is_unregistered,
     })
 }
 

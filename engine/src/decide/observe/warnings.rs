@@ -3,8 +3,10 @@
 use crate::{
     decide::context::{Decision, View},
     log::{Event, Hold, Warning},
-    model::{NodeFacts, clip},
+    model::{Component, NodeFacts, clip},
     spec::{DriftMode, Selector},
+    state::Node,
+    talos::{Installer, Refusal},
 };
 
 pub fn record(view: &View, decision: &mut Decision) {
@@ -24,14 +26,34 @@ pub fn record(view: &View, decision: &mut Decision) {
         );
     }
     let foreign =
-        Vec::from_iter(view.kubernetes.iter().flat_map(|found| found.foreign_nodes.iter().cloned()));
+        Vec::from_iter(view.kubernetes.iter().flat_map(|found| found.foreign_nodes.keys().cloned()));
     warnings.extend((!foreign.is_empty()).then_some(Warning::NotTalos { nodes: foreign }));
     warnings.extend(unchecked_configs(view));
+    let runs_proxy =
+        || view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
+    if view.cluster.spec.kubernetes_version.is_some() && view.manages_proxy() == Some(false) && runs_proxy() {
+        warnings.push(Warning::ProxyNotManaged);
+    }
+    let names_another =
+        |node: &&Node| schematic_conflict(view, node, node.facts.install_image.as_deref()).is_some();
+    let mut nodes =
+        Vec::from_iter(view.cluster.nodes.values().filter(names_another).map(|node| node.facts.name.clone()));
+    nodes.sort();
+    warnings.extend((!nodes.is_empty()).then_some(Warning::OtherSchematicInConfig { nodes }));
     warnings.sort();
     warnings.dedup();
     if warnings != view.cluster.warnings {
         decision.record(Event::WarningsChanged { warnings }, view.cluster.declared);
     }
+}
+
+/// The refusal if the install image `image` names another schematic than the node runs and than it is to run.
+pub fn schematic_conflict(view: &View, node: &Node, image: Option<&str>) -> Option<Refusal> {
+    let (installer, running) = (Installer::of_image(image?)?, node.facts.build.schematic_or_empty());
+    let configured = installer.schematic().filter(|configured| *configured != running)?;
+    let target =
+        view.wanted(node, None)?.schematic.map_or_else(|| running.to_owned(), |schematic| schematic.0);
+    (configured != target).then(|| Refusal::SchematicConflict { configured: configured.to_owned(), target })
 }
 
 fn selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)> {

@@ -1,14 +1,15 @@
 //! Finds out when a recorded plan no longer fits the cluster or what is declared.
 
+use super::upgrade::boot_checks;
 use crate::{
     decide::{
         context::{Decision, View},
         guards::repair,
         observe::drift,
     },
-    log::{Event, NodePlan, Problem, Step, Target},
+    log::{Event, Failure, NodePlan, Problem, Step, Target},
     model::{NodeId, Seq, version_of},
-    spec::{DriftKind, DriftMode, Lane},
+    spec::{DriftKind, DriftMode, Lane, OnDrainTimeout},
     state::{Node, NodeRun, Operation, RunPhase},
 };
 
@@ -113,7 +114,17 @@ pub fn changed_outside(view: &View, operation: &Operation) -> Option<Seq> {
                 held.active != planned.to
                     && view.compared(&plan.node).is_some_and(|compared| compared.wanted_hash != planned.to)
             });
+        // A node that was down when it was planned, or whose config has changed, may need another kind of install.
+        let keeps_other_args = plan.install.as_ref().is_some_and(|install| {
+            boot_checks::kept_kernel_args(view, &plan.node, node, &plan.to).is_some_and(|kept| {
+                !kept.is_ok_and(|kept| {
+                    kept.names.is_subset(&install.kernel_args)
+                        && !(kept.needs_upgrade_call && plan.steps.contains(&Step::Install))
+                })
+            })
+        });
         (changed
+            || keeps_other_args
             || reconfigured
             || is_offered_another
             || (plan.install.is_some() && node.fell_back_from(&plan.to.talos)))
@@ -139,8 +150,8 @@ pub fn has_recovered(view: &View, operation: &Operation) -> bool {
         && operation.waiting().any(|run| repair::is_ready(view, &run.plan.node))
 }
 
-/// Lifts a stop without a person in two safe cases: the targets changed before the node was touched, or what is
-/// declared now needs no work.
+/// Lifts a stop without a person where that is safe: the targets changed and the node is as it was, what is
+/// declared now needs no work, or a drain that timed out may now proceed.
 pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
     if view.cluster.interventions.is_empty() || view.in_flight().next().is_some() || !view.can_plan() {
         return;
@@ -156,10 +167,18 @@ pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
             match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
                 None => !drift::has_drift_to_correct(view),
                 Some(operation) => {
-                    let refused = matches!(intervention.problem, Problem::ConfigRefused { .. });
+                    let refused = matches!(
+                        intervention.problem,
+                        Problem::ConfigRefused { .. } | Problem::DidNotComeUp { .. }
+                    );
                     let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
-                    targets_changed(view, operation)
-                        && (untouched || is_gone(&|kind| operation.request.corrects(kind)))
+                    let last_failure = operation.run(id).and_then(|run| run.last_failure.as_ref());
+                    let may_proceed = view.rollout().on_drain_timeout == OnDrainTimeout::Proceed
+                        && last_failure
+                            .is_some_and(|last| matches!(last.failure, Failure::DrainTimedOut { .. }));
+                    may_proceed
+                        || (targets_changed(view, operation)
+                            && (untouched || is_gone(&|kind| operation.request.corrects(kind))))
                 }
             };
         if obsolete {

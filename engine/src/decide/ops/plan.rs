@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    decide::context::View,
+    decide::context::{KubernetesNode, View},
     log::{Event, Hold, NodePlan, Problem, StageId, Step},
     model::{NodeId, Role, clip},
     spec::OperationSpec,
@@ -106,6 +106,7 @@ pub fn node_plan(id: &NodeId, node: &Node, steps: Vec<Step>) -> NodePlan {
         install: None,
         config: None,
         images,
+        previous_images: BTreeMap::new(),
         steps,
         absent: false,
         backup: None,
@@ -151,7 +152,22 @@ pub fn verified(view: &View, work: &[Step], after_verify: &[Step]) -> Vec<Step> 
 
 /// Like [`verified`], with the node drained during `work`. The steps in `first` run before the cordon.
 pub fn drained(view: &View, node: &Node, first: &[Step], work: &[Step]) -> Vec<Step> {
-    verified(view, &[first, cordon_and_drain(node), work].concat(), &[Step::Uncordon])
+    let mut steps = [first, cordon_and_drain(node), work].concat();
+    // driftlog's own volume needs storage pods, and those do not start on a cordoned node.
+    if view.readings.own_volume_is_attached {
+        if is_only_node_for_pods(view, node) {
+            steps.retain(|step| !matches!(step, Step::Cordon | Step::Drain));
+        } else if let Some(reboot) = steps.iter().position(|step| step.reboots()) {
+            steps.insert(reboot, Step::UncordonEarly);
+        }
+    }
+    verified(view, &steps, &[Step::Uncordon])
+}
+
+fn is_only_node_for_pods(view: &View, node: &Node) -> bool {
+    let takes_pods = |(_, found): &(_, &KubernetesNode)| !found.is_tainted && !found.cordoned;
+    let mut all = view.kubernetes.iter().flat_map(|kubernetes| &kubernetes.nodes).filter(takes_pods);
+    all.all(|(name, _)| *name == node.facts.name)
 }
 
 impl StagePlan {

@@ -1,6 +1,6 @@
 //! Plans all of an operation's stages ahead, assuming that each goes well.
 
-use super::{plan::StagePlan, stages, upgrade::kubernetes};
+use super::{plan::StagePlan, stages};
 use crate::{
     decide::context::View,
     log::{NodePlan, StageId, Step},
@@ -41,7 +41,7 @@ pub fn rehearse(
     name: Option<&str>,
 ) -> Vec<StagePlan> {
     let (mut stages, mut done) = (Vec::<StagePlan>::new(), inherited(present, name).to_vec());
-    let proxy_follows = kubernetes::proxy_follows(present);
+    let proxy_follows = present.manages_proxy() != Some(false);
     let mut pinned = std::collections::BTreeSet::new();
     while let Some(view) = View::new(future, present.name, present.readings, present.now) {
         let mut stage = stages::next_stage(

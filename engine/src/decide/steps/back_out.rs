@@ -53,7 +53,7 @@ impl StepContext<'_> {
     pub fn is_safe_to_uncordon(&self, failure: &Failure, problem: Option<&Problem>) -> bool {
         let (step, steps) = (self.step, &self.run.plan.steps);
         match (problem, failure) {
-            (Some(Problem::FellBack { .. }), _) => true,
+            (Some(Problem::FellBack { .. } | Problem::DidNotComeUp { .. }), _) => true,
             _ if step.cleans_up() => false,
             (Some(Problem::Renamed { .. } | Problem::ConfigRefused { .. } | Problem::ConfigUndone), _) => {
                 true

@@ -42,6 +42,8 @@ impl StepContext<'_> {
             _ if self.step == Step::Wipe => None,
             true => repair::is_ready(self.view, &self.run.plan.node)
                 .then_some("it is ready again, so it must be drained"),
+            // driftlog itself has left it uncordoned, for the sake of its own storage.
+            false if !self.run.plan.drains() || self.has_uncordoned_early() => None,
             false => self.was_uncordoned().then_some("someone uncordoned it, so it must be drained again"),
         }
     }

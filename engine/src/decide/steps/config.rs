@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{
     Precondition, Progress, StepContext,
     context::{ended, fatal, watching},
+    deadline::COMPONENTS_RESTART_WITHIN,
 };
 use crate::{
     config::Config,
     decide::{
-        context::{ApplyMode, Payload, Report, TalosAction},
+        context::{ApplyMode, LiveConfig, Payload, Report, TalosAction},
         observe::health,
     },
     log::{Failure, Hold, Problem, Step},
@@ -166,7 +167,9 @@ impl StepContext<'_> {
             Err(_) => return watching(health::health(self.view, &plan.node, self.node).1),
         };
         let rollout = self.view.rollout();
-        let timeout = rollout.node_timeout.half().min(LONGEST_TRY);
+        let restarts = plan.config.as_ref().is_some_and(|planned| planned.restarts_components);
+        let timeout =
+            rollout.node_timeout.half().min(if restarts { COMPONENTS_RESTART_WITHIN } else { LONGEST_TRY });
         let mode = if self.step == Step::Try {
             ApplyMode::Try { timeout, dwell: rollout.settle.min(timeout.half().half()).max(SHORTEST_DWELL) }
         } else if matches!(self.step, Step::Stage | Step::Unstage) {
@@ -176,9 +179,17 @@ impl StepContext<'_> {
         };
         let replaces = self.node.config.as_ref().map(|held| held.active.clone()).unwrap_or_default();
         let force = plan.config.as_ref().is_some_and(|planned| planned.force);
+        let live = self.machine().and_then(|machine| machine.config.as_ref().ok());
+        let is_previous = |live: &&Arc<LiveConfig>| {
+            plan.config.as_ref().is_some_and(|planned| planned.from == live.active_hash)
+        };
+        let previous = live
+            .filter(is_previous)
+            .filter(|_| plan.steps.contains(&Step::Revert))
+            .map(|live| Payload(live.active.clone()));
         self.call(
             attempt,
-            TalosAction::Configure { mode, replaces, force, config: Payload(config) },
+            TalosAction::Configure { mode, replaces, force, config: Payload(config), previous },
             "sending its config".into(),
         )
     }

@@ -6,6 +6,8 @@ use crate::{
         observe::health,
     },
     log::{Failure, Hold, Problem, Step},
+    model::Health,
+    spec::RebootMode,
     state::{Attempt, Node, NodeRun, Operation},
     talos::LogMark,
 };
@@ -90,7 +92,22 @@ impl StepContext<'_> {
 
     pub fn takes_calls(&self, machine: &Machine) -> bool {
         machine.stage == MachineStage::Running
-            || (machine.stage == MachineStage::Booting && self.operation.is_repair)
+            || (machine.stage == MachineStage::Booting && self.may_call_while_booting())
+    }
+
+    /// The boot itself may be what is stuck.
+    pub fn may_call_while_booting(&self) -> bool {
+        self.operation.is_repair
+            || (matches!(self.step, Step::Revert | Step::RevertReboot) && self.node.health != Health::Ready)
+    }
+
+    pub fn reboot_mode(&self) -> RebootMode {
+        let plan = &self.run.plan;
+        self.view.cluster.spec.reboot_mode(
+            &plan.name,
+            plan.role,
+            self.view.kubernetes_node(&plan.name).map(|node| &node.labels),
+        )
     }
 
     pub fn was_uncordoned(&self) -> bool {

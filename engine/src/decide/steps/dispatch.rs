@@ -51,7 +51,7 @@ impl StepContext<'_> {
                 boot_id: attempt.boot_id.clone(),
                 id,
                 not_after,
-                while_booting: self.operation.is_repair,
+                while_booting: self.may_call_while_booting(),
                 action,
             })
         })

@@ -2,12 +2,18 @@
 
 use super::{Precondition, Progress, StepContext, context::watching};
 use crate::{
-    decide::context::{KubernetesAction, Report, Task},
-    log::{Failure, Hold},
-    model::list,
+    decide::{
+        context::{Decision, KubernetesAction, Report, Task},
+        guards::pods,
+    },
+    log::{Failure, Hold, Step},
+    model::{Span, list},
     spec::OnDrainTimeout,
     state::Attempt,
 };
+
+/// An attachment that no pod uses, and that is still there after this time, is left over from something else.
+const DETACHES_WITHIN: Span = Span::seconds(120);
 
 impl StepContext<'_> {
     pub fn cordon(&self) -> Progress {
@@ -51,6 +57,8 @@ impl StepContext<'_> {
             id,
             node: self.run.plan.name.clone(),
             evict_unowned: self.view.rollout().evict_unowned_pods,
+            budgets_first: pods::must_ask_budgets_first(self.view, self.run),
+            stale_volume_after: self.view.rollout().drain_timeout.half().min(DETACHES_WITHIN),
         });
         Progress::Working { task: Some(task), detail }
     }
@@ -62,6 +70,20 @@ impl StepContext<'_> {
         } else {
             Precondition::Held(vec![Hold::Drained { node: self.run.plan.name.clone() }])
         }
+    }
+
+    /// Pods may come back from here on, so it waits until nothing else would hold the reboot.
+    pub fn may_uncordon_early(&self, decision: &mut Decision) -> Precondition {
+        if self.view.readings.own_node.as_ref() == Some(&self.run.plan.name) {
+            self.may_take_down(decision)
+        } else {
+            Precondition::Skip("driftlog does not run on it")
+        }
+    }
+
+    pub fn has_uncordoned_early(&self) -> bool {
+        self.run.attempts_at(Step::UncordonEarly) > 0
+            && self.run.has_begun(|step| step == Step::UncordonEarly)
     }
 
     pub fn uncordon(&self, expired: bool) -> Progress {

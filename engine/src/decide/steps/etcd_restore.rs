@@ -28,7 +28,7 @@ impl StepContext<'_> {
 
     pub fn wipe(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         let partitions = self.node.facts.build.talos.data_volumes(&["ETCD"]);
-        self.reboot(attempt, TalosAction::Reset { partitions }, expired, decision)
+        self.reboot(attempt, TalosAction::Reset { partitions, reboot: true }, expired, decision)
     }
 
     pub fn await_empty(&self, attempt: &Attempt) -> Progress {

@@ -19,7 +19,7 @@ mod kubernetes;
 mod reboot;
 mod remove;
 mod renew;
-
+mod revert;
 mod verify;
 
 use context::watching;
@@ -43,6 +43,12 @@ impl StepContext<'_> {
             Step::DryRun => self.dry_run_config().err().unwrap_or(Precondition::GO),
             Step::Try | Step::Apply | Step::Stage | Step::Unstage | Step::Patch => {
                 self.config_to_send().err().unwrap_or(Precondition::GO)
+            }
+            Step::Revert => self.may_revert(),
+            Step::RevertReboot => self.may_reboot_back(decision),
+            Step::UncordonEarly => self.may_uncordon_early(decision),
+            Step::Cordon | Step::Drain | Step::Heartbeat if self.node.facts.is_unregistered => {
+                Precondition::Skip("it has no Kubernetes Node")
             }
             Step::CheckEtcd => self.await_healthy_etcd(),
             Step::Install => self.may_install(decision),
@@ -93,16 +99,20 @@ impl StepContext<'_> {
             Step::CheckApis | Step::CheckManifests | Step::Manifests => self.through_kubernetes(attempt),
             Step::DryRun => self.dry_run(attempt),
             Step::Try | Step::Apply | Step::Stage | Step::Unstage | Step::Patch => self.configure(attempt),
+            Step::Revert => self.revert(attempt),
+            Step::RevertReboot => self.reboot_back(attempt, expired),
             Step::Heartbeat => self.heartbeat(attempt, expired),
             Step::Pull => self.pull(attempt),
             Step::CheckEtcd => self.check_etcd(attempt),
             Step::Cordon => self.cordon(),
             Step::Drain => self.drain(attempt, expired),
             Step::Install => self.install(attempt, expired),
-            Step::Reboot => self.reboot(attempt, TalosAction::Reboot, expired, decision),
+            Step::Reboot => {
+                self.reboot(attempt, TalosAction::Reboot { mode: self.reboot_mode() }, expired, decision)
+            }
             Step::Upgrade => self.upgrade(attempt, expired, decision),
             Step::Verify => self.verify(attempt, expired, decision),
-            Step::Uncordon => self.uncordon(expired),
+            Step::Uncordon | Step::UncordonEarly => self.uncordon(expired),
             Step::Settle => self.settle(attempt, decision),
             Step::Rollback => self.roll_back(attempt, expired, decision),
             Step::Stay => watching("it is drained"),

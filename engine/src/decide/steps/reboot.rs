@@ -68,7 +68,8 @@ impl StepContext<'_> {
     pub fn upgrade(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         let force = self.etcd().is_some_and(|etcd| etcd.members.len() == 2);
         let image = self.run.plan.installer().to_owned();
-        self.reboot(attempt, TalosAction::Upgrade { image, force }, expired, decision)
+        let (mode, stage) = (self.reboot_mode(), self.view.rollout().staged_install);
+        self.reboot(attempt, TalosAction::Upgrade { image, force, mode, stage }, expired, decision)
     }
 
     pub fn may_reboot(&self, decision: &mut Decision) -> Precondition {

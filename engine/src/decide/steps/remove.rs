@@ -43,7 +43,8 @@ impl StepContext<'_> {
         // A control plane that has left etcd cannot stay, even after a cancel. It then keeps its data.
         let action = if self.step.wipes() && self.operation.cancelled.is_none() {
             let data = self.node.facts.build.talos.data_volumes(&["ETCD", "CRI", "KUBELET", "LOG"]);
-            TalosAction::Reset { partitions: [vec!["STATE".into()], data].concat() }
+            // It is powered off, because its platform could give it its first config again at the next boot.
+            TalosAction::Reset { partitions: [vec!["STATE".into()], data].concat(), reboot: false }
         } else {
             TalosAction::Shutdown
         };

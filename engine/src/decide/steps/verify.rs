@@ -11,7 +11,7 @@ use crate::{
         observe::health,
     },
     log::{Problem, Step},
-    model::{Component, Health, Time, version_of},
+    model::{Component, Health, Role, Time, version_of},
     state::Attempt,
 };
 
@@ -37,13 +37,18 @@ impl StepContext<'_> {
             && !facts.has_extensions
         {
             fatal(Problem::LostExtensions)
+        } else if let (Some(machine), Some(install)) = (machine, &plan.install)
+            && running
+            && was_given_it
+            && let names = machine.kernel.lacks(&install.kernel_args)
+            && !names.is_empty()
+        {
+            fatal(Problem::LostKernelArgs { names })
         } else if facts.name != plan.name && plan.config.is_none() {
             fatal(Problem::Renamed { from: plan.name.clone(), to: facts.name.clone() })
         } else if health == Health::Ready {
             match self.unverified(attempt, decision) {
-                Some(Progress::Working { detail, .. }) if expired => {
-                    fatal(Problem::NeverReady { why: detail })
-                }
+                Some(Progress::Working { detail, .. }) if expired => self.never_ready(detail),
                 Some(unverified) => unverified,
                 None if plan.config.is_none() && (plan.install.is_some() || plan.images.is_empty()) => {
                     Progress::Done(format!("it runs {} and is ready", facts.build))
@@ -53,7 +58,7 @@ impl StepContext<'_> {
         } else if !expired {
             watching(why)
         } else if machine.is_some() {
-            fatal(Problem::NeverReady { why })
+            self.never_ready(why)
         } else {
             self.lost()
         }
@@ -74,6 +79,7 @@ impl StepContext<'_> {
         let lags = |(component, image): &(&Component, &String)| {
             let found = match component {
                 Component::Kubelet => self.node.facts.kubelet.as_ref(),
+                _ if self.node.facts.is_unregistered => self.node.facts.components.get(component),
                 _ => running
                     .and_then(|running| running.get(component))
                     .filter(|pod| pod.ready)
@@ -94,10 +100,12 @@ impl StepContext<'_> {
         if !self.holds_planned_config() && self.run.plan.steps.contains(&Step::Try) {
             return self.try_failed(format!("{detail}, and Talos has undone it"));
         } else if expired {
-            return fatal(Problem::NeverReady { why: detail });
+            return self.never_ready(detail);
         }
         let id = self.operation.step_id(self.run, self.step, attempt.number);
-        let task = KubernetesAction::AwaitHeartbeat { id, node: self.node.facts.name.clone() };
+        let facts = &self.node.facts;
+        let control_plane = (facts.role == Role::ControlPlane).then(|| facts.address.clone());
+        let task = KubernetesAction::AwaitHeartbeat { id, node: facts.name.clone(), control_plane };
         Progress::Working { task: Some(Task::Kubernetes(task)), detail }
     }
 

@@ -115,6 +115,10 @@ impl Settings {
             if hook.image.is_none() || !self.allows_account_of(hook) {
                 return Err(AccessError::Hook(field));
             }
+            // A hook could print it, and so hand out the operator's own credentials.
+            if let Some(secret) = hook.secrets().find(|secret| self.is_own_secret(key, secret)) {
+                return Err(AccessError::OwnSecret("hooks", secret.into()));
+            }
         }
         match spec.talosconfig {
             None if spec.renew_credentials.contains(&Credential::Talosconfig) => {

@@ -75,7 +75,8 @@ impl ArgoGate {
         if word("health") != "Healthy" {
             return Err(Closed::NotHealthy { object, status: word("health") });
         }
-        app.check_evidence(status["reconciledAt"].as_str().and_then(rfc3339), last_disruption)
+        let compared = status["reconciledAt"].as_str().and_then(rfc3339);
+        app.check_evidence(compared, last_disruption).map_err(|_| Closed::NotRefreshed { object })
     }
 
     fn check_revision(&self, app: &Object) -> Result<(), Closed> {
@@ -139,7 +140,7 @@ fn without_zero_values(value: &Value) -> Value {
         Value::Object(fields) => {
             // In Helm values, `false` and nothing are different things.
             let kept = |key: &str, value: &Value| match value.as_object() {
-                Some(values) if key == "valuesObject" && !values.is_empty() => value.clone(),
+                Some(values) if key == "valuesObject" && !values.is_empty() => without_nulls(value),
                 _ => without_zero_values(value),
             };
             let fields = fields.iter().map(|(key, value)| (key.clone(), kept(key, value)));
@@ -152,4 +153,14 @@ fn without_zero_values(value: &Value) -> Value {
         Value::Bool(false) => Value::Null,
         other => other.clone(),
     }
+}
+
+/// The status is written with a merge patch, in which a null removes its key.
+fn without_nulls(value: &Value) -> Value {
+    let Value::Object(fields) = value else { return value.clone() };
+    fields
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.clone(), without_nulls(value)))
+        .collect()
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::Time;
 
-/// Open while at least one object matches and the expression is true for every one that does.
+/// Open while at least one object matches and the expression is true for every one that does. See `allowEmpty`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CelGate {
@@ -32,6 +32,9 @@ pub struct CelGate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub label_selector: Option<String>,
+    /// The gate is also open while no object matches, as for "no restore is running".
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_empty: bool,
     /// CEL that gives true or false. It sees `object`, and `status` for `object.status`.
     #[schemars(length(min = 1, max = MAX_BYTES))]
     pub expression: String,

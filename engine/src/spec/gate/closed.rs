@@ -27,6 +27,10 @@ pub enum Closed {
     OldGeneration { object: String, observed: i64, current: i64 },
     #[error("{object} {} the disruption at {}", last_check(observed), timestamp(disruption))]
     OldEvidence { object: String, observed: Option<Time>, disruption: Time },
+    #[error(
+        "Argo CD has not checked {object} since the last disruption. Refresh it in Argo CD, or wait for its next poll"
+    )]
+    NotRefreshed { object: String },
     #[error("{object} is {status}, not Synced")]
     NotSynced { object: String, status: String },
     #[error("{object} is {status}, not Healthy")]

@@ -70,7 +70,11 @@ impl Gate {
     fn objects<'a>(&self, fetched: &'a Fetched) -> Result<Vec<object::Object<'a>>, Closed> {
         let query = self.query();
         match fetched {
-            Fetched::Objects(found) if found.is_empty() => Err(Closed::Missing { wanted: query.to_string() }),
+            Fetched::Objects(found)
+                if found.is_empty() && !self.cel.as_ref().is_some_and(|cel| cel.allow_empty) =>
+            {
+                Err(Closed::Missing { wanted: query.to_string() })
+            }
             Fetched::Objects(found) => {
                 let mut objects: Vec<_> =
                     found.iter().map(|json| object::Object::new(&query.kind, json)).collect();

@@ -27,8 +27,10 @@ impl<'a> Object<'a> {
     pub fn check_generation(&self) -> Result<(), Closed> {
         // Some controllers write the number as a string.
         let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
-        let reports = self.conditions().iter().chain([&self.json["status"]]);
-        let observed = reports.filter_map(|report| number(&report["observedGeneration"])).min();
+        // A controller may leave a condition as it is for many generations, as Flux does with `Released`.
+        let of_conditions =
+            self.conditions().iter().filter_map(|condition| number(&condition["observedGeneration"]));
+        let observed = number(&self.json["status"]["observedGeneration"]).or(of_conditions.max());
         match observed.zip(number(&self.json["metadata"]["generation"])) {
             Some((observed, current)) if observed < current => {
                 Err(Closed::OldGeneration { object: self.name.clone(), observed, current })

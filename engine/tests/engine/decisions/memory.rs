@@ -148,7 +148,9 @@ fn a_selector_that_matches_nothing_and_a_node_that_is_not_checked_are_named() {
         1,
         &format!("{CORRECT}, overrides: [{{selector: {{matchLabels: {{a: b}}}}, talosVersion: 1.13.2}}]"),
     );
-    sim.distort(|seen| _ = kubernetes(seen).map(|found| found.foreign_nodes = ["ubuntu".into()].into()));
+    sim.distort(|seen| {
+        _ = kubernetes(seen).map(|found| found.foreign_nodes = [("ubuntu".into(), None)].into())
+    });
     sim.come_to_rest();
     let reasons = Vec::from_iter(sim.status().warnings.into_iter().map(|warning| warning.warning.reason()));
     assert_eq!(reasons, ["SelectorMatchesNothing", "NotTalos", "NoConfigDeclared"]);

@@ -10,6 +10,7 @@ mod memory;
 mod nodes;
 mod observing;
 mod permission;
+mod real_talos;
 mod steps;
 mod turns;
 mod upkeep;

@@ -171,7 +171,7 @@ impl Model {
                 );
                 self.remove_member(index);
             }
-            TalosAction::Reset { partitions } if *partitions == ["EPHEMERAL"] => {
+            TalosAction::Reset { partitions, reboot: true } if *partitions == ["EPHEMERAL"] => {
                 assert!(self.care.is_checked, "etcd is wiped before its snapshot is checked");
                 (node.life.wipes_at_boot, node.power) = (true, Power::Leaving { until: tick + 1 });
                 node.take(Fault::EtcdDown);

@@ -69,8 +69,21 @@ fn talos(model: &mut Model, step: &TalosStep, sent: &mut u32) -> Option<Report> 
             };
         }
         TalosAction::PullComponents { images } => node.pulled.extend(images.values().cloned()),
-        TalosAction::Configure { mode, replaces, force, config } => {
+        TalosAction::Configure { mode, replaces, force, config, previous } => {
+            node.kept_config = previous.clone().map(|previous| previous.0).or(node.kept_config.take());
             return configure(node, (*mode, replaces, *force, &config.0), sent, tick);
+        }
+        TalosAction::Revert { mode, replaces, to } => {
+            let kept = node
+                .kept_config
+                .clone()
+                .filter(|kept| kept.hash() == *to)
+                .expect("the previous config was kept");
+            if node.configs.live.active_hash != *replaces {
+                return Some(Report::Failed("its config changed".into()));
+            }
+            assert!(*mode == ApplyMode::Staged || !node.configs.needs_a_boot_for(&kept));
+            node.configs.apply(&kept, *mode, tick);
         }
         TalosAction::DryRun { config } if configs::has(&config.0, "refused") => {
             return Some(Report::Refused("Talos rejected the config".into()));
@@ -84,8 +97,8 @@ fn talos(model: &mut Model, step: &TalosStep, sent: &mut u32) -> Option<Report> 
         | TalosAction::Defragment
         | TalosAction::Shutdown
         | TalosAction::Reset { .. } => model.take_call(index, step),
-        TalosAction::Reboot => model.take_down(index, step.while_booting),
-        TalosAction::Upgrade { image, force } => {
+        TalosAction::Reboot { .. } => model.take_down(index, step.while_booting),
+        TalosAction::Upgrade { image, force, .. } => {
             assert!(node.pulled.contains(image), "{} is upgraded without a pull", node.name);
             node.begin_install(image, tick);
             assert_eq!(*force, node.role == Role::ControlPlane && model.members().count() == 2);

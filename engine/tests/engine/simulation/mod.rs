@@ -3,7 +3,7 @@
 //! `DRIFTLOG_SEEDS=417` repeats one seed, and `DRIFTLOG_SEEDS=0..100000` runs more.
 
 mod care;
-mod configs;
+pub mod configs;
 mod daemon;
 mod day_two;
 mod effects;

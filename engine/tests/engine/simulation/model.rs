@@ -183,6 +183,7 @@ impl Model {
             true => Ok(Etcd {
                 member: index as u64 + 1,
                 leader: self.leader as u64 + 1,
+                storage_version: None,
                 members: self.members().map(member).collect(),
             }),
             false => Err("no leader".to_owned()),
@@ -197,13 +198,18 @@ impl Model {
             config: Ok(node.configs.live.clone()),
             install_image: Some(node.install_image.clone()),
             has_extensions: false,
+            factory: None,
+            kernel: node.kernel.clone(),
+            is_unregistered: false,
             stage: match node.power {
                 Power::Running if !node.life.is_empty => MachineStage::Running,
                 Power::Leaving { .. } => MachineStage::Leaving,
                 _ => MachineStage::Booting,
             },
             // Talos says "ready" in the stages in which it checks nothing.
-            ready: node.is_ready() || matches!(node.power, Power::Leaving { .. }),
+            ready: (node.is_ready()
+                && (!node.has(Fault::NewPodCrashes) || node.pods.values().all(|pod| pod.ready)))
+                || matches!(node.power, Power::Leaving { .. }),
             unmet: Vec::new(),
             etcd: (node.role == Role::ControlPlane).then(etcd),
             etcd_service: if node.life.is_empty { "Preparing" } else { "Running" }.into(),

@@ -31,6 +31,8 @@ pub enum Fault {
     /// A network change takes it off the network.
     CutOff,
     UnownedPod,
+    /// No static pod comes up on a new version.
+    NewPodCrashes,
 }
 
 impl Fault {
@@ -90,6 +92,9 @@ pub struct Node {
     pub previous: Option<Build>,
     pub configs: Configs,
     pub install_image: String,
+    pub kernel: std::sync::Arc<driftlog_engine::talos::KernelCmdline>,
+    /// The config that driftlog has kept on its disk for putting back.
+    pub kept_config: Option<std::sync::Arc<config::Config>>,
     /// The static pods and kube-proxy. A cluster that needs no more than a Talos upgrade has none.
     pub pods: BTreeMap<Component, ComponentPod>,
     /// The config that its components run on, and the ticks until those that restarted are ready.
@@ -107,6 +112,7 @@ impl Node {
             pressures: Vec::new(),
             boot_id: format!("{name}-0"),
             kubelet: "1.33.1".parse().ok(),
+            is_tainted: false,
             cordoned: false,
             cordon_is_ours: false,
             recordoned: false,
@@ -140,6 +146,8 @@ impl Node {
             previous: None,
             install_image: "ghcr.io/siderolabs/installer:v1.11.0".into(),
             configs: Configs::plain(role, &talos.parse().unwrap()),
+            kernel: Default::default(),
+            kept_config: None,
             pods: BTreeMap::new(),
             followed: Default::default(),
             life: Default::default(),
@@ -195,7 +203,10 @@ impl Node {
         let live = &self.configs.live;
         if self.followed.0 == live.active_hash {
             self.followed.1 = self.followed.1.saturating_sub(1);
-            self.pods.values_mut().for_each(|pod| pod.ready |= self.followed.1 == 0);
+            let crashes = |pod: &ComponentPod| {
+                self.faults.contains(&Fault::NewPodCrashes) && pod.version.to_string() != "v1.33.1"
+            };
+            self.pods.values_mut().for_each(|pod| pod.ready |= self.followed.1 == 0 && !crashes(pod));
             return false;
         }
         self.followed = (live.active_hash.clone(), 3);
@@ -203,12 +214,20 @@ impl Node {
         let mut moved = false;
         for (component, pod) in self.pods.iter_mut().filter(|(of, _)| **of != Component::Proxy) {
             if let Some(version) = set(*component).filter(|version| *version != pod.version) {
-                assert!(version > pod.version, "{component} on {} is downgraded", self.name);
+                assert!(
+                    version > pod.version || !pod.ready,
+                    "a working {component} on {} is downgraded",
+                    self.name
+                );
                 (*pod, moved) = (ComponentPod { version, ready: false }, true);
             }
         }
         let kubelet = set(Component::Kubelet);
-        assert!(kubelet >= self.registered.kubelet, "the kubelet of {} is downgraded", self.name);
+        assert!(
+            kubelet >= self.registered.kubelet || !self.registered.ready,
+            "the kubelet of {} is downgraded",
+            self.name
+        );
         moved | (std::mem::replace(&mut self.registered.kubelet, kubelet) != self.registered.kubelet)
     }
 

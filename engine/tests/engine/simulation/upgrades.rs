@@ -26,6 +26,8 @@ impl Simulation {
         }
         if rng.u8(..4) == 0 {
             let hook = Some(spec::Hook {
+                env: Vec::new(),
+                env_from: Vec::new(),
                 image: None,
                 command: vec!["true".into()],
                 service_account_name: None,

@@ -6,7 +6,7 @@ use driftlog_engine::{
     self as engine,
     decide::{ComponentPod, KubernetesNode, LeaseWrite},
     log::Anchor,
-    model::{Component, Concern, NodeId, Role, Time, clip},
+    model::{Component, Concern, NodeId, Role, Time, Version, clip},
 };
 use k8s_openapi::{
     api::{
@@ -36,7 +36,7 @@ fn items<'a>(annotations: &'a BTreeMap<String, String>, key: &str) -> impl Itera
 pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
     let status = node.status.as_ref();
     let info = status.and_then(|status| status.node_info.as_ref());
-    if info.is_some_and(|info| !info.os_image.is_empty() && !info.os_image.contains("Talos")) {
+    if info.is_none_or(|info| !info.os_image.contains("Talos")) {
         return None;
     }
     let addresses = || status.and_then(|status| status.addresses.as_ref()).into_iter().flatten();
@@ -61,7 +61,11 @@ pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
         ready: is("Ready"),
         pressures: pressures.into_iter().filter(|(kind, _)| is(kind)).map(|(_, concern)| concern).collect(),
         boot_id: info.map(|info| clip(&info.boot_id)).unwrap_or_default(),
-        kubelet: info.and_then(|info| info.kubelet_version.split('+').next()?.parse().ok()),
+        kubelet: kubelet_version(node),
+        is_tainted: node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| {
+            // Kubernetes's own taints come and go with the Node's conditions.
+            taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")
+        }),
         cordoned: is_cordoned(node),
         cordon_is_ours: node.annotations().contains_key(CORDONED),
         recordoned: is_recordoned(node),
@@ -71,6 +75,12 @@ pub(crate) fn node(node: &Node) -> Option<KubernetesNode> {
             Some((NodeId(clip(machine)), version.parse().ok()?))
         }),
     })
+}
+
+/// `None` for a virtual node, which names no operating system and may report any version.
+pub(crate) fn kubelet_version(node: &Node) -> Option<Version> {
+    let info = node.status.as_ref()?.node_info.as_ref().filter(|info| !info.os_image.is_empty())?;
+    info.kubelet_version.split('+').next()?.parse().ok()
 }
 
 /// Whether someone else has cordoned the Node since driftlog did. `kubectl uncordon` leaves driftlog's annotation
@@ -183,9 +193,9 @@ mod tests {
     }
 
     #[test]
-    fn a_node_is_left_out_only_if_it_reports_another_system() {
+    fn a_node_is_left_out_unless_it_reports_talos() {
         assert!(convert(json!({}), json!({"nodeInfo": {"osImage": "Ubuntu"}})).is_none());
-        assert!(convert(json!({}), json!({})).is_some());
+        assert!(convert(json!({}), json!({"nodeInfo": {"osImage": ""}})).is_none());
     }
 
     #[test]
@@ -193,7 +203,7 @@ mod tests {
         let cordoned_by = |fields: Value| {
             let metadata =
                 json!({"annotations": {CORDONED: "true"}, "managedFields": [{"fieldsV1": fields}]});
-            convert(metadata, json!({})).unwrap().recordoned
+            convert(metadata, json!({"nodeInfo": {"osImage": "Talos"}})).unwrap().recordoned
         };
         let (spec, annotations) = (json!({"f:unschedulable": {}}), json!({format!("f:{CORDONED}"): {}}));
         assert!(cordoned_by(json!({"f:spec": spec})));

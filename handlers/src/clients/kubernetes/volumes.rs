@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use driftlog_engine::{log::Blocker, model::clip};
 use k8s_openapi::api::{
     core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
     storage::v1::VolumeAttachment,
@@ -14,12 +13,12 @@ use kube::{
 
 use super::{ApiError, call, lookup::pods_on};
 
-/// The attached volumes that no `staying` pod uses. After a restart, driftlog no longer knows which pods it evicted.
-pub(crate) async fn blockers(
+/// The attached volumes that no `staying` pod uses.
+pub(crate) async fn still_attached(
     client: &Client,
     node: &str,
     staying: impl Iterator<Item = &Pod>,
-) -> Result<Vec<Blocker>, ApiError> {
+) -> Result<Vec<String>, ApiError> {
     let mut attached = attached_to(client, node).await?;
     for pod in staying {
         if !attached.is_empty() {
@@ -32,7 +31,7 @@ pub(crate) async fn blockers(
     if attached.values().any(is_released) && !another_node_takes_pods(client, node).await? {
         attached.retain(|_, attachment| !is_released(attachment));
     }
-    Ok(attached.keys().map(|volume| Blocker::Volume { volume: clip(volume) }).collect())
+    Ok(attached.into_keys().collect())
 }
 
 /// The node's attachments, by the name of their PersistentVolume.
@@ -62,7 +61,7 @@ pub(crate) async fn used_by(client: &Client, pod: &Pod) -> Result<BTreeSet<Strin
 }
 
 /// Taints are enough to go by, because Kubernetes taints both a cordoned node and one that is down.
-async fn another_node_takes_pods(client: &Client, node: &str) -> Result<bool, ApiError> {
+pub(crate) async fn another_node_takes_pods(client: &Client, node: &str) -> Result<bool, ApiError> {
     let nodes = call(Api::<Node>::all(client.clone()).list(&ListParams::default())).await?;
     let others = nodes.into_iter().filter(|other| other.name_any() != node);
     let mut taints = others.map(|other| other.spec.and_then(|spec| spec.taints).unwrap_or_default());

@@ -2,7 +2,10 @@
 
 use std::{io::Read, time::Duration};
 
-use driftlog_engine::model::{clip, yaml};
+use driftlog_engine::{
+    model::{clip, yaml},
+    spec::RebootMode,
+};
 use driftlog_proto::{
     common::{ContainerDriver, ContainerdInstance, ContainerdNamespace, Data},
     machine::{
@@ -60,10 +63,13 @@ impl Node {
         first(reply(self.machine().version(())).await?.messages)
     }
 
+    pub async fn read_file(&self, path: &str) -> Result<String> {
+        let request = machine::ReadRequest { path: path.into() };
+        Ok(String::from_utf8_lossy(&read_to_end(reply(self.machine().read(request)).await?).await?).into())
+    }
+
     pub async fn boot_id(&self) -> Result<String> {
-        let request = machine::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
-        let bytes = read_to_end(reply(self.machine().read(request)).await?).await?;
-        let id = clip(&String::from_utf8_lossy(&bytes));
+        let id = clip(&self.read_file("/proc/sys/kernel/random/boot_id").await?);
         // A stream that is cut can still end with status OK, and half a boot id would look like a reboot.
         if id.len() == 36 { Ok(id) } else { Err(CallError::Invalid("the boot id is incomplete".into())) }
     }
@@ -152,8 +158,18 @@ impl Node {
     }
 
     /// `preserve` stays off: installers from 1.8 never wipe, and later releases read it as `force`.
-    pub async fn upgrade(&self, image: &str, force: bool) -> Result<()> {
-        let request = machine::UpgradeRequest { image: image.into(), force, ..Default::default() };
+    pub async fn upgrade(&self, image: &str, force: bool, mode: RebootMode, stage: bool) -> Result<()> {
+        let reboot_mode = match mode {
+            RebootMode::Default => machine::upgrade_request::RebootMode::Default,
+            RebootMode::Powercycle => machine::upgrade_request::RebootMode::Powercycle,
+        };
+        let request = machine::UpgradeRequest {
+            image: image.into(),
+            force,
+            stage,
+            preserve: false,
+            reboot_mode: reboot_mode.into(),
+        };
         first(self.machine().upgrade(request).await?.into_inner().messages).map(drop)
     }
 
@@ -173,8 +189,13 @@ impl Node {
         reply(self.machine().apply_configuration(request)).await.map(drop)
     }
 
-    pub async fn reboot(&self) -> Result<()> {
-        first(reply(self.machine().reboot(machine::RebootRequest::default())).await?.messages).map(drop)
+    pub async fn reboot(&self, mode: RebootMode) -> Result<()> {
+        let mode = match mode {
+            RebootMode::Default => machine::reboot_request::Mode::Default,
+            RebootMode::Powercycle => machine::reboot_request::Mode::Powercycle,
+        };
+        first(reply(self.machine().reboot(machine::RebootRequest { mode: mode.into() })).await?.messages)
+            .map(drop)
     }
 
     pub async fn rollback(&self) -> Result<()> {
@@ -186,7 +207,7 @@ impl Node {
         reply(self.machine().shutdown(machine::ShutdownRequest { force: true })).await.map(drop)
     }
 
-    pub async fn reset(&self, partitions: &[String]) -> Result<()> {
+    pub async fn reset(&self, partitions: &[String], reboot: bool) -> Result<()> {
         if partitions.is_empty() {
             return Err(CallError::Invalid(
                 "a reset that names no partition would erase the whole disk".into(),
@@ -195,7 +216,7 @@ impl Node {
         let wipe = |label: &String| machine::ResetPartitionSpec { label: label.clone(), wipe: true };
         let request = machine::ResetRequest {
             graceful: false,
-            reboot: true,
+            reboot,
             system_partitions_to_wipe: partitions.iter().map(wipe).collect(),
             user_disks_to_wipe: Vec::new(),
             mode: machine::reset_request::WipeMode::SystemDisk as i32,

@@ -63,9 +63,9 @@ impl TalosClient {
         Self { control_planes, only: self.only.clone(), ..Self::new(credentials) }
     }
 
-    /// The port on which a machine is assumed to serve the Talos API: that of the first endpoint.
-    pub(crate) async fn port(&self) -> Result<u16, Outage> {
-        Ok(self.endpoints().await?.0[0].port)
+    /// The ports to try on a machine that is not a configured endpoint.
+    pub(crate) async fn ports_of(&self, host: &str) -> Result<Vec<u16>, Outage> {
+        Ok(self.endpoints().await?.0[0].on_machine(host).iter().map(|endpoint| endpoint.port).collect())
     }
 
     pub(crate) fn spare_endpoints(&self) -> Vec<String> {
@@ -172,7 +172,7 @@ impl TalosClient {
         if let Some(only) = &self.only {
             return Ok((vec![only.clone()], Vec::new()));
         }
-        let spare = self.spare_endpoints().into_iter().map(|host| Endpoint { host, port: endpoints[0].port });
+        let spare = self.spare_endpoints().into_iter().flat_map(|host| endpoints[0].on_machine(&host));
         Ok((endpoints.clone(), spare.filter(|endpoint| !endpoints.contains(endpoint)).collect()))
     }
 

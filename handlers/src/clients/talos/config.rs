@@ -7,8 +7,9 @@ use driftlog_engine::model::{clip, yaml};
 use serde::{Deserialize, de::IgnoredAny};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use crate::clients::certificate::ClientCertificate;
+use crate::clients::{certificate::ClientCertificate, http::is_loopback};
 
+/// apid and maintenance mode always listen here.
 const DEFAULT_PORT: u16 = 50000;
 
 /// The current context.
@@ -41,6 +42,8 @@ struct Context {
     crt: Option<String>,
     key: Option<String>,
     auth: Option<BTreeMap<String, IgnoredAny>>,
+    #[serde(rename = "proxy-url")]
+    proxy_url: Option<String>,
 }
 
 /// No error quotes the file, which holds a private key.
@@ -56,6 +59,8 @@ pub(crate) enum TalosconfigError {
     UnknownContext(String),
     #[error("the context signs in through Omni or a password; driftlog needs a client certificate")]
     UnsupportedAuth,
+    #[error("the context has a `proxy-url`, and driftlog connects only directly")]
+    Proxy,
     #[error("the context has no endpoints; add the control planes with `talosctl config endpoint`")]
     NoEndpoints,
     #[error("the endpoint `{0}` is not a host, or a host and a port")]
@@ -76,10 +81,14 @@ impl Talosconfig {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, TalosconfigError> {
-        let (_, Context { endpoints, target, ca, crt, key, auth }) = select_context(bytes)?;
+        let (_, Context { endpoints, target, ca, crt, key, auth, proxy_url }) = select_context(bytes)?;
         let [ca, crt, key] = [ca, crt, key].map(Option::unwrap_or_default);
         if auth.is_some_and(|auth| !auth.is_empty()) && crt.is_empty() {
             return Err(TalosconfigError::UnsupportedAuth);
+        }
+        // `direct` asks for no proxy.
+        if proxy_url.is_some_and(|url| !url.is_empty() && url != "direct") {
+            return Err(TalosconfigError::Proxy);
         }
         let endpoints = endpoints.into_iter().flatten().chain(target).filter(|text| !text.trim().is_empty());
         let endpoints = endpoints.map(|text| Endpoint::parse(text.trim())).collect::<Result<Vec<_>, _>>()?;
@@ -113,6 +122,13 @@ fn decode(field: &'static str, base64: &str) -> Result<Vec<pem::Pem>, Talosconfi
 }
 
 impl Endpoint {
+    /// Where the machine at `host` may serve the Talos API, given that this endpoint works. The endpoint's own port
+    /// can be a load balancer's, so it is tried only on loopback, where simulated nodes share one port.
+    pub(super) fn on_machine(&self, host: &str) -> Vec<Self> {
+        let own_port = Some(self.port).filter(|port| *port != DEFAULT_PORT && is_loopback(host));
+        own_port.into_iter().chain([DEFAULT_PORT]).map(|port| Self { host: host.to_owned(), port }).collect()
+    }
+
     fn parse(text: &str) -> Result<Self, TalosconfigError> {
         if text.parse::<Ipv6Addr>().is_ok() {
             return Ok(Self { host: text.to_owned(), port: DEFAULT_PORT });
@@ -163,6 +179,12 @@ mod tests {
     }
 
     #[test]
+    fn a_machine_is_dialled_on_port_50000_whatever_the_load_balancer_has() {
+        let dialled = Endpoint::parse("lb:443").unwrap().on_machine("192.0.2.7");
+        assert_eq!(dialled, [Endpoint::parse("192.0.2.7:50000").unwrap()]);
+    }
+
+    #[test]
     fn the_keys_of_other_contexts_are_left_out() {
         let text = "context: a\ncontexts: {a: {target: h, key: mine}, b: {key: hunter2}}";
         let current = Talosconfig::current_context(text.as_bytes()).unwrap();
@@ -181,6 +203,7 @@ mod tests {
             ("context: a\ncontexts: {a: {endpoints: []}}", "talosctl config endpoint"),
             ("context: a\ncontexts: {a: {endpoints: [h], auth: {siderov1: {identity: x}}}}", "Omni"),
             ("context: a\ncontexts: {a: {endpoints: [h], ca: hunter2}}", "`ca` is missing"),
+            ("context: a\ncontexts: {a: {endpoints: [h], proxy-url: 'socks5://a:hunter2@p'}}", "proxy-url"),
             ("context: a\ncontexts: {a: hunter2}", "line 2"),
         ] {
             let error = Talosconfig::parse(text.as_bytes()).err().unwrap().to_string();

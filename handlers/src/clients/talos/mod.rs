@@ -7,6 +7,7 @@ pub(crate) mod live_config;
 pub(crate) mod maintenance;
 pub(crate) mod node;
 pub(crate) mod probe;
+pub(crate) mod rendered;
 
 pub(crate) use calls::{POD_IMAGES, SYSTEM_IMAGES};
 pub(crate) use client::TalosClient;

@@ -26,7 +26,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 pub(crate) enum CallError {
     #[error("{}", .0.source().map_or_else(|| clip(.0.message()), root_cause))]
     Status(#[from] Status),
-    #[error("no answer in {} seconds", CALL_TIMEOUT.as_secs())]
+    #[error("no answer in time")]
     TimedOut,
     #[error("{0} cannot be decoded")]
     Decode(String, #[source] prost::DecodeError),
@@ -144,29 +144,36 @@ impl Node {
     }
 
     pub async fn get<T: Message + Default>(&self, kind: Kind, id: &str) -> Result<Option<T>, CallError> {
-        let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
-        let request = cosi::GetRequest { namespace, r#type, id: id.into(), options };
-        match reply(self.state(kind.1, Some(id)).get(request)).await {
-            Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
-            found => Ok(Some(decode(found?.resource)?.1)),
-        }
+        let found = with_timeout(self.get_undecoded(kind, id)).await?;
+        found.map(|resource| Ok(decode(Some(resource))?.1)).transpose()
     }
 
     pub async fn list<T: Message + Default>(
         &self,
         kind: Kind,
     ) -> Result<Vec<(cosi::Metadata, T)>, CallError> {
-        self.list_undecoded(kind).await?.into_iter().map(decode).collect()
+        with_timeout(self.list_undecoded(kind)).await?.into_iter().map(decode).collect()
     }
 
-    pub async fn list_undecoded(&self, kind: Kind) -> Result<Vec<Option<cosi::Resource>>, CallError> {
+    /// The caller sets the timeout.
+    pub(super) async fn get_undecoded(
+        &self,
+        kind: Kind,
+        id: &str,
+    ) -> Result<Option<cosi::Resource>, CallError> {
         let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
-        with_timeout(async {
-            let stream =
-                self.state(kind.1, None).list(cosi::ListRequest { namespace, r#type, options }).await?;
-            Ok(stream.into_inner().map_ok(|item| item.resource).try_collect().await?)
-        })
-        .await
+        let request = cosi::GetRequest { namespace, r#type, id: id.into(), options };
+        match self.state(kind.1, Some(id)).get(request).await.map_err(CallError::from) {
+            Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
+            found => Ok(found?.into_inner().resource),
+        }
+    }
+
+    /// The caller sets the timeout.
+    pub(super) async fn list_undecoded(&self, kind: Kind) -> Result<Vec<Option<cosi::Resource>>, CallError> {
+        let (namespace, r#type, options) = (kind.0.into(), kind.1.into(), Some(Default::default()));
+        let stream = self.state(kind.1, None).list(cosi::ListRequest { namespace, r#type, options }).await?;
+        Ok(stream.into_inner().map_ok(|item| item.resource).try_collect().await?)
     }
 
     /// The stream yields at once, and then on every change.

@@ -1,14 +1,14 @@
 //! Turns Talos's resources into the engine's readings.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::net::IpAddr;
 
 use driftlog_engine::{
     decide::{Etcd, EtcdMember, Machine, MachineStage, Member, TalosReading, Vitals},
     model::{Build, NodeId, Role, clip, yaml},
-    talos::LogMark,
+    talos::{KernelCmdline, LogMark},
 };
 use driftlog_proto::{
-    cosi::resource::{Metadata, Resource},
+    cosi::resource::Metadata,
     machine,
     resource::config::{MachineType, MachineTypeSpec},
     talos::resource::definitions::{
@@ -16,7 +16,7 @@ use driftlog_proto::{
         enums::{self, RuntimeMachineStage},
         extensions::Layer,
         k8s::NodenameSpec,
-        runtime::{MachineStatusSpec, SecurityStateSpec},
+        runtime::{MachineStatusSpec, SecurityStateSpec, UnmetCondition},
     },
 };
 use serde_json::Value;
@@ -34,7 +34,6 @@ const IDENTITY: Kind = Kind("cluster", "Identities.cluster.talos.dev");
 const INFO: Kind = Kind("cluster", "Infos.cluster.talos.dev");
 const NODENAME: Kind = Kind("k8s", "Nodenames.kubernetes.talos.dev");
 const MACHINE_TYPE: Kind = Kind("config", "MachineTypes.config.talos.dev");
-const MANIFESTS: Kind = Kind("controlplane", "Manifests.kubernetes.talos.dev");
 const EXTENSIONS: Kind = Kind("runtime", "ExtensionStatuses.runtime.talos.dev");
 const SECURITY: Kind = Kind("runtime", "SecurityStates.talos.dev");
 
@@ -66,15 +65,6 @@ pub(crate) async fn cluster(node: &Node) -> Result<TalosReading, CallError> {
     Ok(TalosReading { cluster_id: clip(&info.cluster_id), cluster_name: clip(&info.cluster_name), members })
 }
 
-/// The objects of each bootstrap manifest, as this control plane renders them.
-pub(crate) async fn manifests(node: &Node) -> Result<BTreeMap<String, Vec<Value>>, CallError> {
-    let objects = |Resource { metadata, spec }| {
-        let lists = yaml::secret_documents::<Vec<Value>>(spec.unwrap_or_default().yaml_spec.as_bytes())?;
-        Ok((clip(&metadata.unwrap_or_default().id), lists.concat()))
-    };
-    node.list_undecoded(MANIFESTS).await?.into_iter().flatten().map(objects).collect()
-}
-
 /// Which machine this is, which boot it is in, and how far that boot has come.
 pub(crate) struct BootState {
     pub id: NodeId,
@@ -99,7 +89,11 @@ pub(crate) async fn boot_state(node: &Node) -> Result<BootState, CallError> {
         _ => MachineStage::Booting,
     };
     let status = status.status.unwrap_or_default();
-    let unmet = status.unmet_conditions.iter().map(|unmet| clip(&unmet.name)).collect();
+    let describe = |unmet: &UnmetCondition| match unmet.reason.as_str() {
+        "" => clip(&unmet.name),
+        reason => clip(&format!("{} ({reason})", unmet.name)),
+    };
+    let unmet = status.unmet_conditions.iter().map(describe).collect();
     Ok(BootState { id: NodeId(clip(&identity.node_id)), boot_id, stage, ready: status.ready, unmet })
 }
 
@@ -137,18 +131,26 @@ pub(crate) async fn machine(
     machine.etcd_service = etcd_service.unwrap_or_default();
     machine.vitals = vitals.or(machine.vitals);
     machine.log_mark = log?.as_deref().map(LogMark::at_end_of);
-    let BootState { stage, ready, unmet, .. } = boot;
-    Ok((Machine { name: clip(&nodename.nodename), stage, ready, unmet, ..machine }, config))
+    let BootState { stage, ready, mut unmet, .. } = boot;
+    // A boot also waits for every extension service, and the machine's status does not name those.
+    if stage == MachineStage::Booting {
+        let waiting =
+            node.services().await.into_iter().flatten().filter(|service| service.state == "Waiting");
+        unmet.extend(waiting.map(|service| format!("the service {}", clip(&service.id))));
+    }
+    let is_unregistered = nodename.skip_node_registration;
+    Ok((Machine { name: clip(&nodename.nodename), is_unregistered, stage, ready, unmet, ..machine }, config))
 }
 
 /// Reads what stays the same for a whole boot. The other fields are left empty.
 async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> {
-    let (version, info, kind, extensions, security) = try_join!(
+    let (version, info, kind, extensions, security, cmdline) = try_join!(
         node.version(),
         cluster_info(node),
         required::<MachineTypeSpec>(node, MACHINE_TYPE, "machine-type"),
         node.list::<Layer>(EXTENSIONS),
         required::<SecurityStateSpec>(node, SECURITY, "securitystate"),
+        node.read_file("/proc/cmdline"),
     )?;
     if node.boot_id().await? != boot.boot_id {
         return Err(CallError::Invalid("it rebooted while it was being read".into()));
@@ -166,7 +168,15 @@ async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> 
         platform: clip(&version.platform.unwrap_or_default().name),
         secure_boot: security.secure_boot,
     };
+    let kernel = KernelCmdline {
+        args: cmdline.split_whitespace().map(str::to_owned).collect(),
+        is_uki: security.booted_with_uki,
+        in_schematic: schematic.and_then(|extension| kernel_args_in(&extension.extra_info)),
+    };
     Ok(Machine {
+        kernel: kernel.into(),
+        factory: schematic.and_then(|extension| factory_host(&extension.author)),
+        is_unregistered: false,
         id: boot.id.clone(),
         cluster_id: clip(&info.cluster_id),
         name: String::new(),
@@ -184,6 +194,18 @@ async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> 
         vitals: None,
         log_mark: None,
     })
+}
+
+/// A factory names itself as in `Image Factory (https://factory.talos.dev/)`. Older ones give no address.
+fn factory_host(author: &str) -> Option<String> {
+    let url: http::Uri = author.strip_suffix(')')?.rsplit_once('(')?.1.parse().ok()?;
+    url.scheme().and(url.authority()).map(|authority| clip(authority.as_str()))
+}
+
+/// Newer factories copy the schematic into the extension that marks their images.
+fn kernel_args_in(schematic: &str) -> Option<Vec<String>> {
+    let schematic = yaml::secret_documents::<Value>(schematic.as_bytes()).ok()?.pop()?;
+    Some(serde_json::from_value(schematic["customization"]["extraKernelArgs"].clone()).unwrap_or_default())
 }
 
 /// The state of the etcd service, and etcd's own view.
@@ -212,7 +234,12 @@ fn judge_etcd(
         name: clip(&member.hostname),
         learner: member.is_learner,
     });
-    Ok(Etcd { member: status.member_id, leader: status.leader, members: members.collect() })
+    Ok(Etcd {
+        member: status.member_id,
+        leader: status.leader,
+        storage_version: status.storage_version.parse().ok(),
+        members: members.collect(),
+    })
 }
 
 async fn vitals(node: &Node) -> Result<Vitals, CallError> {
@@ -250,6 +277,15 @@ mod tests {
             [is_healthy(true, &[]), is_healthy(false, &[]), is_healthy(true, &["NOSPACE"])],
             [true, false, false]
         );
+    }
+
+    #[test]
+    fn an_image_names_its_factory_and_its_kernel_arguments_only_if_it_is_new_enough() {
+        let hosts =
+            ["Image Factory (https://f.example:8443/)", "Image Factory", "Ann (Labs)"].map(factory_host);
+        assert_eq!(hosts, [Some("f.example:8443".into()), None, None]);
+        let args = ["customization: {extraKernelArgs: [a=1]}", "customization: {}", ""].map(kernel_args_in);
+        assert_eq!(args, [Some(vec!["a=1".into()]), Some(Vec::new()), None]);
     }
 
     #[test]

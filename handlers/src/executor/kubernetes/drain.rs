@@ -1,8 +1,12 @@
 //! Empties a node through the Eviction API, and says what stands in the way.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
-use driftlog_engine::{decide::Report, log::Blocker, model::clip};
+use driftlog_engine::{
+    decide::Report,
+    log::Blocker,
+    model::{Span, clip},
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget, storage::v1::VolumeAttachment};
 use kube::{
@@ -11,7 +15,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use crate::clients::kubernetes::{ApiError, OwnPod, call, lookup::pods_on, volumes};
+use crate::clients::kubernetes::{ApiError, OwnPod, call, convert::is_ready, lookup::pods_on, volumes};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 
@@ -22,11 +26,14 @@ pub(crate) struct Drain {
     own_pod: Option<OwnPod>,
     /// The pods that the first round found.
     first: Option<BTreeSet<String>>,
+    /// The volumes of the pods that it has evicted. `None` until it begins to evict.
+    evicted_volumes: Option<BTreeSet<String>>,
+    empty_since: Option<Instant>,
 }
 
 impl Drain {
     pub fn new(own_pod: Option<OwnPod>) -> Self {
-        Self { own_pod, first: None }
+        Self { own_pod, first: None, evicted_volumes: None, empty_since: None }
     }
 
     /// Evicts what has not been evicted yet. Done when no such pod is left and their volumes are detached.
@@ -35,6 +42,8 @@ impl Drain {
         client: &Client,
         node: &str,
         evict_unowned: bool,
+        budgets_first: bool,
+        stale_volume_after: Span,
     ) -> Result<Report, ApiError> {
         let pods = pods_on(client, node).await?;
         let first = self.first.get_or_insert_with(|| pods.iter().filter_map(Pod::uid).collect());
@@ -43,61 +52,102 @@ impl Drain {
             pod.uid().is_some_and(|uid| !first.contains(&uid))
                 && (tolerates_cordon(pod) || names_its_node(pod))
         };
-        let own = own_pods(client, node, &pods, self.own_pod.as_ref()).await?;
+        let own = staying_pods(client, node, &pods, self.own_pod.as_ref()).await?;
         let (leaving, staying): (Vec<Pod>, Vec<Pod>) =
             pods.into_iter().partition(|pod| must_leave(pod, &own) && !is_back(pod));
         // Such a pod can have come after the check before the cordon.
-        let spared = if evict_unowned { Vec::new() } else { unowned(&leaving) };
-        let mut blockers: Vec<Blocker> = if !spared.is_empty() {
-            spared
-        } else if leaving.is_empty() {
-            volumes::blockers(client, node, staying.iter()).await?
-        } else {
-            stream::iter(leaving)
-                .map(|pod| evict(client, pod))
-                .buffered(EVICTIONS_AT_ONCE)
-                .try_collect()
-                .await?
-        };
-        blockers.sort_by_key(|blocker| !matches!(blocker, Blocker::Budget { .. }));
-        blockers.truncate(MAX_BLOCKERS);
-        Ok(if blockers.is_empty() {
+        let mut blockers = if evict_unowned { Vec::new() } else { unowned(&leaving) };
+        if blockers.is_empty() && budgets_first && self.evicted_volumes.is_none() {
+            // Longhorn lifts its budget only once the other pods are gone, so that one cannot be waited for.
+            let others: Vec<Pod> = leaving.iter().filter(|pod| !is_longhorn_manager(pod)).cloned().collect();
+            blockers = budget_blockers(client, &others).await?;
+        }
+        if !blockers.is_empty() {
+            return Ok(Report::Blocked(blockers));
+        }
+        if self.evicted_volumes.is_none() {
+            let mut used = BTreeSet::new();
+            for pod in &leaving {
+                used.extend(volumes::used_by(client, pod).await?);
+            }
+            self.evicted_volumes = Some(used);
+        }
+        if !leaving.is_empty() {
+            let evictions = stream::iter(leaving).map(|pod| evict(client, pod)).buffered(EVICTIONS_AT_ONCE);
+            return Ok(Report::Blocked(shortened(evictions.try_collect().await?)));
+        }
+        // After a restart driftlog does not know which pods it has evicted, so any volume is waited for at first.
+        let waits_for_all =
+            self.empty_since.get_or_insert_with(Instant::now).elapsed() < stale_volume_after.duration();
+        let mut attached = volumes::still_attached(client, node, staying.iter()).await?;
+        attached
+            .retain(|volume| waits_for_all || self.evicted_volumes.iter().any(|used| used.contains(volume)));
+        Ok(if attached.is_empty() {
             Report::Done("its pods are gone and their volumes detached".into())
         } else {
-            Report::Blocked(blockers)
+            Report::Blocked(shortened(
+                attached.iter().map(|volume| Blocker::Volume { volume: clip(volume) }).collect(),
+            ))
         })
     }
+}
+
+/// Budgets come first, since a person can do most about those.
+fn shortened(mut blockers: Vec<Blocker>) -> Vec<Blocker> {
+    blockers.sort_by_key(|blocker| !matches!(blocker, Blocker::Budget { .. }));
+    if blockers.len() > MAX_BLOCKERS {
+        let count = blockers.split_off(MAX_BLOCKERS).len();
+        blockers.push(Blocker::More { count });
+    }
+    blockers
+}
+
+fn is_longhorn_manager(pod: &Pod) -> bool {
+    pod.labels().get("longhorn.io/component").is_some_and(|part| part == "instance-manager")
+}
+
+/// Whether the pod's operator will lift its budget once the node is cordoned, although that refuses now.
+pub(crate) async fn yields_to_cordon(client: &Client, pod: &Pod) -> Result<bool, ApiError> {
+    let label = |key: &str| pod.labels().get(key).map(String::as_str);
+    let is_primary = label("cnpg.io/instanceRole").or(label("role")) == Some("primary");
+    let Some(database) = label("cnpg.io/cluster").filter(|_| is_primary) else {
+        return Ok(is_longhorn_manager(pod));
+    };
+    // CloudNativePG moves its primary only if a replica on another node is ready to take over.
+    let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+    let instances =
+        call(pods.list(&ListParams::default().labels(&format!("cnpg.io/cluster={database}")))).await?;
+    let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
+    Ok(instances.iter().any(|other| is_ready(other) && node_of(other) != node_of(pod)))
 }
 
 fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
 }
 
-/// The uids of driftlog's pod and of those that cannot leave before it: Longhorn guards its instance managers
-/// with a budget for as long as any of its volumes is attached to the node.
-async fn own_pods(
+/// The uids of driftlog's pod, and of Longhorn's instance managers if they cannot leave. Longhorn protects those
+/// while one of its volumes is attached to the node, and while the node has a volume's last replica.
+async fn staying_pods(
     client: &Client,
     node: &str,
     pods: &[Pod],
     own_pod: Option<&OwnPod>,
 ) -> Result<Vec<String>, ApiError> {
-    let Some(own) =
-        pods.iter().find(|pod| own_pod.is_some_and(|own| pod.metadata.uid.as_ref() == Some(&own.uid)))
-    else {
-        return Ok(Vec::new());
-    };
-    let is_manager =
-        |pod: &&Pod| pod.labels().get("longhorn.io/component").is_some_and(|part| part == "instance-manager");
-    let mut staying: Vec<&Pod> = pods.iter().filter(is_manager).collect();
-    if !staying.is_empty() {
-        let (attached, used) =
-            (volumes::attached_to(client, node).await?, volumes::used_by(client, own).await?);
-        let is_longhorns = |attachment: &VolumeAttachment| attachment.spec.attacher == "driver.longhorn.io";
-        let needs_them =
-            attached.iter().any(|(volume, attachment)| used.contains(volume) && is_longhorns(attachment));
-        staying.retain(|_| needs_them);
+    let own = pods.iter().find(|pod| own_pod.is_some_and(|own| pod.metadata.uid.as_ref() == Some(&own.uid)));
+    let mut managers: Vec<&Pod> = pods.iter().filter(|pod| is_longhorn_manager(pod)).collect();
+    if !managers.is_empty() && volumes::another_node_takes_pods(client, node).await? {
+        let mut serve_driftlog = false;
+        if let Some(own) = own {
+            let (attached, used) =
+                (volumes::attached_to(client, node).await?, volumes::used_by(client, own).await?);
+            let is_longhorns =
+                |attachment: &VolumeAttachment| attachment.spec.attacher == "driver.longhorn.io";
+            serve_driftlog =
+                attached.iter().any(|(volume, attachment)| used.contains(volume) && is_longhorns(attachment));
+        }
+        managers.retain(|_| serve_driftlog);
     }
-    Ok(staying.into_iter().chain([own]).filter_map(Pod::uid).collect())
+    Ok(managers.into_iter().chain(own).filter_map(Pod::uid).collect())
 }
 
 fn must_leave(pod: &Pod, own_pods: &[String]) -> bool {
@@ -176,7 +226,7 @@ pub(crate) async fn leaving_pods(
     own_pod: Option<&OwnPod>,
 ) -> Result<Vec<Pod>, ApiError> {
     let mut pods = pods_on(client, node).await?;
-    let own = own_pods(client, node, &pods, own_pod).await?;
+    let own = staying_pods(client, node, &pods, own_pod).await?;
     pods.retain(|pod| must_leave(pod, &own) && pod.metadata.deletion_timestamp.is_none());
     Ok(pods)
 }
@@ -187,11 +237,7 @@ pub(crate) fn unowned(pods: &[Pod]) -> Vec<Blocker> {
         !pod.owner_references().iter().any(|owner| owner.controller == Some(true))
             && pod.metadata.deletion_timestamp.is_none()
     };
-    pods.iter()
-        .filter(is_unowned)
-        .map(|pod| Blocker::Unowned { pod: qualified(pod) })
-        .take(MAX_BLOCKERS)
-        .collect()
+    shortened(pods.iter().filter(is_unowned).map(|pod| Blocker::Unowned { pod: qualified(pod) }).collect())
 }
 
 pub(crate) fn with_empty_dirs(pods: &[Pod]) -> Vec<String> {
@@ -212,14 +258,13 @@ pub(crate) async fn budget_blockers(client: &Client, pods: &[Pod]) -> Result<Vec
         let refused = budgets.len() > 1 || budgets.iter().any(|budget| refuses(budget, pod));
         blockers.extend(blocker(pod, &budgets).filter(|_| refused));
     }
-    blockers.truncate(MAX_BLOCKERS);
-    Ok(blockers)
+    Ok(shortened(blockers))
 }
 
 /// The API server's rule, by which a pod that is not ready can go even when none that is may.
 fn refuses(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
     let status = budget.status.clone().unwrap_or_default();
-    let ready = crate::clients::kubernetes::convert::is_ready(pod);
+    let ready = is_ready(pod);
     let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
     let spare = policy == Some("AlwaysAllow")
         || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy);

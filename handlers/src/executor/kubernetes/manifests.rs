@@ -18,7 +18,10 @@ use crate::clients::{
         ApiError, call,
         lookup::{api_for, is_managed_by_helm},
     },
-    talos::{TalosClient, probe},
+    talos::{
+        TalosClient,
+        rendered::{self, Manifest},
+    },
 };
 
 /// The workloads whose images follow every upgrade.
@@ -37,22 +40,37 @@ pub(crate) async fn check_apis(client: &Client, version: &Version) -> Result<Rep
     })
 }
 
-async fn rendered(talos: &TalosClient, address: &str) -> Result<BTreeMap<String, Vec<Value>>, Outage> {
-    talos.read(Some(address), |node| async move { probe::manifests(&node).await }).await
-}
+/// The manifests that hold those workloads.
+const FOLLOWED_MANIFESTS: [&str; 2] = ["10-kube-proxy", "11-core-dns"];
 
-fn unknown_name(manifests: &BTreeMap<String, Vec<Value>>, names: &[String]) -> Option<String> {
-    let unknown = names.iter().find(|name| !manifests.contains_key(*name))?;
-    let known = manifests.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    Some(clip(&format!("applyManifests: Talos renders no manifest `{unknown}`, only {known}")))
+/// From Talos 1.13 this marks the objects that Talos manages. An apply under Talos's name would remove it.
+const OWNING_INVENTORY: &str = "config.k8s.io/owning-inventory";
+
+async fn rendered(
+    talos: &TalosClient,
+    address: &str,
+    names: Option<&[String]>,
+) -> Result<BTreeMap<String, Manifest>, Outage> {
+    talos.read(Some(address), |node| async move { rendered::manifests(&node, names).await }).await
 }
 
 pub(crate) async fn check_names(talos: &TalosClient, address: &str, names: &[String]) -> Report {
-    match rendered(talos, address).await {
-        Ok(manifests) => {
-            unknown_name(&manifests, names).map_or(Report::Done("Talos renders them".into()), Report::Refused)
+    let found = match rendered(talos, address, Some(names)).await {
+        Ok(found) => found,
+        Err(outage) => return Report::Waiting(outage.to_string()),
+    };
+    if let Some(unknown) = names.iter().find(|name| !found.contains_key(*name)) {
+        let known =
+            Vec::from_iter(rendered(talos, address, None).await.unwrap_or_default().into_keys()).join(", ");
+        return Report::Refused(clip(&format!(
+            "applyManifests: Talos renders no manifest `{unknown}`, only {known}"
+        )));
+    }
+    match found.iter().find_map(|(name, manifest)| Some((name, manifest.objects().err()?))) {
+        Some((name, error)) => {
+            Report::Refused(clip(&format!("applyManifests: `{name}` cannot be read: {error}")))
         }
-        Err(outage) => Report::Waiting(outage.to_string()),
+        None => Report::Done("Talos renders them".into()),
     }
 }
 
@@ -87,28 +105,42 @@ pub(crate) async fn sync(
     version: &Version,
     whole: &[String],
 ) -> Result<Report, ApiError> {
-    let manifests = match rendered(talos, address).await {
+    let names: Vec<String> =
+        FOLLOWED_MANIFESTS.map(String::from).into_iter().chain(whole.iter().cloned()).collect();
+    let manifests = match rendered(talos, address, Some(&names)).await {
         Ok(manifests) => manifests,
         Err(outage) => return Ok(Report::Waiting(outage.to_string())),
     };
-    if let Some(why) = unknown_name(&manifests, whole) {
-        return Ok(Report::Failed(why));
+    if let Some(unknown) = whole.iter().find(|name| !manifests.contains_key(*name)) {
+        return Ok(Report::Failed(clip(&format!("applyManifests: Talos no longer renders `{unknown}`"))));
     }
-    let mut waiting = None;
-    let objects: Vec<(&String, &Value)> = manifests
-        .iter()
-        .flat_map(|(name, objects)| objects.iter().map(move |object| (name, object)))
-        .collect();
-    for (name, object) in objects {
+    let (mut waiting, mut objects) = (None, Vec::new());
+    for (name, manifest) in &manifests {
+        match manifest.objects() {
+            Ok(found) => objects.extend(found.into_iter().map(|object| (name, object))),
+            Err(error) => return Ok(Report::Failed(clip(&format!("`{name}` cannot be read: {error}")))),
+        }
+    }
+    for (name, object) in &objects {
         if whole.contains(name) {
             let Some(api) = api_of(client, object).await? else {
                 return Ok(Report::Waiting(format!("the cluster does not serve {}", label(object))));
             };
+            let mut applied = object.clone();
+            let live = call(api.get_metadata_opt(text(&object["metadata"]["name"]))).await?;
+            if let Some(inventory) = live.and_then(|live| live.metadata.annotations?.remove(OWNING_INVENTORY))
+                && let Some(metadata) = applied.get_mut("metadata").and_then(Value::as_object_mut)
+            {
+                let mut annotations =
+                    metadata.get("annotations").and_then(Value::as_object).cloned().unwrap_or_default();
+                annotations.insert(OWNING_INVENTORY.into(), inventory.into());
+                metadata.insert("annotations".into(), annotations.into());
+            }
             // The API server's refusal can quote the object, which may be a Secret.
             if let Err(error) = call(api.patch(
                 text(&object["metadata"]["name"]),
                 &PatchParams::apply("talos").force(),
-                &Patch::Apply(object),
+                &Patch::Apply(applied),
             ))
             .await
             {
@@ -172,7 +204,11 @@ pub(crate) async fn differing(
     address: &str,
 ) -> Result<BTreeMap<String, Vec<String>>, Outage> {
     let mut differing = BTreeMap::<String, Vec<String>>::new();
-    for (name, objects) in rendered(talos, address).await? {
+    for (name, manifest) in rendered(talos, address, None).await? {
+        let Ok(objects) = manifest.objects() else {
+            differing.insert(name, vec!["it cannot be read".into()]);
+            continue;
+        };
         for object in objects.iter().filter(|object| !is_follower(object)) {
             let live = async {
                 let Some(api) = api_of(client, object).await? else { return Ok(None) };

@@ -1,6 +1,7 @@
 //! Carries out the engine's Kubernetes actions. Each goes on until the engine sees its effect and drops it.
 
 pub(crate) mod drain;
+mod heartbeat;
 pub(crate) mod manifests;
 
 use std::time::Duration;
@@ -43,7 +44,7 @@ pub(crate) async fn run(
     stale: impl Fn(),
 ) {
     let mut drain = Drain::new(own_pod.clone());
-    let mut first_heartbeat = None;
+    let mut heartbeat = heartbeat::Heartbeat::default();
     let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
     loop {
         let written = |result: Result<(), ApiError>| result.map(|()| None);
@@ -63,15 +64,16 @@ pub(crate) async fn run(
             KubernetesAction::CheckManifests { address, names, .. } => {
                 Ok(Some(manifests::check_names(&talos, address, names).await))
             }
-            KubernetesAction::AwaitHeartbeat { node, .. } => {
-                heartbeat(&client, node, &mut first_heartbeat).await.map(Some)
+            KubernetesAction::AwaitHeartbeat { node, control_plane, .. } => {
+                heartbeat.round(&client, &talos, node, control_plane.as_deref()).await.map(Some)
             }
             KubernetesAction::SyncManifests { address, version, whole, .. } => {
                 manifests::sync(&client, &talos, address, version, whole).await.map(Some)
             }
-            KubernetesAction::Drain { node, evict_unowned, .. } => {
-                drain.round(&client, node, *evict_unowned).await.map(Some)
-            }
+            KubernetesAction::Drain { node, evict_unowned, budgets_first, stale_volume_after, .. } => drain
+                .round(&client, node, *evict_unowned, *budgets_first, *stale_volume_after)
+                .await
+                .map(Some),
             KubernetesAction::AwaitBudgets { node, .. } => {
                 let blockers = async {
                     budget_blockers(&client, &leaving_pods(&client, node, own_pod.as_ref()).await?).await
@@ -112,16 +114,6 @@ fn done_unless(blockers: Vec<Blocker>, done: &str) -> Report {
     if blockers.is_empty() { Report::Done(done.into()) } else { Report::Blocked(blockers) }
 }
 
-/// Compares renewals with each other, so that no two clocks need agree.
-async fn heartbeat(client: &Client, node: &str, first: &mut Option<Value>) -> Result<Report, ApiError> {
-    let lease = call(Api::<Lease>::namespaced(client.clone(), "kube-node-lease").get_opt(node)).await?;
-    let renewed = json!(lease.and_then(|lease| lease.spec?.renew_time));
-    Ok(match *first.get_or_insert(renewed.clone()) != renewed && !renewed.is_null() {
-        true => Report::Done("its kubelet has renewed its Lease".into()),
-        false => Report::Waiting("its kubelet has not renewed its Lease".into()),
-    })
-}
-
 /// Applies the patch that `change` makes of the Node, unless the Node has changed since.
 async fn update(
     client: &Client,
@@ -137,7 +129,8 @@ async fn update(
 }
 
 async fn cordon(client: &Client, name: &str) -> Result<(), ApiError> {
-    let patch = json!({"metadata": {"annotations": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
+    // The label is for the operator's own pod, which tolerates a cordon and must still prefer any other node.
+    let patch = json!({"metadata": {"annotations": {CORDONED: "true"}, "labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
     update(client, name, |node| (!convert::is_cordoned(node)).then(|| patch.clone())).await
 }
 
@@ -146,7 +139,7 @@ async fn uncordon(client: &Client, name: &str) -> Result<(), ApiError> {
         let spec = if convert::is_recordoned(node) { json!({}) } else { json!({"unschedulable": null}) };
         node.annotations()
             .contains_key(CORDONED)
-            .then(|| json!({"metadata": {"annotations": {CORDONED: null}}, "spec": spec}))
+            .then(|| json!({"metadata": {"annotations": {CORDONED: null}, "labels": {CORDONED: null}}, "spec": spec}))
     })
     .await
 }

@@ -17,9 +17,10 @@ use std::{
 use driftlog_engine::{
     config::{Config, ConfigSource},
     decide::{DeclaredConfig, LocalAction, LocalStep, Report, SuppliedConfig},
-    model::clip,
+    model::{Component, clip, version_of},
     runtime::HOLD_STILL,
     spec::{ConfigInput, UNCHECKED_MACHINE},
+    talos::{Refusal, path},
 };
 use driftlog_proto::machine::apply_configuration_request::Mode;
 use tonic::Code;
@@ -29,6 +30,7 @@ use crate::{
     backoff::Backoff,
     clients::{
         credentials::{Access, Resolver},
+        root_cause,
         talos::{Node, TalosClient, maintenance, probe::boot_state},
     },
     files::{find_writer, without_stalling},
@@ -99,10 +101,18 @@ impl LocalSteps {
         {
             return Ok("it has this cluster's config already".into());
         }
-        let port = self.talos.port().await.map_err(waiting)?;
-        let (machine, met) = maintenance::connect((address, port).into())
-            .await
-            .map_err(|why| waiting(format!("no machine in maintenance mode answers: {why}")))?;
+        let mut connected = Err(waiting("there is no port to try"));
+        for port in self.talos.ports_of(&address.to_string()).await.map_err(waiting)? {
+            if connected.is_err() {
+                connected = maintenance::connect((address, port).into()).await.map_err(|error| {
+                    waiting(format!(
+                        "no machine in maintenance mode answers on port {port}: {}",
+                        root_cause(&error)
+                    ))
+                });
+            }
+        }
+        let (machine, met) = connected?;
         let met = met.ok_or_else(|| waiting("the machine showed no certificate"))?;
         match fingerprint {
             Some(wanted) if wanted != met => {
@@ -115,9 +125,21 @@ impl LocalSteps {
             }
             _ => {}
         }
+        // Only install media from Talos 1.13 tell their version. Older ones name the same cause when they reject the config.
+        if let Some(talos) = machine.version().await.ok().and_then(|reply| reply.version?.tag.parse().ok())
+            && let Some(kubernetes) = config.image(Component::Kubelet).and_then(version_of)
+            && let Err(refusal @ Refusal::KubernetesUnsupported { .. }) =
+                path::supports(&talos, &kubernetes, &Default::default())
+        {
+            return Err(refused(format!("{refusal}, so nothing was sent. Boot it from other install media")));
+        }
         // AUTO is the one mode that every release takes here.
         match machine.apply(config.to_yaml(), Mode::Auto, None).await {
             Ok(()) => Ok(format!("the machine with the fingerprint {met} took its config")),
+            Err(error) if error.message().contains("to be used with Talos") => Err(refused(format!(
+                "the Talos on its install media does not support the cluster's Kubernetes. Boot it from other media. It says: {}",
+                config.redact(error.message())
+            ))),
             Err(error) if error.is_refusal() => {
                 Err(refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
             }

@@ -88,20 +88,23 @@ impl Executor<'_> {
                 }
                 Ok(format!("pulled {} images", images.len()))
             }
-            TalosAction::Configure { mode, replaces, force, config } => {
+            TalosAction::Configure { mode, replaces, force, config, .. } => {
                 self.configure(target, *mode, replaces, *force, &config.0).await
             }
+            TalosAction::Revert { .. } => Err(failed("only the daemon has the previous config")),
             TalosAction::DryRun { config } => configure::dry_run(&target.node, &config.0).await,
             TalosAction::ForfeitLeadership => {
                 let leader = self.if_current(&target)?.forfeit_leadership().await.map_err(failed_or_cut)?;
                 Ok(format!("etcd is led by {}", if leader.is_empty() { "another member" } else { &leader }))
             }
             TalosAction::Install { image, log_mark } => self.install(target, image, log_mark).await,
-            TalosAction::Reboot => self.accepted(self.if_current(&target)?.reboot().await).await,
+            TalosAction::Reboot { mode } => {
+                self.accepted(self.if_current(&target)?.reboot(*mode).await).await
+            }
             TalosAction::Rollback => self.accepted(self.if_current(&target)?.rollback().await).await,
             TalosAction::Shutdown => self.accepted(self.if_current(&target)?.shutdown().await).await,
-            TalosAction::Reset { partitions } => {
-                self.accepted(self.if_current(&target)?.reset(partitions).await).await
+            TalosAction::Reset { partitions, reboot } => {
+                self.accepted(self.if_current(&target)?.reset(partitions, *reboot).await).await
             }
             TalosAction::LeaveEtcd => self
                 .if_current(&target)?
@@ -115,8 +118,8 @@ impl Executor<'_> {
                 self.if_current(&target)?.defragment().await.map_err(failed_or_cut)?;
                 Ok(format!("its database went from {before} to {} MiB", size().await?))
             }
-            TalosAction::Upgrade { image, force } => {
-                self.accepted(self.if_current(&target)?.upgrade(image, *force).await).await
+            TalosAction::Upgrade { image, force, mode, stage } => {
+                self.accepted(self.if_current(&target)?.upgrade(image, *force, *mode, *stage).await).await
             }
         }
     }

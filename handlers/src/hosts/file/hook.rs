@@ -103,6 +103,9 @@ async fn start(
     hook.args(&step.hook.command[1..]).current_dir(folder).process_group(0);
     // The webhook's URL is often a secret.
     hook.env_remove("DRIFTLOG_WEBHOOK").envs(step.env.iter().cloned()).env(MARK, mark);
+    hook.envs(
+        step.hook.env.iter().map(|variable| (&variable.name, variable.value.as_deref().unwrap_or_default())),
+    );
     hook.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     // Starting a program reads it from its mount, which may hang.
     let starting = tokio::task::spawn_blocking(move || {

@@ -76,6 +76,11 @@ pub(super) fn for_step(
     job(settings, cluster, &step.id, &step.placement, workload)
 }
 
+/// The spec's types for variables are a subset of Kubernetes's, with the same spelling.
+fn as_kubernetes<T: serde::de::DeserializeOwned>(items: &impl serde::Serialize) -> Vec<T> {
+    serde_json::from_value(serde_json::json!(items)).expect("Kubernetes has each of these fields")
+}
+
 pub(super) fn for_hook(settings: &Settings, cluster: &Meta, step: &HookStep) -> Job {
     let variable =
         |name: &str, value| EnvVar { name: name.into(), value: Some(literal(value)), value_from: None };
@@ -84,7 +89,15 @@ pub(super) fn for_hook(settings: &Settings, cluster: &Meta, step: &HookStep) -> 
         container: Container {
             image: step.hook.image.clone(),
             command: Some(step.hook.command.iter().map(|word| literal(word)).collect()),
-            env: Some(step.env.iter().map(|(name, value)| variable(name, value)).collect()),
+            // Variables that come later may refer to these as `$(NAME)`.
+            env: Some(
+                step.env
+                    .iter()
+                    .map(|(name, value)| variable(name, value))
+                    .chain(as_kubernetes(&step.hook.env))
+                    .collect(),
+            ),
+            env_from: Some(as_kubernetes(&step.hook.env_from)),
             volume_mounts: Some(vec![mount]),
             ..Default::default()
         },
@@ -208,14 +221,16 @@ mod tests {
 
     #[test]
     fn a_hook_gets_its_accounts_token_and_its_words_unexpanded() {
-        let hook =
-            from_value(json!({"image": "i", "command": ["$(A)"], "serviceAccountName": "backup"})).unwrap();
+        let from_secret = json!({"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}});
+        let whole = json!([{"prefix": "P_", "configMapRef": {"name": "c", "optional": true}}]);
+        let hook = from_value(json!({"image": "i", "command": ["$(A)"], "serviceAccountName": "backup", "env": [from_secret], "envFrom": whole})).unwrap();
         let env = vec![("NODE", "$(B)".into())];
         let step = HookStep { id: from_value(id()).unwrap(), hook, env, placement: Placement::default() };
         let pod = &json!(for_hook(&settings(), &Meta::default(), &step))["spec"]["template"]["spec"];
         assert!(pod["automountServiceAccountToken"] == true && pod["serviceAccountName"] == "backup");
         assert!(pod["affinity"].is_null() && pod["tolerations"].is_null());
         assert_eq!(pod["containers"][0]["command"], json!(["$$(A)"]));
-        assert_eq!(pod["containers"][0]["env"], json!([{"name": "NODE", "value": "$$(B)"}]));
+        assert_eq!(pod["containers"][0]["env"], json!([{"name": "NODE", "value": "$$(B)"}, from_secret]));
+        assert_eq!(pod["containers"][0]["envFrom"], whole);
     }
 }

@@ -5,12 +5,13 @@ use crate::{
     config::Change,
     decide::{
         context::{Compared, View},
-        observe::health,
+        observe::{health, warnings},
     },
     log::{ConfigPlan, Hold, NodePlan, Problem, StageId, Step},
-    model::{Role, clip},
+    model::{Component, Health, Role, clip},
     spec::{DriftMode, SyncSpec},
     state::Node,
+    talos::Refusal,
 };
 
 mod guards;
@@ -98,6 +99,8 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
         let impact = &compared.impact;
         if !guarded.is_empty() {
             plan.block(Hold::GuardedChange { node: name, changes: guarded });
+        } else if let Some(refusal) = new_schematic_conflict(view, node, compared) {
+            plan.block(Hold::UnsafeMove { node: name, refusal });
         } else if let Some(hold) = guards::closed_ports(view, id, node, compared, sync.allow) {
             plan.block(hold);
         } else if compared.must_stage
@@ -116,6 +119,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
                 from: held.active.clone(),
                 to: compared.wanted_hash.clone(),
                 force: sync.force_apply,
+                restarts_components: impact.restarts_kubelet || !impact.static_pods.is_empty(),
                 paths,
             });
             let goal = format!("config {}", compared.wanted_hash);
@@ -132,15 +136,32 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
     }
 }
 
+/// A new schematic in the install image would be synced and never installed, unless the spec asks for it too.
+fn new_schematic_conflict(view: &View, node: &Node, compared: &Compared) -> Option<Refusal> {
+    let image = compared.wanted.image(Component::Installer);
+    warnings::schematic_conflict(view, node, image.filter(|_| image != node.facts.install_image.as_deref()))
+}
+
 /// driftlog drains and reboots a node itself, so it never uses an apply mode in which Talos may reboot.
 fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
     let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
     let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
-    let rebooted = |work: &[Step]| [vec![Step::DryRun], drained(view, node, &[], work)].concat();
+    // After a guarded change the node may have used new keys or disks, which the old config cannot read. And the old
+    // config is worth going back to only if the node was ready on it.
+    let reverts =
+        compared.impact.guarded.is_empty() && !compared.changes.is_empty() && node.health == Health::Ready;
+    let revert: &[Step] = match (reverts, reboots) {
+        (false, _) => &[],
+        (true, false) => &[Step::Revert],
+        (true, true) => &[Step::Revert, Step::RevertReboot],
+    };
+    let rebooted =
+        |work: &[Step]| [vec![Step::DryRun], drained(view, node, &[], &[work, revert].concat())].concat();
+    let live = |work: &[Step], after: &[Step]| verified(view, &[work, revert].concat(), after);
     match (reboots, !compared.impact.network.is_empty() && !compared.must_stage) {
         (true, true) => rebooted(&[Step::Try, Step::Heartbeat, Step::Apply, Step::Reboot]),
         (true, false) => rebooted(&[Step::Stage, Step::Reboot, Step::Unstage]),
-        (false, true) => verified(view, &[Step::Try, Step::Heartbeat, Step::Apply], &[]),
-        (false, false) => verified(view, &[Step::Apply], &[Step::Heartbeat]),
+        (false, true) => live(&[Step::Try, Step::Heartbeat, Step::Apply], &[]),
+        (false, false) => live(&[Step::Apply], &[Step::Heartbeat]),
     }
 }

@@ -16,11 +16,8 @@ use crate::{
     talos::{Refusal, path, removals},
 };
 
-const ON_CONTROL_PLANES: [Component; 3] =
-    [Component::ApiServer, Component::ControllerManager, Component::Scheduler];
-
-/// In minors behind the API server, by Kubernetes's version skew policy.
-const MAX_PROXY_SKEW: u64 = 3;
+/// How many minors a kubelet or kube-proxy may be behind the API server, by Kubernetes's version skew policy.
+const MAX_SKEW: u64 = 3;
 
 fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
     match view.machine(id).map(|machine| &machine.config) {
@@ -65,10 +62,29 @@ pub fn check(view: &View, running: &Version, goal: &Version, done: &[StageId], p
     }
 }
 
-pub fn proxy_follows(view: &View) -> bool {
-    let mut configs =
-        view.nodes_of(Role::ControlPlane).filter_map(|(id, node)| live_config(view, id, node).ok());
-    !view.kubernetes.is_some_and(|kubernetes| kubernetes.proxy_stays) && configs.all(Config::renders_proxy)
+/// The hold for a kubelet or kube-proxy that driftlog does not upgrade, and that `version` would leave too far behind.
+fn outrun(view: &View, version: &Version) -> Option<Hold> {
+    let is_too_old = |running: &&Version| running.minor().1.saturating_add(MAX_SKEW) < version.minor().1;
+    let hold = |node: &String, refusal| Hold::UnsafeMove { node: node.clone(), refusal };
+    let proxy = view.cluster.nodes.values().find_map(|Node { facts, .. }| {
+        let proxy = facts.components.get(&Component::Proxy).filter(is_too_old)?.clone();
+        Some(hold(&facts.name, Refusal::ProxyTooOld { proxy, kubernetes: version.clone() }))
+    });
+    let known = view.cluster.nodes.values().map(|node| (&node.facts.name, node.facts.kubelet.as_ref()));
+    let unidentified = view
+        .cluster
+        .unidentified
+        .keys()
+        .map(|name| (name, view.kubernetes_node(name).and_then(|node| node.kubelet.as_ref())));
+    let foreign = view
+        .kubernetes
+        .iter()
+        .flat_map(|found| &found.foreign_nodes)
+        .map(|(name, kubelet)| (name, kubelet.as_ref()));
+    proxy.or(known.chain(unidentified).chain(foreign).find_map(|(name, kubelet)| {
+        let kubelet = kubelet.filter(is_too_old)?.clone();
+        Some(hold(name, Refusal::KubeletTooOld { kubelet, kubernetes: version.clone() }))
+    }))
 }
 
 /// Checks the names in `applyManifests` before any component is upgraded.
@@ -82,23 +98,19 @@ pub fn check_manifests(view: &View, done: &[StageId], plan: &mut StagePlan) {
 
 /// Leaves the plan empty if nothing is behind `version`.
 pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePlan) {
+    let manages_proxy = view.manages_proxy() != Some(false);
     let lags = |node: &Node, component| {
-        node.facts.kubernetes().any(|(other, running)| other == component && running < version)
+        (manages_proxy || component != Component::Proxy)
+            && node.facts.kubernetes().any(|(other, running)| other == component && running < version)
     };
-    // A kube-proxy that Helm owns is not upgraded, so it can fall too far behind the API server.
-    let outrun = view.cluster.nodes.values().find_map(|node| {
-        let proxy = node.facts.components.get(&Component::Proxy)?;
-        (proxy.minor().1.saturating_add(MAX_PROXY_SKEW) < version.minor().1).then_some((node, proxy))
-    });
-    if let Some((node, proxy)) =
-        outrun.filter(|_| view.cluster.nodes.values().any(|node| lags(node, Component::ApiServer)))
+    if view.cluster.nodes.values().any(|node| lags(node, Component::ApiServer))
+        && let Some(hold) = outrun(view, version)
     {
-        let refusal = Refusal::ProxyTooOld { proxy: proxy.clone(), kubernetes: version.clone() };
-        return plan.block(Hold::UnsafeMove { node: node.facts.name.clone(), refusal });
+        return plan.block(hold);
     }
     let mut behind = Vec::new();
     for (id, node) in &view.cluster.nodes {
-        if !node.facts.kubernetes().any(|(_, running)| running < version) {
+        if !Component::ALL.into_iter().any(|component| lags(node, component)) {
             continue;
         }
         match (
@@ -130,17 +142,26 @@ pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePla
     };
     let lagging = |component: Component, steps: Vec<Step>| {
         let nodes = behind.iter().filter(|(_, node, _)| lags(node, component));
-        nodes
-            .map(|found| planned(*found, &[component], &component.to_string(), steps.clone()))
-            .collect::<Vec<_>>()
+        let upgrade = |found @ &(_, node, config): &(&NodeId, &Node, &Config)| {
+            let running = node.facts.kubernetes().filter(|(of, _)| *of == component);
+            let previous = |running| {
+                config.image(component).map_or_else(|| image_at(component, None, running), str::to_owned)
+            };
+            let previous_images = running.map(|(of, running)| (of, previous(running))).collect();
+            NodePlan {
+                previous_images,
+                ..planned(*found, &[component], &component.to_string(), steps.clone())
+            }
+        };
+        nodes.map(upgrade).collect::<Vec<_>>()
     };
     let pulls = behind.iter().map(|found| {
         let components: Vec<Component> = Component::ALL.into_iter().filter(|of| lags(found.1, *of)).collect();
         planned(*found, &components, "", vec![Step::Pull])
     });
 
-    let proxy_runs =
-        view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
+    let proxy_runs = manages_proxy
+        && view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
     let proxies = control_planes.iter().filter(|(.., config)| match config.image(Component::Proxy) {
         Some(image) => version_of(image).is_none_or(|set| set < *version),
         None => proxy_runs,
@@ -152,12 +173,12 @@ pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePla
 
     let roll = |component, steps| (KubernetesStage::Component(component), lagging(component, steps));
     let mut stages = vec![(KubernetesStage::Pull, pulls.collect())];
-    stages.extend(
-        ON_CONTROL_PLANES.map(|component| roll(component, vec![Step::Patch, Step::Verify, Step::Settle])),
-    );
+    // An API server without probes is Ready for a moment before it crashes, which only the heartbeat step shows.
+    let restart = vec![Step::Patch, Step::Revert, Step::Verify, Step::Heartbeat, Step::Settle];
+    stages.extend(Component::STATIC_PODS.map(|component| roll(component, restart.clone())));
     stages.push((KubernetesStage::ProxyConfig, proxies.collect()));
     stages.push((KubernetesStage::Manifests, Vec::from_iter(manifests)));
-    stages.push(roll(Component::Kubelet, verified(view, &[Step::Patch], &[])));
+    stages.push(roll(Component::Kubelet, verified(view, &[Step::Patch, Step::Revert], &[])));
     for (kind, nodes) in stages {
         let stage = StageKind::Kubernetes(version.clone(), kind).into();
         // The nodes show which components are behind. For the other stages, only the log shows that they are done.

@@ -1,5 +1,6 @@
 //! UpgradePolicy: moves Talos and Kubernetes to their targets, one supported hop at a time.
 
+pub mod boot_checks;
 pub mod kubernetes;
 pub mod route;
 pub mod talos;

@@ -1,6 +1,6 @@
 //! One Talos hop: the nodes whose next release is of the lowest minor.
 
-use super::{kubernetes, route::Route};
+use super::{boot_checks, kubernetes, route::Route};
 use crate::{
     decide::{
         context::View,
@@ -54,11 +54,21 @@ pub fn hop(view: &View, route: &Route, plan: &mut StagePlan) {
                 continue;
             }
         };
+        let kept = match boot_checks::check_install(view, id, node, &to) {
+            Ok(kept) => kept,
+            Err(hold) => {
+                plan.block(hold);
+                continue;
+            }
+        };
         if node.fell_back_from(&to.talos) {
             plan.problems.push((id.clone(), Problem::FellBack { from: to.talos.clone() }));
         }
         let pin: &[Step] = if images.is_empty() { &[] } else { &[Step::Patch] };
-        let install: &[Step] = if facts.build.talos.has_lifecycle_api() {
+        let install: &[Step] = if facts.build.talos.has_lifecycle_api()
+            && !kept.needs_upgrade_call
+            && !view.rollout().staged_install
+        {
             &[Step::Install, Step::Reboot]
         } else {
             &[Step::Upgrade]
@@ -66,7 +76,8 @@ pub fn hop(view: &View, route: &Route, plan: &mut StagePlan) {
         let steps = [vec![Step::Pull], drained(view, node, pin, install)].concat();
         let keeps_extensions = facts.has_extensions && to.schematic.is_none() && wanted.installer.is_none();
         let goal = format!("Talos {} {}", to.talos, to.schematic_or_empty());
-        let install = Some(InstallPlan { wanted: wanted.clone(), image, keeps_extensions });
+        let install =
+            Some(InstallPlan { wanted: wanted.clone(), image, keeps_extensions, kernel_args: kept.names });
         plan.nodes.push(NodePlan { to, install, images, goal, ..node_plan(id, node, steps) });
     }
 }
