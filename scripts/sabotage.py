@@ -106,7 +106,7 @@ BREACHES = [
     Breach(
         "13. memory belongs to the identity",
         "state/memory.rs",
-        "cluster.paused_by_order |= former.paused_by_order;",
+        "cluster.paused = cluster.paused.take().or(former.paused);",
         "",
     ),
     Breach(

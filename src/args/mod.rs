@@ -4,6 +4,7 @@ mod audit;
 mod examples;
 mod fleet;
 mod operations;
+mod orders;
 mod target;
 
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ pub use audit::*;
 
 pub use fleet::*;
 pub use operations::*;
+pub use orders::*;
 pub use target::*;
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
@@ -90,7 +92,10 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         file: File,
-        /// Also list the pods whose emptyDir volumes are lost in a drain
+        /// A log with earlier rolls of the cluster, to estimate the time from
+        #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
+        log: Option<PathBuf>,
+        /// Also list every node and step, and the pods whose emptyDir volumes are lost in a drain
         #[arg(short, long)]
         verbose: bool,
     },
@@ -107,19 +112,45 @@ pub enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show each cluster, its nodes and what it waits for
-    Status(Target),
-    /// Begin no further node; one in flight is finished
-    Pause(Target),
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// Show it again whenever it changes, until Ctrl-C
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Upgrade to the declared versions, or try the declared Talos on some nodes first
+    Upgrade(Upgrade),
+    /// Let the operation or the node that waits for approval begin
+    Approve {
+        /// The id of the plan that was shown. The order is refused if the plan has changed [default: the one that waits]
+        plan: Option<String>,
+        #[command(flatten)]
+        steer: Steer,
+    },
+    /// Begin no further node; one in flight is finished, unless --now is given
+    Pause {
+        /// Also put a node back into service if it is not yet being installed or rebooted
+        #[arg(long)]
+        now: bool,
+        #[command(flatten)]
+        steer: Steer,
+    },
     /// Go on after a pause
-    Resume(Target),
+    Resume(Steer),
     /// Go on after driftlog gave up, with fresh attempts
-    Retry(Target),
+    Retry(Steer),
     /// End the open operations and release their cordons
-    Cancel(Target),
+    Cancel {
+        /// End only this one
+        operation: Option<String>,
+        #[command(flatten)]
+        steer: Steer,
+    },
     /// Go on with a log that has lost records, or in place of one that is lost
-    AcceptLoss(Target),
+    AcceptLoss(Steer),
     /// Read the cluster's nodes again now
-    Refresh(Target),
+    Refresh(Steer),
     /// Reboot, roll back, drain, add or remove a node
     #[command(subcommand)]
     Node(Node),

@@ -24,12 +24,28 @@ pub struct Nodes {
     pub operate: Operate,
 }
 
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("which").required(true).args(["names", "all", "role"])))]
+pub struct ChosenNodes {
+    /// Names of Kubernetes Nodes
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Every node that `rollout.exclude` does not match
+    #[arg(long)]
+    pub all: bool,
+    /// Every such node of this role
+    #[arg(long, value_parser = ["controlplane", "worker"])]
+    pub role: Option<String>,
+    #[command(flatten)]
+    pub operate: Operate,
+}
+
 #[derive(Subcommand)]
 pub enum Node {
     /// Drain nodes and reboot them
-    Reboot(Nodes),
+    Reboot(ChosenNodes),
     /// Drain nodes and boot their previous Talos image
-    Rollback(Nodes),
+    Rollback(ChosenNodes),
     /// Hold a node out of service until it is uncordoned
     Drain {
         name: String,
@@ -43,6 +59,9 @@ pub enum Node {
         /// Erase their config and /var, and leave them in maintenance mode. Other disks and user volumes stay
         #[arg(long)]
         wipe: bool,
+        /// Do not ask before a wipe. Without a terminal, nothing is asked
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Bring a machine from maintenance mode into the cluster
     Add {
@@ -118,6 +137,9 @@ pub enum Etcd {
         /// Go on although workloads keep data on a control plane. That data is lost
         #[arg(long)]
         wipe_volumes: bool,
+        /// Do not ask before the wipe. Without a terminal, nothing is asked
+        #[arg(short, long)]
+        yes: bool,
         #[command(flatten)]
         operate: Operate,
     },

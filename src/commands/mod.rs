@@ -12,6 +12,7 @@ mod operate;
 mod operator;
 mod path;
 mod plan;
+mod plan_text;
 mod records;
 mod register;
 mod report;
@@ -24,7 +25,7 @@ mod windows;
 
 use std::time::Duration;
 
-use driftlog_engine::log::Order;
+use driftlog_engine::log::{Order, OrderDetails};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -47,6 +48,7 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
     if std::env::var_os("DRIFTLOG_LEVEL").is_some_and(|level| level.eq_ignore_ascii_case("debug")) {
         crate::progress::start_tracing(format, false);
     }
+    let none = OrderDetails::default;
     match command {
         #[cfg(feature = "lab")]
         Command::Demo { dir, serve } => block_on(demo::tell(dir, serve, format)),
@@ -62,7 +64,9 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Windows { file, cluster, from, count } => {
             windows::windows(&file.file, cluster.as_deref(), from, count.into(), format)
         }
-        Command::Plan { file, verbose } => block_on(plan::plan(&file.file, verbose, format)),
+        Command::Plan { file, log, verbose } => {
+            block_on(plan::plan(&file.file, log.as_deref(), verbose, format))
+        }
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),
         Command::Register(args) => block_on(register::register(args, format)),
@@ -70,13 +74,22 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Step(args) => block_on(operator::step(args, format)),
         Command::Completions { shell } => completions(shell),
         Command::Crds => operator::crds(format),
-        Command::Status(target) => status::status(&target, format),
-        Command::Pause(target) => steer::order(&target, Order::Pause, format),
-        Command::Resume(target) => steer::order(&target, Order::Resume, format),
-        Command::Retry(target) => steer::order(&target, Order::Retry, format),
-        Command::Cancel(target) => steer::order(&target, Order::Cancel, format),
-        Command::AcceptLoss(target) => steer::order(&target, Order::AcceptLoss, format),
-        Command::Refresh(target) => steer::order(&target, Order::Refresh, format),
+        Command::Status { target, watch: false } => status::status(&target, format),
+        Command::Status { target, watch: true } => status::watch(&target, format),
+        Command::Pause { now, steer } => {
+            steer::order(steer, Order::Pause, OrderDetails { now, ..none() }, format)
+        }
+        Command::Resume(steer) => steer::order(steer, Order::Resume, none(), format),
+        Command::Retry(steer) => steer::order(steer, Order::Retry, none(), format),
+        Command::Cancel { operation, steer } => {
+            steer::order(steer, Order::Cancel, OrderDetails { operation, ..none() }, format)
+        }
+        Command::Approve { plan, steer } => {
+            steer::order(steer, Order::Approve, OrderDetails { plan, ..none() }, format)
+        }
+        Command::AcceptLoss(steer) => steer::order(steer, Order::AcceptLoss, none(), format),
+        Command::Refresh(steer) => steer::order(steer, Order::Refresh, none(), format),
+        Command::Upgrade(args) => block_on(operate::carry_out(request::of_upgrade(args), format)),
         Command::Node(args) => block_on(operate::carry_out(request::of_node(args), format)),
         Command::Etcd(args) => block_on(operate::carry_out(request::of_etcd(args)?, format)),
         Command::History(args) => audit::history(args, format),

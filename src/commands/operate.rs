@@ -1,6 +1,7 @@
 //! Hands an operation to the daemon and follows it to its end. With no daemon, one runs for that long.
 
 use std::{
+    io::{IsTerminal, Write},
     path::Path,
     time::{Duration, Instant},
 };
@@ -9,16 +10,13 @@ use driftlog_engine::{
     decide::Decision,
     log::Event,
     report::{
-        ClusterStatus, Follow, Obstacle, OperationStatus,
+        ClusterStatus, FIRST_CONTACT, Follow, Obstacle, OperationStatus,
         audit::{Filter, History, Query},
     },
     spec::OperationSpec,
 };
 use driftlog_handlers::{
-    client::{ControlClient, LogClient},
-    daemon::FailedHook,
-    hosts::file::ClusterFile,
-    server::ServerSettings,
+    client::LogClient, daemon::FailedHook, hosts::file::ClusterFile, server::ServerSettings,
 };
 use serde_json::json;
 use tokio::{
@@ -26,7 +24,10 @@ use tokio::{
     task::{JoinHandle, block_in_place, spawn_blocking},
 };
 
-use super::{request::Request, steer, stop_signal};
+use super::{
+    request::{Every, Request},
+    steer, stop_signal,
+};
 use crate::{
     exit::{Error, Outcome},
     output::{Format, note, printable},
@@ -41,16 +42,35 @@ const CLEANUP_WAIT: Duration = Duration::from_secs(10);
 type Interrupt = JoinHandle<()>;
 
 pub async fn carry_out(request: Request, format: Format) -> Outcome {
-    let log = request.operate.target.log.clone();
+    let target = &request.operate.target;
+    if let Some(warning) = &request.warning {
+        block_in_place(|| ask(warning))?;
+    }
     progress::start_tracing(Format::Text, false);
-    if block_in_place(|| ControlClient(&log).has_daemon())? {
+    if block_in_place(|| Ok::<_, Error>(target.connect()?.control().has_daemon()?))? {
         let interrupt = watch_for_interrupt()?;
         return block_in_place(|| follow(&request, &interrupt, format));
     }
+    let log = target.folder()?;
     let no_file =
         || Error::Invalid(format!("no daemon runs on {}; give -f with the cluster file", log.display()));
     let file = request.operate.file.clone().ok_or_else(no_file)?;
     with_own_daemon(request, &file, &log, format).await
+}
+
+/// Asks only on a terminal, so that scripts need no answer.
+fn ask(warning: &str) -> Result<(), Error> {
+    let mut stderr = std::io::stderr();
+    if !std::io::stdin().is_terminal() || !stderr.is_terminal() {
+        return Ok(());
+    }
+    write!(stderr, "{} Type `yes` to go on: ", printable(warning))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "yes" | "y" => Ok(()),
+        _ => Err(Error::Refused("the answer was not `yes`. Nothing was done".into())),
+    }
 }
 
 /// A terminal that is closed stops the command as Ctrl-C does.
@@ -69,11 +89,21 @@ async fn with_own_daemon(mut request: Request, file: &Path, log: &Path, format: 
     let interrupt = watch_for_interrupt()?;
     file.check_runnable().await?;
     let cluster =
-        steer::choose_among(file.clusters.keys(), request.operate.target.cluster.as_deref())?.to_owned();
-    spec_for(&request, &cluster)?;
-    let (mut daemon, _background) = file.start(log, ServerSettings::default()).map_err(Error::could_not)?;
+        steer::choose_among(file.clusters.keys(), request.operate.target.cluster().as_deref())?.to_owned();
+    if request.every.is_none() {
+        spec_for(&request, &cluster, None)?;
+    }
+    let (mut daemon, background) = file.start(log, ServerSettings::default()).map_err(Error::could_not)?;
     daemon.only_for = Some(cluster.clone());
-    while !daemon.decisions().contains_key(&cluster) && !interrupt.is_finished() {
+    // `--all` needs the whole list of nodes, which a new log does not have yet.
+    let began = Instant::now();
+    let is_known = |decision: &Decision| request.every.is_none() || decision.has_seen_enough();
+    while !daemon.decisions().get(&cluster).is_some_and(is_known) && !interrupt.is_finished() {
+        let blackout = daemon.decisions().get(&cluster).and_then(Decision::blackout);
+        if let Some(why) = blackout.filter(|_| began.elapsed() > FIRST_CONTACT).map(ToString::to_string) {
+            daemon.stop()?;
+            return Err(Error::CouldNot(format!("nothing is done: {why}")));
+        }
         daemon.next_pass().await?;
     }
     request.operate.target.cluster = Some(cluster);
@@ -88,27 +118,54 @@ async fn with_own_daemon(mut request: Request, file: &Path, log: &Path, format: 
     while ended.elapsed() < CLEANUP_WAIT && daemon.decisions().values().any(Decision::is_writing_lease) {
         daemon.next_pass().await?;
     }
+    let last_notices = background.servers.close();
     daemon.stop()?;
+    last_notices.await;
     outcome.map_err(Error::could_not)?
 }
 
-fn spec_for(request: &Request, cluster: &str) -> Result<OperationSpec, Error> {
+fn spec_for(
+    request: &Request,
+    cluster: &str,
+    status: Option<&ClusterStatus>,
+) -> Result<OperationSpec, Error> {
     let mut tagged = json!({"kind": request.kind, "spec": request.spec});
     tagged["spec"]["clusterRef"] = json!({"name": cluster.rsplit('/').next()});
+    if let Some((every, status)) = request.every.as_ref().zip(status) {
+        tagged["spec"]["targetNodes"] = json!(choose_nodes(every, status)?);
+    }
     let spec: OperationSpec = serde_json::from_value(tagged).map_err(Error::invalid)?;
     spec.validate().map(|()| spec).map_err(|error| Error::Invalid(error.to_string().replacen("spec.", "", 1)))
+}
+
+fn choose_nodes<'a>(every: &Every, status: &'a ClusterStatus) -> Result<Vec<&'a String>, Error> {
+    let mut names = Vec::new();
+    for (name, node) in &status.nodes {
+        match every {
+            Every::OfRole(role) if node.role.to_string() != *role => {}
+            _ if node.excluded => {
+                note(&printable(&format!("{name} is left out, because `rollout.exclude` matches it")))
+            }
+            _ => names.push(name),
+        }
+    }
+    if names.is_empty() {
+        return Err(Error::Refused("no node matches, so nothing is done".into()));
+    }
+    Ok(names)
 }
 
 /// Submits the operation, prints its progress, and blocks until the engine says that the command is over.
 fn follow(request: &Request, interrupt: &Interrupt, format: Format) -> Outcome {
     let target = &request.operate.target;
-    let (control, log) = (ControlClient(&target.log), LogClient::folder(&target.log));
+    let log = target.connect()?;
     let before = log.status()?.overview;
     if interrupt.is_finished() {
         return Err(Error::Refused("interrupted. Nothing was done".into()));
     }
-    let cluster = steer::choose(&before, target.cluster.as_deref())?;
-    let submitted = control.submit(cluster, &spec_for(request, cluster)?)?.ok_or_else(daemon_is_gone)?;
+    let cluster = steer::choose(&before, target.cluster().as_deref())?;
+    let spec = spec_for(request, cluster, before.clusters.get(cluster))?;
+    let submitted = log.control().submit(cluster, &spec)?.ok_or_else(daemon_is_gone)?;
     let filter = Filter {
         cluster: Some(cluster.to_owned()),
         operation: Some(submitted.name.clone()),
@@ -117,7 +174,7 @@ fn follow(request: &Request, interrupt: &Interrupt, format: Format) -> Outcome {
         ..Filter::default()
     };
     let (name, began) = (&submitted.name, Instant::now());
-    let mut follower = Follower { control, log, cluster, name, filter, waits: Vec::new() };
+    let mut follower = Follower { log, cluster, name, filter, waits: Vec::new() };
     loop {
         if interrupt.is_finished() {
             return Err(Error::Refused(format!("interrupted. {}", follower.withdraw()?)));
@@ -128,7 +185,7 @@ fn follow(request: &Request, interrupt: &Interrupt, format: Format) -> Outcome {
             Follow::Drained => Some(("drained".to_owned(), true)),
             Follow::Ended { succeeded } => Some((format!("{:?}", operation.phase), succeeded)),
             Follow::Withdraw(obstacle) => {
-                follower.control.withdraw(cluster, name)?;
+                follower.log.control().withdraw(cluster, name)?;
                 return Err(match obstacle {
                     Obstacle::Refused(why) => Error::Refused(why.into()),
                     Obstacle::Stopped(why) => Error::Refused(format!("nothing is done: {why}")),
@@ -158,7 +215,6 @@ fn daemon_is_gone() -> Error {
 }
 
 struct Follower<'a> {
-    control: ControlClient<'a>,
     log: LogClient,
     cluster: &'a str,
     name: &'a str,
@@ -195,7 +251,7 @@ impl Follower<'_> {
     /// Withdraws what has not begun, gives a cordoned node a moment to be uncordoned, and says what is left.
     fn withdraw(&mut self) -> Result<String, Error> {
         let (name, began) = (self.name, Instant::now());
-        let is_withdrawn = self.control.withdraw(self.cluster, name)?;
+        let is_withdrawn = self.log.control().withdraw(self.cluster, name)?;
         loop {
             if self.poll().is_ok_and(|(_, operation, _)| operation.finished.is_some()) {
                 return Ok(format!("{name} has ended, and nothing more is done"));

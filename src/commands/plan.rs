@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use driftlog_handlers::{daemon::PlanReport, hosts::file::ClusterFile};
+use driftlog_handlers::{client::LogClient, daemon::PlanReport, hosts::file::ClusterFile};
 
+use super::plan_text;
 use crate::{
     exit::{Error, Outcome},
-    output::{Format, table},
+    output::Format,
 };
 
-pub async fn plan(file: &Path, verbose: bool, format: Format) -> Outcome {
+pub async fn plan(file: &Path, log: Option<&Path>, verbose: bool, format: Format) -> Outcome {
     let file = ClusterFile::read(file)?;
     file.check_runnable().await?;
     let (mut clusters, mut unseen) = (BTreeMap::new(), Vec::new());
@@ -19,11 +20,11 @@ pub async fn plan(file: &Path, verbose: bool, format: Format) -> Outcome {
             Err(why) => unseen.push(format!("{name}: {why}")),
         }
     }
+    tokio::task::block_in_place(|| estimate(&mut clusters, log));
     let warnings = file.documents().warnings();
     let text = || {
-        let plans =
-            clusters.iter().flat_map(|(name, report)| [lines(name, report, verbose), remarks(name, report)]);
-        plans.flatten().chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect()
+        let plans = clusters.iter().flat_map(|(name, report)| plan_text::lines(name, report, verbose));
+        plans.chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect()
     };
     format.print(&serde_json::json!({"clusters": clusters, "warnings": warnings}), text)?;
     if !unseen.is_empty() {
@@ -32,78 +33,13 @@ pub async fn plan(file: &Path, verbose: bool, format: Format) -> Outcome {
     Ok(clusters.values().all(|report| report.preview.is_in_sync()).into())
 }
 
-fn remarks(name: &str, PlanReport { preview, .. }: &PlanReport) -> Vec<String> {
-    let reached = preview.reached.iter().map(|reached| {
-        format!(
-            "{name}: reached the cluster `{}` (id {}, nodes: {})",
-            reached.name, reached.id, reached.nodes
-        )
-    });
-    reached.chain(preview.warnings.iter().map(|warning| format!("{name}: warning: {warning}"))).collect()
-}
-
-fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
-    if report.preview.is_in_sync() {
-        return vec![format!("{name}: in sync, nothing to do")];
-    }
-    let PlanReport { preview, drain_blockers, empty_dirs, manifests } = report;
-    let mut lines = Vec::new();
-    let mut section = |title: &str, body: Vec<String>| {
-        if !body.is_empty() {
-            lines.push(format!("{name}: {title}"));
-            lines.extend(body);
+/// Estimates each plan from the times in a log. A plan needs no log, so one that cannot be read only gives no estimate.
+fn estimate(clusters: &mut BTreeMap<&String, PlanReport>, log: Option<&Path>) {
+    let Some(Ok(status)) = log.map(|log| LogClient::folder(log).status()) else { return };
+    for (name, PlanReport { preview, .. }) in clusters {
+        let id = preview.reached.as_ref().map(|reached| &reached.id);
+        if let Some(known) = status.overview.clusters.get(*name).filter(|known| known.id.as_ref() == id) {
+            preview.estimate(&known.typical_times);
         }
-    };
-    let drift = preview.drift.iter().flat_map(|(kind, nodes)| {
-        nodes.iter().map(move |drift| {
-            vec![
-                drift.name.clone(),
-                kind.to_string(),
-                format!("{:.16} -> {:.16}", drift.observed, drift.declared),
-                drift.paths.iter().take(5).cloned().collect::<Vec<_>>().join(", "),
-            ]
-        })
-    });
-    section("drift", table(drift));
-    let changes = preview
-        .config_changes
-        .iter()
-        .flat_map(|(node, changes)| changes.iter().map(move |change| format!("  {node}: {change}")));
-    section("config changes", changes.collect());
-    section("hops", super::path::hop_lines(&preview.hops));
-    let reboots = preview.nodes().filter(|node| node.steps.iter().any(|step| step.reboots())).count();
-    let roll = preview.stages.iter().flat_map(|stage| {
-        let nodes = stage.nodes.iter().zip(1..).flat_map(|(node, number)| {
-            let steps: Vec<String> =
-                node.steps.iter().filter(|step| !step.only_backs_out()).map(ToString::to_string).collect();
-            let images = node.install.iter().map(|install| &install.image).chain(node.images.values());
-            let images: String = images.map(|image| format!(" {image}")).collect();
-            [
-                format!("    {number}. {} ({}){images}", node.name, node.role),
-                format!("       {}", steps.join(" > ")),
-            ]
-        });
-        std::iter::once(format!("  {}", stage.name)).chain(nodes)
-    });
-    section(
-        &format!("steps in order (reboots: {reboots}); a stage pulls before its first cordon"),
-        roll.collect(),
-    );
-    let left = manifests.iter().map(|(manifest, objects)| format!("  {manifest}: {}", objects.join(", ")));
-    section(
-        "manifests that are applied only if an UpgradePolicy names them in applyManifests",
-        left.collect(),
-    );
-    let window =
-        preview.next_window.iter().map(|next| format!("  {}: {} to {}", next.name, next.opens, next.closes));
-    section("next window", window.collect());
-    let blockers = drain_blockers.iter().flat_map(|(node, blockers)| {
-        blockers.iter().map(move |blocker| format!("  the drain of {node}: {blocker}"))
-    });
-    section("in the way", preview.holds.iter().map(|hold| format!("  {hold}")).chain(blockers).collect());
-    let lost =
-        empty_dirs.iter().filter(|_| verbose).map(|(node, pods)| format!("  {node}: {}", pods.join(", ")));
-    section("pods whose emptyDir volumes are lost in the drain", lost.collect());
-    section("note", preview.notes.iter().map(|note| format!("  {note}")).collect());
-    lines
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::{
-    args::{Bucket, Etcd, Node, Nodes, Operate},
+    args::{Bucket, ChosenNodes, Etcd, Node, Nodes, Operate, Upgrade},
     exit::Error,
 };
 
@@ -14,32 +14,60 @@ pub struct Request {
     /// Without its `clusterRef`.
     pub spec: Value,
     pub operate: Operate,
+    /// Fills `targetNodes` once the cluster's nodes are known.
+    pub every: Option<Every>,
+    /// What a person at a terminal must agree to first.
+    pub warning: Option<String>,
+}
+
+pub enum Every {
+    Node,
+    OfRole(String),
+}
+
+impl Request {
+    fn new(kind: &'static str, spec: Value, operate: Operate) -> Self {
+        Self { kind, spec, operate, every: None, warning: None }
+    }
+}
+
+pub fn of_upgrade(Upgrade { nodes, now, reason, operate }: Upgrade) -> Request {
+    Request::new(
+        "UpgradePolicy",
+        json!({"targetNodes": nodes, "ignoreWindows": now, "reason": reason}),
+        operate,
+    )
 }
 
 pub fn of_node(command: Node) -> Request {
-    let on = |operation: &str, Nodes { names, operate }: Nodes, wipe: bool| {
-        (json!({"operation": operation, "targetNodes": names, "performWipe": wipe}), operate)
+    let on = |operation: &str, ChosenNodes { names, all, role, operate }| Request {
+        every: role.map(Every::OfRole).or(all.then_some(Every::Node)),
+        ..Request::new("NodeOperation", json!({"operation": operation, "targetNodes": names}), operate)
     };
-    let (spec, operate) = match command {
-        Node::Reboot(nodes) => on("reboot", nodes, false),
-        Node::Rollback(nodes) => on("rollback", nodes, false),
-        Node::Decommission { nodes, wipe } => on("decommission", nodes, wipe),
-        Node::Drain { name, operate } => {
-            return Request {
-                kind: "NodeMaintenance",
-                spec: json!({"operation": "drain", "targetNodes": [name]}),
-                operate,
-            };
+    match command {
+        Node::Reboot(nodes) => on("reboot", nodes),
+        Node::Rollback(nodes) => on("rollback", nodes),
+        Node::Decommission { nodes: Nodes { names, operate }, wipe, yes } => {
+            let spec = json!({"operation": "decommission", "targetNodes": names, "performWipe": wipe});
+            let warning = format!("This erases the machine config and all of /var on {}.", names.join(", "));
+            Request {
+                warning: (wipe && !yes).then_some(warning),
+                ..Request::new("NodeOperation", spec, operate)
+            }
         }
-        Node::Add { address, role, name, cert_fingerprint, insecure, operate } => (
-            json!({"operation": "scale-up", "targetNodeIP": address, "nodeRole": role, "targetNodes": Vec::from_iter(name), "certFingerprint": cert_fingerprint, "insecure": insecure}),
-            operate,
-        ),
-    };
-    Request { kind: "NodeOperation", spec, operate }
+        Node::Drain { name, operate } => {
+            Request::new("NodeMaintenance", json!({"operation": "drain", "targetNodes": [name]}), operate)
+        }
+        Node::Add { address, role, name, cert_fingerprint, insecure, operate } => {
+            let spec = json!({"operation": "scale-up", "targetNodeIP": address, "nodeRole": role,
+                "targetNodes": Vec::from_iter(name), "certFingerprint": cert_fingerprint, "insecure": insecure});
+            Request::new("NodeOperation", spec, operate)
+        }
+    }
 }
 
 pub fn of_etcd(command: Etcd) -> Result<Request, Error> {
+    let mut warning = None;
     let (spec, operate) = match command {
         Etcd::Defrag(operate) => (json!({"operation": "defrag"}), operate),
         Etcd::Backup { to, bucket, age_recipient, unencrypted, keep, operate } => {
@@ -48,7 +76,8 @@ pub fn of_etcd(command: Etcd) -> Result<Request, Error> {
             destination["unencrypted"] = json!(unencrypted);
             (json!({"operation": "backup", "destination": destination, "keep": keep}), operate)
         }
-        Etcd::Restore { from, bucket, age_identity, confirm, lost_node, wipe_volumes, operate } => {
+        Etcd::Restore { from, bucket, age_identity, confirm, lost_node, wipe_volumes, yes, operate } => {
+            warning = (!yes).then(|| format!("This erases /var on every control plane. All changes to Kubernetes since {from} are lost."));
             let (place, name) = from.rsplit_once('/').unwrap_or((".", &from));
             let mut source = store(if place.is_empty() { "/" } else { place }, bucket)?;
             source["ageIdentity"] = file(age_identity)?;
@@ -58,7 +87,7 @@ pub fn of_etcd(command: Etcd) -> Result<Request, Error> {
             )
         }
     };
-    Ok(Request { kind: "EtcdMaintenance", spec, operate })
+    Ok(Request { warning, ..Request::new("EtcdMaintenance", spec, operate) })
 }
 
 /// The daemon has another working folder.

@@ -1,5 +1,7 @@
 //! `driftlog status`, and the text form of a status that other commands print too.
 
+use std::{io::Write, time::Duration};
+
 use driftlog_engine::{
     model::{Health, Version},
     report::{
@@ -14,30 +16,68 @@ use driftlog_handlers::{
 
 use crate::{
     args::Target,
-    exit::{Answer, Outcome},
-    output::{Format, clock, or_dash, table_with_header},
+    exit::{Answer, Error, Outcome},
+    output::{Format, clock, json_line, or_dash, printable, table_with_header},
     wording::{doing, headline},
 };
 
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
 pub fn status(target: &Target, format: Format) -> Outcome {
-    let mut status = LogClient::folder(&target.log).status()?;
-    if let Some(name) = &target.cluster {
-        super::steer::choose(&status.overview, Some(name))?;
-        status.overview.clusters.retain(|other, _| other == name);
-    }
-    let text = || {
-        let mut lines = report(&status);
-        lines.extend(status.link.iter().map(|link| format!("The page is at {link}")));
-        if !status.running {
-            lines.push(format!(
-                "No daemon is running. This is how things stood at {}.",
-                clock(status.overview.time)
-            ));
-        }
-        lines
-    };
-    format.print(&status, text)?;
+    let status = read(&target.connect()?, target)?;
+    format.print(&status, || page(&status))?;
     Ok(Answer::Yes)
+}
+
+/// A terminal is redrawn. Anywhere else each new status is appended, as one line if it is JSON.
+pub fn watch(target: &Target, format: Format) -> Outcome {
+    let (log, mut out) = (target.connect()?, console::Term::stdout());
+    let mut shown: Option<String> = None;
+    loop {
+        let text = match (read(&log, target), format) {
+            (Ok(status), Format::Json) => json_line(&status)?,
+            (Ok(status), _) => {
+                Vec::from_iter(page(&status).iter().map(|line| printable(line))).join("\n") + "\n"
+            }
+            // The daemon may be on the very node that is rebooting.
+            (Err(Error::CouldNot(why)), Format::Json) if shown.is_some() => {
+                json_line(&serde_json::json!({"error": why}))?
+            }
+            (Err(Error::CouldNot(why)), _) if shown.is_some() => {
+                printable(&format!("The status cannot be read just now: {why}"))
+            }
+            (Err(error), _) => return Err(error),
+        };
+        if shown.as_ref() != Some(&text) {
+            if out.is_term() && format != Format::Json {
+                out.clear_screen()?;
+            }
+            writeln!(out, "{text}")?;
+            shown = Some(text);
+        }
+        std::thread::sleep(WATCH_INTERVAL);
+    }
+}
+
+fn read(log: &LogClient, target: &Target) -> Result<Status, Error> {
+    let mut status = log.status()?;
+    if let Some(name) = target.cluster() {
+        super::steer::choose(&status.overview, Some(&name))?;
+        status.overview.clusters.retain(|other, _| *other == name);
+    }
+    Ok(status)
+}
+
+fn page(status: &Status) -> Vec<String> {
+    let mut lines = report(status);
+    lines.extend(status.link.iter().map(|link| format!("The page is at {link}")));
+    if !status.running {
+        lines.push(format!(
+            "No daemon is running. This is how things stood at {}.",
+            clock(status.overview.time)
+        ));
+    }
+    lines
 }
 
 /// The clusters, and what only the daemon knows.

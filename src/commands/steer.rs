@@ -1,11 +1,13 @@
 //! The orders, such as `pause` and `retry`, and choosing the cluster that a command is about.
 
-use driftlog_engine::{log::Order, report::Overview};
-use driftlog_handlers::client::{ControlClient, LogClient};
+use driftlog_engine::{
+    log::{Hold, Order, OrderDetails, OrderRequest},
+    report::{ClusterStatus, Overview},
+};
 use serde::Serialize;
 
 use crate::{
-    args::Target,
+    args::Steer,
     exit::{Answer, Error, Outcome},
     output::Format,
 };
@@ -18,43 +20,76 @@ struct Given {
     recorded: bool,
 }
 
-pub fn order(target: &Target, order: Order, format: Format) -> Outcome {
-    let log = ControlClient(&target.log);
-    if order == Order::AcceptLoss && log.accept_shortened()? {
+pub fn order(
+    Steer { reason, target }: Steer,
+    order: Order,
+    details: OrderDetails,
+    format: Format,
+) -> Outcome {
+    let log = target.connect()?;
+    if order == Order::AcceptLoss && log.control().accept_shortened()? {
         let text = || vec!["The loss is recorded. The log can be used again.".into()];
         format.print(&Given { cluster: None, order, recorded: true }, text)?;
         return Ok(Answer::Yes);
     }
-    let status = LogClient::folder(&target.log).status()?;
-    let cluster = choose(&status.overview, target.cluster.as_deref())?;
-    let recorded = log.order(cluster, order)?;
-    let effect = match (order, recorded) {
-        (Order::Refresh, _) => "its nodes are being read again",
-        (Order::Pause, true) => "paused; a node in flight is finished first",
-        (Order::Pause, false) => "already paused",
-        (Order::Resume, true) if status.overview.clusters[cluster].paused_by_spec => {
-            "resumed, but the spec still says `paused: true`"
-        }
-        (Order::Resume, true) => "resumed",
-        (Order::Resume, false) => "not paused",
-        (Order::Retry, true) => "trying again",
-        (Order::Retry, false) => "nothing has failed, so there is nothing to try again",
-        (Order::Cancel, true) => "cancelling; a node that is being installed or rebooted is finished first",
-        (Order::Cancel, false) => "no operation is open",
-        (Order::AcceptLoss, true) => {
-            "the loss is accepted; another holder's Lease is taken over once it has expired"
-        }
-        (Order::AcceptLoss, false) => "no loss has been found",
-    };
-    let when = if recorded && !status.running {
-        " (no daemon is running: this takes effect when one starts)"
-    } else {
-        ""
-    };
-    format.print(&Given { cluster: Some(cluster.to_owned()), order, recorded }, || {
-        vec![format!("{cluster}: {effect}{when}")]
-    })?;
+    let status = log.status()?;
+    let cluster = choose(&status.overview, target.cluster().as_deref())?;
+    let (before, request) = (
+        &status.overview.clusters[cluster],
+        OrderRequest { order, details: OrderDetails { reason, ..details } },
+    );
+    let recorded = log.control().order(cluster, &request)?;
+    let mut lines = vec![format!(
+        "{cluster}: {}",
+        if recorded { effect(&request, before) } else { no_effect(order).into() }
+    )];
+    if recorded && !status.running {
+        lines[0] += " (no daemon is running: this takes effect when one starts)";
+    }
+    if !recorded {
+        lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));
+    }
+    format.print(&Given { cluster: Some(cluster.to_owned()), order, recorded }, || lines)?;
     Ok(Answer::Yes)
+}
+
+fn effect(OrderRequest { order, details }: &OrderRequest, before: &ClusterStatus) -> String {
+    const FINISHED_FIRST: &str = "a node that is being installed or rebooted is finished first";
+    match order {
+        Order::Refresh => "its nodes are being read again".into(),
+        Order::Pause if details.now => format!("paused; a drained node goes back into service, but {FINISHED_FIRST}"),
+        Order::Pause => "paused; a node in flight is finished first, and may still reboot. To stop it if it is not yet being \
+                         installed, run `driftlog pause --now`".into(),
+        Order::Resume if before.paused_by_spec => "resumed, but the spec still says `paused: true`".into(),
+        Order::Resume => "resumed".into(),
+        Order::Retry => "trying again".into(),
+        Order::Cancel => match &details.operation {
+            Some(operation) => format!("cancelling {operation}; {FINISHED_FIRST}"),
+            None => format!("cancelling; {FINISHED_FIRST}"),
+        },
+        Order::AcceptLoss => "the loss is accepted; another holder's Lease is taken over once it has expired".into(),
+        Order::Approve => {
+            let shown = before.holds.iter().find_map(|held| match &held.hold {
+                Hold::AwaitingApproval { operation, node, plan, summary } if details.plan.as_ref().is_none_or(|named| named == plan) => {
+                    Some(format!("approved {}: {summary}", node.as_ref().unwrap_or(operation)))
+                }
+                _ => None,
+            });
+            shown.unwrap_or("approved".into())
+        }
+    }
+}
+
+fn no_effect(order: Order) -> &'static str {
+    match order {
+        Order::Refresh => "its nodes are already being read",
+        Order::Pause => "already paused",
+        Order::Resume => "not paused",
+        Order::Retry => "nothing has failed, so there is nothing to try again",
+        Order::Cancel => "no operation is open that has not been cancelled",
+        Order::AcceptLoss => "no loss has been found",
+        Order::Approve => "nothing waits for approval",
+    }
 }
 
 /// The named cluster, or the only one.

@@ -25,7 +25,7 @@ use crate::{
 const NOW: Time = Time::UNIX_EPOCH;
 
 fn order(by: &str) -> Event {
-    Event::OrderGiven { order: Order::Pause, by: by.into(), id: None }
+    Event::OrderGiven { order: Order::Pause, by: by.into(), id: None, details: Default::default() }
 }
 
 fn append(log: &mut Log, events: impl IntoIterator<Item = Event>) -> Result<(), Error> {
@@ -37,7 +37,12 @@ fn append(log: &mut Log, events: impl IntoIterator<Item = Event>) -> Result<(), 
 fn log_of(records: Seq) -> TempDir {
     let dir = TempDir::new().unwrap();
     let mut log = Log::open(dir.path(), NOW).unwrap();
-    let declared = Event::ClusterDeclared { spec: Box::default(), by: "ann".into() };
+    let declared = Event::ClusterDeclared {
+        spec: Box::default(),
+        by: "ann".into(),
+        revision: None,
+        changes: Vec::new(),
+    };
     append(&mut log, std::iter::once(declared).chain((3..=records).map(|seq| order(&format!("user-{seq}")))))
         .unwrap();
     dir

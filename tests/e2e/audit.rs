@@ -199,8 +199,13 @@ fn log_with(dir: &Path, times: impl IntoIterator<Item = Time>) {
     let mut log = Log::open(&dir.join("log"), start).unwrap();
     log.stage(
         Some("home"),
-        Event::ClusterDeclared { spec: Box::default(), by: "\u{9b}2J\u{202e}\u{1b}[31m".into() }
-            .because(None),
+        Event::ClusterDeclared {
+            spec: Box::default(),
+            by: "\u{9b}2J\u{202e}\u{1b}[31m".into(),
+            revision: None,
+            changes: Vec::new(),
+        }
+        .because(None),
         start,
         |_, _| (),
     );
@@ -209,7 +214,12 @@ fn log_with(dir: &Path, times: impl IntoIterator<Item = Time>) {
             [Order::Pause, Order::Resume][number % 2],
             if number == 10_001 { "x".repeat(9000) } else { "ann".into() },
         );
-        log.stage(Some("home"), Event::OrderGiven { order, by, id: None }.because(None), time, |_, _| ());
+        log.stage(
+            Some("home"),
+            Event::OrderGiven { order, by, id: None, details: Default::default() }.because(None),
+            time,
+            |_, _| (),
+        );
         if number % 1000 == 0 {
             log.commit().unwrap();
         }

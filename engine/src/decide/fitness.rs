@@ -7,7 +7,7 @@ pub fn assess(view: &View, cluster: &str, decision: &mut Decision) {
     if view.state.memberships(cluster).next().is_none() {
         return;
     }
-    let rest = permission::pause_or_closed_window(view);
+    let rest = view.cluster.pause().or_else(|| permission::closed_window(view));
     if let Some(Hold::OutsideWindow { opens: Some(opens), .. }) = rest {
         decision.wait_until(view.now, opens);
     }
@@ -37,6 +37,7 @@ fn fitness(view: &View, decision: &mut Decision) -> Fitness {
                     | Hold::KubernetesAhead { .. }
                     | Hold::NoInstaller { .. }
                     | Hold::OverrideNamesNoNode { .. }
+                    | Hold::ExcludedNodeBehind { .. }
             )
     };
     let stop = cluster.blocking_stop().map(|stop| stop.problem.explain(&stop.name));
@@ -52,9 +53,12 @@ fn fitness(view: &View, decision: &mut Decision) -> Fitness {
     if !decision.has_seen_all {
         return Fitness::Unknown;
     }
-    let ailing =
-        cluster.nodes.values().filter(|node| node.state() != NodeState::Healthy).map(|node| &node.facts.name);
-    let ailing: Vec<_> = ailing.chain(cluster.unidentified.keys()).collect();
+    let ailing = cluster
+        .included_nodes()
+        .filter(|(_, node)| node.state() != NodeState::Healthy)
+        .map(|(_, node)| &node.facts.name);
+    let ailing: Vec<_> =
+        ailing.chain(cluster.unidentified.keys().filter(|name| !cluster.excluded.contains(*name))).collect();
     if !ailing.is_empty() {
         return Fitness::Unwell(format!("not healthy: {}", list(&ailing)));
     }

@@ -20,7 +20,7 @@ pub fn keep_lease(view: &View, decision: &mut Decision) {
     let mut nodes: Vec<String> = view.in_flight().map(|run| run.plan.name.clone()).collect();
     nodes.dedup();
     let may_roll =
-        permission::pause_or_closed_window(view).is_none() && view.cluster.blocking_stop().is_none();
+        |operation| permission::hold_on(view, operation).is_none() && view.cluster.blocking_stop().is_none();
     let ours = lease.filter(|lease| lease.holder.as_ref() == Some(me));
     // The next holder learns of a fallback only from the Node's annotation, so that is written before the release.
     let owes_a_note = ours.is_some()
@@ -31,7 +31,7 @@ pub fn keep_lease(view: &View, decision: &mut Decision) {
     let wanted = !nodes.is_empty()
         || owes_a_note
         || view.cluster.running().is_some_and(|operation| {
-            (may_roll && view.may_advance(operation)) || operation.armed_hooks().is_some()
+            (may_roll(operation) && view.may_advance(operation)) || operation.armed_hooks().is_some()
         })
         || view.cluster.repairs().any(|repair| repair::has_work(view, repair))
         || node_notes::stray_cordons(view).next().is_some();

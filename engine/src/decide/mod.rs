@@ -15,6 +15,7 @@ mod lease;
 mod node_notes;
 mod observe;
 mod ops;
+mod orders;
 mod preview;
 mod requests;
 mod runner;
@@ -25,25 +26,27 @@ mod watches;
 mod withdrawal;
 
 use guards::{fence, permission};
-use observe::{access, configs, drift, health, identity, memory, nodes, vitals, warnings};
+use observe::{access, configs, drift, exclusion, health, identity, memory, nodes, vitals, warnings};
 use runner::queue;
 
 use crate::{model::Time, state::State};
 
 pub use context::*;
-pub use preview::{Preview, preview};
+pub use orders::*;
+pub use preview::{PlanVerdict, Preview, preview};
 pub use requests::*;
 
 type Rule = fn(&View, &mut Decision);
 
 /// Each rule may rely on the state being up to date with all the rules before it.
-const RULES: [Rule; 19] = [
+const RULES: [Rule; 20] = [
     deletion::advance,
     fence::check_status_anchor,
     identity::check_talos,
     nodes::record_nodes,
     identity::check_kubernetes,
     memory::recognize_cluster,
+    exclusion::record,
     configs::record,
     health::explain_silence,
     fence::check_lease_anchor,

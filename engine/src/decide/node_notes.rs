@@ -79,6 +79,7 @@ pub fn stray_cordons<'a>(view: &'a View) -> impl Iterator<Item = (&'a NodeId, &'
             && may_act
             && !someone_else_acts
             && node.health == Health::Ready
+            && !view.cluster.excluded.contains(&node.facts.name)
             && !view.is_in_flight(id)
     })
 }

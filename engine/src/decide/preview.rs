@@ -7,18 +7,18 @@ use serde::Serialize;
 use super::{
     Readings, View,
     guards::{budget, permission, quorum},
-    observe::{drift, health},
+    observe::{drift, health, warnings},
     ops::{corrections, plan::StagePlan, rehearsal, upgrade::route},
 };
 use crate::{
     config::Change,
-    log::{Drift, Hold, NodePlan},
+    log::{Drift, Hold, NodePlan, Outline, StageOutline},
     model::{Health, Role, Time, list},
     spec::{
-        DriftKind, DriftMode,
+        Approval, DriftKind, DriftMode, RolloutPolicy, Start,
         window::{self, Opening},
     },
-    state::State,
+    state::{Estimator, State, TypicalTimes},
     talos::path::Stack,
 };
 
@@ -37,6 +37,12 @@ pub struct Preview {
     pub warnings: Vec<String>,
     /// The cluster that the credentials led to.
     pub reached: Option<Reached>,
+    /// Without waits for windows and people. `None` until [`Preview::estimate`] has found times for all of the work.
+    pub estimated_seconds: Option<u64>,
+    #[serde(skip)]
+    rollout: RolloutPolicy,
+    #[serde(skip)]
+    workers: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,9 +58,62 @@ pub struct PreviewedStage {
     pub name: String,
     /// In the order of the roll.
     pub nodes: Vec<NodePlan>,
+    #[serde(skip)]
+    outline: StageOutline,
+    #[serde(skip)]
+    start: Start,
+}
+
+/// What comes of a plan.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PlanVerdict {
+    InSync,
+    /// A fault must be cleared first.
+    Blocked,
+    /// Only the owner's own settings hold it, such as a window.
+    Waits,
+    Ready,
+    /// There is drift, and nothing would be done about it.
+    Differs,
 }
 
 impl Preview {
+    pub fn verdict(&self) -> PlanVerdict {
+        if self.is_in_sync() {
+            PlanVerdict::InSync
+        } else if self.holds.iter().any(|hold| !hold.is_by_choice()) {
+            PlanVerdict::Blocked
+        } else if self.stages.is_empty() {
+            PlanVerdict::Differs
+        } else if self.holds.is_empty() && self.rollout.approval == Approval::None {
+            PlanVerdict::Ready
+        } else {
+            PlanVerdict::Waits
+        }
+    }
+
+    pub fn outline(&self) -> Outline {
+        Outline(self.stages.iter().map(|stage| stage.outline.clone()).collect())
+    }
+
+    pub fn workers_at_once(&self) -> usize {
+        let is_serial = self.stages.iter().all(|stage| stage.start == Start::OneAtATime);
+        if is_serial || self.rollout.approval == Approval::Node {
+            1
+        } else {
+            self.rollout.max_unavailable.of(self.workers)
+        }
+    }
+
+    /// `times` come from the status of this cluster in a log.
+    pub fn estimate(&mut self, times: &TypicalTimes) {
+        let estimator = Estimator { timings: &times.0, rollout: &self.rollout, workers: self.workers };
+        let stages =
+            self.stages.iter().map(|stage| Some(estimator.time_for(stage.start, &stage.outline)?.duration()));
+        let total: Option<std::time::Duration> = stages.sum();
+        self.estimated_seconds = total.map(|total| total.as_secs_f64().round() as u64);
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &NodePlan> {
         self.stages.iter().flat_map(|stage| &stage.nodes)
     }
@@ -77,7 +136,10 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         preview.drift.extend(Some((kind, nodes)).filter(|(_, nodes)| !nodes.is_empty()));
     }
-    preview.holds = view.cluster.holds.values().map(|recorded| recorded.hold.clone()).collect();
+    (preview.rollout, preview.workers) = (view.rollout().clone(), view.cluster.estimator().workers);
+    // Only a daemon's own plan can be approved, so the id in such a hold would mean nothing here.
+    let holds = view.cluster.holds.values().map(|recorded| recorded.hold.clone());
+    preview.holds = holds.filter(|hold| !matches!(hold, Hold::AwaitingApproval { .. })).collect();
     let requested =
         view.cluster.operations.values().filter(|operation| operation.has_work() && operation.by.is_some());
     let requested = requested.map(|operation| (operation.request.clone(), Some(operation.name.as_str())));
@@ -95,7 +157,12 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
                 .notes
                 .extend(plan.problems.iter().map(|(id, problem)| problem.explain(view.cluster.name_of(id))));
             if !plan.blocked && !plan.nodes.is_empty() {
-                preview.stages.push(PreviewedStage { name: plan.stage.to_string(), nodes: plan.nodes });
+                preview.stages.push(PreviewedStage {
+                    name: plan.stage.to_string(),
+                    outline: StageOutline::new(&plan.stage, plan.nodes.iter()),
+                    start: request.policy().start,
+                    nodes: plan.nodes,
+                });
             }
         }
     }
@@ -112,7 +179,7 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
 fn add_warnings(view: &View, preview: &mut Preview) {
     preview.warnings.extend(view.cluster.warnings.iter().map(ToString::to_string));
     let mut losing = BTreeMap::<String, Vec<&str>>::new();
-    for seen in view.answering() {
+    for seen in view.answering().filter(|seen| !view.cluster.excluded.contains(&seen.machine.name)) {
         let (Ok(live), Some(compared)) = (&seen.machine.config, view.compared(&seen.machine.id)) else {
             continue;
         };
@@ -142,6 +209,14 @@ fn add_obstacles(view: &View, preview: &mut Preview) {
     let mut holds = std::mem::take(&mut preview.holds);
     if !preview.stages.is_empty() {
         holds.extend(quorum::control_plane_holds(view).into_iter().chain(permission::closed_window(view)));
+        holds.extend(warnings::unknown_exclusions(view));
+        match view.rollout().approval {
+            Approval::None => {}
+            Approval::Operation => {
+                preview.notes.push("each operation waits for approval before it begins".into())
+            }
+            Approval::Node => preview.notes.push("each node waits for approval before it begins".into()),
+        }
         let planned = preview.nodes().filter_map(|node| view.cluster.nodes.get(&node.node));
         holds.extend(planned.filter(|node| node.health != Health::Ready).map(health::down));
         let gates =
@@ -159,8 +234,15 @@ fn add_obstacles(view: &View, preview: &mut Preview) {
     let control_planes = view.nodes_of(Role::ControlPlane).count();
     if control_planes < 3 && preview.nodes().any(|node| node.role == Role::ControlPlane && node.reboots()) {
         preview.notes.push(format!(
-            "etcd has {control_planes} of the 3 members that it takes to lose one, so the Kubernetes API pauses while a \
-             control plane reboots"
+            "etcd has only {control_planes} of the 3 members that it needs to stay up without one, so the Kubernetes API is \
+             down while a control plane reboots"
         ));
+    }
+}
+
+impl Hold {
+    /// Whether the owner's own settings ask for this wait.
+    pub fn is_by_choice(&self) -> bool {
+        self.is_chosen() || matches!(self, Self::OutsideWindow { .. })
     }
 }

@@ -1,10 +1,10 @@
-//! Turns what people declare and order into events.
+//! Turns what people declare and ask for into events.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    log::{DeletionStage, Event, Hold, Order, Origin, Problem, Proposal, Step},
-    model::{bounded_name, clip},
+    log::{DeletionStage, Event, Origin, Proposal, SpecChange, Step},
+    model::{bounded_name, clip, list},
     spec::{Declaration, OperationSpec},
     state::{Cluster, FleetMember, State},
 };
@@ -15,8 +15,20 @@ pub enum OrderError {
     UnknownCluster(String),
     #[error("the spec says `paused: true`; change that to go on")]
     PausedBySpec,
+    #[error("there is no open operation `{name}`. {}", open_ones(.open))]
+    UnknownOperation { name: String, open: Vec<String> },
+    #[error(
+        "plan {0} does not wait for approval. It may have changed; `driftlog status` shows what waits now"
+    )]
+    PlanChanged(String),
+    #[error("several plans wait for approval, so name one: {}", list(.0))]
+    SeveralPlans(Vec<String>),
     #[error("{0}")]
     Invalid(String),
+}
+
+fn open_ones(names: &[String]) -> String {
+    if names.is_empty() { "None is open".into() } else { format!("These are open: {}", list(names)) }
 }
 
 /// The events that bring the log up to what is declared. `None` means that the cluster is no longer declared. Once
@@ -46,7 +58,8 @@ pub fn declare(state: &State, name: &str, declaration: Option<&Declaration>, by:
                 Some((rollout, _, member)) => (format!("the FleetRollout {rollout}"), Some(member.given_by)),
                 None => (by.to_owned(), None),
             };
-            vec![Event::ClusterDeclared { spec: Box::new(spec), by }.because(cause)]
+            let changes = cluster.map(|before| SpecChange::between(&before.spec, &spec)).unwrap_or_default();
+            vec![Event::ClusterDeclared { spec: Box::new(spec), by, revision: None, changes }.because(cause)]
         }
     }
 }
@@ -71,6 +84,7 @@ fn requests(cluster: &Cluster, declaration: &Declaration, by: &str) -> Vec<Propo
             request: Box::new(request.clone()),
             by: Some(by.to_owned()),
             origin: Origin::Spec,
+            revision: None,
         }))
         .map(|event| event.because(None))
         .collect()
@@ -104,6 +118,7 @@ pub fn submit(
         request: Box::new(request),
         by: Some(by.to_owned()),
         origin: Origin::Command,
+        revision: None,
     };
     Ok((operation, vec![created.because(None)]))
 }
@@ -116,69 +131,4 @@ pub fn withdraw(state: &State, name: &str, operation: &str) -> Vec<Proposal> {
         found.is_open() && found.origin == Origin::Command && !found.withdrawn && !has_wiped
     });
     Vec::from_iter(open.map(|open| Event::OperationWithdrawn { operation: open.name.clone() }.because(None)))
-}
-
-/// The events of an order. There are none if it would change nothing.
-pub fn give_order(state: &State, name: &str, order: Order, by: &str) -> Result<Vec<Proposal>, OrderError> {
-    give_order_once(state, name, order, by, None)
-}
-
-/// Like [`give_order`], but there are no events either if the order with this id has just been recorded.
-pub fn give_order_once(
-    state: &State,
-    name: &str,
-    order: Order,
-    by: &str,
-    id: Option<&str>,
-) -> Result<Vec<Proposal>, OrderError> {
-    let cluster = state.clusters.get(name).ok_or_else(|| OrderError::UnknownCluster(clip(name)))?;
-    if id.is_some() && id == cluster.last_order_id.as_deref() {
-        return Ok(Vec::new());
-    }
-    let mut open = cluster.operations.values().filter(|operation| operation.has_work());
-    let changes_something = match order {
-        Order::Refresh => true,
-        Order::Pause => !cluster.paused_by_order,
-        Order::Resume if cluster.spec.paused && !cluster.paused_by_order => {
-            return Err(OrderError::PausedBySpec);
-        }
-        Order::Resume => cluster.paused_by_order || cluster.is_declined(),
-        Order::Cancel => open.any(|operation| operation.cancelled.is_none()),
-        Order::Retry => {
-            let set_back = open.flat_map(|operation| &operation.runs).any(|run| run.last_failure.is_some());
-            let has_looped = cluster.holds.contains_key(&Hold::DecisionLoop.key());
-            set_back || has_looped || cluster.is_declined() || !cluster.interventions.is_empty()
-        }
-        Order::AcceptLoss => cluster.holds.values().any(|recorded| recorded.hold.loss().is_some()),
-    };
-    if !changes_something {
-        return Ok(Vec::new());
-    }
-    let answers = cluster.interventions.values().map(|open| open.seq).max().filter(|_| order == Order::Retry);
-    let mut proposals =
-        vec![Event::OrderGiven { order, by: by.to_owned(), id: id.map(str::to_owned) }.because(answers)];
-    if order == Order::Retry {
-        proposals.extend(cleared_fallbacks(cluster));
-    }
-    Ok(proposals)
-}
-
-/// `retry` allows a version that a node fell back from only while that very version is asked for.
-fn cleared_fallbacks(cluster: &Cluster) -> impl Iterator<Item = Proposal> {
-    cluster.interventions.iter().filter_map(|(id, intervention)| {
-        let Problem::FellBack { from } = &intervention.problem else { return None };
-        let requested =
-            cluster.operations.values().filter(|operation| operation.is_open() && operation.by.is_some());
-        // A hop on the way to a later release is asked for too.
-        let unchanged = cluster.nodes.get(id).map(|node| &node.facts.build.talos);
-        let mut asked = cluster
-            .spec
-            .talos_versions()
-            .chain(requested.filter_map(|open| open.request.target_talos()))
-            .chain(unchanged);
-        let cleared = Event::FallbackCleared { node: id.clone(), from: from.clone() };
-        asked
-            .any(|version| version == from || version.minor() > from.minor())
-            .then(|| cleared.because(intervention.seq))
-    })
 }

@@ -40,6 +40,7 @@ pub fn advance(view: &View, decision: &mut Decision) {
                 let operation = run_name(view, &standing.name, due);
                 decision.record(
                     Event::OperationCreated {
+                        revision: None,
                         operation,
                         request: Box::new(standing.request.once()),
                         by: None,

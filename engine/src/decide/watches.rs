@@ -18,7 +18,7 @@ pub fn choose_watches(view: &View, decision: &mut Decision) {
     decision.control_planes =
         view.nodes_of(Role::ControlPlane).map(|(_, node)| node.facts.address.clone()).collect();
     let is_moving = |operation: &Operation| {
-        let rests = !operation.is_repair && permission::pause_or_closed_window(view).is_some();
+        let rests = !operation.is_repair && permission::hold_on(view, operation).is_some();
         !(rests || view.cluster.has_stopped(operation))
             || operation.in_flight().any(|run| view.cluster.stop_at(operation, &run.plan.node).is_none())
     };

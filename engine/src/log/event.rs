@@ -1,13 +1,16 @@
 //! What the log holds. Stored events must stay readable for good: add to them, never change them.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AccessFacts, Anchor, Checkpoint, Drift, Failure, Hold, Membership, NodePlan, Order, Outcome,
-    PastOperation, Problem, StageId, Step, Warning,
+    AccessFacts, Anchor, Checkpoint, Drift, Failure, Hold, Membership, NodePlan, Order, OrderDetails,
+    Outcome, Outline, PastOperation, Problem, SpecChange, StageId, Step, Warning,
 };
 use crate::{
     config::Change,
@@ -63,6 +66,7 @@ impl Event {
             | Self::OperationAlreadyRan { operation, .. }
             | Self::OperationFinished { operation, .. }
             | Self::OperationDeleted { operation } => Some(operation),
+            Self::OrderGiven { details, .. } => details.operation.as_deref(),
             _ => self.subject()?.0,
         }
     }
@@ -160,6 +164,12 @@ pub enum Event {
     ClusterDeclared {
         spec: Box<ClusterSpec>,
         by: String,
+        /// The Git revision that it came from, if that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        revision: Option<String>,
+        /// From the declaration before, if there was one.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changes: Vec<SpecChange>,
     },
     ClusterPinned {
         talos_id: String,
@@ -210,6 +220,8 @@ pub enum Event {
         /// Set if the order can arrive twice, as an annotation can. The second arrival is then ignored.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         id: Option<String>,
+        #[serde(flatten)]
+        details: OrderDetails,
     },
     HoldStarted {
         hold: Hold,
@@ -272,6 +284,10 @@ pub enum Event {
     UnidentifiedNodesChanged {
         names: BTreeMap<String, Role>,
     },
+    /// The names of all nodes that `rollout.exclude` matches.
+    ExcludedNodesChanged {
+        names: BTreeSet<String>,
+    },
     NodeFellBack {
         node: NodeId,
         from: Version,
@@ -323,6 +339,9 @@ pub enum Event {
         by: Option<String>,
         #[serde(default, skip_serializing_if = "Origin::is_spec")]
         origin: Origin,
+        /// The Git revision of the document that asks for it, if that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        revision: Option<String>,
     },
     /// The operation's next stage is planned. The one before, if any, has ended.
     OperationPlanned {
@@ -336,6 +355,9 @@ pub enum Event {
         #[serde(default)]
         part: usize,
         nodes: Vec<NodePlan>,
+        /// Only an operation's first stage has it.
+        #[serde(default, skip_serializing_if = "Outline::is_empty")]
+        outline: Outline,
     },
     /// The operation goes on from the checkpoint of `former`, which had the same spec and was removed.
     OperationResumed {

@@ -59,6 +59,10 @@ pub enum Hold {
     Paused { by_spec: bool },
     Cancelled,
     ReportOnly { drift: DriftKind },
+    AwaitingApproval { operation: String, node: Option<String>, plan: String, summary: String },
+    AfterCanary { nodes: Vec<String> },
+    ExclusionNamesNoNode { names: Vec<String> },
+    ExcludedNodeBehind { node: String, of: String, running: Version, target: Version },
     UnsafeMove { node: String, refusal: Refusal },
     NoInstaller { node: String, why: String },
     TargetNotDeclared { operation: String, target: Version, declared: Version },
@@ -127,6 +131,8 @@ impl Hold {
             Self::Fenced { holder, .. } | Self::HolderGone { holder, .. } => holder.clone(),
             Self::TargetNotDeclared { operation, .. } => operation.clone(),
             Self::ReportOnly { drift } => drift.to_string(),
+            Self::AwaitingApproval { plan, .. } => plan.clone(),
+            Self::ExcludedNodeBehind { node, target, .. } => format!("{node}/{target}"),
             Self::LogBehind { anchor } => anchor.hash.clone(),
             Self::Paused { by_spec } => by_spec.to_string(),
             _ => return self.reason(),
@@ -134,7 +140,7 @@ impl Hold {
         format!("{}/{subject}", self.reason())
     }
 
-    pub(crate) fn node(&self) -> Option<&str> {
+    pub fn node(&self) -> Option<&str> {
         match self {
             Self::Step { node, .. }
             | Self::Backoff { node, .. }
@@ -156,7 +162,9 @@ impl Hold {
             | Self::UnownedPods { node, .. }
             | Self::StillAlive { node, .. }
             | Self::RolledBack { node, .. }
+            | Self::ExcludedNodeBehind { node, .. }
             | Self::NoInstaller { node, .. } => Some(node),
+            Self::AwaitingApproval { node, .. } => node.as_deref(),
             _ => None,
         }
     }
@@ -168,6 +176,8 @@ impl Hold {
             Self::Paused { .. }
                 | Self::Cancelled
                 | Self::ReportOnly { .. }
+                | Self::AwaitingApproval { .. }
+                | Self::AfterCanary { .. }
                 | Self::Drained { .. }
                 | Self::RolledBack { .. }
         )
@@ -210,6 +220,10 @@ impl Hold {
                     | Self::RemovedSettings { .. }
                     | Self::KubernetesAhead { .. }
                     | Self::ReportOnly { .. }
+                    | Self::AwaitingApproval { .. }
+                    | Self::AfterCanary { .. }
+                    | Self::ExcludedNodeBehind { .. }
+                    | Self::ExclusionNamesNoNode { .. }
                     | Self::UnsafeMove { .. }
                     | Self::NoInstaller { .. }
                     | Self::TargetNotDeclared { .. }
@@ -349,6 +363,28 @@ impl fmt::Display for Hold {
             ),
             Self::Paused { by_spec: true } => f.write_str("paused by `paused: true` in the spec"),
             Self::Paused { by_spec: false } => f.write_str("paused; `driftlog resume` goes on"),
+            Self::AwaitingApproval { operation, node: None, plan, summary } => {
+                write!(f, "{operation} waits for approval: {summary}. To let it begin, run `driftlog approve {plan}`")
+            }
+            Self::AwaitingApproval { node: Some(node), plan, summary, .. } => {
+                write!(f, "{node} waits for approval: {summary}. To let it begin, run `driftlog approve {plan}`")
+            }
+            Self::AfterCanary { nodes } => write!(
+                f,
+                "a canary upgrade was asked for on {}, so the other nodes wait. To upgrade them, run `driftlog approve`",
+                list(nodes)
+            ),
+            Self::ExcludedNodeBehind { node, of, running, target } => write!(
+                f,
+                "{node} is excluded and stays at {of} {running}, which is too far behind {target}. Remove it \
+                 from `rollout.exclude`, or declare an older version"
+            ),
+            Self::ExclusionNamesNoNode { names } => write!(
+                f,
+                "`rollout.exclude` names a node that the cluster does not have: {}. The node that was meant would \
+                 be changed, so no node begins until the name is corrected or removed",
+                list(names)
+            ),
             Self::Cancelled => {
                 f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
             }

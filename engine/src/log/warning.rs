@@ -32,6 +32,9 @@ pub enum Warning {
     OtherSchematicInConfig {
         nodes: Vec<String>,
     },
+    Excluded {
+        nodes: Vec<String>,
+    },
     UnknownOrder {
         value: String,
     },
@@ -64,10 +67,13 @@ impl fmt::Display for Warning {
             }
             Self::ProxyNotManaged => f.write_str("kube-proxy belongs to Helm or is disabled in the machine config, so driftlog does not upgrade it"),
             Self::OtherSchematicInConfig { nodes } => write!(f, "the install image in the config of {} names a schematic that upgrades do not install. Set `spec.schematic` to it, or correct the config", list(nodes)),
+            Self::Excluded { nodes } => {
+                write!(f, "`rollout.exclude` matches {}, which driftlog neither checks nor changes", list(nodes))
+            }
             Self::UnknownOrder { value } => write!(
                 f,
-                "the annotation driftlog.dev/order is `{value}`, which is no order. Use pause, resume, retry, \
-                 cancel, accept-loss or refresh"
+                "the annotation driftlog.dev/order is `{value}`, which is no order. Use pause, pause --now, resume, retry, \
+                 approve [PLAN], cancel [OPERATION], accept-loss or refresh"
             ),
             Self::SecretNotRead { secret } => write!(
                 f,

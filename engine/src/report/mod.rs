@@ -1,11 +1,13 @@
 //! The state as people and programs see it: statuses, conditions, Kubernetes objects, sentences and history.
 
+mod advice;
 pub mod audit;
 mod check;
 mod command;
 mod conditions;
 mod import;
 pub mod operator;
+mod progress;
 mod projection;
 mod resources;
 mod rollout;
@@ -15,6 +17,7 @@ mod wait;
 
 pub use command::*;
 pub use import::*;
+pub use progress::*;
 pub use projection::*;
 pub use resources::*;
 pub use rollout::*;

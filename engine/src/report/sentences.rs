@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    log::{Drift, Event, NodePlan, Origin, Outcome, Record},
+    log::{Drift, Event, NodePlan, OrderRequest, Origin, Outcome, Record},
     model::{Health, NodeFacts, NodeId, Time, Version, clip, list},
     spec::{DriftKind, OperationSpec},
     state::State,
@@ -59,11 +59,14 @@ pub(crate) fn describe(
         Event::OperationAlreadyRan { ended, .. } => {
             format!("{operation} ran before, until {}, and does not run again", utc(ended))
         }
-        Event::ClusterDeclared { spec, by } => {
+        Event::ClusterDeclared { by, revision, changes, .. } if !changes.is_empty() => {
+            format!("{by} changed {}{}", list(changes), at_revision(revision))
+        }
+        Event::ClusterDeclared { spec, by, revision, .. } => {
             let or_any =
                 |version: &Option<Version>| version.as_ref().map_or("any".into(), Version::to_string);
             let (talos, kubernetes) = (or_any(&spec.talos_version), or_any(&spec.kubernetes_version));
-            format!("{by} declared Talos {talos}, Kubernetes {kubernetes}")
+            format!("{by} declared Talos {talos}, Kubernetes {kubernetes}{}", at_revision(revision))
         }
         Event::ClusterPinned { talos_id, talos_name } => {
             format!("pinned to the Talos cluster {talos_name} ({talos_id})")
@@ -85,7 +88,18 @@ pub(crate) fn describe(
             format!("in wave {} of {rollout}, the cluster {standing}{why}", membership.wave)
         }
         Event::RolloutLeft { rollout } => format!("no longer in the FleetRollout {rollout}"),
-        Event::OrderGiven { order, by, .. } => format!("{by} ordered {order}"),
+        Event::OrderGiven { order, by, details, .. } => {
+            let request = OrderRequest { order: *order, details: details.clone() };
+            let approved =
+                details.operation.as_deref().filter(|_| details.plan.is_some()).unwrap_or_default();
+            format!(
+                "{by} ordered {request}{}{}",
+                clause(" for ", approved),
+                clause(": ", details.reason.as_deref().unwrap_or_default())
+            )
+        }
+        Event::ExcludedNodesChanged { names } if names.is_empty() => "no node is excluded any more".into(),
+        Event::ExcludedNodesChanged { names } => format!("excluded, and left alone: {}", listed(names)),
         Event::HoldStarted { hold } => format!("waiting: {hold}"),
         Event::HoldOverdue { hold } => format!("still waiting, past the deadline: {hold}"),
         Event::HoldEnded { hold } => format!("no longer waiting: {}", hold.reason()),
@@ -130,7 +144,7 @@ pub(crate) fn describe(
         Event::DriftChanged { signal, changed, .. } => {
             format!("DriftSignal {signal}: now {}", differences(changed))
         }
-        Event::DriftConfirmed { signal } => format!("DriftSignal {signal}: confirmed, the drift is gone"),
+        Event::DriftConfirmed { signal } => format!("DriftSignal {signal}: resolved, the drift is gone"),
         Event::SignalDeleted { signal } => format!("DriftSignal {signal} deleted"),
         Event::NodeConcernsChanged { concerns, .. } if concerns.is_empty() => {
             format!("{node} is no longer degraded")
@@ -139,8 +153,13 @@ pub(crate) fn describe(
             format!("{node} is degraded: {}", listed(concerns.values()))
         }
         Event::AccessObserved { access } => access.to_string(),
-        Event::OperationCreated { request, by, origin, .. } => {
-            format!("{} {operation} {}", request.kind(), created(request, by.as_deref(), origin))
+        Event::OperationCreated { request, by, origin, revision, .. } => {
+            format!(
+                "{} {operation} {}{}",
+                request.kind(),
+                created(request, by.as_deref(), origin),
+                at_revision(revision)
+            )
         }
         Event::OperationPlanned { nodes, .. } if nodes.is_empty() => format!("{operation} has nothing to do"),
         // Work that has no node is planned under the operation's own name.
@@ -181,6 +200,10 @@ pub(crate) fn describe(
     sentence.replace(char::is_control, " ") + outside
 }
 
+fn at_revision(revision: &Option<String>) -> String {
+    revision.as_ref().map(|revision| format!(" (revision {revision})")).unwrap_or_default()
+}
+
 fn utc(time: &Time) -> impl Display {
     time.format("%Y-%m-%dT%H:%M:%SZ")
 }
@@ -205,6 +228,9 @@ fn created(request: &OperationSpec, by: Option<&str>, origin: &Origin) -> String
         (Origin::Expiry, ..) => "created, since a certificate expires soon".into(),
         (_, None, _) => "created to correct the drift".into(),
         (_, Some(by), OperationSpec::MachineConfigSync(sync)) if let Some(reason) = &sync.reason => {
+            format!("requested by {by}: {}", clip(reason))
+        }
+        (_, Some(by), OperationSpec::UpgradePolicy(upgrade)) if let Some(reason) = &upgrade.reason => {
             format!("requested by {by}: {}", clip(reason))
         }
         (_, Some(by), _) => format!("requested by {by}"),

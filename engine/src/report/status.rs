@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::RolloutStatus;
+use super::{Progress, RolloutStatus};
 use crate::{
     log::{DeletionStage, Drift, Hold, Outcome, Step, Warning},
     model::{Component, Health, NodeId, Role, Seq, Time, Version},
     spec::{
-        DriftKind, OperationSpec,
+        DriftKind, DriftMode, OperationSpec,
         window::{self, Opening},
     },
-    state::{Cluster, Node, NodeRun, NodeState, Operation, RunPhase, Signal, State},
+    state::{Cluster, Node, NodeRun, NodeState, Operation, Pause, RunPhase, Signal, State, TypicalTimes},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct ClusterStatus {
     pub kubernetes_version: Option<Version>,
     pub paused: bool,
     pub paused_by_spec: bool,
+    /// The order that paused it.
+    pub pause: Option<Pause>,
     pub nodes: BTreeMap<String, NodeStatus>,
     pub signals: BTreeMap<String, SignalStatus>,
     pub operations: BTreeMap<String, OperationStatus>,
@@ -49,6 +51,10 @@ pub struct ClusterStatus {
     pub left_behind: Vec<String>,
     /// The names of nodes that have left.
     pub decommissioned: Vec<String>,
+    /// What `plan` estimates from. Its shape is no public interface.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "serde_json::Value"))]
+    pub typical_times: TypicalTimes,
     /// When the first of driftlog's client certificates expires.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub pki_expiry_date: Option<Time>,
@@ -75,6 +81,22 @@ pub struct NodeStatus {
     pub secure_boot: Option<bool>,
     pub boot_id: Option<String>,
     pub fell_back_from: Vec<Version>,
+    /// Whether `rollout.exclude` matches it.
+    #[serde(default)]
+    pub excluded: bool,
+    #[serde(default)]
+    pub config: ConfigVerdict,
+}
+
+/// How a node's machine config compares with the declared one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ConfigVerdict {
+    /// None is declared for it, drift is ignored, or one of the two cannot be read.
+    #[default]
+    NotChecked,
+    InSync,
+    Differs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +140,11 @@ pub struct OperationStatus {
     pub created: Time,
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub finished: Option<Time>,
+    /// `None` until it has a plan, and once it has ended.
+    pub progress: Option<Progress>,
+    /// When it should end if nothing holds it. `None` while the log has nothing to estimate from.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub estimated_end: Option<Time>,
     /// Only an operation with a schedule has it.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub next_run: Option<Time>,
@@ -238,7 +265,10 @@ impl Cluster {
         let holds = live.unwrap_or(&recorded);
         let known = self.nodes.iter().map(|(id, node)| (&node.facts.name, node.facts.role, Some((id, node))));
         let nodes = known.chain(self.unidentified.iter().map(|(name, role)| (name, *role, None)));
-        let operation = |(name, operation): (&String, _)| (name.clone(), self.operation_status(operation));
+        let operation = |(name, operation): (&String, _)| {
+            let (progress, estimated_end) = self.progress(operation, now);
+            (name.clone(), OperationStatus { progress, estimated_end, ..self.operation_status(operation) })
+        };
         let warning =
             |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.to_string() };
         ClusterStatus {
@@ -247,7 +277,10 @@ impl Cluster {
             kubernetes_version: self.spec.kubernetes_version.clone(),
             paused: self.pause().is_some(),
             paused_by_spec: self.spec.paused,
-            nodes: nodes.map(|(name, role, known)| (name.clone(), NodeStatus::new(role, known))).collect(),
+            pause: self.paused.clone(),
+            nodes: nodes
+                .map(|(name, role, known)| (name.clone(), self.node_status(name, role, known, holds)))
+                .collect(),
             signals: self.signals.iter().map(|(name, signal)| (name.clone(), signal.status())).collect(),
             operations: self.operations.iter().map(operation).collect(),
             holds: holds.iter().map(|hold| self.hold_status(hold)).collect(),
@@ -255,6 +288,7 @@ impl Cluster {
             warnings: self.warnings.iter().map(warning).collect(),
             next_window: self.next_window(now),
             decommissioned: self.departed.iter().cloned().collect(),
+            typical_times: self.typical_times(),
             pki_expiry_date: self.access.expiry(),
             deletion_stage: self.deletion.as_ref().map(|deletion| deletion.stage),
             left_behind: self.deletion.iter().flat_map(|deletion| deletion.left_behind.clone()).collect(),
@@ -298,6 +332,8 @@ impl Cluster {
             steps: run.plan.steps.len(),
         };
         OperationStatus {
+            progress: None,
+            estimated_end: None,
             request: operation.request.clone(),
             requested_by: operation.by.clone(),
             phase,
@@ -322,12 +358,43 @@ impl From<Outcome> for Phase {
     }
 }
 
-impl NodeStatus {
+impl Cluster {
+    fn config_state(&self, id: &NodeId, node: &Node, holds: &[Hold]) -> ConfigVerdict {
+        let name = &node.facts.name;
+        let mut signals = self.open_signals().filter(|(_, signal)| signal.kind == DriftKind::MachineConfig);
+        let is_unreadable = holds.iter().any(|hold| {
+            matches!(hold, Hold::ConfigInvalid { .. })
+                || matches!(hold, Hold::ConfigUnreadable { node, .. } if node == name)
+        });
+        let has_none = |warning: &Warning| matches!(warning, Warning::NoConfigDeclared { nodes } if nodes.contains(name));
+        let is_compared = self.config.is_some()
+            && node.config.is_some()
+            && self.spec.drift.config != DriftMode::Ignore
+            && matches!(node.health, Health::Ready | Health::NotReady)
+            && !self.excluded.contains(name)
+            && !self.warnings.iter().any(has_none);
+        if signals.any(|(_, signal)| signal.open.contains(id)) {
+            ConfigVerdict::Differs
+        } else if is_compared && !is_unreadable {
+            ConfigVerdict::InSync
+        } else {
+            ConfigVerdict::NotChecked
+        }
+    }
+
     /// `known` is `None` for a node that has never answered.
-    fn new(role: Role, known: Option<(&NodeId, &Node)>) -> Self {
+    fn node_status(
+        &self,
+        name: &str,
+        role: Role,
+        known: Option<(&NodeId, &Node)>,
+        holds: &[Hold],
+    ) -> NodeStatus {
         let (id, node) = known.unzip();
         let facts = node.map(|node| &node.facts);
-        Self {
+        NodeStatus {
+            excluded: self.excluded.contains(name),
+            config: known.map(|(id, node)| self.config_state(id, node, holds)).unwrap_or_default(),
             id: id.cloned(),
             role,
             health: node.map_or(Health::Unreachable, |node| node.health),

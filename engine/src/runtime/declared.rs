@@ -22,6 +22,8 @@ pub struct Declared {
     pub labels: Labels,
     pub config: DeclaredSources,
     pub by: String,
+    /// The Git revision that all this comes from, if the host can tell.
+    pub revision: Option<String>,
     /// Who last wrote the machine configs.
     pub config_by: String,
     /// Who asked for each operation, where that is someone else.
@@ -35,14 +37,19 @@ pub struct Declared {
 impl Declared {
     /// The events that bring `state` up to what is declared. `None` means that the cluster is deleted.
     pub fn events(declared: Option<&Self>, state: &State, cluster: &str) -> Vec<Proposal> {
-        let Some(Self { declaration, by, authors, .. }) = declared else {
+        let Some(Self { declaration, by, authors, revision: known, .. }) = declared else {
             return declare(state, cluster, None, "");
         };
         let Some(declaration) = declaration else { return Vec::new() };
         let mut proposals = declare(state, cluster, Some(declaration), by);
         for proposal in &mut proposals {
-            if let Event::OperationCreated { operation, by, .. } = &mut proposal.event {
-                *by = authors.get(operation).cloned().or(by.take());
+            match &mut proposal.event {
+                Event::OperationCreated { operation, by, revision, .. } => {
+                    *by = authors.get(operation).cloned().or(by.take());
+                    revision.clone_from(known);
+                }
+                Event::ClusterDeclared { revision, .. } => revision.clone_from(known),
+                _ => {}
             }
         }
         proposals

@@ -65,7 +65,7 @@ pub(crate) enum Staging {
 }
 
 /// How the nodes of a stage begin.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Start {
     /// Control planes one at a time, then workers up to `maxUnavailable`.
     Rolling,

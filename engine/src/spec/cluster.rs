@@ -269,6 +269,11 @@ impl ClusterSpec {
         }
         let most = format!("has more than the limit of {} entries", Self::MAX_OVERRIDES);
         ensure(self.overrides.len() <= Self::MAX_OVERRIDES, "overrides", &most)?;
+        ensure(self.rollout.exclude.len() <= Self::MAX_OVERRIDES, "rollout.exclude", &most)?;
+        for (index, selector) in self.rollout.exclude.iter().enumerate() {
+            let field = format!("rollout.exclude[{index}]");
+            ensure(*selector != Selector::default(), &field, "needs names, role or matchLabels")?;
+        }
         validate_image("", self.talos_version.as_ref(), &self.schematic, &self.installer)?;
         for (index, rule) in self.overrides.iter().enumerate() {
             let at = format!("overrides[{index}].");

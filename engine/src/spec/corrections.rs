@@ -21,6 +21,15 @@ pub struct UpgradeSpec {
     /// The Kubernetes release to move to. By default the one that the cluster declares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_kubernetes_version: Option<Version>,
+    /// A canary: only these nodes get the new Talos, and the others wait for `driftlog approve` or another upgrade.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub target_nodes: Vec<String>,
+    /// Lets this upgrade run while no maintenance window is open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_windows: bool,
+    /// Why, for the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// sequential takes one worker at a time, parallel up to the cluster's maxUnavailable.
     #[serde(default)]
     pub rolling_strategy: RollingStrategy,
@@ -91,6 +100,7 @@ impl UpgradeSpec {
     fn kind(&self) -> UpgradeType {
         self.upgrade_type.unwrap_or(match (&self.target_talos_version, &self.target_kubernetes_version) {
             (Some(_), None) => UpgradeType::Talos,
+            (None, None) if !self.target_nodes.is_empty() => UpgradeType::Talos,
             (None, Some(_)) => UpgradeType::Kubernetes,
             _ => UpgradeType::Stack,
         })
@@ -113,7 +123,11 @@ impl UpgradeSpec {
             unused,
         )?;
         ensure(self.moves_kubernetes() || self.apply_manifests.is_empty(), "applyManifests", unused)?;
-        Ok(())
+        ensure(
+            !self.moves_kubernetes() || self.target_nodes.is_empty(),
+            "targetNodes",
+            "is only for a Talos upgrade, because Kubernetes is upgraded on the whole cluster",
+        )
     }
 }
 

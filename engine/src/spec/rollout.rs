@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Selector, or_default};
 use crate::model::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +35,13 @@ pub struct RolloutPolicy {
     pub evict_unowned_pods: bool,
     /// The deadline for every other step, and the time after which a wait counts as overdue.
     pub node_timeout: Span,
+    /// What waits for `driftlog approve`: none, each operation, or each node.
+    #[serde(skip_serializing_if = "Approval::is_none")]
+    pub approval: Approval,
+    /// Nodes that driftlog neither checks for drift nor changes. A control plane still counts for quorum and version skew.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub exclude: Vec<Selector>,
 }
 
 impl Default for RolloutPolicy {
@@ -49,6 +57,8 @@ impl Default for RolloutPolicy {
             staged_install: false,
             evict_unowned_pods: false,
             node_timeout: Span::seconds(1200),
+            approval: Approval::None,
+            exclude: Vec::new(),
         }
     }
 }
@@ -71,6 +81,20 @@ pub enum RebootMode {
 impl RebootMode {
     fn is_default(&self) -> bool {
         *self == Self::Default
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    None,
+    Operation,
+    Node,
+}
+
+impl Approval {
+    fn is_none(&self) -> bool {
+        *self == Self::None
     }
 }
 

@@ -7,6 +7,7 @@ impl State {
     pub(super) fn set_clock_back(&mut self, now: Time) {
         // Restart the watch time too, since after a clock jump nothing is known about how much time has passed.
         self.watching_since = now;
+        self.clusters.values_mut().for_each(|cluster| cluster.disturb_stopwatches(now));
         let members = self.fleets.values_mut().flat_map(|fleet| fleet.members.values_mut());
         let clusters = self.clusters.values_mut().chain(self.retired.iter_mut().map(|(_, cluster)| cluster));
         for time in members.map(|member| &mut member.since).chain(clusters.flat_map(Cluster::timers)) {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeRun, Operation, OperationPhase};
+use super::{Node, NodeRun, Operation, OperationPhase, Timings};
 use crate::{
-    log::{AccessFacts, DeletionStage, Drift, Hold, PastOperation, Problem, Warning},
+    log::{AccessFacts, DeletionStage, Drift, Hold, NodePlan, PastOperation, Problem, Step, Warning},
     model::{NodeId, Role, Seq, Time},
     spec::{ClusterSpec, DriftKind},
 };
@@ -43,7 +43,13 @@ pub(crate) struct Cluster {
     pub interventions: BTreeMap<NodeId, Intervention>,
     pub holds: BTreeMap<String, RecordedHold>,
     pub blackout_ended: Time,
-    pub paused_by_order: bool,
+    /// The order that paused it.
+    pub paused: Option<Pause>,
+    /// The names of the nodes that `rollout.exclude` matches.
+    pub excluded: BTreeSet<String>,
+    /// The nodes of a canary upgrade. Talos and Kubernetes are not corrected until a person lets the others follow.
+    pub canary: Option<Vec<String>>,
+    pub timings: Timings,
     /// The id of the last order that had one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_order_id: Option<String>,
@@ -54,6 +60,15 @@ pub(crate) struct Cluster {
     pub accepted_up_to: Seq,
     pub deletion: Option<Deletion>,
     pub last_seq: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Pause {
+    pub by: String,
+    pub reason: Option<String>,
+    /// Nodes that can still go back into service do so.
+    pub now: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +151,18 @@ impl Cluster {
         self.active().find(|operation| !operation.runs_concurrently())
     }
 
+    /// The nodes that `rollout.exclude` does not match.
+    pub fn included_nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
+        self.nodes.iter().filter(|(_, node)| !self.excluded.contains(&node.facts.name))
+    }
+
+    /// Whether the node was excluded after the operation planned it. A restore needs every control plane.
+    pub fn leaves_alone(&self, operation: &Operation, plan: &NodePlan) -> bool {
+        self.excluded.contains(&plan.name)
+            && plan.steps.iter().any(|step| step.disrupts() || *step == Step::Pull)
+            && operation.part_spec.restore().is_none()
+    }
+
     pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
         self.operations.values().filter(|operation| operation.is_open())
     }
@@ -206,7 +233,7 @@ impl Cluster {
     }
 
     pub fn pause(&self) -> Option<Hold> {
-        (self.spec.paused || self.paused_by_order).then_some(Hold::Paused { by_spec: self.spec.paused })
+        (self.spec.paused || self.paused.is_some()).then_some(Hold::Paused { by_spec: self.spec.paused })
     }
 
     pub fn name_of<'a>(&'a self, id: &'a NodeId) -> &'a str {

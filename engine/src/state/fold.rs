@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Cluster, ConfigDeclared, Deletion, Install, Intervention, Node, NodeConfig, Operation, OperationPhase,
-    RecordedHold, Signal, StoppedWork,
+    Pause, RecordedHold, Signal, StoppedWork, Stopwatch,
 };
 use crate::{
-    log::{Drift, Event, Failure, Hold, Order, Origin, Outcome, Problem, Record, Step, remember_past},
+    log::{
+        Drift, Event, Failure, Hold, Order, OrderDetails, Origin, Outcome, Outline, Problem, Record, Step,
+        remember_past,
+    },
     model::{Health, NodeId, Role, Seq, Time},
     spec::DriftKind,
 };
@@ -29,6 +32,8 @@ impl Cluster {
         } {
             self.access_changed = record.seq;
         }
+        self.revise_plans(record);
+        self.time_nodes(record);
         self.apply_to_cluster(record);
         self.apply_to_nodes(record);
         self.apply_to_signals(record);
@@ -46,6 +51,7 @@ impl Cluster {
                 if self.declared == 0 {
                     self.first_declared = seq;
                 }
+                self.shorten_backoffs(spec.rollout.retry_delay, since);
                 (self.spec, self.declared, self.last_steered) = ((**spec).clone(), seq, seq);
             }
             Event::ConfigDeclared { hash, documents, .. } => {
@@ -56,6 +62,7 @@ impl Cluster {
             Event::OperationsRecalled { operations } => {
                 operations.iter().for_each(|entry| remember_past(&mut self.past, entry.clone()))
             }
+            Event::ExcludedNodesChanged { names } => self.excluded.clone_from(names),
             Event::WarningsChanged { warnings } => self.warnings.clone_from(warnings),
             Event::StepSucceeded { step: Step::Verify, .. } | Event::NodeBackedOut { .. } => {
                 self.last_disruption = Some(since)
@@ -74,9 +81,9 @@ impl Cluster {
                     (operation.cancelled, operation.withdrawn) = (Some(seq), true);
                 }
             }
-            Event::OrderGiven { order, id, .. } => {
+            Event::OrderGiven { order, id, by, details } => {
                 self.last_order_id = id.clone().or(self.last_order_id.take());
-                self.obey(*order, seq);
+                self.obey(*order, by, details, seq);
             }
             Event::HoldStarted { hold } => {
                 self.holds
@@ -117,21 +124,32 @@ impl Cluster {
         }
     }
 
-    fn obey(&mut self, order: Order, seq: Seq) {
+    fn obey(&mut self, order: Order, by: &str, details: &OrderDetails, seq: Seq) {
         self.last_steered = seq;
         match order {
             Order::Refresh => {}
-            Order::Pause => self.paused_by_order = true,
-            Order::Resume => (self.paused_by_order, self.declined) = (false, None),
+            Order::Pause => {
+                self.paused =
+                    Some(Pause { by: by.to_owned(), reason: details.reason.clone(), now: details.now })
+            }
+            Order::Approve => match details.operation.as_ref().and_then(|name| self.operations.get_mut(name))
+            {
+                Some(operation) => operation.approved.extend(details.plan.clone()),
+                None => self.canary = None,
+            },
+            Order::Resume => (self.paused, self.declined) = (None, None),
             Order::Cancel => {
+                // A schedule has no work, and stays for as long as it is declared.
+                let is_meant = |open: &Operation| {
+                    open.has_work() && details.operation.as_ref().is_none_or(|name| *name == open.name)
+                };
                 let corrects = |open: &Operation| {
-                    open.has_work() && DriftKind::ALL.into_iter().any(|kind| open.request.corrects(kind))
+                    is_meant(open) && DriftKind::ALL.into_iter().any(|kind| open.request.corrects(kind))
                 };
                 if self.operations.values().any(corrects) {
                     self.declined = Some(self.targets());
                 }
-                // A schedule stays for as long as it is declared.
-                self.cancel_operations(seq, Operation::has_work);
+                self.cancel_operations(seq, is_meant);
             }
             Order::Retry => {
                 self.declined = None;
@@ -367,7 +385,7 @@ impl Cluster {
 
     fn apply_to_operations(&mut self, record: &Record) {
         match &record.event {
-            Event::OperationCreated { operation, request, by, origin } => {
+            Event::OperationCreated { operation, request, by, origin, .. } => {
                 if let Origin::Schedule(standing) = origin
                     && let Some(standing) = self.operations.get_mut(standing)
                 {
@@ -399,11 +417,19 @@ impl Cluster {
                     withdrawn: false,
                     retry_count: 0,
                     latest_call: None,
+                    outline: Outline::default(),
+                    earlier_reboots: 0,
+                    revised: record.seq,
+                    approved: BTreeSet::new(),
+                    stopwatch: Stopwatch::default(),
                 };
                 self.operations.insert(operation.clone(), created);
             }
-            Event::OperationPlanned { operation, stage, with_hooks, repair, part, nodes } => {
+            Event::OperationPlanned { operation, stage, with_hooks, repair, part, nodes, outline } => {
                 if let Some(operation) = self.operations.get_mut(operation) {
+                    if !outline.is_empty() {
+                        operation.outline = outline.clone();
+                    }
                     operation.is_repair = *repair;
                     operation.begin_part(*part);
                     operation.plan(stage, *with_hooks, nodes, record.seq);

@@ -30,7 +30,9 @@ impl State {
         cluster.dormant_stops.extend(former.dormant_stops);
         cluster.interventions.extend(former.interventions);
         former.past.into_iter().for_each(|entry| remember_past(&mut cluster.past, entry));
-        cluster.paused_by_order |= former.paused_by_order;
+        cluster.paused = cluster.paused.take().or(former.paused);
+        cluster.canary = cluster.canary.take().or(former.canary);
+        cluster.timings.extend(former.timings);
         cluster.declined = cluster.declined.take().or(former.declined);
         cluster.config = cluster.config.take().or(former.config);
         cluster.kubernetes_id = cluster.kubernetes_id.take().or(former.kubernetes_id);

@@ -2,11 +2,14 @@
 
 mod clock;
 mod cluster;
+mod estimate;
 mod fleet;
 mod fold;
 mod memory;
 mod node;
 mod operation;
+mod steering;
+mod timings;
 
 use std::collections::BTreeMap;
 
@@ -18,10 +21,14 @@ use crate::{
     spec::{ClusterSpec, Identity},
 };
 
+pub use cluster::Pause;
 pub(crate) use cluster::*;
+pub(crate) use estimate::Estimator;
+pub use estimate::TypicalTimes;
 pub(crate) use fleet::*;
 pub use node::*;
 pub(crate) use operation::*;
+pub(crate) use timings::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -44,7 +51,7 @@ pub struct State {
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 10;
+    pub const SHAPE: u32 = 11;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);
@@ -53,7 +60,8 @@ impl State {
             (Event::LogCreated { log_id, .. }, _) => self.log_id = log_id.clone(),
             (Event::LogLossAccepted { anchor, .. }, _) => self.accepted_loss = anchor.seq,
             (Event::DaemonStarted { .. } | Event::NotWatched { .. }, _) => {
-                (self.watching_since, self.started, self.stopped) = (record.time, record.seq, None)
+                (self.watching_since, self.started, self.stopped) = (record.time, record.seq, None);
+                self.clusters.values_mut().for_each(|cluster| cluster.disturb_stopwatches(record.time));
             }
             (Event::ClockSetBack { .. }, _) => self.set_clock_back(record.time),
             (Event::ClusterRecognized { deleted, .. }, Some(name)) => {

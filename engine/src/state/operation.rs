@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Stopwatch;
 use crate::{
-    log::{Event, Failure, NodePlan, Origin, Outcome, Problem, Record, StageId, Step, StepId},
+    log::{Event, Failure, NodePlan, Origin, Outcome, Outline, Problem, Record, StageId, Step, StepId},
     model::{NodeId, Seq, Time},
     spec::OperationSpec,
 };
@@ -50,6 +51,14 @@ pub(crate) struct Operation {
     pub retry_count: u32,
     /// The newest attempt at a step that always calls Talos.
     pub latest_call: Option<StepId>,
+    pub outline: Outline,
+    /// The reboots of the stages before this one.
+    pub earlier_reboots: usize,
+    /// The last record that changed what it is to do. An approval from before that record does not count.
+    pub revised: Seq,
+    /// The ids of the plans that a person has approved.
+    pub approved: BTreeSet<String>,
+    pub stopwatch: Stopwatch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,6 +159,11 @@ impl Operation {
         self.runs.iter().filter(|run| run.phase == RunPhase::Waiting)
     }
 
+    /// In the current stage.
+    pub fn reboots_done(&self) -> usize {
+        self.runs.iter().filter(|run| run.phase == RunPhase::Done && run.plan.reboots()).count()
+    }
+
     pub fn is_stage_over(&self) -> bool {
         self.runs.iter().all(NodeRun::is_over)
     }
@@ -171,6 +185,7 @@ impl Operation {
             self.phase = OperationPhase::Running;
         }
 
+        self.earlier_reboots += self.reboots_done();
         self.runs = nodes.iter().map(|plan| NodeRun::new(plan.clone(), seq)).collect();
         (self.planned, self.since) = (seq, seq);
         if let (None, true, Some(first)) = (&self.hooks, with_hooks, nodes.first()) {

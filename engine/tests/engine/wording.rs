@@ -53,6 +53,10 @@ DecisionLoop | which is a bug
 EditPending | the files have just changed
 RolledBack | cp-1 was rolled back from v1.13.9
 Paused | `driftlog resume` goes on
+AwaitingApproval | cp-1 waits for approval: Talos v1.13.9. To let it begin, run `driftlog approve 1a2b` | plan: 1a2b, summary: Talos v1.13.9
+AfterCanary | on cp-2, so the other nodes wait
+ExcludedNodeBehind | cp-1 is excluded and stays at Kubernetes v1.34.1 | of: Kubernetes
+ExclusionNamesNoNode | a node that the cluster does not have: cp1
 Cancelled | `driftlog retry` or a new target
 ReportOnly | talosVersion differs, and `drift.versions` is `report`
 UnsafeMove | Raise talosVersion | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}

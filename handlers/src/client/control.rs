@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use driftlog_engine::{decide::give_order, log::Order, spec::OperationSpec};
+use driftlog_engine::{decide::give_order, log::OrderRequest, spec::OperationSpec};
 use driftlog_store::{self as store, Log};
 use reqwest::blocking::Response;
 use serde::Serialize;
@@ -30,7 +30,7 @@ impl ControlClient<'_> {
     }
 
     /// Returns whether the order changed anything. With no daemon running, it is recorded for the next one.
-    pub fn order(&self, cluster: &str, order: Order) -> Result<bool, Error> {
+    pub fn order(&self, cluster: &str, order: &OrderRequest) -> Result<bool, Error> {
         let mut tries = 1..=5;
         let mut log = loop {
             if let Some(response) = self.post("order", cluster, order)? {
@@ -42,7 +42,7 @@ impl ControlClient<'_> {
                 opened => break opened?,
             }
         };
-        let proposals = give_order(log.state(), cluster, order, &local_user())?;
+        let proposals = give_order(log.state(), cluster, order.clone(), &local_user())?;
         let changed = !proposals.is_empty();
         proposals.into_iter().for_each(|proposal| log.stage(Some(cluster), proposal, now(), |_, _| ()));
         log.commit()?;

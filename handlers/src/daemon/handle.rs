@@ -4,7 +4,7 @@ use std::{sync::mpsc::RecvTimeoutError, time::Duration};
 
 use driftlog_engine::{
     decide::{OrderError, give_order_once, submit, withdraw},
-    log::{Order, Proposal},
+    log::{Order, OrderRequest, Proposal},
     model::Time,
     spec::OperationSpec,
 };
@@ -53,12 +53,12 @@ impl Daemon {
     fn stage_order(
         &mut self,
         cluster: &str,
-        order: Order,
+        order: OrderRequest,
         by: &str,
         id: Option<&str>,
         now: Time,
     ) -> Result<bool, OrderError> {
-        if order == Order::Refresh {
+        if order.order == Order::Refresh {
             self.runtimes.get(cluster).inspect(|runtime| runtime.refresh());
         }
         let proposals = give_order_once(self.state(), cluster, order, by, id)?;
@@ -82,12 +82,12 @@ impl DaemonHandle {
     }
 
     /// Returns whether the order changed anything.
-    pub async fn order(&self, cluster: String, order: Order, by: String) -> Answer<bool> {
+    pub async fn order(&self, cluster: String, order: OrderRequest, by: String) -> Answer<bool> {
         self.call(move |daemon, now| daemon.stage_order(&cluster, order, &by, None, now)).await
     }
 
     /// For an order that may be sent twice, as an annotation is until it has been removed.
-    pub fn order_once(&self, cluster: String, order: Order, by: String, id: String) {
+    pub fn order_once(&self, cluster: String, order: OrderRequest, by: String, id: String) {
         self.request(move |daemon, now| {
             _ = daemon.stage_order(&cluster, order, &by, Some(&id), now);
             Box::new(|_| ())

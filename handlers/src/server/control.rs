@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use driftlog_engine::{log::Order, model::clip, spec::OperationSpec};
+use driftlog_engine::{log::OrderRequest, model::clip, spec::OperationSpec};
 
 use super::routes::{Parameters, Rejection, first_seq, stream_lines};
 use crate::{
@@ -30,7 +30,7 @@ pub(super) fn router(daemon: DaemonHandle) -> Router {
     Router::new().nest(CONTROL, routes).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(daemon)
 }
 
-async fn order(daemon: Daemon, Json(command): Json<Command<Order>>) -> Result<Json<bool>, Rejection> {
+async fn order(daemon: Daemon, Json(command): Json<Command<OrderRequest>>) -> Result<Json<bool>, Rejection> {
     Ok(Json(daemon.order(command.cluster, command.what, clip(&command.by)).await??))
 }
 

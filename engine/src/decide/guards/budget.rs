@@ -10,20 +10,24 @@ use crate::{
 };
 
 /// The hold if one more worker would exceed `maxUnavailable`. Workers whose run passes `is_out` count,
-/// and so does every worker that is not known to be ready.
+/// and so does every worker that is not known to be ready, unless it is excluded.
 pub fn budget_hold(view: &View, besides: Option<&NodeId>, is_out: fn(&NodeRun) -> bool) -> Option<Hold> {
     let out: BTreeSet<&NodeId> =
         view.in_flight().filter(|run| is_out(run)).map(|run| &run.plan.node).collect();
-    let unidentified =
-        || view.cluster.unidentified.iter().filter(|(_, role)| **role == Role::Worker).map(|(name, _)| name);
-    let down: Vec<String> = (view.nodes_of(Role::Worker))
+    let counts = |name: &String| !view.cluster.excluded.contains(name);
+    let unidentified = || {
+        let workers = view.cluster.unidentified.iter().filter(|(_, role)| **role == Role::Worker);
+        workers.map(|(name, _)| name).filter(|name| counts(name))
+    };
+    let workers =
+        || view.nodes_of(Role::Worker).filter(|(id, node)| counts(&node.facts.name) || out.contains(id));
+    let down: Vec<String> = workers()
         .filter(|(id, node)| Some(*id) != besides && (node.health != Health::Ready || out.contains(id)))
         .map(|(_, node)| &node.facts.name)
         .chain(unidentified())
         .cloned()
         .collect();
-    let max_unavailable =
-        view.rollout().max_unavailable.of(view.nodes_of(Role::Worker).count() + unidentified().count());
+    let max_unavailable = view.rollout().max_unavailable.of(workers().count() + unidentified().count());
     (down.len() >= max_unavailable && view.blackouts().is_empty())
         .then_some(Hold::BudgetSpent { down, max_unavailable })
 }
@@ -38,6 +42,9 @@ pub fn plan_holds(view: &View, plan: &NodePlan) -> Vec<Hold> {
             .cluster
             .nodes
             .values()
+            .filter(|node| {
+                node.facts.role == Role::ControlPlane || !view.cluster.excluded.contains(&node.facts.name)
+            })
             .filter(|node| node.health == Health::Ready && !node.concerns.is_empty());
         holds.extend(degraded.map(|node| Hold::NodeDegraded {
             node: node.facts.name.clone(),

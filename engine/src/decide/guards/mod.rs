@@ -1,5 +1,6 @@
 //! The rules that keep a cluster safe. Each says why something must wait, and none records an event.
 
+pub mod approval;
 pub mod budget;
 pub mod fence;
 pub mod freshness;

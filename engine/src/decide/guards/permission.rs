@@ -1,18 +1,16 @@
-//! When the cluster's owner allows a node to begin: not paused, inside a window, and with every gate open.
+//! When the cluster's owner allows a node to begin: not paused, approved, inside a window, and with every gate open.
 
-use super::freshness::MAX_AGE;
+use super::{approval, freshness::MAX_AGE};
 use crate::{
-    decide::context::{Decision, GateWatch, View},
+    decide::{
+        context::{Decision, GateWatch, View},
+        observe::warnings,
+    },
     log::Hold,
     model::{Seq, Span},
     spec::window,
     state::Operation,
 };
-
-/// Why no work may begin just now, by the owner's choice.
-pub fn pause_or_closed_window(view: &View) -> Option<Hold> {
-    view.cluster.pause().or_else(|| closed_window(view))
-}
 
 pub fn closed_window(view: &View) -> Option<Hold> {
     let windows = &view.cluster.spec.windows;
@@ -66,14 +64,17 @@ pub fn hold_for_pending_edit(view: &View, decision: &mut Decision) -> bool {
 
 /// Why the owner allows no further node of this operation to begin just now.
 pub fn hold_on(view: &View, operation: &Operation) -> Option<Hold> {
-    if operation.is_repair {
-        // A node that is down does not wait for a maintenance window.
-        view.cluster.pause()
-    } else if operation.request.is_non_disruptive() {
-        None
-    } else {
-        pause_or_closed_window(view)
+    if operation.request.is_non_disruptive() && !operation.is_repair {
+        return None;
     }
+    // A node that is down does not wait for a maintenance window.
+    let needs_window = !operation.is_repair && !operation.request.ignores_windows();
+    // The approval comes before the window, so that it can be given by day for the night.
+    view.cluster
+        .pause()
+        .or_else(|| warnings::unknown_exclusions(view).filter(|_| !operation.is_repair))
+        .or_else(|| approval::hold(view, operation))
+        .or_else(|| closed_window(view).filter(|_| needs_window))
 }
 
 /// Asks to be woken when the next window opens, and when the open one closes.

@@ -63,7 +63,9 @@ fn renew(view: &View, credentials: Vec<Credential>, decision: &mut Decision) {
             ..PkiSpec::default()
         };
         let (operation, request) = (view.new_name("renew").0, Box::new(OperationSpec::PKIRotation(request)));
-        decision
-            .record(Event::OperationCreated { operation, request, by: None, origin: Origin::Expiry }, None);
+        decision.record(
+            Event::OperationCreated { operation, request, by: None, origin: Origin::Expiry, revision: None },
+            None,
+        );
     }
 }

@@ -125,7 +125,7 @@ pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) ->
             changes: Vec::new(),
         })
     };
-    view.cluster.nodes.iter().filter_map(|(id, node)| judge(id, node).map(|drift| (id, drift))).collect()
+    view.cluster.included_nodes().filter_map(|(id, node)| judge(id, node).map(|drift| (id, drift))).collect()
 }
 
 fn of_kubernetes(view: &View, node: &Node, manages_proxy: bool) -> Option<Drift> {

@@ -3,7 +3,7 @@
 use crate::{
     decide::context::{Decision, MachineStage, Outage, View},
     log::{BootReason, Hold},
-    model::{Health, NodeId, clip},
+    model::{Health, NodeId, Role, clip},
     state::Node,
 };
 
@@ -65,9 +65,13 @@ pub fn node_label(hostname: &str) -> String {
 pub fn explain_silence(view: &View, decision: &mut Decision) {
     let blackouts = view.blackouts();
     if blackouts.is_empty() {
+        let is_watched =
+            |name: &str, role| role == Role::ControlPlane || !view.cluster.excluded.contains(name);
         let silent = view.cluster.nodes.iter().filter(|(id, node)| {
             let unsettled = node.health == Health::NotReady && node.install.is_some();
-            (node.health == Health::Unreachable || unsettled) && !view.is_in_flight(id)
+            (node.health == Health::Unreachable || unsettled)
+                && !view.is_in_flight(id)
+                && is_watched(&node.facts.name, node.facts.role)
         });
         for (_, node) in silent {
             let (name, since) = (node.facts.name.clone(), node.health_since);
@@ -79,7 +83,8 @@ pub fn explain_silence(view: &View, decision: &mut Decision) {
                 down(node)
             });
         }
-        decision.hold_all(view.cluster.unidentified.keys().map(|name| never_answered(name)));
+        let unidentified = view.cluster.unidentified.iter().filter(|(name, role)| is_watched(name, **role));
+        decision.hold_all(unidentified.map(|(name, _)| never_answered(name)));
     }
     decision.hold_all(blackouts);
     if !view.is_complete() {

@@ -4,6 +4,7 @@ pub mod access;
 pub mod attribution;
 pub mod configs;
 pub mod drift;
+pub mod exclusion;
 pub mod health;
 pub mod identity;
 pub mod installs;

@@ -17,7 +17,6 @@ pub fn record(view: &View, decision: &mut Decision) {
     let mut warnings = view.readings.warnings.clone();
     for (field, selector) in selectors(view) {
         let unknown: Vec<&String> = selector.names.iter().filter(|name| !is_known(view, name)).collect();
-        let field = format!("{field}.selector");
         if unknown.is_empty() && !matches_a_node(view, selector) {
             warnings.push(Warning::SelectorMatchesNothing { field: field.clone() });
         }
@@ -28,6 +27,8 @@ pub fn record(view: &View, decision: &mut Decision) {
     let foreign =
         Vec::from_iter(view.kubernetes.iter().flat_map(|found| found.foreign_nodes.keys().cloned()));
     warnings.extend((!foreign.is_empty()).then_some(Warning::NotTalos { nodes: foreign }));
+    let excluded = Vec::from_iter(view.cluster.excluded.iter().cloned());
+    warnings.extend((!excluded.is_empty()).then_some(Warning::Excluded { nodes: excluded }));
     warnings.extend(unchecked_configs(view));
     let runs_proxy =
         || view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
@@ -57,12 +58,11 @@ pub fn schematic_conflict(view: &View, node: &Node, image: Option<&str>) -> Opti
 }
 
 fn selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)> {
-    view.cluster
-        .spec
-        .overrides
-        .iter()
-        .enumerate()
-        .map(|(index, rule)| (format!("overrides[{index}]"), &rule.selector))
+    let overrides = view.cluster.spec.overrides.iter().enumerate();
+    let excluded = view.rollout().exclude.iter().enumerate();
+    overrides
+        .map(|(index, rule)| (format!("overrides[{index}].selector"), &rule.selector))
+        .chain(excluded.map(|(index, selector)| (format!("rollout.exclude[{index}]"), selector)))
 }
 
 /// The names in overrides that no node has, or is about to have.
@@ -101,6 +101,14 @@ fn unchecked_configs(view: &View) -> Vec<Warning> {
         }
     }
     warnings
+}
+
+/// A misspelt name in `rollout.exclude` would leave the node that was meant unprotected.
+pub fn unknown_exclusions(view: &View) -> Option<Hold> {
+    let names = view.rollout().exclude.iter().flat_map(|selector| &selector.names);
+    let unknown = names.filter(|name| !is_known(view, name) && !view.cluster.departed.contains(*name));
+    let names: Vec<String> = unknown.map(|name| clip(name)).collect();
+    (!names.is_empty()).then_some(Hold::ExclusionNamesNoNode { names })
 }
 
 pub fn unknown_overrides(view: &View) -> Option<Hold> {

@@ -12,6 +12,7 @@ mod drain;
 mod etcd_restore;
 pub mod outdated;
 pub mod plan;
+pub mod precedence;
 mod reboot;
 pub mod rehearsal;
 mod renew;

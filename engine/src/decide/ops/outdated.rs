@@ -28,10 +28,28 @@ pub fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision
             }
             None => "it has left the cluster",
             Some(node) if !run.is_in_flight() && is_already_there(&run.plan, node) => "it is already there",
+            Some(_)
+                if view.cluster.leaves_alone(operation, &run.plan) && can_be_left(view, operation, run) =>
+            {
+                if view.cluster.stop_at(operation, &run.plan.node).is_some() {
+                    decision.record(Event::InterventionObsolete { node: node() }, view.cluster.declared);
+                }
+                "`rollout.exclude` matches it"
+            }
             Some(_) => continue,
         };
         decision.record(Event::NodeSkipped { operation: name(), node: node(), why: why.into() }, run.since);
     }
+}
+
+/// A node in flight is backed out or finished first, unless driftlog has given up on it and run its after-hook.
+fn can_be_left(view: &View, operation: &Operation, run: &NodeRun) -> bool {
+    let is_given_up = view.cluster.stop_at(operation, &run.plan.node).is_some()
+        && run.phase == RunPhase::InFlight
+        && run.attempt.is_none()
+        && run.set_aside_at.is_none()
+        && !run.owes_after_hook();
+    !run.is_in_flight() || is_given_up
 }
 
 fn is_already_there(plan: &NodePlan, node: &Node) -> bool {
@@ -163,24 +181,26 @@ pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
             .all(|kind| drift::drifted(view, kind, None).is_empty())
     };
     for (id, intervention) in &view.cluster.interventions {
-        let obsolete =
-            match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
-                None => !drift::has_drift_to_correct(view),
-                Some(operation) => {
-                    let refused = matches!(
-                        intervention.problem,
-                        Problem::ConfigRefused { .. } | Problem::DidNotComeUp { .. }
-                    );
-                    let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
-                    let last_failure = operation.run(id).and_then(|run| run.last_failure.as_ref());
-                    let may_proceed = view.rollout().on_drain_timeout == OnDrainTimeout::Proceed
-                        && last_failure
-                            .is_some_and(|last| matches!(last.failure, Failure::DrainTimedOut { .. }));
-                    may_proceed
-                        || (targets_changed(view, operation)
-                            && (untouched || is_gone(&|kind| operation.request.corrects(kind))))
-                }
-            };
+        let obsolete = match intervention
+            .operation
+            .as_ref()
+            .and_then(|name| view.cluster.operations.get(name))
+        {
+            None => !drift::has_drift_to_correct(view) || view.cluster.excluded.contains(&intervention.name),
+            Some(operation) => {
+                let refused = matches!(
+                    intervention.problem,
+                    Problem::ConfigRefused { .. } | Problem::DidNotComeUp { .. }
+                );
+                let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
+                let last_failure = operation.run(id).and_then(|run| run.last_failure.as_ref());
+                let may_proceed = view.rollout().on_drain_timeout == OnDrainTimeout::Proceed
+                    && last_failure.is_some_and(|last| matches!(last.failure, Failure::DrainTimedOut { .. }));
+                may_proceed
+                    || (targets_changed(view, operation)
+                        && (untouched || is_gone(&|kind| operation.request.corrects(kind))))
+            }
+        };
         if obsolete {
             decision.record(Event::InterventionObsolete { node: id.clone() }, view.cluster.declared);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     decide::context::{KubernetesNode, View},
-    log::{Event, Hold, NodePlan, Problem, StageId, Step},
+    log::{Event, Hold, NodePlan, Outline, Problem, StageId, Step},
     model::{NodeId, Role, clip},
     spec::OperationSpec,
     state::Node,
@@ -47,6 +47,8 @@ pub struct StagePlan {
     pub repair: bool,
     /// What a person must look at before the stage may begin.
     pub problems: Vec<(NodeId, Problem)>,
+    /// For an operation's first stage: all of its stages.
+    pub outline: Outline,
 }
 
 impl StagePlan {
@@ -88,6 +90,7 @@ impl StagePlan {
             part: self.stage.part.unwrap_or_default(),
             stage: self.stage,
             nodes: self.nodes,
+            outline: self.outline,
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{plan::StagePlan, stages};
 use crate::{
     decide::context::View,
-    log::{NodePlan, StageId, Step},
+    log::{NodePlan, Outline, StageId, StageOutline, Step},
     model::{Component, version_of},
     spec::{OperationSpec, Staging},
     state::{Cluster, State},
@@ -12,11 +12,23 @@ use crate::{
 /// Plans the first stage, and blocks it if a later one would be refused, so that no upgrade stops half way.
 pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> StagePlan {
     let mut first = stages::next_stage(view, request, name, inherited(view, name));
-    if request.policy().staging == Staging::Rehearsed && !first.blocked && !first.nodes.is_empty() {
+    if first.blocked || first.nodes.is_empty() {
+        return first;
+    }
+    let staging = request.policy().staging;
+    if matches!(staging, Staging::Single | Staging::Rounds) {
+        first.outline = Outline(vec![outline(&first)]);
+    } else {
         let mut future =
             State { clusters: [(view.name.to_owned(), view.cluster.clone())].into(), ..State::default() };
         let mut stages = rehearse(&mut future, view, request, name);
         let Some(last) = stages.pop() else { return first };
+        if !last.blocked {
+            first.outline = Outline(stages.iter().map(outline).collect());
+        }
+        if staging != Staging::Rehearsed {
+            return first;
+        }
         let mut steps = stages.iter().flat_map(|stage| &stage.nodes).flat_map(|planned| &planned.steps);
         // A correction that only checks and backs up would leave its drift, and so be created again without end.
         if name.is_none() && !last.blocked && steps.all(|step| step.prepares()) {
@@ -26,6 +38,10 @@ pub fn first_stage(view: &View, request: &OperationSpec, name: Option<&str>) -> 
         refusals.for_each(|refusal| first.block(refusal));
     }
     first
+}
+
+fn outline(plan: &StagePlan) -> StageOutline {
+    StageOutline::new(&plan.stage, plan.nodes.iter())
 }
 
 /// The stages that an earlier operation finished, if this one resumes it.

@@ -14,7 +14,7 @@ use crate::{
         guards::{order, repair},
     },
     log::{NodePlan, Problem, StageId, Step},
-    model::list,
+    model::{Role, list},
     spec::{Action, OperationSpec, Staging},
 };
 
@@ -80,6 +80,8 @@ fn plan_part(
         && let Some(why) = unknown_target(view, request, is_resumed)
     {
         plan.refuse(why);
+    } else if is_first && let Some(why) = excluded_target(view, request) {
+        plan.refuse(why);
     } else if is_first && let Some(why) = request.destination().and_then(|store| store.refusal()) {
         plan.refuse(why.to_owned());
     } else {
@@ -106,6 +108,7 @@ fn plan_part(
 
 fn plan_round(view: &View, input: PlanInput, plan: &mut StagePlan) {
     plan_action(view, input, plan);
+    leave_out_excluded(view, plan);
     if let Some(name) = input.requested_as {
         // Nodes that are down go first, in a stage of their own.
         let is_down = |node: &NodePlan| repair::is_down(view, &node.node, name);
@@ -117,6 +120,38 @@ fn plan_round(view: &View, input: PlanInput, plan: &mut StagePlan) {
         plan.blocked |= plan.nodes.is_empty() && !plan.holds.is_empty();
     }
     plan.stage.round = (!input.done.is_empty()).then_some(input.done.len() + 1);
+}
+
+fn leave_out_excluded(view: &View, plan: &mut StagePlan) {
+    let excluded = &view.cluster.excluded;
+    plan.nodes.retain(|node| !excluded.contains(&node.name));
+    plan.problems.retain(|(id, _)| !excluded.contains(view.cluster.name_of(id)));
+}
+
+/// Why the request is refused, if it would change a node that is excluded.
+fn excluded_target(view: &View, request: &OperationSpec) -> Option<String> {
+    let is_named = |name: &String| match request.action() {
+        Action::SyncConfig(spec) => spec.node_ref.as_ref().is_some_and(|node| node.name == *name),
+        // A restore wipes every control plane that it is not told is lost.
+        Action::RestoreEtcd(spec) => {
+            !spec.lost_nodes.contains(name)
+                && view.node_named(name).is_some_and(|(_, node)| node.facts.role == Role::ControlPlane)
+        }
+        Action::Upgrade(_)
+        | Action::PatchConfig(_)
+        | Action::RestoreConfig(_)
+        | Action::AddNode(_)
+        | Action::Decommission(_)
+        | Action::Reboot
+        | Action::Rollback
+        | Action::Drain
+        | Action::Defragment => request.target_nodes().contains(name),
+        Action::BackUpConfigs(_) | Action::BackUpEtcd(_) | Action::RenewCredentials(_) | Action::Bundle => {
+            false
+        }
+    };
+    let name = view.cluster.excluded.iter().find(|name| is_named(name))?;
+    Some(format!("`rollout.exclude` matches {name}. Remove it there first"))
 }
 
 fn stop_if_it_keeps_drifting(view: &View, plan: &mut StagePlan) {

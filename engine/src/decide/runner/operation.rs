@@ -5,7 +5,7 @@ use crate::{
     decide::{
         context::{Decision, View},
         guards::permission,
-        ops::{outdated, plan::StagePlan, stages},
+        ops::{outdated, plan::StagePlan, precedence, stages},
     },
     log::{Event, Outcome},
     model::Seq,
@@ -72,6 +72,9 @@ fn choose_course(view: &View, operation: &Operation, decision: &mut Decision) ->
     }
     if view.cluster.has_stopped(operation) {
         return Course::Wait;
+    }
+    if let Some(other) = precedence::gives_way_to(view, operation) {
+        return Course::End(Outcome::Superseded, other.created);
     }
     if operation.is_stage_over() {
         return plan_next_stage(view, operation, decision);

@@ -9,7 +9,7 @@ use crate::{
         context::{Decision, Task, View},
         guards::repair,
         observe::health,
-        ops::{corrections, outdated, rehearsal, stages},
+        ops::{corrections, outdated, precedence, rehearsal, stages},
     },
     log::{Event, Hold, Origin, Outcome},
     model::Health,
@@ -145,7 +145,9 @@ fn plan_exclusive(view: &View, mut queued: Vec<&Operation>, decision: &mut Decis
         return decision.hold(Hold::Cancelled);
     }
     for request in corrections::corrections(view, &drift) {
-        if decision.events.is_empty() && !corrections::hold_for_more_edits(view, &request, decision) {
+        if let Some(hold) = precedence::after_canary(view, &request) {
+            decision.hold(hold);
+        } else if decision.events.is_empty() && !corrections::hold_for_more_edits(view, &request, decision) {
             create_correction(view, request, decision);
         }
     }
@@ -167,7 +169,13 @@ fn create_correction(view: &View, request: OperationSpec, decision: &mut Decisio
         let (name, _) = view.new_name(corrections::name_of(&request));
         let request = Box::new(request);
         decision.record(
-            Event::OperationCreated { operation: name.clone(), request, by: None, origin: Origin::Spec },
+            Event::OperationCreated {
+                operation: name.clone(),
+                request,
+                by: None,
+                origin: Origin::Spec,
+                revision: None,
+            },
             cause,
         );
         decision.record(plan.into_event(view, &name), cause);

@@ -4,7 +4,7 @@ use super::attempt;
 use crate::{
     decide::{
         context::{Decision, MachineStage, View},
-        guards::{budget, fence, freshness, order, permission, pods, quorum, repair},
+        guards::{approval, budget, fence, freshness, order, permission, pods, quorum, repair},
         observe::health,
     },
     log::{Event, Hold, Target},
@@ -39,7 +39,10 @@ pub fn start_nodes(view: &View, operation: &Operation, decision: &mut Decision) 
     }
 }
 
-fn start(operation: &Operation, run: &NodeRun, decision: &mut Decision) {
+fn start(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) {
+    if !approval::allows(view, operation, run) {
+        return;
+    }
     let started = Event::NodeStarted { operation: operation.name.clone(), node: run.plan.node.clone() };
     decision.record(started, operation.since);
 }
@@ -75,17 +78,25 @@ fn start_next_in_service(view: &View, operation: &Operation, decision: &mut Deci
             return;
         }
     }
-    if !is_busy && order::fixes_unready_node(view, &first.plan) && view.machine(&first.plan.node).is_some() {
-        return start(operation, first, decision);
+    let is_cure = order::fixes_unready_node(view, &first.plan) && view.machine(&first.plan.node).is_some();
+    if !is_busy && is_cure && approval::allows(view, operation, first) {
+        return start(view, operation, first, decision);
     }
-    let group: Vec<&NodeRun> = operation.waiting().filter(|run| run.plan.role == first.plan.role).collect();
+    let group: Vec<&NodeRun> = operation
+        .waiting()
+        .filter(|run| run.plan.role == first.plan.role && approval::allows(view, operation, run))
+        .collect();
     if group.is_empty() {
         return;
     }
 
     let mut holds = quorum::control_plane_holds(view);
     if first.plan.target() != Target::Node {
-        return if holds.is_empty() { start(operation, first, decision) } else { decision.hold_all(holds) };
+        return if holds.is_empty() {
+            start(view, operation, first, decision)
+        } else {
+            decision.hold_all(holds)
+        };
     }
     holds.extend(budget::plan_holds(view, &first.plan));
     if first.plan.role == Role::Worker
@@ -118,7 +129,7 @@ fn start_next_in_service(view: &View, operation: &Operation, decision: &mut Deci
     // Both checks ask for readings, so both are made before either can end the decision.
     let is_fresh = freshness::require_fresh_for_start(view, &run.plan.node, operation.since, decision);
     if pods::require_owned_pods(view, operation, run, decision) && is_fresh {
-        start(operation, run, decision);
+        start(view, operation, run, decision);
     }
 }
 
@@ -139,7 +150,7 @@ fn start_next_repair(view: &View, operation: &Operation, decision: &mut Decision
         return;
     }
     if repair::is_down(view, &run.plan.node, &operation.name) {
-        start(operation, run, decision);
+        start(view, operation, run, decision);
     } else {
         decision.hold_all(view.node(&run.plan.node).map(health::down));
     }
@@ -155,7 +166,7 @@ fn start_all(view: &View, operation: &Operation, decision: &mut Decision) {
         .filter_map(|run| repair::unavailable(view, &run.plan.node, &operation.name))
         .collect();
     if holds.is_empty() {
-        operation.waiting().for_each(|run| start(operation, run, decision));
+        operation.waiting().for_each(|run| start(view, operation, run, decision));
     }
     decision.hold_all(holds);
 }

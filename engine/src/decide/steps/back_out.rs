@@ -22,6 +22,10 @@ impl StepContext<'_> {
             && (needs_person || !is_committed || self.can_skip_its_wipe())
         {
             Some("the operation was cancelled")
+        } else if !is_committed && self.is_paused_at_once() {
+            Some("the roll was paused with `--now`")
+        } else if !is_committed && self.is_excluded() {
+            Some("`rollout.exclude` matches it")
         } else if !is_committed && !needs_person && view.cluster.has_stopped(self.operation) {
             Some("another node needs a person")
         } else if !is_committed && plan.target() == Target::Node && self.node.facts.build != plan.from {
@@ -32,6 +36,18 @@ impl StepContext<'_> {
         } else {
             None
         }
+    }
+
+    /// A restore that has wiped one control plane must wipe the others too.
+    fn is_paused_at_once(&self) -> bool {
+        let is_ordered = self.view.cluster.paused.as_ref().is_some_and(|pause| pause.now);
+        let must_go_on =
+            self.operation.part_spec.restore().is_some() && self.view.may_have_wiped(self.operation);
+        is_ordered && !must_go_on
+    }
+
+    fn is_excluded(&self) -> bool {
+        self.view.cluster.leaves_alone(self.operation, &self.run.plan)
     }
 
     /// Whether a node that is held by the rest of the cluster should stop waiting and go back into service.

@@ -8,32 +8,52 @@
 use super::{objects::Meta, writes::Write};
 use crate::{
     decide::give_order_once,
-    log::{Order, Warning},
+    log::{Order, OrderDetails, OrderRequest, Warning},
     model::clip,
     state::State,
 };
 
 const ORDER_ANNOTATION: &str = "driftlog.dev/order";
 const REFRESH_ANNOTATION: &str = "driftlog.dev/refresh-node-roster";
+const REASON_ANNOTATION: &str = "driftlog.dev/order-reason";
+/// Where a GitOps tool or a pipeline can write the commit that an object comes from.
+const REVISION_ANNOTATIONS: [&str; 2] = ["driftlog.dev/revision", "org.opencontainers.image.revision"];
 const ID_ANNOTATION: &str = "driftlog.dev/order-id";
 
 #[derive(Debug, PartialEq)]
 pub struct AnnotatedOrder {
-    pub order: Order,
+    pub order: OrderRequest,
     pub by: String,
     pub id: String,
 }
 
-fn parse(word: &str) -> Option<Order> {
-    serde_json::from_value(word.into()).ok()
+/// Reads an order as it is written on the command line, such as `pause --now` or `cancel home-reboot-12`.
+fn parse(text: &str) -> Option<OrderRequest> {
+    let mut words = text.split_whitespace();
+    let order = serde_json::from_value(words.next()?.into()).ok()?;
+    let mut details = OrderDetails::default();
+    match (order, words.next()) {
+        (_, None) => {}
+        (Order::Pause, Some("--now")) => details.now = true,
+        (Order::Cancel, Some(name)) => details.operation = Some(name.to_owned()),
+        (Order::Approve, Some(plan)) => details.plan = Some(plan.to_owned()),
+        _ => return None,
+    }
+    words.next().is_none().then_some(OrderRequest { order, details })
 }
 
 impl Meta {
+    pub fn revision(&self) -> Option<String> {
+        REVISION_ANNOTATIONS.into_iter().find_map(|name| self.annotation(name)).map(clip)
+    }
+
     /// The order, and the annotation that gives it.
-    fn order(&self) -> Option<(Order, &'static str)> {
+    fn order(&self) -> Option<(OrderRequest, &'static str)> {
         match self.annotation(ORDER_ANNOTATION).and_then(parse) {
             Some(order) => Some((order, ORDER_ANNOTATION)),
-            None => self.annotation(REFRESH_ANNOTATION).and(Some((Order::Refresh, REFRESH_ANNOTATION))),
+            None => {
+                self.annotation(REFRESH_ANNOTATION).and(Some((Order::Refresh.into(), REFRESH_ANNOTATION)))
+            }
         }
     }
 
@@ -44,11 +64,13 @@ impl Meta {
 
     /// The order, if it has an id and would add an event to the log.
     pub(super) fn unrecorded_order(&self, state: &State, key: &str) -> Option<AnnotatedOrder> {
-        let (order, annotation) = self.order()?;
+        let (mut order, annotation) = self.order()?;
+        // A reason that is too long must not keep a `pause` from being obeyed.
+        order.details.reason = self.annotation(REASON_ANNOTATION).map(clip);
         // The order is part of the id, because a person may replace it before the operator removes it.
         let id = clip(&format!("{}/{order}/{}", self.uid, self.annotation(ID_ANNOTATION)?));
         let by = format!("the annotation {annotation}");
-        let events = give_order_once(state, key, order, &by, Some(&id)).ok()?;
+        let events = give_order_once(state, key, order.clone(), &by, Some(&id)).ok()?;
         (!events.is_empty()).then_some(AnnotatedOrder { order, by, id })
     }
 
@@ -57,6 +79,9 @@ impl Meta {
         Some(match (self.order(), self.annotation(ID_ANNOTATION)) {
             (None, None) => return None,
             (Some(_), None) => self.annotate([(ID_ANNOTATION, Some(self.resource_version.clone()))]),
+            (Some((_, annotation)), Some(_)) if self.annotations.contains_key(REASON_ANNOTATION) => {
+                self.annotate([(annotation, None), (REASON_ANNOTATION, None), (ID_ANNOTATION, None)])
+            }
             (Some((_, annotation)), Some(_)) => self.annotate([(annotation, None), (ID_ANNOTATION, None)]),
             (None, Some(_)) => self.annotate([(ID_ANNOTATION, None)]),
         })

@@ -62,7 +62,15 @@ fn record(state: &mut State, event: Event) {
 
 fn declared() -> State {
     let mut state = State::default();
-    record(&mut state, Event::ClusterDeclared { spec: Box::default(), by: "ann".into() });
+    record(
+        &mut state,
+        Event::ClusterDeclared {
+            spec: Box::default(),
+            by: "ann".into(),
+            revision: None,
+            changes: Vec::new(),
+        },
+    );
     state
 }
 
@@ -96,11 +104,19 @@ fn an_order_is_removed_only_once_it_is_recorded_and_is_recorded_only_once() {
         let (order, writes) = reconcile(&state, with_id("7"));
         assert!(writes.is_empty());
         let AnnotatedOrder { order, by, id } = order.unwrap();
-        for proposal in give_order_once(&state, KEY, order, &by, Some(&id)).unwrap() {
+        for proposal in give_order_once(&state, KEY, order.clone(), &by, Some(&id)).unwrap() {
             record(&mut state, proposal.event);
         }
         // Someone undoes it with the CLI before the operator is back.
-        record(&mut state, Event::OrderGiven { order: Order::Resume, by: "ann".into(), id: None });
+        record(
+            &mut state,
+            Event::OrderGiven {
+                order: Order::Resume,
+                by: "ann".into(),
+                id: None,
+                details: Default::default(),
+            },
+        );
 
         let (again, writes) = reconcile(&state, with_id("7"));
         assert!(again.is_none() && writes == annotate([(ORDER, None), (ORDER_ID, None)]));

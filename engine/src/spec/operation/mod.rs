@@ -152,6 +152,7 @@ impl OperationSpec {
 
     pub(crate) fn target_nodes(&self) -> &[String] {
         match self {
+            Self::UpgradePolicy(spec) => &spec.target_nodes,
             Self::NodeOperation(spec) => &spec.target_nodes,
             Self::NodeMaintenance(spec) => &spec.target_nodes,
             Self::MachineConfigBackup(spec) => &spec.target_nodes,
@@ -219,6 +220,15 @@ impl OperationSpec {
 
     pub(crate) fn target_talos(&self) -> Option<&Version> {
         self.upgrade()?.target_talos_version.as_ref()
+    }
+
+    pub(crate) fn ignores_windows(&self) -> bool {
+        self.upgrade().is_some_and(|spec| spec.ignore_windows)
+    }
+
+    /// Whether it upgrades only the nodes that it names.
+    pub(crate) fn is_canary(&self) -> bool {
+        self.upgrade().is_some_and(|spec| !spec.target_nodes.is_empty())
     }
 
     pub(crate) fn allows_downgrade(&self) -> bool {

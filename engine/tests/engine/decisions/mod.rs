@@ -11,6 +11,7 @@ mod nodes;
 mod observing;
 mod permission;
 mod real_talos;
+mod steering;
 mod steps;
 mod turns;
 mod upkeep;

@@ -144,7 +144,7 @@ impl Daemon {
         self.log.push(record);
     }
 
-    pub fn order(&mut self, order: Order, model: &Model) {
+    pub fn order(&mut self, order: impl Into<OrderRequest>, model: &Model) {
         let proposals = give_order(&self.state, CLUSTER, order, "ann").unwrap_or_default();
         self.record(Some(CLUSTER), proposals, model.now());
         self.decision.verdict = Verdict::Working;

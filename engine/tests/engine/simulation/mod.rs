@@ -12,6 +12,7 @@ mod model;
 mod node;
 mod released;
 mod slips;
+mod steered;
 mod streams;
 mod together;
 mod upgrades;
@@ -73,6 +74,7 @@ impl Simulation {
             swapped: false,
             id: "ours".into(),
             max_unavailable: 1,
+            excluded: Vec::new(),
             reboot_order: Vec::new(),
             care: Default::default(),
             clock_error: Default::default(),
@@ -112,13 +114,19 @@ impl Simulation {
     }
 
     pub fn order(&mut self, order: Order) {
+        self.order_with(order, OrderDetails::default());
+    }
+
+    pub fn order_with(&mut self, order: Order, details: OrderDetails) {
         // Whoever says `retry` after a fallback asks for that very thing.
         let allows = order == Order::Retry
             && self.daemons.iter().any(|daemon| {
                 daemon.log.iter().any(|record| matches!(record.event, Event::NodeFellBack { .. }))
             });
         self.model.nodes.iter_mut().filter(|_| allows).for_each(|node| node.barred.clear());
-        self.daemons.iter_mut().for_each(|daemon| daemon.order(order, &self.model));
+        self.daemons
+            .iter_mut()
+            .for_each(|daemon| daemon.order(OrderRequest { order, details: details.clone() }, &self.model));
     }
 
     pub fn tick(&mut self) {

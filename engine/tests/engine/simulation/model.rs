@@ -19,6 +19,8 @@ pub struct Model {
     pub swapped: bool,
     pub id: String,
     pub max_unavailable: usize,
+    /// The names in `rollout.exclude`. Such a worker is outside the budget.
+    pub excluded: Vec<String>,
     pub reboot_order: Vec<usize>,
     pub care: Care,
     /// How far the clock is off.
@@ -103,6 +105,7 @@ impl Model {
                 .iter()
                 .filter(|other| other.role == of && other.name != node.name && !other.life.is_deleted);
             others
+                .filter(|other| of == Role::ControlPlane || !self.excluded.contains(&other.name))
                 .filter(|other| {
                     (other.taken_down && !other.was_just_meddled_with()) || other.unwell_ticks > NOTICE_TICKS
                 })

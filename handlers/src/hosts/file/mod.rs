@@ -4,6 +4,7 @@ mod hook;
 mod host;
 mod import;
 mod reread;
+pub mod revision;
 
 use std::{
     collections::BTreeMap,

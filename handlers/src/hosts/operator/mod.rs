@@ -275,6 +275,7 @@ fn declared(objects: &ClusterObjects) -> Option<Declared> {
             .machine_configs()
             .map(|configs| configs.map(Arc::new).map_err(|error| error.to_string())),
         by: last_author([cluster]),
+        revision: cluster.revision(),
         config_by: last_author(objects.secrets.iter().map(|secret| &secret.meta)),
         authors: objects.authors(),
         anchor: Some(objects.anchor()),

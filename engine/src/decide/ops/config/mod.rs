@@ -69,7 +69,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
         .then(|| View { input: None, ..view.clone() });
     let claims = claims(view);
     for (id, node) in
-        view.cluster.nodes.iter().filter(|(id, node)| is_selected(node) && !input.covered.contains(id))
+        view.cluster.included_nodes().filter(|(id, node)| is_selected(node) && !input.covered.contains(id))
     {
         let name = node.facts.name.clone();
         let (Some(compared), Some(held)) = (view.compared(id), &node.config) else {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::left_behind;
 use crate::{
     config::Config,
     decide::{
@@ -41,7 +42,7 @@ pub fn check(view: &View, running: &Version, goal: &Version, done: &[StageId], p
     if goal.minor() <= running.minor() {
         return;
     }
-    for (id, node) in &view.cluster.nodes {
+    for (id, node) in view.cluster.included_nodes() {
         let found = match settled_config(view, id, node) {
             Ok(config) => removals::in_config(config, running, goal),
             // Block now, because a running upgrade would keep out the config sync that clears this hold.
@@ -103,13 +104,13 @@ pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePla
         (manages_proxy || component != Component::Proxy)
             && node.facts.kubernetes().any(|(other, running)| other == component && running < version)
     };
-    if view.cluster.nodes.values().any(|node| lags(node, Component::ApiServer))
-        && let Some(hold) = outrun(view, version)
+    if view.cluster.included_nodes().any(|(_, node)| lags(node, Component::ApiServer))
+        && let Some(hold) = left_behind::excluded_api_server(view, version).or_else(|| outrun(view, version))
     {
         return plan.block(hold);
     }
     let mut behind = Vec::new();
-    for (id, node) in &view.cluster.nodes {
+    for (id, node) in view.cluster.included_nodes() {
         if !Component::ALL.into_iter().any(|component| lags(node, component)) {
             continue;
         }
@@ -127,6 +128,7 @@ pub fn hop(view: &View, version: &Version, done: &[StageId], plan: &mut StagePla
     }
     let control_planes: Vec<_> = view
         .nodes_of(Role::ControlPlane)
+        .filter(|(_, node)| !view.cluster.excluded.contains(&node.facts.name))
         .filter_map(|(id, node)| Some((id, node, live_config(view, id, node).ok()?)))
         .collect();
     // A worker's config does not name kube-proxy's image.

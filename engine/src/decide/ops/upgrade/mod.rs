@@ -2,6 +2,7 @@
 
 pub mod boot_checks;
 pub mod kubernetes;
+mod left_behind;
 pub mod route;
 pub mod talos;
 
@@ -36,6 +37,7 @@ fn plan_next_hop(view: &View, spec: &UpgradeSpec, done: &[StageId], plan: &mut S
     }
     if !plan.is_decided() {
         talos::hop(view, &route, plan);
+        left_behind::check_talos(view, spec, plan);
     }
     let next = route.nodes.values().filter_map(|(_, hops)| hops.first()).map(|hop| &hop.kubernetes).min();
     if !plan.is_decided()

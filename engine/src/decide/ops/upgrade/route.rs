@@ -37,9 +37,11 @@ pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -
     };
     let target = upgrade.target_kubernetes_version.as_ref().or(view.cluster.spec.kubernetes_version.as_ref());
     let target = target.filter(|_| upgrade.moves_kubernetes());
-    if let Some((node, (_, from), to)) = target
-        .and_then(|to| running().find(|(_, (_, from))| *from > to).map(|(node, found)| (node, found, to)))
-    {
+    if let Some((node, (_, from), to)) = target.and_then(|to| {
+        running()
+            .find(|(node, (_, from))| *from > to && !view.cluster.excluded.contains(&node.facts.name))
+            .map(|(node, found)| (node, found, to))
+    }) {
         plan.holds.push(Hold::KubernetesAhead {
             node: node.facts.name.clone(),
             running: from.clone(),
@@ -49,7 +51,8 @@ pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -
     let kubernetes_goal = target.filter(|target| target.minor() >= kubernetes.minor()).cloned();
     let end = kubernetes_goal.clone().filter(|goal| *goal > kubernetes).unwrap_or(kubernetes.clone());
     let (mut nodes, mut paths) = (BTreeMap::new(), BTreeMap::new());
-    for (id, node) in &view.cluster.nodes {
+    let is_meant = |name: &String| upgrade.target_nodes.is_empty() || upgrade.target_nodes.contains(name);
+    for (id, node) in view.cluster.included_nodes().filter(|(_, node)| is_meant(&node.facts.name)) {
         let (name, from) = (node.facts.name.clone(), &node.facts.build.talos);
         let Some(mut wanted) = (if upgrade.moves_talos() {
             view.wanted(node, upgrade.target_talos_version.as_ref())
