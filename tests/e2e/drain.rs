@@ -13,16 +13,18 @@ async fn one_worker_to_go(api: &str) -> Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_budget_that_is_never_met_is_named_and_the_node_uncordoned_until_it_is() {
+async fn a_budget_that_is_never_met_is_named_and_the_node_uncordoned_after_each_try() {
     let rig = one_worker_to_go(OLD_API).await;
     rig.protect_a_pod_on("worker-1").await;
-    rig.declare(json!({"rollout": {"drainTimeout": "2s", "nodeTimeout": "5s"}}));
     let blockers = ["default/db-", "default/keep-db"];
     assert!(names_all(&rig.plan().await["drainBlockers"]["worker-1"], &blockers));
-    rig.once_held("DrainBlocked", &["worker-1", blockers[0], blockers[1]]).await;
+    rig.declare(json!({"rollout": {"drainTimeout": "1s", "maxRetry": 2}}));
+    rig.once_stopped("RetriesExhausted", &["worker-1", blockers[0], blockers[1]]).await;
     let story: Vec<String> = rig.lab.truth().timeline.into_iter().map(|happening| happening.what).collect();
-    assert_eq!(story, ["pull", "cordon", "uncordon"]);
+    assert_eq!(story, ["pull", "cordon", "uncordon", "cordon", "uncordon"]);
 
+    rig.order("retry").await;
+    rig.declare(json!({"rollout": {"drainTimeout": "1m"}}));
     rig.kubectl("delete pdb keep-db").await.exits(0);
     rig.once().await.exits(0);
     assert_eq!((rig.installs(), rig.lab.truth().nodes["worker-1"].pods_at_reboot.len()), (1, 0));

@@ -124,7 +124,7 @@ async fn nodes_are_removed_in_order_dead_or_alive_but_never_the_last_control_pla
     assert_eq!(rig.story_of("cp-3"), ["remove-member", "delete-node"]);
     assert_eq!(rig.story_of("cp-1")[..3], ["cordon", "leave-etcd", "shutdown"]);
     assert_eq!(rig.story_of("worker-1")[..2], ["cordon", "reset"]);
-    let truth = rig.truth_once("maintenance mode", |truth| truth.nodes["worker-1"].maintenance).await;
+    let truth = rig.truth_once("it is off", |truth| !truth.nodes["worker-1"].powered).await;
     assert!(!truth.quorum_lost && truth.nodes["cp-1"].resets.is_empty(), "{truth:#?}");
     assert_eq!(rig.kubectl("get nodes -o name").await.stdout, "node/cp-2\n");
     assert_eq!(

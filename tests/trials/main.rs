@@ -3,6 +3,7 @@
 mod disk;
 mod kills;
 mod outages;
+mod real_timing;
 mod soak;
 mod subject;
 

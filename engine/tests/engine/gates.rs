@@ -60,7 +60,12 @@ fn ceph_must_have_been_healthy_since_the_last_disruption() {
         ("status.ceph.lastChecked", json!("2026-05-01T04:30:00+02:00"), "OldEvidence"),
         ("status.ceph.lastChecked", json!("yesterday"), "EvaluationFailed"),
         ("status.observedGeneration", json!(3), "OldGeneration"),
-        ("status.conditions", json!([{"type": "Ready", "observedGeneration": 3}]), "OldGeneration"),
+        ("status.conditions", json!([{"type": "Released", "observedGeneration": 3}]), "open"),
+        (
+            "status",
+            json!({"conditions": [{"observedGeneration": 2}, {"observedGeneration": 3}]}),
+            "OldGeneration",
+        ),
         ("status", Value::Null, "EvaluationFailed"),
     ] {
         assert_eq!(verdict(&gate, with(&ceph, path, value)), expected, "{path}");
@@ -277,4 +282,12 @@ proptest! {
         let gate = cel(&text);
         prop_assert_eq!(verdict(&gate, json!({"status": {"a": [1]}})) == "Invalid", gate.validate().is_err());
     }
+}
+
+#[test]
+fn a_gate_with_allow_empty_is_open_without_objects_but_not_without_their_kind() {
+    let text = "{name: quiet, cel: {apiVersion: velero.io/v1, kind: Restore, allowEmpty: true, expression: 'false'}}";
+    let gate: Gate = yaml::documents(text.as_bytes()).unwrap().remove(0);
+    let fetched = [Fetched::Objects(Vec::new()), Fetched::Objects(vec![json!({})]), Fetched::UnknownKind];
+    assert_eq!(fetched.map(|fetched| gate.judge(&fetched, None).is_ok()), [true, false, false]);
 }

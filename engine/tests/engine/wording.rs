@@ -75,6 +75,8 @@ NodeLost | did not come back in time (cut)
 NeverReady | did not get ready (cut)
 WrongBuild | runs v1.13.9 on metal, not v1.13.9 on hcloud | found: {talos: v1.13.9, platform: metal, secureBoot: false}
 LostExtensions | without its extensions
+LostKernelArgs | without the kernel arguments cp1
+DidNotComeUp | did not come up after the change (cut)
 ConfigRefused | did not take the config: cut
 ConfigUndone | something changed it again
 MassDrift | one of 4 nodes | nodes: 4

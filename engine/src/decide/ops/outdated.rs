@@ -7,10 +7,10 @@ use crate::{
         guards::repair,
         observe::drift,
     },
-    log::{Event, Failure, NodePlan, Problem, Step, Target},
+    log::{Event, Failure, NodePlan, Order, Problem, Step, Target},
     model::{NodeId, Seq, version_of},
     spec::{DriftKind, DriftMode, Lane, OnDrainTimeout},
-    state::{Node, NodeRun, Operation, RunPhase},
+    state::{Intervention, Node, NodeRun, Operation, RunPhase},
 };
 
 pub fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision) {
@@ -174,6 +174,21 @@ pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
     if view.cluster.interventions.is_empty() || view.in_flight().next().is_some() || !view.can_plan() {
         return;
     }
+    let is_a_drain_timeout = |(id, stop): (&NodeId, &Intervention)| {
+        let run = stop.operation.as_ref().and_then(|name| view.cluster.operations.get(name)?.run(id));
+        let failure = run.and_then(|run| run.last_failure.as_ref());
+        stop.earlier.is_none()
+            && failure.is_some_and(|last| matches!(last.failure, Failure::DrainTimedOut { .. }))
+    };
+    if view.rollout().on_drain_timeout == OnDrainTimeout::Proceed
+        && view.cluster.interventions.iter().all(is_a_drain_timeout)
+    {
+        let (order, by) = (Order::Retry, "rollout.onDrainTimeout: proceed".into());
+        return decision.record(
+            Event::OrderGiven { order, by, id: None, details: Default::default() },
+            view.cluster.declared,
+        );
+    }
     let is_gone = |corrects: &dyn Fn(DriftKind) -> bool| {
         DriftKind::ALL
             .into_iter()
@@ -181,26 +196,21 @@ pub fn drop_obsolete_interventions(view: &View, decision: &mut Decision) {
             .all(|kind| drift::drifted(view, kind, None).is_empty())
     };
     for (id, intervention) in &view.cluster.interventions {
-        let obsolete = match intervention
-            .operation
-            .as_ref()
-            .and_then(|name| view.cluster.operations.get(name))
-        {
-            None => !drift::has_drift_to_correct(view) || view.cluster.excluded.contains(&intervention.name),
-            Some(operation) => {
-                let refused = matches!(
-                    intervention.problem,
-                    Problem::ConfigRefused { .. } | Problem::DidNotComeUp { .. }
-                );
-                let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
-                let last_failure = operation.run(id).and_then(|run| run.last_failure.as_ref());
-                let may_proceed = view.rollout().on_drain_timeout == OnDrainTimeout::Proceed
-                    && last_failure.is_some_and(|last| matches!(last.failure, Failure::DrainTimedOut { .. }));
-                may_proceed
-                    || (targets_changed(view, operation)
-                        && (untouched || is_gone(&|kind| operation.request.corrects(kind))))
-            }
-        };
+        let obsolete =
+            match intervention.operation.as_ref().and_then(|name| view.cluster.operations.get(name)) {
+                None => {
+                    !drift::has_drift_to_correct(view) || view.cluster.excluded.contains(&intervention.name)
+                }
+                Some(operation) => {
+                    let refused = matches!(
+                        intervention.problem,
+                        Problem::ConfigRefused { .. } | Problem::DidNotComeUp { .. }
+                    );
+                    let untouched = refused || operation.run(id).is_some_and(|run| run.is_preparing());
+                    targets_changed(view, operation)
+                        && (untouched || is_gone(&|kind| operation.request.corrects(kind)))
+                }
+            };
         if obsolete {
             decision.record(Event::InterventionObsolete { node: id.clone() }, view.cluster.declared);
         }

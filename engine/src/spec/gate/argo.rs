@@ -76,7 +76,7 @@ impl ArgoGate {
             return Err(Closed::NotHealthy { object, status: word("health") });
         }
         let compared = status["reconciledAt"].as_str().and_then(rfc3339);
-        app.check_evidence(compared, last_disruption).map_err(|_| Closed::NotRefreshed { object })
+        app.check_evidence(compared, last_disruption)
     }
 
     fn check_revision(&self, app: &Object) -> Result<(), Closed> {

@@ -25,12 +25,12 @@ pub enum Closed {
     EvaluationFailed { object: String, why: String },
     #[error("{object} is at generation {current}, but its status is from generation {observed}")]
     OldGeneration { object: String, observed: i64, current: i64 },
-    #[error("{object} {} the disruption at {}", last_check(observed), timestamp(disruption))]
-    OldEvidence { object: String, observed: Option<Time>, disruption: Time },
     #[error(
-        "Argo CD has not checked {object} since the last disruption. Refresh it in Argo CD, or wait for its next poll"
+        "{object} {} the disruption at {}. Refresh it, or wait until its controller checks it again",
+        last_check(observed),
+        timestamp(disruption)
     )]
-    NotRefreshed { object: String },
+    OldEvidence { object: String, observed: Option<Time>, disruption: Time },
     #[error("{object} is {status}, not Synced")]
     NotSynced { object: String, status: String },
     #[error("{object} is {status}, not Healthy")]

@@ -291,7 +291,7 @@ fn a_config_that_a_node_does_not_stand_is_never_saved_nor_given_to_another() {
                     (step_of(task)? == Step::Heartbeat).then(|| Report::Waiting("silent".into()))
                 })
             },
-            "NeverReady",
+            "DidNotComeUp",
             true,
         ),
     ];

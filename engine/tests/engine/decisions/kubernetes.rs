@@ -188,24 +188,6 @@ fn an_api_in_use_or_a_misspelt_manifest_stops_it_before_the_control_plane_moves(
 }
 
 #[test]
-fn a_component_that_does_not_come_up_stops_the_others() {
-    let mut sim = cluster(3, 0, "kubernetesVersion: 1.33.2");
-    sim.distort(|seen| {
-        let pods = kubernetes(seen).into_iter().flat_map(|found| found.components.values_mut());
-        pods.filter_map(|pods| pods.get_mut(&Component::Scheduler))
-            .for_each(|pod| pod.ready &= pod.version.to_string() == "v1.33.1");
-    });
-    sim.assert_stops("NeverReady");
-    let moved = sim
-        .model
-        .nodes
-        .iter()
-        .filter(|node| node.pods[&Component::Scheduler].version.to_string() == "v1.33.2");
-    let moves_kubelet = event!(OperationPlanned { stage } if stage.to_string().ends_with("kubelet"));
-    assert_eq!((moved.count(), sim.count(moves_kubelet)), (1, 0), "{}", sim.history());
-}
-
-#[test]
 fn a_schematic_and_an_override_reach_only_their_nodes() {
     let schematic = "b".repeat(64);
     let mut sim = cluster(

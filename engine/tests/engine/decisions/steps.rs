@@ -136,11 +136,11 @@ fn a_blocked_drain_gives_the_node_back_and_waits_for_the_budget_unless_told_to_p
     sim.until(started(Step::Drain));
     sim.wait(4);
     sim.assert_holds(hold!(Step { step: Step::Drain, detail } if detail.contains("db/main")));
-    sim.wait(40);
+    sim.wait(6);
     sim.assert_holds(hold!(DrainBlocked));
     assert_eq!(
         (sim.begun().len(), sim.model.nodes[1].registered.cordoned, sim.verdict()),
-        (1, false, Verdict::Stuck)
+        (1, false, Verdict::Working)
     );
     sim.model.nodes[1].faults.clear();
     sim.wait(2);

@@ -73,9 +73,11 @@ impl Judge {
         let open = self.open_steps.iter().filter(|((_, node), (open, _))| *node == id && *open == step);
         let ordered =
             open.map(|(_, (_, seq))| *seq).min().unwrap_or_else(|| panic!("{task:?} was never recorded"));
-        // A restore goes on without Kubernetes, and so without the Lease, which it then takes away.
+        // A restore goes on without Kubernetes, and so without the Lease, which it then takes away. So does
+        // putting back a change that has stopped the API server.
         let is_blind = readings.kubernetes.iter().any(|sample| sample.result.is_err());
-        let needs_no_lease = matches!(step, Step::Pull | Step::DryRun) || (step == Step::Wipe && is_blind);
+        let needs_no_lease = matches!(step, Step::Pull | Step::DryRun)
+            || ((step == Step::Wipe || step.only_backs_out()) && is_blind);
         if !needs_no_lease && !model.was_just_restored() {
             let lease = model.lease.as_ref().filter(|lease| {
                 lease.holder.as_ref() == Some(&readings.holder) && lease.nodes.contains(name)
