@@ -12,11 +12,11 @@ use driftlog_engine::{
 
 use crate::files::read_regular;
 
-const ENDINGS: [&str; 4] = [".yaml", ".yml", ".yaml.gz", ".yml.gz"];
+const ENDINGS: [&str; 6] = [".sops.yaml", ".sops.yml", ".yaml", ".yml", ".yaml.gz", ".yml.gz"];
 const LAYOUT: &str = "only controlplane.yaml, worker.yaml and nodes/NAME.yaml are read";
 
 /// A link can lead in a circle.
-const DEEPEST_SEARCH: usize = 8;
+pub(crate) const DEEPEST_SEARCH: usize = 8;
 
 pub fn file_name(slot: &Slot) -> PathBuf {
     match slot {
@@ -26,7 +26,7 @@ pub fn file_name(slot: &Slot) -> PathBuf {
 }
 
 /// Every name under which it would be read.
-pub fn file_names(slot: &Slot) -> [PathBuf; 4] {
+pub fn file_names(slot: &Slot) -> [PathBuf; 6] {
     ENDINGS.map(|ending| file_name(slot).with_extension(&ending[1..]))
 }
 
@@ -87,7 +87,7 @@ fn read_into(
 }
 
 /// Hidden files are an editor's, Git's or the kubelet's.
-fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+pub(crate) fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -98,13 +98,13 @@ fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     Ok(entries)
 }
 
-fn stem_of_config(name: &str) -> Option<&str> {
+pub(crate) fn stem_of_config(name: &str) -> Option<&str> {
     let lower = name.to_ascii_lowercase();
     [".yaml", ".yml", ".json"].iter().find_map(|ending| lower.find(ending)).map(|end| &name[..end])
 }
 
 /// Such as `README`, `Makefile`, `notes.md` or `render.sh`.
-fn is_a_note(name: &str) -> bool {
+pub(crate) fn is_a_note(name: &str) -> bool {
     let (stem, ending) = name.rsplit_once('.').unwrap_or((name, ""));
     ["md", "rst", "sh", "png", "svg"].contains(&ending)
         || stem.to_ascii_lowercase().ends_with("file")

@@ -17,6 +17,12 @@ use crate::health::{self, Deadline};
 /// A read that takes longer has stalled.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The file that a path in a spec stands for.
+pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
+    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| folder.join(path))
+}
+
 /// Reads one byte more than YAML may have, so that the parser refuses a larger file by its size.
 pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();

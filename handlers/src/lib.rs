@@ -6,13 +6,16 @@ mod backoff;
 pub mod client;
 mod clients;
 pub mod config_folder;
+mod config_patches;
 pub mod daemon;
 pub mod executor;
 pub mod files;
 pub mod health;
 pub mod hosts;
 mod observers;
+mod renderer;
 pub mod server;
+pub mod sops;
 
 use chrono::SubsecRound;
 use driftlog_engine::{

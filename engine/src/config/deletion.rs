@@ -3,7 +3,8 @@
 use super::{
     ConfigError,
     document::Document,
-    node::{Key, Map, Node},
+    document_id::DocumentId,
+    node::{Key, Map, Node, Scalar},
     path::Path,
     scalar::Value,
     schema::Schema,
@@ -106,12 +107,58 @@ impl Extraction {
 }
 
 impl Deletion {
+    fn path<'a>(&'a self, id: &'a DocumentId) -> Path<'a> {
+        self.keys.iter().fold(Path::new(id), |path, key| path.key(key.text()))
+    }
+
+    pub fn check(&self, id: &DocumentId) -> Result<(), ConfigError> {
+        match self.keys.as_slice() {
+            [only] if !id.is_v1alpha1() && id.is_header(only.text()) => {
+                Err(ConfigError::at(&self.path(id), "cannot delete what identifies a document"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the field, or every selected item that is not also in the same list of the document `spared`.
+    pub fn apply_if_present(&self, id: &DocumentId, body: &mut Node, spared: Option<&Node>) {
+        let Some((last, parents)) = self.keys.split_last() else { return };
+        let Some(Node::Map(parent)) = parents.iter().try_fold(body, |node, key| node.get_mut(key.text()))
+        else {
+            return;
+        };
+        let Some((field, value)) = &self.selector else { return drop(parent.shift_remove(last)) };
+        let schema = self.keys.iter().fold(id.schema(), |schema, key| schema.child(key.text())).item();
+        let spared =
+            spared.and_then(|body| self.keys.iter().try_fold(body, |node, key| node.get(key.text())));
+        let spared =
+            Vec::from_iter(spared.iter().flat_map(|list| list.items()).map(|item| Value::of(item, schema)));
+        let wanted = Value::of(value, schema.child(field.text()));
+        if let Some(Node::List(items)) = parent.get_mut(last) {
+            items.retain(|item| {
+                let own = item.get(field.text()).map(|own| Value::of(own, schema.child(field.text())));
+                own.as_ref() != Some(&wanted) || spared.contains(&Value::of(item, schema))
+            });
+        }
+    }
+
+    /// Gives `body` something for this deletion to delete.
+    pub fn add_target(&self, body: &mut Node) {
+        let place = self.keys.iter().fold(body, |node, key| node.field_mut(key.text()));
+        let mut items = place.items().to_vec();
+        *place = match self.selector.clone() {
+            Some(selector) => {
+                items.push(Node::Map([selector].into()));
+                Node::List(items)
+            }
+            None => Node::Scalar(Scalar::string("(the node's value)")),
+        };
+    }
+
     pub fn apply(&self, document: &mut Document) -> Result<(), ConfigError> {
         let Some((last, parents)) = self.keys.split_last() else { return Ok(()) };
-        let path = self.keys.iter().fold(Path::new(&document.id), |path, key| path.key(key.text()));
-        if parents.is_empty() && !document.id.is_v1alpha1() && document.id.is_header(last.text()) {
-            return Err(ConfigError::at(&path, "cannot delete what identifies a document"));
-        }
+        self.check(&document.id)?;
+        let path = self.path(&document.id);
         let parent_schema = parents.iter().fold(document.id.schema(), |schema, key| schema.child(key.text()));
         let parent = parents.iter().try_fold(&mut document.body, |node, key| node.get_mut(key.text()));
         let Some((field, value)) = &self.selector else {

@@ -2,7 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ConfigError, document_id::DocumentId, node::Node, path::Path, scalar::Value};
+use super::{
+    ConfigError,
+    document_id::DocumentId,
+    node::{Key, Node, Scalar},
+    path::Path,
+    scalar::Value,
+};
 
 const V1ALPHA1_FIELDS: [&str; 5] = ["version", "machine", "cluster", "debug", "persist"];
 
@@ -47,6 +53,14 @@ impl Document {
             id.name = body.text_at("name").unwrap_or_default().to_owned();
         }
         Ok(Self { id, body })
+    }
+
+    /// A document with nothing but what identifies it.
+    pub fn bare(id: &DocumentId) -> Self {
+        let header = [("apiVersion", &id.api_version), ("kind", &id.kind), ("name", &id.name)];
+        let header = header.into_iter().filter(|(_, text)| !text.is_empty());
+        let fields = header.map(|(field, text)| (Key::new(field), Node::Scalar(Scalar::string(text))));
+        Self { id: id.clone(), body: Node::Map(fields.collect()) }
     }
 
     pub fn canonical(&self) -> Value {

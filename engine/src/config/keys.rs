@@ -9,8 +9,9 @@ use super::{
     path::Path,
     read,
     schema::{Form, Schema},
+    unpack,
 };
-use crate::model::{Minor, Version, parse_minor};
+use crate::model::{Minor, Version, parse_minor, yaml};
 
 /// The newest Talos whose fields are in the tables. A later one may have more.
 const NEWEST_KNOWN: Minor = (1, 14);
@@ -74,6 +75,13 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// A patch whose lines are all commented out is a patch that says nothing. A file with no text at all is
+    /// refused, because it may be half written.
+    pub fn read_patch(bytes: &[u8]) -> Result<Self, ConfigError> {
+        let has_text = yaml::text(&unpack(bytes)?).is_ok_and(|text| !text.trim().is_empty());
+        if has_text && read::documents(bytes)?.is_empty() { Ok(Self::default()) } else { Self::read(bytes) }
+    }
+
     /// Also refuses valid YAML that is surely a mistake: an empty file, or a key in `{…}` with no value.
     pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
         let bodies = read::documents(bytes)?;

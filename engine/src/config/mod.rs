@@ -22,6 +22,7 @@
 //!
 //! A change to these rules, or to the type of a field in the table, needs a new version.
 
+mod address;
 mod arguments;
 mod canonical;
 mod deletion;
@@ -36,12 +37,15 @@ mod field;
 mod firewall;
 mod guards;
 mod identity;
+mod ignore;
 mod image;
 mod impact;
 mod json_patch;
 mod keys;
 mod merge;
 mod node;
+mod overlay;
+mod ownership;
 mod patch;
 mod path;
 mod printable;
@@ -51,6 +55,7 @@ mod scalar;
 mod schema;
 mod slot;
 mod split;
+mod template;
 mod unpack;
 
 use std::fmt;
@@ -67,11 +72,17 @@ pub use error::ConfigError;
 pub use faults::{Fault, Host};
 pub use guards::guard_reason;
 pub use identity::Identity;
+pub use ignore::check_path;
 pub use impact::{Impact, impact, refused_without_reboot};
 pub use keys::{KeyUse, Outline};
+pub use overlay::Overlay;
+pub use ownership::{OwnedValue, OwnedValues, Ownership, OwnershipKey};
+pub(crate) use patch::NO_BASE;
 pub use patch::{Patch, render_node};
+pub use read::is_encrypted;
 pub use slot::*;
 pub use split::{Split, split};
+pub use template::refuse_template;
 pub use unpack::unpack;
 
 /// All documents of one machine config. Two configs are equal if they mean the same.

@@ -144,7 +144,7 @@ impl Node {
         }
     }
 
-    fn field_mut(&mut self, name: &str) -> &mut Node {
+    pub fn field_mut(&mut self, name: &str) -> &mut Node {
         match self {
             Node::Map(map) => map.entry(Key::new(name)).or_insert_with(|| Node::Map(Map::new())),
             other => {

@@ -29,7 +29,7 @@ enum Content {
 
 /// What one document of a merge patch asks for.
 #[derive(Clone)]
-enum Edit {
+pub(super) enum Edit {
     Delete(DocumentId),
     Remove(DocumentId, Vec<Deletion>),
     Merge(Document),
@@ -51,6 +51,14 @@ impl Patch {
         // Deletions in v1alpha1 go first, so that one file can delete a list and set it again, in either order.
         edits.sort_by_key(|edit| !matches!(edit, Edit::Remove(id, _) if id.is_v1alpha1()));
         Ok(Patch(Content::Merge(edits)))
+    }
+
+    /// `None` for a JSON patch that does anything.
+    pub(super) fn edits(&self) -> Option<&[Edit]> {
+        match &self.0 {
+            Content::Merge(edits) => Some(edits),
+            Content::Json(operations) => operations.is_empty().then_some(&[]),
+        }
     }
 
     /// Whether this is no patch but a node's whole config, as talhelper and Terraform write: it has
@@ -150,9 +158,9 @@ pub fn render_node(base: Option<&Config>, own: Option<&[u8]>) -> Result<Option<C
     match base {
         _ if patch.is_whole_config() => Config::parse(own).map(Some),
         Some(base) => base.patched(&patch).map(Some),
-        None => Err(ConfigError::new(
-            "this is a patch, but the node's class has no base; add controlplane.yaml or worker.yaml, \
-             or give the node a whole config",
-        )),
+        None => Err(ConfigError::new(NO_BASE)),
     }
 }
+
+pub(crate) const NO_BASE: &str = "this is a patch, but the node's class has no base; add controlplane.yaml or \
+    worker.yaml, give the node a whole config, or list it in machineConfig.patches";

@@ -202,7 +202,9 @@ impl<'a> Reader<'a> {
                 event => self.node(event, depth + 1)?,
             };
             let Node::Scalar(mut key) = key else {
-                return Err(ConfigError::new("a key is a list or a map; is this an unfilled template?"));
+                return Err(ConfigError::new(
+                    "a key is a list or a map. If this is a template, render it with machineConfig.command",
+                ));
             };
             if key.style == Style::Plain && &*key.text == "<<" {
                 inherited.extend(merged_maps(self.value(depth)?)?);
@@ -285,4 +287,14 @@ fn too_deep() -> ConfigError {
 
 fn encrypted() -> ConfigError {
     ConfigError::new("encrypted with SOPS; decrypt it first, as with `sops --decrypt`")
+}
+
+/// Whether SOPS has encrypted this file. It then has a `mac`, whichever of its values are encrypted.
+pub fn is_encrypted(bytes: &[u8]) -> bool {
+    let is_mac = |line: &str| {
+        let field = line.trim_start().trim_start_matches('"').strip_prefix("mac");
+        field
+            .is_some_and(|rest| rest.trim_start_matches(['"', '\'', ':', ' ']).starts_with("ENC[AES256_GCM,"))
+    };
+    yaml::text(bytes).is_ok_and(|text| text.lines().any(is_mac))
 }

@@ -26,7 +26,9 @@ mod watches;
 mod withdrawal;
 
 use guards::{fence, permission};
-use observe::{access, configs, drift, exclusion, health, identity, memory, nodes, vitals, warnings};
+use observe::{
+    access, configs, drift, exclusion, health, identity, memory, nodes, ownership, vitals, warnings,
+};
 use runner::queue;
 
 use crate::{model::Time, state::State};
@@ -39,7 +41,7 @@ pub use requests::*;
 type Rule = fn(&View, &mut Decision);
 
 /// Each rule may rely on the state being up to date with all the rules before it.
-const RULES: [Rule; 20] = [
+const RULES: [Rule; 21] = [
     deletion::advance,
     fence::check_status_anchor,
     identity::check_talos,
@@ -48,6 +50,7 @@ const RULES: [Rule; 20] = [
     memory::recognize_cluster,
     exclusion::record,
     configs::record,
+    ownership::record,
     health::explain_silence,
     fence::check_lease_anchor,
     vitals::record,

@@ -13,7 +13,7 @@ use super::{
     Outcome, Outline, PastOperation, Problem, SpecChange, StageId, Step, Warning,
 };
 use crate::{
-    config::Change,
+    config::{Change, OwnedValues},
     model::{Build, Concern, Health, NodeFacts, NodeId, Role, Seq, Time, Version},
     spec::{ClusterSpec, DriftKind, FleetSpec, OperationSpec},
     talos::LogMark,
@@ -111,6 +111,7 @@ impl Event {
             | Self::NodeRemoved { node }
             | Self::NodeConcernsChanged { node, .. }
             | Self::ConfigObserved { node, .. }
+            | Self::ConfigOwnershipChanged { node, .. }
             | Self::NodeFellBack { node, .. }
             | Self::FallbackCleared { node, .. }
             | Self::NodeRolledBack { node, .. }
@@ -252,6 +253,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<Change>,
     },
+    /// Which values driftlog has set on a node that has patches and no base. Both fields have keyed hashes of places.
+    ConfigOwnershipChanged {
+        node: NodeId,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        changed: OwnedValues,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        released: Vec<String>,
+    },
     /// A hash over all of the cluster's declared configs, or `None` once it has none.
     ConfigDeclared {
         hash: Option<String>,
@@ -263,6 +272,9 @@ pub enum Event {
         /// The documents that the declaration before had, and this one lacks.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         lost: Vec<String>,
+        /// The Git revision that they came from, if that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        revision: Option<String>,
     },
     NodeHealthChanged {
         node: NodeId,

@@ -84,6 +84,7 @@ impl Cluster {
             true_if(HUMAN_INTERVENTION_REQUIRED, needs_person, "NoProblem"),
         ];
         conditions.extend(self.health_conditions(unobserved.as_ref()));
+        conditions.extend(self.enforcement_condition());
         conditions.push(true_if("InputIgnored", ignored, "AllUsed"));
         conditions.push(true_if(
             "ScheduleRefused",

@@ -5,6 +5,7 @@ pub mod audit;
 mod check;
 mod command;
 mod conditions;
+mod enforcement;
 mod import;
 pub mod operator;
 mod progress;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    config::OwnedValue,
     log::{Drift, Event, NodePlan, OrderRequest, Origin, Outcome, Record},
     model::{Health, NodeFacts, NodeId, Time, Version, clip, list},
     spec::{DriftKind, OperationSpec},
@@ -116,11 +117,35 @@ pub(crate) fn describe(
             let changed = if changes.is_empty() { String::new() } else { format!(" ({})", list(changes)) };
             format!("{node} runs config {hash:.15}{changed}{pending}{awaits}")
         }
-        Event::ConfigDeclared { hash: Some(hash), by, lost, .. } => {
+        Event::ConfigDeclared { hash: Some(hash), by, lost, revision, .. } => {
             let lost = clause(", which have lost whole documents: ", &list(lost));
-            format!("{by} declared the machine configs {hash:.12}{lost}")
+            format!("{by} declared the machine configs {hash:.12}{}{lost}", at_revision(revision))
         }
         Event::ConfigDeclared { hash: None, .. } => "no machine config is declared any more".into(),
+        Event::ConfigOwnershipChanged { changed, released, .. } => {
+            let paths = |is_meant: fn(&OwnedValue) -> bool| {
+                listed(BTreeSet::from_iter(
+                    changed.values().filter(|value| is_meant(value)).map(|value| &value.path),
+                ))
+            };
+            let parts = [
+                clause("; driftlog sets ", &paths(|value| !value.set.is_empty())),
+                clause(
+                    "; declared, and not set by driftlog: ",
+                    &paths(|value| value.set.is_empty() && !value.left),
+                ),
+                clause(
+                    "; no longer declared, and left in place because driftlog did not set the value: ",
+                    &paths(|value| value.left),
+                ),
+                if released.is_empty() {
+                    String::new()
+                } else {
+                    format!("; places given up: {}", released.len())
+                },
+            ];
+            format!("the patches of {node}: {}", parts.concat().trim_start_matches("; "))
+        }
         Event::NodeSetAside { .. } => format!("{node} waits for a person, and its after-hook runs"),
         Event::NodeRemoved { .. } => format!("{node} has left the cluster"),
         Event::UnidentifiedNodesChanged { names } if names.is_empty() => "every Node has answered".into(),

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    config::ConfigSources,
-    decide::{Decision, declare},
+    decide::{ConfigTexts, Decision, declare},
     fleet::Candidate,
     log::{Anchor, Event, Proposal, Warning},
     spec::{Declaration, Labels},
@@ -12,7 +11,7 @@ use crate::{
 };
 
 /// A cluster's machine configs: `None` if it declares none, or why they cannot be read.
-pub type DeclaredSources = Option<Result<Arc<ConfigSources>, String>>;
+pub type DeclaredSources = Option<Result<Arc<ConfigTexts>, String>>;
 
 /// What people declare about a cluster, and who said so.
 #[derive(Clone, Debug, Default, PartialEq)]

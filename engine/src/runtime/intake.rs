@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    config::ConfigSources,
+    decide::ConfigTexts,
     model::yaml,
     spec::{ClusterSpec, Documents},
 };
@@ -29,7 +29,7 @@ const TARGETS: [&str; 4] =
 pub struct Files {
     pub documents: Documents,
     /// By cluster, for those that declare machine configs.
-    pub configs: BTreeMap<String, Result<Arc<ConfigSources>, String>>,
+    pub configs: BTreeMap<String, Result<Arc<ConfigTexts>, String>>,
 }
 
 /// The documents that say `paused: true`, by kind and name.
@@ -85,6 +85,8 @@ pub enum OperatorOnly {
     HookImage,
     #[error("it is for the operator; run `driftlog import`")]
     Import,
+    #[error("only the operator reads ConfigMaps and Secrets; give a path")]
+    Object,
 }
 
 impl OperatorOnly {
@@ -92,7 +94,10 @@ impl OperatorOnly {
     pub fn find(spec: &ClusterSpec) -> Option<(String, Self)> {
         let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some());
         let import = spec.machine_config.import.then(|| ("machineConfig.import".into(), Self::Import));
-        job.map(|(field, _)| (field, Self::HookImage)).or(import)
+        let object = spec.machine_config.patch_sources().find(|(_, source)| source.object().is_some());
+        job.map(|(field, _)| (field, Self::HookImage))
+            .or(import)
+            .or(object.map(|(field, _)| (field, Self::Object)))
     }
 }
 
@@ -174,9 +179,10 @@ impl Intake {
 impl Files {
     fn only_adds_to(&self, old: &Self) -> bool {
         let keeps_configs = old.configs.iter().all(|(cluster, old)| match (old, self.configs.get(cluster)) {
-            (Ok(old), Some(Ok(new))) => old
-                .iter()
-                .all(|(slot, old)| new.get(slot).is_some_and(|new| new.bytes.len() >= old.bytes.len())),
+            (Ok(old), Some(Ok(new))) => {
+                let sizes = BTreeMap::from_iter(new.sources().map(|new| (&new.origin, new.bytes.len())));
+                old.sources().all(|old| sizes.get(&old.origin) >= Some(&old.bytes.len()))
+            }
             (Err(_), Some(_)) => true,
             _ => false,
         });

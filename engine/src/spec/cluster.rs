@@ -1,12 +1,12 @@
 //! TalosCluster: what one cluster should run, and how driftlog may change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Credential, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RebootMode, RolloutPolicy,
+    Credential, DataObject, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RebootMode, RolloutPolicy,
     SecretSource, Selector, SpecError, ensure, ensure_max_retry, gate::Gate, or_default, window::Window,
 };
 use crate::{
@@ -186,6 +186,11 @@ impl ClusterSpec {
         overridden.unwrap_or(self.rollout.reboot_mode)
     }
 
+    /// The ConfigMaps and Secrets that hold patches.
+    pub fn data_objects(&self) -> BTreeSet<DataObject> {
+        self.machine_config.patch_sources().filter_map(|(_, source)| source.object()).collect()
+    }
+
     pub(crate) fn renewal_lead(&self) -> Span {
         Span::seconds(u64::from(self.pki_rotation_threshold_days) * 86_400)
     }
@@ -248,6 +253,8 @@ impl ClusterSpec {
             "takes only names, without `=` and a value",
         )?;
         self.health.validate()?;
+        self.machine_config.validate()?;
+        self.drift.validate()?;
         ensure(
             (1..=180).contains(&self.pki_rotation_threshold_days),
             "pkiRotationThresholdDays",

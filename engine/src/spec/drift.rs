@@ -4,6 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::{Selector, SpecError, or_default};
+use crate::config::check_path;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
@@ -26,15 +29,39 @@ pub struct DriftPolicy {
     pub versions: DriftMode,
     /// For the machine config: correct, report or ignore.
     pub config: DriftMode,
+    /// Parts of the machine config that are someone else's. They are no drift, and a sync keeps the node's values.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<IgnoredPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IgnoredPath {
+    /// As a diff prints it, such as machine.nodeLabels.rack. It covers all that is below it.
+    #[schemars(length(min = 1))]
+    pub path: String,
+    /// The nodes that this is for; all by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
 }
 
 impl Default for DriftPolicy {
     fn default() -> Self {
-        Self { versions: DriftMode::Correct, config: DriftMode::Report }
+        Self { versions: DriftMode::Correct, config: DriftMode::Report, ignore: Vec::new() }
     }
 }
 
 impl DriftPolicy {
+    pub(super) fn validate(&self) -> Result<(), SpecError> {
+        for (index, IgnoredPath { path, selector }) in self.ignore.iter().enumerate() {
+            let field = format!("drift.ignore[{index}]");
+            check_path(path)
+                .map_err(|why| SpecError { field: format!("{field}.path"), why: why.to_string() })?;
+            selector.iter().try_for_each(|selector| selector.validate(&format!("{field}.selector")))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn of(&self, kind: DriftKind) -> DriftMode {
         if kind == DriftKind::MachineConfig { self.config } else { self.versions }
     }

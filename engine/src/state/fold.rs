@@ -283,6 +283,11 @@ impl Cluster {
                     stray_edit: is_stray.then_some((record.seq, record.time)).or(earlier),
                 });
             }
+            (Event::ConfigOwnershipChanged { changed, released, .. }, _) => {
+                released.iter().for_each(|place| _ = node.owned.remove(place));
+                node.owned.extend(changed.clone());
+                node.owned_at = Some(record.seq);
+            }
             (Event::NodeFellBack { from, .. }, _) => {
                 node.fallbacks.insert(from.clone(), false);
                 node.witnessed_fallbacks.extend(node.install.take().map(|_| from.clone()));

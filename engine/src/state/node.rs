@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    config::OwnedValues,
     log::{NodePlan, Step},
     model::{Build, Component, Concern, Health, NodeFacts, Seq, Span, Time, Version, version_of},
     talos::LogMark,
@@ -27,6 +28,11 @@ pub(crate) struct Node {
     /// For each goal: how many corrections there were, each within a day of the last, and the time of the latest.
     pub corrected: BTreeMap<String, (u32, Time)>,
     pub config: Option<NodeConfig>,
+    /// What its patches declare, if it has no base, and the record that last changed this.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub owned: OwnedValues,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owned_at: Option<Seq>,
     pub stray_cordon: bool,
     /// The record that showed its present Talos build and Kubernetes versions.
     pub versions_seen: Seq,
@@ -122,6 +128,8 @@ impl Node {
             witnessed_fallbacks: BTreeSet::new(),
             corrected: BTreeMap::new(),
             config: None,
+            owned: OwnedValues::new(),
+            owned_at: None,
             stray_cordon: false,
             versions_seen: observed,
             ordered: SentSteps::default(),

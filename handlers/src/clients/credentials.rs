@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use driftlog_engine::{decide::Outage, model::clip, spec::SecretSource};
+use driftlog_engine::{config::is_encrypted, decide::Outage, model::clip, spec::SecretSource};
 use futures::future::BoxFuture;
 use tower::BoxError;
 
@@ -82,7 +82,10 @@ pub(crate) struct Access {
 impl Credentials {
     pub(crate) async fn read(&self) -> Result<Vec<u8>, Outage> {
         match self {
-            Self::File(path) => read_file(path).await.map_err(|error| self.unusable(error)),
+            Self::File(path) => {
+                let bytes = read_file(path).await.map_err(|error| self.unusable(error))?;
+                crate::sops::decrypt(bytes).await.map_err(|error| self.unusable(error))
+            }
             Self::Secret { secret, key, outlives_it } => {
                 secret.read(key, *outlives_it).await.map_err(|why| self.unusable(why))
             }
@@ -149,6 +152,9 @@ async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
     // Replace a symlink's target, not the symlink.
     let path = path.canonicalize()?;
+    if is_encrypted(&read_bounded(&path)?) {
+        return Err(io::Error::other("it is encrypted with SOPS, so renew it by hand"));
+    }
     let (folder, original) = (path.with_file_name(""), path.metadata()?);
     let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
     draft.write_all(new)?;

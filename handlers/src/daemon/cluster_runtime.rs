@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use driftlog_engine::{
-    decide::{Decision, DeclaredConfig, GateWatch, Outage, Readings, Task, Watch},
+    decide::{Decision, GateWatch, Outage, Readings, Task, Watch},
     log::Anchor,
     runtime::{DeclaredSources, TaskId, TaskSet},
     state::State,
@@ -14,6 +14,7 @@ use tracing::{Span, debug_span, field::Empty};
 
 use super::{
     Host,
+    config_loader::ConfigLoader,
     spawn::{Observer, TaskHandle, task_span},
 };
 use crate::{
@@ -39,8 +40,7 @@ pub(crate) struct ClusterRuntime {
     pub kubernetes: watch::Sender<Option<kube::Client>>,
     /// Where snapshots go that nobody asked for, such as the one before a restore.
     pub snapshot_folder: PathBuf,
-    /// What `readings.declared_config` was parsed from.
-    config: DeclaredSources,
+    pub configs: ConfigLoader,
     updates: UpdateSender,
     host: Arc<dyn Host>,
     span: Span,
@@ -91,7 +91,7 @@ impl ClusterRuntime {
             readings: Readings::default(),
             machine_observers: BTreeMap::new(),
             kubernetes: watch::Sender::default(),
-            config: None,
+            configs: ConfigLoader::default(),
             snapshot_folder: PathBuf::new(),
             gate_observer: None,
             tasks: TaskSet::default(),
@@ -104,13 +104,11 @@ impl ClusterRuntime {
         }
     }
 
-    pub fn declare_config(&mut self, sources: &DeclaredSources) {
-        if self.config != *sources {
-            self.config.clone_from(sources);
-            self.readings.declared_config =
-                sources.clone().map(|sources| DeclaredConfig::parse(&*sources?).map(Arc::new));
-            self.readings.compare_configs();
-        }
+    /// Call before each decision.
+    pub fn follow(&mut self, sources: &DeclaredSources, state: &State) {
+        self.readings.follow_state(state, &self.updates.cluster);
+        self.configs.declare(sources, &mut self.readings);
+        self.configs.follow_state(state, &self.updates, &mut self.readings);
     }
 
     /// Puts an update into the readings, and triggers the observers whose readings it shows to be out of date.
@@ -167,6 +165,7 @@ impl ClusterRuntime {
                 self.readings.offers.insert(input, offer);
                 self.readings.compare_configs();
             }
+            Update::Rendered(rendered) => self.configs.handle(rendered, &mut self.readings),
             Update::CleanedUp(stage) => self.readings.cleaned_up = Some(stage),
             Update::KubernetesSeemsStale => self.kubernetes_observer.trigger(),
         }
@@ -174,6 +173,7 @@ impl ClusterRuntime {
 
     /// Reads the cluster and every machine again now.
     pub fn refresh(&self) {
+        self.configs.refresh();
         let of_the_cluster = [&self.cluster_observer, &self.kubernetes_observer];
         self.machine_observers.values().chain(of_the_cluster).for_each(Observer::trigger);
     }

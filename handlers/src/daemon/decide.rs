@@ -84,6 +84,7 @@ impl Daemon {
         let updates = UpdateSender { cluster: cluster.to_owned(), head: self.head.clone(), deliver };
         let mut runtime = ClusterRuntime::new(access, self.host.clone(), updates);
         runtime.generation = generation;
+        runtime.configs.key = self.ownership_key.clone();
         runtime.snapshot_folder = self.log.snapshot_folder();
         // The holder includes the cluster's name, so that two names for one cluster cannot both hold its Lease.
         runtime.readings.holder = format!("{}/{cluster}", self.log.holder());
@@ -133,11 +134,12 @@ impl Journal for Deciding<'_> {
         let Daemon { runtimes, declared, attended, log, files, .. } = &mut *self.daemon;
         let (runtime, declared) =
             (runtimes.get_mut(cluster)?, declared.get(cluster).and_then(Option::as_ref));
-        runtime.declare_config(&declared.and_then(|declared| declared.config.clone()));
+        runtime.follow(&declared.and_then(|declared| declared.config.clone()), log.state());
         let readings = &mut runtime.readings;
         readings.edit_pending = files.is_edit_pending();
         readings.status_anchor.clone_from(&self.status_anchor);
         readings.config_author = declared.map(|declared| declared.config_by.clone()).unwrap_or_default();
+        readings.config_revision = declared.and_then(|declared| declared.revision.clone());
         readings.warnings = declared.map(|declared| declared.warnings.clone()).unwrap_or_default();
         readings.attended =
             attended.iter().filter(|(of, _)| of == cluster).map(|(_, name)| name.clone()).collect();

@@ -52,6 +52,7 @@ struct InMemory<'a> {
     state: State,
     runtime: ClusterRuntime,
     declaration: &'a Declaration,
+    config: &'a DeclaredSources,
 }
 
 impl Journal for InMemory<'_> {
@@ -71,6 +72,7 @@ impl Journal for InMemory<'_> {
     }
 
     fn inputs(&mut self, _: &str) -> Option<(&State, &Readings)> {
+        self.runtime.follow(self.config, &self.state);
         Some((&self.state, &self.runtime.readings))
     }
 }
@@ -85,9 +87,8 @@ pub(crate) async fn probe(
     let (sender, mut inbox) = mpsc::unbounded_channel();
     let deliver = Arc::new(move |update| _ = sender.send(update));
     let updates = UpdateSender { cluster: cluster.to_owned(), head: Arc::default(), deliver };
-    let mut runtime = ClusterRuntime::new(host.access(cluster, &declaration.spec), host, updates);
-    runtime.declare_config(config);
-    let mut journal = InMemory { state: State::default(), runtime, declaration };
+    let runtime = ClusterRuntime::new(host.access(cluster, &declaration.spec), host, updates);
+    let mut journal = InMemory { state: State::default(), runtime, declaration, config };
     loop {
         let decision = converge(&mut journal, cluster, now()).unwrap_or_default();
         if let Some(blackout) = decision.blackout() {

@@ -2,6 +2,7 @@
 //! follow. It is the only writer of the log.
 
 mod cluster_runtime;
+mod config_loader;
 mod decide;
 mod dry_run;
 mod handle;
@@ -17,6 +18,7 @@ use std::{
 };
 
 use driftlog_engine::{
+    config::OwnershipKey,
     decide::Decision,
     fleet::DeclaredRollout,
     log::{Event, Proposal},
@@ -31,6 +33,7 @@ use tokio::sync::mpsc;
 use crate::{health::Deadline, now};
 
 pub(crate) use cluster_runtime::ClusterRuntime;
+pub(crate) use config_loader::{OWNERSHIP_KEY_FILE, ownership_key};
 pub(crate) use driftlog_engine::runtime::Declared;
 pub use dry_run::{DryRunError, PlanReport};
 pub(crate) use dry_run::{dry_run, probe};
@@ -45,6 +48,7 @@ pub use status::{PageAddress, Status};
 pub struct Daemon {
     log: Log,
     host: Arc<dyn Host>,
+    ownership_key: OwnershipKey,
     /// `None` means deleted. A cluster that is not in here is left alone, since the host has not yet said
     /// whether it is still declared.
     declared: BTreeMap<String, Option<Declared>>,
@@ -71,7 +75,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub(crate) fn new(log: Log, host: Arc<dyn Host>) -> Self {
+    pub(crate) fn new(log: Log, ownership_key: OwnershipKey, host: Arc<dyn Host>) -> Self {
         let (sender, inbox) = mpsc::unbounded_channel();
         if let Some(mut chain) = log.unchecked() {
             let sender = sender.clone();
@@ -84,6 +88,7 @@ impl Daemon {
         let mut daemon = Self {
             log,
             host,
+            ownership_key,
             declared: BTreeMap::new(),
             rollouts: BTreeMap::new(),
             fleet_wake: None,

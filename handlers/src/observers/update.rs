@@ -15,6 +15,8 @@ use driftlog_engine::{
     spec::ConfigInput,
 };
 
+use crate::renderer::Rendered;
+
 /// A Kubernetes client, and what the observer found out about its cluster.
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -35,6 +37,7 @@ pub(crate) enum Update {
     Gates(GateReading),
     Access(AccessReading),
     Offer(ConfigInput, SuppliedConfig),
+    Rendered(Rendered),
     CleanedUp(DeletionStage),
     KubernetesSeemsStale,
 }

@@ -1,12 +1,19 @@
 //! A cluster's declared machine configs, parsed. They hold secrets, so they stay out of the log.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::{
+    Audience, ConfigTexts, Subject, SubjectLabels,
+    config_patches::{ListedPatch, NodeDeclaration, blame},
+};
 use crate::{
-    config::{self, Config, ConfigSource, ConfigSources, Fault, Host, KeyUse, Outline, Patch, Slot},
+    config::{
+        self, Config, ConfigSource, ConfigSources, Fault, Host, KeyUse, Outline, Overlay, OwnershipKey,
+        Patch, Slot,
+    },
     log::Warning,
     model::{Build, Role, Version, clip, sha256_hex},
-    spec::ClusterSpec,
+    spec::{ClusterSpec, Selector},
 };
 
 /// Stands for a patch that is laid over every node's config.
@@ -16,9 +23,12 @@ const ANY_NODE: Slot = Slot::Node(String::new());
 pub struct DeclaredConfig {
     pub(crate) hash: String,
     bases: BTreeMap<Role, Config>,
-    pub(crate) nodes: BTreeMap<String, ConfigSource>,
+    nodes: BTreeMap<String, ConfigSource>,
+    /// `None` if the spec has no `patches`. Otherwise a node without a base gets only its patches.
+    patches: Option<Vec<ListedPatch>>,
+    pub(super) key: OwnershipKey,
     /// A patch that is applied to each node's live config. `bases` and `nodes` are then empty.
-    patch: Option<ConfigSource>,
+    pub(super) patch: Option<ConfigSource>,
     /// Sorted, such as `worker-1: UserVolumeConfig/data`.
     pub(crate) documents: Vec<String>,
     /// The keys that each source uses, with the source's file or Secret.
@@ -26,51 +36,144 @@ pub struct DeclaredConfig {
 }
 
 impl DeclaredConfig {
-    /// Finds everything that is wrong whichever node it is for. Errors name the source.
     pub fn parse(sources: &ConfigSources) -> Result<Self, String> {
+        Self::of_texts(&sources.clone().into(), &OwnershipKey::default())
+    }
+
+    /// Finds everything that is wrong whichever node it is for. Errors name the source.
+    pub fn of_texts(texts: &ConfigTexts, key: &OwnershipKey) -> Result<Self, String> {
         let (mut bases, mut nodes, mut hashes) = (BTreeMap::new(), BTreeMap::new(), String::new());
         let (mut documents, mut keys) = (Vec::new(), BTreeMap::new());
-        // Classes sort first, so the bases are known when their patches come.
-        for (slot, source) in sources {
-            let refuse = |why: &dyn fmt::Display| clip(&format!("{}: {why}", source.origin));
-            let outline = Outline::read(&source.bytes).map_err(|error| refuse(&error))?;
+        for (slot, source) in &texts.slots {
+            let refuse = |error| blame(&source.origin, error);
+            let outline = Outline::read(&source.bytes).map_err(refuse)?;
             documents.extend(outline.documents.iter().map(|document| format!("{slot}: {document}")));
             keys.insert(slot.clone(), (source.origin.clone(), outline.keys));
             match slot {
                 Slot::Class(role) => {
-                    let base = Config::parse(&source.bytes).map_err(|error| refuse(&error))?;
+                    let base = Config::parse(&source.bytes).map_err(refuse)?;
                     hashes += &format!("{role}={};", base.hash());
                     bases.insert(*role, base);
                 }
                 Slot::Node(name) => {
-                    let plain = config::unpack(&source.bytes).map_err(|error| refuse(&error))?;
-                    Patch::parse(&plain).map_err(|error| refuse(&error))?;
-                    let fits = |role| config::render_node(bases.get(&role), Some(&plain));
-                    fits(Role::Worker)
-                        .or_else(|_| fits(Role::ControlPlane))
-                        .map_err(|error| refuse(&error))?;
-                    hashes += &format!("{name}={};", sha256_hex(&plain));
+                    hashes +=
+                        &format!("{name}={};", sha256_hex(config::unpack(&source.bytes).map_err(refuse)?));
                     nodes.insert(name.clone(), source.clone());
                 }
             }
         }
+        let parse_all = |texts: &Vec<_>| texts.iter().map(ListedPatch::parse).collect::<Result<Vec<_>, _>>();
+        let patches = texts.patches.as_ref().map(parse_all).transpose()?;
+        for (text, patch) in texts.patches.iter().flatten().zip(patches.iter().flatten()) {
+            let Audience { selector, node, role } = &text.audience;
+            hashes +=
+                &format!("{}={};", serde_json::json!([selector, node, role]), sha256_hex(&text.source.bytes));
+            documents.extend(patch.outline.documents.iter().map(|document| format!("patches: {document}")));
+        }
         documents.sort();
-        Ok(Self { hash: sha256_hex(hashes), bases, nodes, patch: None, documents, keys })
+        documents.dedup();
+        // Without a base there is no CA key among the texts, so a plain hash would let a password be guessed.
+        let hash = sha256_hex(if patches.is_some() { key.hash(hashes) } else { hashes });
+        let declared = Self { hash, bases, nodes, patches, key: key.clone(), patch: None, documents, keys };
+        // What is left out may be the very base that a patch needs.
+        if texts.is_partial {
+            for source in declared.nodes.values() {
+                Patch::parse(&source.bytes).map_err(|error| blame(&source.origin, error))?;
+            }
+        } else {
+            declared.check_fit()?;
+        }
+        Ok(declared)
+    }
+
+    /// Each patch must fit what is under it. Only the cluster knows a node's role, so either may do.
+    fn check_fit(&self) -> Result<(), String> {
+        let fits = |name, role| {
+            self.for_node(&Subject { name, role, labels: SubjectLabels::Assumed(None) }).map(drop)
+        };
+        // A patch may delete what only a patch for certain labels adds, which cannot be judged without a node.
+        if self.label_selectors().next().is_some() {
+            return Ok(());
+        }
+        for name in self.named_nodes().keys() {
+            fits(name, Role::Worker).or_else(|error| fits(name, Role::ControlPlane).map_err(|_| error))?;
+        }
+        // Where there is no base for a role, every node of it may have a whole config of its own.
+        let has_whole_configs = self.bases.is_empty() && !self.nodes.is_empty();
+        let roles = [Role::ControlPlane, Role::Worker].into_iter();
+        let mut roles =
+            roles.filter(|role| self.bases.contains_key(role) || self.bases.is_empty() && !has_whole_configs);
+        roles.try_for_each(|role| fits("", role))
+    }
+
+    pub(crate) fn listed_patches(&self) -> &[ListedPatch] {
+        self.patches.as_deref().unwrap_or_default()
+    }
+
+    /// The nodes that a file or a folder is named after, each with one such file.
+    pub(crate) fn named_nodes(&self) -> BTreeMap<&String, &String> {
+        let listed = self.listed_patches().iter();
+        let listed = listed.filter_map(|patch| Some((patch.audience.node.as_ref()?, &patch.origin)));
+        listed.chain(self.nodes.iter().map(|(name, source)| (name, &source.origin))).collect()
+    }
+
+    /// Those nodes, and the ones that a patch's selector names.
+    pub(crate) fn mentioned_nodes(&self) -> BTreeSet<&String> {
+        let selected = self.listed_patches().iter().flat_map(|patch| &patch.audience.selector.names);
+        self.named_nodes().into_keys().chain(selected).collect()
+    }
+
+    pub(crate) fn label_selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.listed_patches()
+            .iter()
+            .map(|patch| &patch.audience.selector)
+            .filter(|selector| selector.reads_labels())
     }
 
     pub(crate) fn covers(&self, name: &str, role: Role) -> bool {
-        self.bases.contains_key(&role) || self.nodes.contains_key(name)
+        self.patches.is_some() || self.bases.contains_key(&role) || self.nodes.contains_key(name)
+    }
+
+    /// A node's base, the listed patches and its own patch, in that order. `None` if nothing is declared for it.
+    pub fn for_node(&self, subject: &Subject) -> Result<Option<NodeDeclaration>, String> {
+        let (mut base, mut own_patch) = (self.bases.get(&subject.role).cloned(), None);
+        if let Some(ConfigSource { origin, bytes }) = self.nodes.get(subject.name) {
+            let patch = Patch::parse(bytes).map_err(|error| blame(origin, error))?;
+            if patch.is_whole_config() {
+                base = Some(Config::parse(bytes).map_err(|error| blame(origin, error))?);
+            } else {
+                own_patch = Some((origin, patch));
+            }
+        }
+        let mut declaration = match (base, &own_patch) {
+            (Some(base), _) => NodeDeclaration::Whole(base),
+            (None, _) if self.patches.is_some() => NodeDeclaration::Patches(Overlay::default()),
+            (None, None) => return Ok(None),
+            (None, Some((origin, _))) => return Err(blame(origin, config::NO_BASE)),
+        };
+        for listed in self.listed_patches() {
+            if listed.is_for(subject)? {
+                declaration.add(&listed.origin, &listed.patch)?;
+            }
+        }
+        own_patch.iter().try_for_each(|(origin, patch)| declaration.add(origin, patch))?;
+        Ok(Some(declaration))
     }
 
     /// The keys in a node's sources that not every Talos has, each with its file.
-    fn keys_for(&self, name: &str, role: Role) -> impl Iterator<Item = (&String, &KeyUse)> {
-        let sources =
+    fn keys_for(&self, name: &str, role: Role) -> Vec<(&String, &KeyUse)> {
+        let slots =
             [Slot::Class(role), Slot::Node(name.to_owned()), ANY_NODE].map(|slot| self.keys.get(&slot));
-        sources.into_iter().flatten().flat_map(|(origin, keys)| keys.iter().map(move |key| (origin, key)))
+        let subject = Subject { name, role, labels: SubjectLabels::Unknown };
+        let listed =
+            self.listed_patches().iter().filter(|patch| patch.audience.includes(&subject) != Some(false));
+        let sources = slots.into_iter().flatten().map(|(origin, keys)| (origin, keys));
+        let sources = sources.chain(listed.map(|patch| (&patch.origin, &patch.outline.keys)));
+        sources.flat_map(|(origin, keys)| keys.iter().map(move |key| (origin, key))).collect()
     }
 
     pub(crate) fn warnings_for(&self, name: &str, role: Role, talos: &Version) -> Vec<Warning> {
-        let unknown = self.keys_for(name, role).filter(|(_, key)| key.may_be_new_in(talos));
+        let unknown = self.keys_for(name, role).into_iter().filter(|(_, key)| key.may_be_new_in(talos));
         let warn = |(origin, key)| Warning::UnknownConfigKey {
             place: format!("{origin}: {key}"),
             talos: talos.clone(),
@@ -101,16 +204,31 @@ impl DeclaredConfig {
         let without_places = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
         let is_used =
             |key: &KeyUse| used.iter().any(|other| without_places(&other.path) == without_places(&key.path));
-        let mut keys = self.keys_for(name, role).filter(|(_, key)| is_used(key));
+        let mut keys = self.keys_for(name, role).into_iter().filter(|(_, key)| is_used(key));
         keys.find_map(|(origin, key)| Some(clip(&format!("{origin}: {}", key.refusal(Some(talos))?))))
     }
 
     /// Checks the keys against the Talos versions that `spec` declares, which needs no cluster.
     pub fn check_keys(&self, spec: &ClusterSpec) -> (Vec<String>, Vec<Warning>) {
         let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
         for (slot, (origin, keys)) in &self.keys {
             let talos = spec.talos_for(slot);
-            refusals.extend(self.faults_in(slot, talos).iter().map(|fault| format!("{origin}: {fault}")));
+            if self.patches.is_none() {
+                refusals.extend(self.faults_in(slot, talos).iter().map(|fault| format!("{origin}: {fault}")));
+            }
+            sources.push((origin, keys, talos));
+        }
+        for ListedPatch { origin, audience, outline, .. } in self.listed_patches() {
+            let name = audience.node.as_ref().or(audience.selector.names.first()).cloned();
+            let slot = name.map(Slot::Node).or(audience.role.or(audience.selector.role).map(Slot::Class));
+            let talos = slot.map_or(spec.talos_version.as_ref(), |slot| spec.talos_for(&slot));
+            sources.push((origin, &outline.keys, talos));
+        }
+        if self.patches.is_some() {
+            refusals.extend(self.faults_with_patches(spec));
+        }
+        for (origin, keys, talos) in sources {
             for key in keys {
                 refusals.extend(key.refusal(talos).map(|why| format!("{origin}: {why}")));
                 if let Some(talos) = talos.filter(|talos| key.may_be_new_in(talos)) {
@@ -122,6 +240,44 @@ impl DeclaredConfig {
             }
         }
         (refusals, warnings)
+    }
+
+    /// A patch can mend its base, so the faults are sought in what each role, selector and node would get.
+    fn faults_with_patches(&self, spec: &ClusterSpec) -> Vec<String> {
+        let names = self.mentioned_nodes();
+        let faults_of = |name: &str, role, selector, talos| {
+            let subject = Subject { name, role, labels: SubjectLabels::Assumed(selector) };
+            let (config, is_complete) = match self.for_node(&subject).ok()?? {
+                NodeDeclaration::Whole(config) => (config, !name.is_empty() || names.is_empty()),
+                NodeDeclaration::Patches(overlay) => {
+                    (overlay.applied_to(&Overlay::stand_in(role, &[])).ok()?, false)
+                }
+            };
+            let mut faults = config.faults(Host { talos, role: config.role(), platform: None });
+            faults.retain(|fault| is_complete || !fault.is_omission);
+            Some(faults)
+        };
+        let (mut found, mut refusals) = (Vec::new(), Vec::new());
+        let mut add = |whom: String, faults: Vec<Fault>| {
+            for fault in faults {
+                if !fault.is_among(&found) {
+                    refusals.push(format!("the config for {whom}: {fault}"));
+                    found.push(fault);
+                }
+            }
+        };
+        for role in [Role::ControlPlane, Role::Worker] {
+            for selector in [None].into_iter().chain(self.label_selectors().map(Some)) {
+                let faults = faults_of("", role, selector, spec.talos_for(&Slot::Class(role)));
+                add(format!("the role {role}"), faults.unwrap_or_default());
+            }
+        }
+        for name in &names {
+            let talos = spec.talos_for(&Slot::Node((*name).clone()));
+            let of_roles = [Role::ControlPlane, Role::Worker].map(|role| faults_of(name, role, None, talos));
+            add((*name).clone(), of_roles.into_iter().flatten().reduce(common_faults).unwrap_or_default());
+        }
+        refusals
     }
 
     /// The faults that one source has whichever node it is for.
@@ -149,11 +305,7 @@ impl DeclaredConfig {
             added.retain(|fault| !fault.is_among(&existing));
             Some(added)
         });
-        let common = |mut all: Vec<Fault>, next: Vec<Fault>| {
-            all.retain(|fault| fault.is_among(&next));
-            all
-        };
-        added_to_each.reduce(common).unwrap_or_default()
+        added_to_each.reduce(common_faults).unwrap_or_default()
     }
 
     pub fn of_patch(source: ConfigSource) -> Result<Self, String> {
@@ -163,26 +315,32 @@ impl DeclaredConfig {
             hash: sha256_hex(&source.bytes),
             bases: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            patches: None,
+            key: OwnershipKey::default(),
             documents: Vec::new(),
             keys: [(ANY_NODE, (source.origin.clone(), outline.keys))].into(),
             patch: Some(source),
         })
     }
 
-    pub(super) fn render_over(
-        &self,
-        live: &Config,
-        name: &str,
-        role: Role,
-    ) -> Result<Option<Config>, String> {
-        let Some(source) = &self.patch else { return self.render(name, role) };
-        let patched = Patch::parse(&source.bytes).and_then(|patch| live.patched(&patch));
-        patched.map(Some).map_err(|error| clip(&format!("{} on {name}: {error}", source.origin)))
+    /// The config for a machine that joins the cluster, and so has no labels yet.
+    pub(crate) fn for_new_node(&self, name: &str, role: Role) -> Result<Config, String> {
+        if !name.is_empty() && !self.mentioned_nodes().iter().any(|mentioned| *mentioned == name) {
+            return Err(format!(
+                "no config or patch is declared for `{name}`; leave out targetNodes to use the base alone"
+            ));
+        }
+        match self.for_node(&Subject { name, role, labels: SubjectLabels::Known(&BTreeMap::new()) })? {
+            Some(NodeDeclaration::Whole(config)) => Ok(config),
+            Some(NodeDeclaration::Patches(_)) => Err(format!(
+                "a new node needs a whole config, and only patches are declared for the class {role}"
+            )),
+            None => Err(format!("no config is declared for the class {role}")),
+        }
     }
+}
 
-    pub(crate) fn render(&self, name: &str, role: Role) -> Result<Option<Config>, String> {
-        let own = self.nodes.get(name);
-        let rendered = config::render_node(self.bases.get(&role), own.map(|source| source.bytes.as_slice()));
-        rendered.map_err(|error| clip(&format!("{}: {error}", own.map_or(name, |source| &source.origin))))
-    }
+fn common_faults(mut all: Vec<Fault>, next: Vec<Fault>) -> Vec<Fault> {
+    all.retain(|fault| fault.is_among(&next));
+    all
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::fast::FixedState;
 
-use super::{Comparison, KubernetesNode, KubernetesReading, Machine, Outage, Readings, Sample};
+use super::{Comparison, ConfigLoad, KubernetesNode, KubernetesReading, Machine, Outage, Readings, Sample};
 use crate::{
     model::NodeId,
     state::{Cluster, Node},
@@ -69,6 +69,7 @@ impl<'a> Index<'a> {
         }
         let has_looked = readings.talos.is_some()
             && readings.kubernetes.is_some()
+            && readings.config_load != ConfigLoad::First
             && !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str()));
         let runs = cluster.repairs().chain(cluster.running()).flat_map(|operation| operation.in_flight());
         addresses.extend(&unasked);
@@ -80,7 +81,7 @@ impl<'a> Index<'a> {
             in_flight: runs.map(|run| &run.plan.node).collect(),
             refused,
             has_looked,
-            is_complete: has_looked && unasked.is_empty(),
+            is_complete: has_looked && unasked.is_empty() && readings.config_load != ConfigLoad::NewNodes,
         }
     }
 }

@@ -2,9 +2,12 @@
 
 mod backup_name;
 mod comparison;
+mod config_patches;
+mod config_texts;
 mod decision;
 mod declared_config;
 mod index;
+mod node_inputs;
 mod readings;
 mod samples;
 mod task;
@@ -13,9 +16,12 @@ mod wipes;
 
 pub use backup_name::*;
 pub use comparison::*;
+pub use config_patches::NodeDeclaration;
+pub use config_texts::*;
 pub use decision::*;
 pub use declared_config::*;
 pub(crate) use index::*;
+pub use node_inputs::*;
 pub use readings::*;
 pub use samples::*;
 pub use task::*;

@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    AccessReading, Comparison, DeclaredConfig, GateReading, KubernetesAction, KubernetesReading, Machine,
-    Outage, Report, Sample, StatusAnchor, SuppliedConfig, TalosReading,
+    AccessReading, Comparison, ConfigLoad, DeclaredConfig, GateReading, KubernetesAction, KubernetesReading,
+    Machine, NodeInputs, Outage, Report, Sample, StatusAnchor, SuppliedConfig, TalosReading,
 };
 use crate::{
     log::{DeletionStage, StepId, Warning},
-    model::{Seq, Time},
+    model::{NodeId, Seq, Time},
     spec::ConfigInput,
 };
 
@@ -29,8 +29,12 @@ pub struct Readings {
     pub kubernetes: Option<Sample<KubernetesReading>>,
     /// `None` if the cluster declares none.
     pub declared_config: Option<Result<Arc<DeclaredConfig>, String>>,
+    pub config_load: ConfigLoad,
+    /// [`Readings::follow_state`] keeps them current.
+    pub node_inputs: BTreeMap<NodeId, Arc<NodeInputs>>,
     /// Who last changed the declared config.
     pub config_author: String,
+    pub config_revision: Option<String>,
     /// By address. [`Readings::compare_configs`] keeps them current.
     pub comparisons: BTreeMap<String, Comparison>,
     /// The configs that operations supply in place of the declared ones.
@@ -87,12 +91,13 @@ impl Readings {
             let Some(Ok(declared)) = declared else { continue };
             for (address, sample) in &self.machines {
                 if let Ok(machine @ Machine { config: Ok(live), .. }) = &sample.result {
+                    let node = self.node_inputs.get(&machine.id);
                     let kept = earlier
                         .remove(address)
-                        .filter(|comparison| comparison.is_of(declared, live, machine));
+                        .filter(|comparison| comparison.is_of(declared, live, machine, node));
                     comparisons.insert(
                         address.clone(),
-                        kept.unwrap_or_else(|| Comparison::new(declared, live, machine)),
+                        kept.unwrap_or_else(|| Comparison::new(declared, live, machine, node)),
                     );
                 }
             }

@@ -7,6 +7,7 @@ use super::{
     Machine, MachineStage, Outage, Readings, Seen,
 };
 use crate::{
+    config::Config,
     log::{Anchor, Hold, Step},
     model::{Health, NodeId, Role, Seq, Span, Time, Version, bounded_name, clip, sha256_hex},
     spec::{ConfigInput, LeaseNeed, OperationSpec, RolloutPolicy},
@@ -210,6 +211,18 @@ impl<'a> View<'a> {
         self.comparison(id)?.result.as_ref().ok()?.as_deref()
     }
 
+    /// Whether the node would differ from its declared config if it ran `config`.
+    pub fn would_drift_on(&self, id: &NodeId, config: &Config) -> bool {
+        let (Some(Ok(declared)), Some(machine)) = (&self.readings.declared_config, self.machine(id)) else {
+            return false;
+        };
+        let node = self.readings.node_inputs.get(id).cloned().unwrap_or_default();
+        super::wanted(declared, config, machine, &node)
+            .ok()
+            .flatten()
+            .is_some_and(|(wanted, _)| wanted != *config)
+    }
+
     pub fn has_no_declared_config(&self, id: &NodeId) -> bool {
         self.configs().is_none()
             || self.comparison(id).is_some_and(|comparison| matches!(comparison.result, Ok(None)))
@@ -228,15 +241,14 @@ impl<'a> View<'a> {
             .map(|node| &node.facts.name)
             .chain(cluster.unidentified.keys())
             .chain(&cluster.departed);
-        let names: BTreeSet<&String> = names.take_while(|_| !declared.nodes.is_empty()).collect();
+        let named = declared.named_nodes();
+        let names: BTreeSet<&String> = names.take_while(|_| !named.is_empty()).collect();
         let is_to_join = |name: &String| cluster.open_operations().any(|open| open.request.adds_node(name));
-        let stray = declared
-            .nodes
-            .iter()
+        let stray = named
+            .into_iter()
             .find(|(name, _)| !names.contains(name) && !is_to_join(name))
             .filter(|_| self.input.is_none() && self.kubernetes.is_some() && self.is_complete());
-        let stray =
-            stray.map(|(name, source)| clip(&format!("{}: the cluster has no node `{name}`", source.origin)));
+        let stray = stray.map(|(name, origin)| clip(&format!("{origin}: the cluster has no node `{name}`")));
         stray.or_else(|| {
             self.answering().find_map(|seen| self.comparison_of(seen)?.result.as_ref().err().cloned())
         })

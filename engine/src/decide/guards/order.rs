@@ -1,5 +1,7 @@
 //! The order of a stage's nodes, and which of them may be in flight together.
 
+use std::collections::BTreeSet;
+
 use crate::{
     decide::context::View,
     log::{NodePlan, Step},
@@ -22,6 +24,22 @@ pub fn sort(view: &View, nodes: &mut [NodePlan]) {
             node.name.clone(),
         )
     });
+    let repairs = nodes.iter().take_while(|node| fixes_unready_node(view, node)).count();
+    if let Some(position) = first_to_try_config(view, &nodes[repairs..]) {
+        nodes[repairs..=repairs + position].rotate_right(1);
+    }
+}
+
+/// A worker that gets one of the control planes' config changes too. A mistake costs less there, so it goes first.
+fn first_to_try_config(view: &View, nodes: &[NodePlan]) -> Option<usize> {
+    let paths = |plan: &NodePlan| plan.config.as_ref().map(|config| config.paths.clone()).unwrap_or_default();
+    let control_planes = nodes.iter().filter(|plan| plan.role == Role::ControlPlane);
+    let shared = BTreeSet::from_iter(control_planes.flat_map(paths));
+    nodes.iter().position(|plan| {
+        plan.role == Role::Worker
+            && view.node(&plan.node).is_some_and(|node| node.health == Health::Ready)
+            && paths(plan).iter().any(|path| shared.contains(path))
+    })
 }
 
 /// Whether a node with this plan may begin while others are in flight.

@@ -3,7 +3,7 @@
 use super::{approval, freshness::MAX_AGE};
 use crate::{
     decide::{
-        context::{Decision, GateWatch, View},
+        context::{ConfigLoad, Decision, GateWatch, View},
         observe::warnings,
     },
     log::Hold,
@@ -56,10 +56,11 @@ pub fn require_open_gates(view: &View, after: Seq, decision: &mut Decision) -> b
 
 /// Holds the next node while a file is being edited, since the edit may forbid it. Returns whether it is held.
 pub fn hold_for_pending_edit(view: &View, decision: &mut Decision) -> bool {
-    if view.readings.edit_pending {
+    let is_pending = view.readings.edit_pending || view.readings.config_load == ConfigLoad::Again;
+    if is_pending {
         decision.hold(Hold::EditPending);
     }
-    view.readings.edit_pending
+    is_pending
 }
 
 /// Why the owner allows no further node of this operation to begin just now.

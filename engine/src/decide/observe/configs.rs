@@ -30,7 +30,8 @@ pub fn record(view: &View, decision: &mut Decision) {
         let before = known.into_iter().flat_map(|old| &old.documents);
         let lost = before.filter(|document| documents.binary_search(document).is_err()).cloned().collect();
         let (hash, by) = (declared.map(|new| new.hash.clone()), view.readings.config_author.clone());
-        decision.record(Event::ConfigDeclared { hash, by, documents, lost }, None);
+        let revision = view.readings.config_revision.clone();
+        decision.record(Event::ConfigDeclared { hash, by, documents, lost, revision }, None);
     }
     if view.cluster.spec.drift.config != DriftMode::Ignore && view.readings.declared_config.is_some() {
         decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why }));

@@ -148,11 +148,11 @@ fn of_kubernetes(view: &View, node: &Node, manages_proxy: bool) -> Option<Drift>
 
 /// A node has a running config and a saved one for its next boot. Either counts as drift if it differs.
 fn of_config(node: &Node, compared: &Compared) -> Option<Drift> {
-    let held = node.config.as_ref().filter(|held| !held.is_at(&compared.wanted_hash))?;
+    let held = node.config.as_ref().filter(|held| !compared.is_met_by(held))?;
     let pending = (held.active != held.saved)
         .then(|| if held.trying { "(in try mode)" } else { "(another config is staged)" }.to_owned());
     let changed = compared.changes.iter().map(|change| change.path.clone());
-    let awaiting = held.reboot_pending.iter().map(|path| format!("{path} (awaits a reboot)"));
+    let awaiting = compared.awaiting_reboot(held).map(|path| format!("{path} (awaits a reboot)"));
     let paths = pending.into_iter().chain(changed).chain(awaiting).take(Change::MOST_RECORDED).collect();
     Some(Drift {
         name: node.facts.name.clone(),

@@ -10,5 +10,6 @@ pub mod identity;
 pub mod installs;
 pub mod memory;
 pub mod nodes;
+pub mod ownership;
 pub mod vitals;
 pub mod warnings;

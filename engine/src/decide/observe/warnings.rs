@@ -15,7 +15,7 @@ pub fn record(view: &View, decision: &mut Decision) {
         return;
     }
     let mut warnings = view.readings.warnings.clone();
-    for (field, selector) in selectors(view) {
+    for (field, selector) in selectors(view).chain(config_selectors(view)) {
         let unknown: Vec<&String> = selector.names.iter().filter(|name| !is_known(view, name)).collect();
         if unknown.is_empty() && !matches_a_node(view, selector) {
             warnings.push(Warning::SelectorMatchesNothing { field: field.clone() });
@@ -55,6 +55,16 @@ pub fn schematic_conflict(view: &View, node: &Node, image: Option<&str>) -> Opti
     let target =
         view.wanted(node, None)?.schematic.map_or_else(|| running.to_owned(), |schematic| schematic.0);
     (configured != target).then(|| Refusal::SchematicConflict { configured: configured.to_owned(), target })
+}
+
+fn config_selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)> {
+    let spec = &view.cluster.spec;
+    let patches = spec.machine_config.patch_sources().map(|(field, source)| (field, &source.selector));
+    let ignored = spec.drift.ignore.iter().enumerate();
+    let ignored = ignored.map(|(index, rule)| (format!("drift.ignore[{index}]"), &rule.selector));
+    patches
+        .chain(ignored)
+        .filter_map(|(field, selector)| Some((format!("{field}.selector"), selector.as_ref()?)))
 }
 
 fn selectors<'a>(view: &View<'a>) -> impl Iterator<Item = (String, &'a Selector)> {

@@ -66,13 +66,7 @@ pub fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, S
         .as_ref()
         .ok_or("the cluster declares no machine config; `driftlog import` writes one")?
         .as_ref()?;
-    if !name.is_empty() && !declared.nodes.contains_key(name) {
-        return Err(format!(
-            "no config or patch is declared for `{name}`; leave out targetNodes to use the base alone"
-        ));
-    }
-    let mut config =
-        declared.render(name, role)?.ok_or_else(|| format!("no config is declared for the class {role}"))?;
+    let mut config = declared.for_new_node(name, role)?;
     if config.is_control_plane() != Some(role == Role::ControlPlane) {
         return Err(format!("its config's machine.type is not {role}"));
     }

@@ -111,6 +111,12 @@ impl Settings {
                 return Err(AccessError::OwnSecret(field, secret.name.clone()));
             }
         }
+        for secret in spec.machine_config.patch_sources().filter_map(|(_, source)| source.secret_ref.as_ref())
+        {
+            if self.is_own_secret(key, &secret.name) {
+                return Err(AccessError::OwnSecret("machineConfig.patches", secret.name.clone()));
+            }
+        }
         for (field, hook) in spec.hooks.all() {
             if hook.image.is_none() || !self.allows_account_of(hook) {
                 return Err(AccessError::Hook(field));

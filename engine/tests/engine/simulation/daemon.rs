@@ -93,7 +93,8 @@ impl Journal for Pass<'_> {
         self.has_crashed = self.rng.u8(..100) < self.daemon.crash_rate;
     }
 
-    fn inputs(&mut self, _: &str) -> Option<(&State, &Readings)> {
+    fn inputs(&mut self, cluster: &str) -> Option<(&State, &Readings)> {
+        self.daemon.readings.follow_state(&self.daemon.state, cluster);
         (!self.has_crashed).then_some((&self.daemon.state, &self.daemon.readings))
     }
 }

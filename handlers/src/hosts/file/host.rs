@@ -1,10 +1,6 @@
 //! The daemon's host on a person's machine: credentials from files, and steps and hooks run right here.
 
-use std::{
-    collections::VecDeque,
-    path::{Path, PathBuf},
-    sync::Mutex,
-};
+use std::{collections::VecDeque, path::PathBuf, sync::Mutex};
 
 use driftlog_engine::{
     decide::{HookStep, Report, TalosStep},
@@ -22,13 +18,8 @@ use crate::{
     },
     daemon::{FailedHook, Host},
     executor,
-    files::lock,
+    files::{lock, resolve},
 };
-
-pub(super) fn resolve(folder: &Path, path: &str) -> PathBuf {
-    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    in_home.unwrap_or_else(|| folder.join(path))
-}
 
 pub(super) struct FileHost {
     folder: PathBuf,

@@ -1,5 +1,6 @@
 //! The daemon on a cluster file: specs come from the file, and steps run in the daemon's own tasks.
 
+mod configs;
 mod hook;
 mod host;
 mod import;
@@ -15,19 +16,18 @@ use std::{
 };
 
 use driftlog_engine::{
-    config::ConfigSources,
+    config::OwnershipKey,
     decide::DeclaredConfig,
     runtime::{Files, OperatorOnly},
     spec::{Declaration, Documents, FileError, parse_file},
 };
 use driftlog_store::Log;
-use host::{FileHost, resolve};
+use host::FileHost;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     clients::{credentials::Access, talos::Talosconfig},
-    config_folder,
-    daemon::{Daemon, DryRunError, Host, PlanReport, dry_run},
+    daemon::{Daemon, DryRunError, Host, OWNERSHIP_KEY_FILE, PlanReport, dry_run, ownership_key},
     files::{find_writer, read_bounded},
     now,
     server::{self, ServerSettings, Servers},
@@ -38,9 +38,6 @@ pub use import::{ImportError, current_context, import};
 
 /// How long a command waits at its start for a file that is still being written.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
-
-/// A cluster's machine configs, or the sentence for the engine's hold if they cannot be read.
-type Configs = Result<Arc<ConfigSources>, String>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -61,6 +58,8 @@ pub enum StartError {
     Store(#[from] driftlog_store::Error),
     #[error(transparent)]
     Server(#[from] server::Error),
+    #[error("the key in the log's folder: {0}")]
+    Key(#[from] io::Error),
 }
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -89,8 +88,8 @@ impl ClusterFile {
         let bytes =
             read_bounded(path).map_err(|source| InputError::Read { path: path.to_owned(), source })?;
         let documents = parse(path, &bytes)?;
-        let folders = config_folders(path, &documents).into_iter();
-        let configs = folders.map(|(cluster, folder)| (cluster, read_configs(&folder))).collect();
+        let (folder, sources) = (path.with_file_name(""), configs::sources(&documents).into_iter());
+        let configs = sources.map(|(cluster, source)| (cluster, configs::read(&folder, &source))).collect();
         Ok(Self {
             path: path.to_owned(),
             bytes,
@@ -145,11 +144,13 @@ impl ClusterFile {
         Arc::new(FileHost::new(self.path.with_file_name(""), None))
     }
 
-    /// By cluster, for those that declare machine configs.
+    /// By cluster, for those that declare machine configs. What needs a key or a command is left out.
     pub fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
         let mut parsed = BTreeMap::new();
         for (cluster, sources) in &self.files.configs {
-            let config = sources.clone().and_then(|sources| DeclaredConfig::parse(&sources));
+            let config = sources
+                .clone()
+                .and_then(|texts| DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default()));
             parsed
                 .insert(cluster.as_str(), config.map_err(|why| field_error(cluster, "machineConfig", why))?);
         }
@@ -174,9 +175,10 @@ impl ClusterFile {
     }
 
     pub fn start(self, log: &Path, settings: ServerSettings) -> Result<(Daemon, Background), StartError> {
-        let mut daemon = Daemon::new(Log::open(log, now())?, self.host());
+        let opened = Log::open(log, now())?;
         // A log inside a Git checkout works without this, so a failure is no reason to stop.
-        _ = crate::files::keep_out_of_git(log, &["/sled*/", "/index/"]);
+        _ = crate::files::keep_out_of_git(log, &[&format!("/{OWNERSHIP_KEY_FILE}"), "/sled*/", "/index/"]);
+        let mut daemon = Daemon::new(opened, ownership_key(log)?, self.host());
         let servers = Servers::open(&mut daemon, log, settings)?;
         let rereading = tokio::spawn(reread::follow(self, daemon.handle()));
         Ok((daemon, Background { servers, _rereading: AbortOnDropHandle::new(rereading) }))
@@ -198,20 +200,8 @@ fn refuse_operator_fields(documents: &Documents) -> Result<(), InputError> {
     })
 }
 
-/// Each cluster's folder of machine configs.
-fn config_folders(file: &Path, documents: &Documents) -> BTreeMap<String, PathBuf> {
-    let folder = |(name, cluster): (&String, &Declaration)| {
-        Some((name.clone(), resolve(&file.with_file_name(""), cluster.spec.machine_config.path.as_ref()?)))
-    };
-    documents.clusters.iter().filter_map(folder).collect()
-}
-
-fn read_configs(folder: &Path) -> Configs {
-    config_folder::read(folder).map(Arc::new)
-}
-
 /// The cluster file and each machine config.
 fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
-    let configs = files.configs.values().flatten().flat_map(|sources| sources.values());
-    configs.map(|source| PathBuf::from(&source.origin)).chain([file.to_owned()]).collect()
+    let configs = files.configs.values().flatten().flat_map(|texts| texts.sources());
+    [file.to_owned()].into_iter().chain(configs.map(|source| PathBuf::from(&source.origin))).collect()
 }

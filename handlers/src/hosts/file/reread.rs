@@ -15,7 +15,7 @@ use driftlog_engine::{
     spec::Documents,
 };
 
-use super::{ClusterFile, InputError, config_folders, files_of, parse_runnable};
+use super::{ClusterFile, InputError, configs, files_of, parse_runnable, revision};
 use crate::{
     daemon::{DaemonHandle, Declared, Input},
     files::{self, read_regular, without_stalling},
@@ -58,7 +58,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
     };
     let (mut declared, mut state) = (file.files, reader.intake.file_state());
     daemon.send(Input::FileState(state.clone()));
-    daemon.send(declaration(&declared));
+    daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
     loop {
         tokio::time::sleep(READ_FILE_EVERY).await;
         // A change to the file goes to the daemon before the configs are read, because their mount may hang.
@@ -68,7 +68,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
         let intake = &reader.intake;
         if *intake.in_force() != declared {
             declared = intake.in_force().clone();
-            daemon.send(declaration(&declared));
+            daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
         }
         let now = intake.file_state();
         if now != state {
@@ -111,8 +111,8 @@ impl Reader {
             return;
         }
         if let Ok(documents) = self.documents.clone() {
-            let folders = config_folders(&self.path, &documents);
-            let files = Ok(Files { documents, configs: read_folders(folders).await });
+            let configs = read_all(&self.path.with_file_name(""), &documents).await;
+            let files = Ok(Files { documents, configs });
             if files != self.files {
                 self.pass_to_intake(files);
             }
@@ -133,16 +133,27 @@ impl Reader {
     }
 }
 
-async fn read_folders(folders: BTreeMap<String, PathBuf>) -> BTreeMap<String, super::Configs> {
-    let mut configs = BTreeMap::new();
-    for (cluster, folder) in folders {
-        let read = without_stalling(&folder, |folder: &Path| Ok(super::read_configs(folder))).await;
-        configs.insert(cluster, read.unwrap_or_else(|error| Err(format!("{}: {error}", folder.display()))));
+async fn read_all(folder: &Path, documents: &Documents) -> BTreeMap<String, configs::Configs> {
+    let mut all = BTreeMap::new();
+    for (cluster, source) in configs::sources(documents) {
+        let (path, folder) = (configs::first_path(folder, &source), folder.to_owned());
+        let read = without_stalling(&path, move |_| Ok(configs::read(&folder, &source))).await;
+        all.insert(cluster, read.unwrap_or_else(|error| Err(format!("{}: {error}", path.display()))));
     }
-    configs
+    all
 }
 
-fn declaration(Files { documents, configs }: &Files) -> Input {
+/// A mount that hangs must not hold up a pause, so Git is asked only about files that answer.
+async fn revision_of(path: &Path, files: &Files) -> Option<String> {
+    let (paths, folder) = (files_of(path, files), path.with_file_name(""));
+    let answering = without_stalling(&folder, move |_| {
+        paths.iter().for_each(|path| _ = path.canonicalize());
+        Ok(paths)
+    });
+    revision::of(answering.await.ok()?).await
+}
+
+fn declaration(Files { documents, configs }: &Files, revision: Option<String>) -> Input {
     let clusters = documents.clusters.iter().map(|(name, declaration)| {
         let declared = Declared {
             declaration: Some(declaration.clone()),
@@ -150,6 +161,7 @@ fn declaration(Files { documents, configs }: &Files) -> Input {
             config: configs.get(name).cloned(),
             by: local_user(),
             config_by: local_user(),
+            revision: revision.clone(),
             ..Declared::default()
         };
         (name.clone(), declared)

@@ -55,7 +55,7 @@ pub(super) struct Changes {
     /// The namespaces in which a kind was listed for the first time. That is news to every cluster in them.
     first_lists: BTreeSet<String>,
     /// As `namespace/name`.
-    clusters: BTreeSet<String>,
+    pub clusters: BTreeSet<String>,
 }
 
 /// The names of the clusters that an object may belong to.

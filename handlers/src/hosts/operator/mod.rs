@@ -10,6 +10,7 @@ mod job_status;
 mod jobs;
 mod metrics;
 mod objects;
+mod referenced;
 mod secret;
 mod watch;
 mod writes;
@@ -27,8 +28,8 @@ use driftlog_engine::{
     fleet::DeclaredRollout,
     log::Record,
     report::operator::{
-        AnnotatedOrder, Claim, ClusterObjects, Meta, Parsed, Reconciler, event_subjects, last_author,
-        split_key,
+        AnnotatedOrder, Claim, ClusterObjects, Meta, Parsed, Reconciler, ReferencedObjects, event_subjects,
+        last_author, split_key,
     },
     spec::FleetSpec,
 };
@@ -45,7 +46,7 @@ use writes::Writer;
 
 use crate::{
     clients::kubernetes,
-    daemon::{Daemon, Declared, Input, Pass, or_deleted},
+    daemon::{Daemon, Declared, Input, Pass, or_deleted, ownership_key},
     now,
     server::{ServerSettings, Servers},
 };
@@ -60,6 +61,8 @@ pub enum StartError {
     Kubernetes(#[source] BoxError),
     #[error(transparent)]
     Servers(#[from] crate::server::Error),
+    #[error("the key in the log's folder: {0}")]
+    Key(#[source] std::io::Error),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: std::io::Error },
 }
@@ -72,6 +75,7 @@ pub struct Operator {
     changes: Receiver<Changes>,
     /// The objects as they were when the daemon was last told of them, by `namespace/name`.
     clusters: BTreeMap<String, ClusterObjects>,
+    references: referenced::References,
     rollouts: BTreeMap<String, Parsed<FleetSpec>>,
     cluster_writers: BTreeMap<String, Writer>,
     /// By namespace.
@@ -101,7 +105,7 @@ impl Operator {
         // A watch may have answered already.
         changes.mark_changed();
         let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
-        let mut daemon = Daemon::new(opened, host.clone());
+        let mut daemon = Daemon::new(opened, ownership_key(log).map_err(StartError::Key)?, host.clone());
         let servers = Servers::open(&mut daemon, log, servers)?;
         metrics.heartbeat(None);
         let (clusters, rollouts, cluster_writers, rollout_writers) = Default::default();
@@ -112,6 +116,7 @@ impl Operator {
             events,
             changes,
             clusters,
+            references: Default::default(),
             rollouts,
             cluster_writers,
             rollout_writers,
@@ -164,7 +169,10 @@ impl Operator {
                 let old = self.clusters.get(&key).and_then(|old| old.cluster.as_ref());
                 self.warn_if_foreign(&key, old.map(|old| &old.object.meta), &cluster.object.meta);
             }
-            news.insert(key.clone(), declared(&objects));
+            let wanted = objects.valid_spec().map(|spec| spec.data_objects()).unwrap_or_default();
+            let referenced =
+                self.references.follow(&self.host.client, &self.host.cache.changes, &key, wanted);
+            news.insert(key.clone(), declared(&objects, &referenced));
             self.clusters.insert(key, objects);
         }
         news
@@ -266,17 +274,15 @@ fn cluster_span(key: &str) -> Span {
     info_span!("cluster", cluster = %key)
 }
 
-fn declared(objects: &ClusterObjects) -> Option<Declared> {
+fn declared(objects: &ClusterObjects, referenced: &ReferencedObjects) -> Option<Declared> {
     let cluster = &objects.declared_cluster()?.object.meta;
     Some(Declared {
         declaration: objects.declaration(),
         labels: cluster.labels.clone(),
-        config: objects
-            .machine_configs()
-            .map(|configs| configs.map(Arc::new).map_err(|error| error.to_string())),
+        config: objects.config_texts(referenced),
         by: last_author([cluster]),
         revision: cluster.revision(),
-        config_by: last_author(objects.secrets.iter().map(|secret| &secret.meta)),
+        config_by: objects.config_author(referenced),
         authors: objects.authors(),
         anchor: Some(objects.anchor()),
         warnings: objects.warnings(),

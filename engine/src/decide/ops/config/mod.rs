@@ -65,8 +65,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
     if let Some(role) = sync.class.filter(|role| view.nodes_of(*role).next().is_none()) {
         return plan.refuse(format!("nodeClass: the cluster has no {role} node"));
     }
-    let declared = (view.input.is_some() && view.cluster.spec.drift.config == DriftMode::Correct)
-        .then(|| View { input: None, ..view.clone() });
+    let would_be_undone = view.input.is_some() && view.cluster.spec.drift.config == DriftMode::Correct;
     let claims = claims(view);
     for (id, node) in
         view.cluster.included_nodes().filter(|(id, node)| is_selected(node) && !input.covered.contains(id))
@@ -79,19 +78,15 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
             plan.refuse(is_missing.then(|| format!("the backup has no config of {name}")));
             continue;
         };
-        if held.is_at(&compared.wanted_hash) && !sync.force_apply {
+        if compared.is_met_by(held) && !sync.force_apply {
             continue;
         }
-        if declared
-            .as_ref()
-            .and_then(|declared| declared.compared(id))
-            .is_some_and(|declared| declared.wanted_hash != compared.wanted_hash)
-        {
+        if would_be_undone && view.would_drift_on(id, &compared.wanted) {
             return plan.refuse(format!("it would move {name} off its declared config, and `drift.config: correct` would undo that. Declare the change instead, or set `report` first"));
         }
         // Someone's config is running in try mode, and any apply would stop Talos from undoing it.
-        if held.trying && !sync.force_apply {
-            plan.holds.push(Hold::ConfigPending { node: name, trying: true });
+        if (held.trying || compared.would_discard_staged(held)) && !sync.force_apply {
+            plan.holds.push(Hold::ConfigPending { node: name, trying: held.trying });
             continue;
         }
         let mut guarded = guards::guarded(view, id, node, compared, &claims);
@@ -144,7 +139,8 @@ fn new_schematic_conflict(view: &View, node: &Node, compared: &Compared) -> Opti
 
 /// driftlog drains and reboots a node itself, so it never uses an apply mode in which Talos may reboot.
 fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
-    let awaits_reboot = node.config.as_ref().is_some_and(|held| !held.reboot_pending.is_empty());
+    let awaits_reboot =
+        node.config.as_ref().is_some_and(|held| compared.awaiting_reboot(held).next().is_some());
     let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
     // After a guarded change the node may have used new keys or disks, which the old config cannot read. And the old
     // config is worth going back to only if the node was ready on it.
