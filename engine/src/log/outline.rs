@@ -14,6 +14,9 @@ pub struct StageOutline {
     pub control_planes: usize,
     pub workers: usize,
     pub reboots: usize,
+    /// The node that would begin first. `None` if the stage only checks, pulls or saves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_node: Option<String>,
 }
 
 /// Every stage, in order. It is empty if the stages could not be foreseen.
@@ -26,6 +29,10 @@ impl StageOutline {
         let count = |role| nodes.clone().filter(|node| node.role == role).count();
         Self {
             stage: stage.clone(),
+            first_node: nodes
+                .clone()
+                .find(|node| !node.steps.iter().all(|step| step.prepares()))
+                .map(|node| node.name.clone()),
             control_planes: count(Role::ControlPlane),
             workers: count(Role::Worker),
             reboots: nodes.clone().filter(|node| node.reboots()).count(),

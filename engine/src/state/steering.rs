@@ -2,7 +2,7 @@
 
 use super::{Cluster, Operation};
 use crate::{
-    log::{Event, NodePlan, Record},
+    log::{Event, NodePlan, Outline, Record},
     model::{Span, Time},
     spec::DriftKind,
 };
@@ -25,6 +25,7 @@ impl Cluster {
             for operation in self.operations.values_mut().filter(|open| open.is_open() && is_changed(open)) {
                 operation.revised = record.seq;
                 operation.approved.clear();
+                operation.outline = Outline::default();
             }
         };
         match &record.event {

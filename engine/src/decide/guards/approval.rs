@@ -5,89 +5,97 @@
 use super::{order, repair};
 use crate::{
     decide::context::View,
-    log::{Hold, Outline, StageOutline, Target},
+    log::{Hold, Outline, StageId, StageOutline, Target},
     model::{clip, sha256_hex},
-    spec::{Approval, Start},
+    spec::{Approval, Staging, Start},
     state::{NodeRun, Operation},
 };
 
 /// The hold while nothing of the operation may begin for lack of an approval.
 pub fn hold(view: &View, operation: &Operation) -> Option<Hold> {
-    if operation.is_stage_over() {
-        return None;
-    }
-    match scope(view, operation) {
-        Approval::None => None,
-        Approval::Operation => {
-            let plan = id(view, operation, "");
-            (!operation.approved.contains(&plan))
-                .then(|| awaiting(operation, None, plan, whole_plan(operation)))
-        }
+    let stage = operation.stages.last().filter(|_| !operation.is_stage_over())?;
+    let (node, plan, summary) = match scope(view, operation) {
+        Approval::None => return None,
+        Approval::Operation => (None, id(view, operation, ""), whole_plan(operation, stage)),
         Approval::Node => {
-            // The next node is offered only when the last is done, so that the person can check that one first.
-            if operation.in_flight().next().is_some() {
-                return None;
-            }
-            let first = operation.waiting().next()?;
-            let group = || operation.waiting().filter(|run| run.plan.role == first.plan.role);
-            if group().any(|run| allows(view, operation, run)) {
-                return None;
-            }
-            let can_begin = |run: &NodeRun| {
-                repair::is_ready(view, &run.plan.node) || order::fixes_unready_node(view, &run.plan)
-            };
-            let next = group().find(|run| !operation.is_repair && can_begin(run)).unwrap_or(first);
-            let reboot = if next.plan.reboots() { "with a reboot" } else { "with no reboot" };
-            let summary = format!("{}, {reboot}", work(operation));
-            Some(awaiting(operation, Some(next), node_id(view, operation, next), summary))
+            let (name, stage, reboots) = next_node(view, operation, stage)?;
+            let summary = format!("{}, with {} reboot", work(stage), if reboots { "a" } else { "no" });
+            (Some(name.clone()), node_id(view, operation, name, stage), summary)
         }
-    }
+    };
+    let is_approved = operation.approved.contains(&plan);
+    (!is_approved).then(|| Hold::AwaitingApproval {
+        operation: operation.name.clone(),
+        node,
+        plan,
+        summary: clip(&summary),
+    })
 }
 
 /// Whether this very node may begin. [`hold`] has already said that some node may.
 pub fn allows(view: &View, operation: &Operation, run: &NodeRun) -> bool {
-    scope(view, operation) != Approval::Node || operation.approved.contains(&node_id(view, operation, run))
+    let is_approved = |stage| operation.approved.contains(&node_id(view, operation, &run.plan.name, stage));
+    scope(view, operation) != Approval::Node || operation.stages.last().is_some_and(is_approved)
 }
 
-/// What needs an approval in the operation's current stage.
+/// Whether the target has changed since the path was rehearsed, so that nobody could be shown what they approve.
+pub fn is_outdated(view: &View, operation: &Operation) -> bool {
+    scope(view, operation) != Approval::None
+        && operation.request.policy().staging == Staging::Rehearsed
+        && operation.revised > operation.created
+        && operation.outline.is_empty()
+}
+
 fn scope(view: &View, operation: &Operation) -> Approval {
-    let asked = view.rollout().approval;
-    if asked == Approval::None || operation.request.is_non_disruptive() {
-        return Approval::None;
-    }
-    if asked == Approval::Operation || operation.part_spec.policy().start == Start::AllAtOnce {
-        return Approval::Operation;
-    }
-    let plans = || operation.runs.iter().map(|run| &run.plan);
-    if plans().any(|plan| plan.steps.iter().any(|step| !step.prepares())) {
-        Approval::Node
-    } else if plans().any(|plan| plan.target() == Target::Cluster) && operation.approved.is_empty() {
-        // A backup that was taken before the wait would be old by the time that it is needed.
-        Approval::Operation
-    } else {
-        Approval::None
+    match view.rollout().approval {
+        Approval::None => Approval::None,
+        _ if operation.request.is_non_disruptive() => Approval::None,
+        Approval::Node if operation.part_spec.policy().start != Start::AllAtOnce => Approval::Node,
+        Approval::Node | Approval::Operation => Approval::Operation,
     }
 }
 
-fn awaiting(operation: &Operation, run: Option<&NodeRun>, plan: String, summary: String) -> Hold {
-    let node = run.map(|run| run.plan.name.clone());
-    Hold::AwaitingApproval { operation: operation.name.clone(), node, plan, summary: clip(&summary) }
+/// The node whose approval the stage needs now, the stage that changes it, and whether that reboots it.
+fn next_node<'a>(
+    view: &View,
+    operation: &'a Operation,
+    stage: &'a StageId,
+) -> Option<(&'a String, &'a StageId, bool)> {
+    // The next node is offered only when the last is done, so that the person can check that one first.
+    if operation.in_flight().next().is_some() {
+        return None;
+    }
+    let first = operation.waiting().next()?;
+    if first.plan.steps.iter().all(|step| step.prepares()) {
+        // Checks and pulls need no approval. A backup waits for the next node's, or it would be old by then.
+        let ahead = operation.stages_ahead().filter(|_| first.plan.target() == Target::Cluster)?;
+        return ahead
+            .iter()
+            .find_map(|next| Some((next.first_node.as_ref()?, &next.stage, next.reboots > 0)));
+    }
+    let group = || operation.waiting().filter(|run| run.plan.role == first.plan.role && !operation.is_repair);
+    let can_begin =
+        |run: &&NodeRun| repair::is_ready(view, &run.plan.node) || order::fixes_unready_node(view, &run.plan);
+    let next = group().find(|run| allows(view, operation, run)).or(group().find(can_begin)).unwrap_or(first);
+    Some((&next.plan.name, stage, next.plan.reboots()))
 }
 
-fn whole_plan(operation: &Operation) -> String {
+fn whole_plan(operation: &Operation, stage: &StageId) -> String {
     let left = operation.runs.iter().filter(|run| !run.is_over()).map(|run| &run.plan);
-    let current = operation.stages.last().map(|stage| StageOutline::new(stage, left));
-    let ahead = operation.stages_ahead().unwrap_or_default().iter().cloned();
-    Outline(current.into_iter().chain(ahead).collect()).to_string()
+    let current = vec![StageOutline::new(stage, left)];
+    match operation.stages_ahead() {
+        Some(ahead) => Outline([&current, ahead].concat()).to_string(),
+        None => format!("{}, and then its later stages, which cannot be planned yet", Outline(current)),
+    }
 }
 
 /// One approval covers a node for all stages of a Kubernetes hop.
-fn work(operation: &Operation) -> String {
-    operation.stages.last().map(|stage| stage.hop().unwrap_or_else(|| stage.to_string())).unwrap_or_default()
+fn work(stage: &StageId) -> String {
+    stage.hop().unwrap_or_else(|| stage.to_string())
 }
 
-fn node_id(view: &View, operation: &Operation, run: &NodeRun) -> String {
-    id(view, operation, &format!("{}/{}", run.plan.node.0, work(operation)))
+fn node_id(view: &View, operation: &Operation, node: &str, stage: &StageId) -> String {
+    id(view, operation, &format!("{node}/{}", work(stage)))
 }
 
 fn id(view: &View, operation: &Operation, part: &str) -> String {

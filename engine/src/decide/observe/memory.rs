@@ -83,7 +83,11 @@ fn recall(view: &View, pending: &Operation, decision: &mut Decision) {
 }
 
 fn wake_stops(view: &View, work: &StoppedWork, operation: Option<&Operation>, decision: &mut Decision) {
-    for stop in view.cluster.dormant_stops.iter().filter(|stop| stop.returns_with == *work) {
+    // A stop at an excluded node sleeps until the node is included again.
+    let is_included = |node| !view.cluster.excluded.contains(view.cluster.name_of(node));
+    for stop in
+        view.cluster.dormant_stops.iter().filter(|stop| stop.returns_with == *work && is_included(&stop.node))
+    {
         let (node, problem) = (stop.node.clone(), stop.problem.clone());
         let operation = operation.map(|operation| operation.name.clone());
         decision.record(Event::HumanInterventionRequired { operation, node, problem }, view.cluster.declared);

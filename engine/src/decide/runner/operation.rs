@@ -4,7 +4,7 @@ use super::{attempt, scheduler};
 use crate::{
     decide::{
         context::{Decision, View},
-        guards::permission,
+        guards::{approval, permission},
         ops::{outdated, plan::StagePlan, precedence, stages},
     },
     log::{Event, Outcome},
@@ -72,6 +72,9 @@ fn choose_course(view: &View, operation: &Operation, decision: &mut Decision) ->
     }
     if view.cluster.has_stopped(operation) {
         return Course::Wait;
+    }
+    if approval::is_outdated(view, operation) {
+        return Course::End(Outcome::Superseded, operation.revised);
     }
     if let Some(other) = precedence::gives_way_to(view, operation) {
         return Course::End(Outcome::Superseded, other.created);

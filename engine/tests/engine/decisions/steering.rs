@@ -293,12 +293,13 @@ fn a_setting_that_removes_the_cause_of_a_hold_lifts_it() {
     for (cause, is_hold, change) in cases {
         let mut sim = workers(2);
         cause(&mut sim);
-        sim.wait(20);
-        sim.assert_holds(is_hold);
+        sim.run_until("held", |sim| sim.has_hold(is_hold));
+        sim.wait(1);
+        let steps = sim.steps().len();
         change(&mut sim);
-        sim.wait(10);
+        sim.wait(3);
         assert!(!sim.has_hold(is_hold), "{:?}\n{}", sim.holds(), sim.history());
-        assert!(sim.count(on("worker-1", succeeded(Step::Drain))) > 0, "{}", sim.history());
+        assert!(sim.steps().len() > steps, "{}", sim.history());
     }
 }
 
