@@ -1,3 +1,5 @@
+//! Why a lab cannot start, or cannot do what a test asks.
+
 use std::fmt::Display;
 
 /// Why the lab could not do what it was asked.

@@ -1,3 +1,5 @@
+//! The faults that a simulated node can be given.
+
 use serde::Deserialize;
 
 /// A way in which a node misbehaves. Those that speak of the "next" time strike once; the rest last

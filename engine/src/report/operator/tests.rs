@@ -1,3 +1,5 @@
+//! Tests of what the operator declares and writes, without a cluster.
+
 use serde_json::{Value, json};
 
 use super::{writes::merge_patch, *};
