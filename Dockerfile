@@ -1,10 +1,7 @@
-FROM docker.io/library/rust:1.95-bookworm AS build
-WORKDIR /src
-COPY . .
-# Without the default feature: the lab has no place in a cluster.
-RUN cargo build --release --locked --no-default-features
-
-FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /src/target/release/driftlog /usr/local/bin/driftlog
+# scripts/image puts a static driftlog and the CA roots into the context, and builds this. It pulls no image.
+FROM scratch
+COPY ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY driftlog /usr/local/bin/driftlog
+ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/driftlog"]

@@ -24,10 +24,12 @@ hooks:
   serviceAccounts: []
 
 webhook:
-  # A Secret in the release's namespace whose key `url` is told of starts, ends, overdue waits and stops.
+  # A Secret in the release's namespace whose key `url` is sent the notices.
   secretName: ""
-  # json or slack.
+  # json, slack, discord or ntfy.
   format: json
+  # Only these notices, such as [needsPerson, approval]. By default all but backup.
+  events: []
 
 # With debug, the operator and its Jobs print a line for each call to Talos and Kubernetes.
 logLevel: info
@@ -47,6 +49,10 @@ metrics:
   prometheusRule:
     enabled: false
     labels: {}
+  # A ConfigMap with the Grafana dashboard. Grafana's sidecar looks for this label.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
 resources:
   requests: {cpu: 10m, memory: 32Mi}

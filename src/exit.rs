@@ -71,7 +71,12 @@ impl From<io::Error> for Error {
 impl From<client::Error> for Error {
     fn from(error: client::Error) -> Self {
         match error {
-            client::Error::Order(OrderError::UnknownCluster(_) | OrderError::Invalid(_))
+            client::Error::Order(
+                OrderError::UnknownCluster(_) | OrderError::UnknownOperation { .. } | OrderError::Invalid(_),
+            )
+            | client::Error::Operator(
+                client::OperatorError::Kubeconfig(_) | client::OperatorError::SeveralOperators(_),
+            )
             | client::Error::Audit(audit::Error::Invalid(_)) => Self::Invalid(error.to_string()),
             client::Error::Order(_) => Self::Refused(error.to_string()),
             _ => Self::CouldNot(error.to_string()),

@@ -36,8 +36,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu}
-          - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu}
+          - {runner: ubuntu-24.04, target: x86_64-unknown-linux-musl}
+          - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl}
           - {runner: macos-15, target: aarch64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     permissions:
@@ -48,8 +48,15 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --release --locked --target "$TARGET"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - name: Build a static binary, which starts on any distribution
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+          scripts/static-binary
+      - if: runner.os != 'Linux'
+        run: cargo build --release --locked --target "$TARGET"
       - name: Pack it
         run: |
           "target/$TARGET/release/driftlog" --version
@@ -66,8 +73,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-24.04, arch: amd64}
-          - {runner: ubuntu-24.04-arm, arch: arm64}
+          - {runner: ubuntu-24.04, arch: amd64, target: x86_64-unknown-linux-musl}
+          - {runner: ubuntu-24.04-arm, arch: arm64, target: aarch64-unknown-linux-musl}
     runs-on: ${{ matrix.runner }}
     permissions:
       contents: read
@@ -77,22 +84,26 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - name: Build it
+      - uses: actions/download-artifact@v5
+        with:
+          name: ${{ matrix.target }}
+      - name: Build it around the released binary, and start it
         # A registry takes only lower case.
         run: |
-          export REPOSITORY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/driftlog
+          command -v buildah || { sudo apt-get update && sudo apt-get install --yes buildah; }
+          tar -xzf driftlog-*.tar.gz driftlog
+          export REPOSITORY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/driftlog BINARY=$PWD/driftlog
           scripts/image --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
           name=$(scripts/image --name)
-          docker run --rm "$name" --version
+          buildah run --isolation chroot "$(buildah from --pull-never "$name")" -- driftlog --version
           echo "IMAGE=$name" >>"$GITHUB_ENV"
       - name: Push it under its architecture's tag
         env:
           ARCH: ${{ matrix.arch }}
           TOKEN: ${{ github.token }}
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-          docker tag "$IMAGE" "$IMAGE-$ARCH"
-          docker push "$IMAGE-$ARCH"
+          buildah login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$TOKEN"
+          buildah push "$IMAGE" "docker://$IMAGE-$ARCH"
 
   packages:
     needs: image

@@ -102,6 +102,68 @@ spec:
                     - report
                     - ignore
                     type: string
+                  ignore:
+                    description: >-
+                      Parts of the machine config that are someone else's. They are no drift, and a
+                      sync keeps the node's values.
+                    items:
+                      properties:
+                        path:
+                          description: >-
+                            As a diff prints it, such as machine.nodeLabels.rack. It covers all that is
+                            below it.
+                          minLength: 1
+                          type: string
+                        selector:
+                          description: The nodes that this is for; all by default.
+                          minProperties: 1
+                          properties:
+                            matchExpressions:
+                              description: Requirements on those labels, as in a Kubernetes label selector.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's name.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: For In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels of the Kubernetes Node.
+                              type: object
+                            names:
+                              description: Names of Kubernetes Nodes.
+                              items:
+                                type: string
+                              type: array
+                            role:
+                              description: controlplane or worker.
+                              enum:
+                              - controlplane
+                              - worker
+                              type: string
+                          type: object
+                      required:
+                      - path
+                      type: object
+                    type: array
                   versions:
                     default: correct
                     description: "For the Talos version, the schematic and the Kubernetes version: correct, report or ignore."
@@ -111,6 +173,13 @@ spec:
                     - ignore
                     type: string
                 type: object
+              dropKernelArgs:
+                description: >-
+                  Names of kernel arguments that an upgrade may drop. A node that would lose any
+                  other is held.
+                items:
+                  type: string
+                type: array
               gates:
                 description: >-
                   Conditions in the cluster that must have held for rollout.settle before each
@@ -145,6 +214,9 @@ spec:
                     cel:
                       description: An expression that must be true for some Kubernetes objects.
                       properties:
+                        allowEmpty:
+                          description: The gate is also open while no object matches, as for "no restore is running".
+                          type: boolean
                         apiVersion:
                           description: The objects' API version, such as ceph.rook.io/v1.
                           maxLength: 507
@@ -262,6 +334,103 @@ spec:
                         items:
                           type: string
                         type: array
+                      env:
+                        description: More environment variables, as in a container.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value. This is recorded in the log, so give a secret with valueFrom.
+                              type: string
+                            valueFrom:
+                              description: Where its value comes from. Only for a hook with an image.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                fieldRef:
+                                  description: A field of the hook's pod.
+                                  properties:
+                                    apiVersion:
+                                      description: v1 by default.
+                                      type: string
+                                    fieldPath:
+                                      description: Such as metadata.namespace.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      envFrom:
+                        description: >-
+                          Secrets and ConfigMaps whose keys become variables, as in a container. Only for
+                          a hook with an image.
+                        items:
+                          properties:
+                            configMapRef:
+                              description: Every key of a ConfigMap.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            prefix:
+                              description: Put before each name.
+                              type: string
+                            secretRef:
+                              description: Every key of a Secret.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                          type: object
+                        type: array
                       image:
                         description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
                         type: string
@@ -289,6 +458,103 @@ spec:
                         items:
                           type: string
                         type: array
+                      env:
+                        description: More environment variables, as in a container.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value. This is recorded in the log, so give a secret with valueFrom.
+                              type: string
+                            valueFrom:
+                              description: Where its value comes from. Only for a hook with an image.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                fieldRef:
+                                  description: A field of the hook's pod.
+                                  properties:
+                                    apiVersion:
+                                      description: v1 by default.
+                                      type: string
+                                    fieldPath:
+                                      description: Such as metadata.namespace.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      envFrom:
+                        description: >-
+                          Secrets and ConfigMaps whose keys become variables, as in a container. Only for
+                          a hook with an image.
+                        items:
+                          properties:
+                            configMapRef:
+                              description: Every key of a ConfigMap.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            prefix:
+                              description: Put before each name.
+                              type: string
+                            secretRef:
+                              description: Every key of a Secret.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                          type: object
+                        type: array
                       image:
                         description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
                         type: string
@@ -315,6 +581,103 @@ spec:
                           entrypoint by default.
                         items:
                           type: string
+                        type: array
+                      env:
+                        description: More environment variables, as in a container.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value. This is recorded in the log, so give a secret with valueFrom.
+                              type: string
+                            valueFrom:
+                              description: Where its value comes from. Only for a hook with an image.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                fieldRef:
+                                  description: A field of the hook's pod.
+                                  properties:
+                                    apiVersion:
+                                      description: v1 by default.
+                                      type: string
+                                    fieldPath:
+                                      description: Such as metadata.namespace.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      envFrom:
+                        description: >-
+                          Secrets and ConfigMaps whose keys become variables, as in a container. Only for
+                          a hook with an image.
+                        items:
+                          properties:
+                            configMapRef:
+                              description: Every key of a ConfigMap.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            prefix:
+                              description: Put before each name.
+                              type: string
+                            secretRef:
+                              description: Every key of a Secret.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                          type: object
                         type: array
                       image:
                         description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
@@ -344,6 +707,103 @@ spec:
                           entrypoint by default.
                         items:
                           type: string
+                        type: array
+                      env:
+                        description: More environment variables, as in a container.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value. This is recorded in the log, so give a secret with valueFrom.
+                              type: string
+                            valueFrom:
+                              description: Where its value comes from. Only for a hook with an image.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                fieldRef:
+                                  description: A field of the hook's pod.
+                                  properties:
+                                    apiVersion:
+                                      description: v1 by default.
+                                      type: string
+                                    fieldPath:
+                                      description: Such as metadata.namespace.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                secretKeyRef:
+                                  description: A key of a Secret.
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: The object's name.
+                                      type: string
+                                    optional:
+                                      description: It may be missing.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      envFrom:
+                        description: >-
+                          Secrets and ConfigMaps whose keys become variables, as in a container. Only for
+                          a hook with an image.
+                        items:
+                          properties:
+                            configMapRef:
+                              description: Every key of a ConfigMap.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            prefix:
+                              description: Put before each name.
+                              type: string
+                            secretRef:
+                              description: Every key of a Secret.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                                optional:
+                                  description: It may be missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                          type: object
                         type: array
                       image:
                         description: The operator runs the hook as a Job with this image. Not for `driftlog run`.
@@ -435,6 +895,88 @@ spec:
                       Has the operator write the Secrets from the live configs, if the cluster has
                       none.
                     type: boolean
+                  patches:
+                    description: >-
+                      Patches, in order, over the base and under each node's own patch. With no base,
+                      only what they say is enforced.
+                    items:
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap in the same namespace. Every key is a patch, in name order.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9.-]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        secretRef:
+                          description: The same, as a Secret.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9.-]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        selector:
+                          description: The nodes that get it; all by default.
+                          minProperties: 1
+                          properties:
+                            matchExpressions:
+                              description: Requirements on those labels, as in a Kubernetes label selector.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's name.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: For In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels of the Kubernetes Node.
+                              type: object
+                            names:
+                              description: Names of Kubernetes Nodes.
+                              items:
+                                type: string
+                              type: array
+                            role:
+                              description: controlplane or worker.
+                              enum:
+                              - controlplane
+                              - worker
+                              type: string
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either configMapRef or secretRef
+                        rule: has(self.configMapRef) != has(self.secretRef)
+                    maxItems: 1000
+                    type: array
                 type: object
               operationTTL:
                 default: 6h
@@ -455,6 +997,12 @@ spec:
                       maxLength: 255
                       pattern: ^[A-Za-z0-9._:\[\]-]+(/[A-Za-z0-9._-]+)+$
                       type: string
+                    rebootMode:
+                      description: "How they reboot: default or powercycle."
+                      enum:
+                      - default
+                      - powercycle
+                      type: string
                     schematic:
                       description: Their schematic.
                       maxLength: 64
@@ -464,6 +1012,31 @@ spec:
                       description: The nodes that this is for.
                       minProperties: 1
                       properties:
+                        matchExpressions:
+                          description: Requirements on those labels, as in a Kubernetes label selector.
+                          items:
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
                         matchLabels:
                           additionalProperties:
                             type: string
@@ -490,8 +1063,10 @@ spec:
                   - selector
                   type: object
                   x-kubernetes-validations:
-                  - message: set talosVersion, schematic or installer
-                    rule: has(self.talosVersion) || has(self.schematic) || has(self.installer)
+                  - message: set talosVersion, schematic, installer or rebootMode
+                    rule: >-
+                      has(self.talosVersion) || has(self.schematic) || has(self.installer) ||
+                      has(self.rebootMode)
                 maxItems: 1000
                 type: array
               paused:
@@ -526,6 +1101,13 @@ spec:
                   settle: 30s
                 description: The pace and the limits of a roll.
                 properties:
+                  approval:
+                    description: "What waits for `driftlog approve`: none, each operation, or each node."
+                    enum:
+                    - none
+                    - operation
+                    - node
+                    type: string
                   drainTimeout:
                     default: 10m
                     description: The one deadline for evicting a node's pods and detaching their volumes.
@@ -535,6 +1117,58 @@ spec:
                   evictUnownedPods:
                     description: Lets a drain evict pods that have no owner. Nothing brings those back.
                     type: boolean
+                  exclude:
+                    description: >-
+                      Nodes that driftlog neither checks for drift nor changes. A control plane still
+                      counts for quorum and version skew.
+                    items:
+                      description: A node must match every field that is given.
+                      minProperties: 1
+                      properties:
+                        matchExpressions:
+                          description: Requirements on those labels, as in a Kubernetes label selector.
+                          items:
+                            properties:
+                              key:
+                                description: The label's name.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels of the Kubernetes Node.
+                          type: object
+                        names:
+                          description: Names of Kubernetes Nodes.
+                          items:
+                            type: string
+                          type: array
+                        role:
+                          description: controlplane or worker.
+                          enum:
+                          - controlplane
+                          - worker
+                          type: string
+                      type: object
+                    maxItems: 1000
+                    type: array
                   maxRetry:
                     default: 3
                     description: All attempts at one step, the first included.
@@ -563,6 +1197,12 @@ spec:
                     - hold
                     - proceed
                     type: string
+                  rebootMode:
+                    description: "How nodes reboot: default (kexec where Talos can), or powercycle for hardware that hangs on kexec."
+                    enum:
+                    - default
+                    - powercycle
+                    type: string
                   retryDelay:
                     default: 10s
                     description: The wait after a first failed attempt. It doubles with each further one.
@@ -575,6 +1215,11 @@ spec:
                     maxLength: 32
                     pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
                     type: string
+                  stagedInstall:
+                    description: >-
+                      Installs Talos during an extra reboot, for nodes that cannot unmount their
+                      disks while they run.
+                    type: boolean
                 type: object
               schematic:
                 description: >-
@@ -583,6 +1228,36 @@ spec:
                 maxLength: 64
                 pattern: ^[0-9a-fA-F]{64}$
                 type: string
+              silences:
+                description: Alertmanager silences to hold while a node is drained or rebooted.
+                items:
+                  properties:
+                    duration:
+                      default: 20m
+                      description: >-
+                        How long the silence lasts after driftlog last renewed it, and so how long it
+                        outlives a dead driftlog.
+                      maxLength: 32
+                      pattern: ^(0|([0-9]{1,6}(ms|s|m|h|d))+)$
+                      type: string
+                    matchers:
+                      description: >-
+                        The alerts to silence, such as alertname=~"Ceph.*". All must match. {node}
+                        stands for the node's name.
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                    url:
+                      description: >-
+                        The Alertmanager, such as http://alertmanager:9093. It is recorded in the log,
+                        so it may hold no password.
+                      type: string
+                  required:
+                  - matchers
+                  - url
+                  type: object
+                type: array
               talosVersion:
                 description: The Talos release that every node should run. Left out, it is only recorded.
                 maxLength: 63
@@ -1329,6 +2004,9 @@ spec:
                 x-kubernetes-validations:
                 - message: clusterRef cannot be changed
                   rule: self == oldSelf
+              ignoreWindows:
+                description: Lets this upgrade run while no maintenance window is open.
+                type: boolean
               maxRetry:
                 description: >-
                   All attempts at one step, the first included. By default the cluster's
@@ -1336,6 +2014,9 @@ spec:
                 maximum: 100
                 minimum: 1
                 type: integer
+              reason:
+                description: Why, for the history.
+                type: string
               rollingStrategy:
                 default: parallel
                 description: >-
@@ -1350,6 +2031,11 @@ spec:
                 maxLength: 63
                 pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?$
                 type: string
+              targetNodes:
+                description: "A canary: only these nodes get the new Talos, and the others wait for `driftlog approve` or another upgrade."
+                items:
+                  type: string
+                type: array
               targetTalosVersion:
                 description: >-
                   The Talos release to move to. By default each node moves to what the cluster
@@ -4568,6 +5254,252 @@ spec:
                   - reason
                   type: object
                 type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: viewerrequests.driftlog.dev
+spec:
+  group: driftlog.dev
+  names:
+    kind: ViewerRequest
+    plural: viewerrequests
+    singular: viewerrequest
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A command's request to the operator. The command creates it and deletes it; do
+          not write one by hand.
+        properties:
+          spec:
+            description: >-
+              A command's request to the operator. The command creates it and deletes it; do
+              not write one by hand.
+            properties:
+              body:
+                description: The order or the operation, as JSON.
+                type: string
+              operator:
+                description: The operator that is to answer. By default any that watches the namespace.
+                type: string
+              part:
+                default: 0
+                description: The part of the answer that the command waits for.
+                minimum: 0
+                type: integer
+              path:
+                description: The route of the HTTP API, with its parameters.
+                type: string
+            required:
+            - path
+            type: object
+          status:
+            description: One part of the operator's answer.
+            properties:
+              code:
+                default: 0
+                description: The HTTP status, or 0 while the request has not been carried out.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              data:
+                default: ""
+                description: This part of the body, gzipped, in base64.
+                type: string
+              headers:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: driftlog's own HTTP headers.
+                type: object
+              more:
+                default: false
+                description: Whether another part follows.
+                type: boolean
+              operator:
+                default: ""
+                description: The operator that answers.
+                type: string
+              part:
+                default: 0
+                description: Which part this is, from 0.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: operatorrequests.driftlog.dev
+spec:
+  group: driftlog.dev
+  names:
+    kind: OperatorRequest
+    plural: operatorrequests
+    singular: operatorrequest
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A command's request to the operator. The command creates it and deletes it; do
+          not write one by hand.
+        properties:
+          spec:
+            description: >-
+              A command's request to the operator. The command creates it and deletes it; do
+              not write one by hand.
+            properties:
+              body:
+                description: The order or the operation, as JSON.
+                type: string
+              operator:
+                description: The operator that is to answer. By default any that watches the namespace.
+                type: string
+              part:
+                default: 0
+                description: The part of the answer that the command waits for.
+                minimum: 0
+                type: integer
+              path:
+                description: The route of the HTTP API, with its parameters.
+                type: string
+            required:
+            - path
+            type: object
+          status:
+            description: One part of the operator's answer.
+            properties:
+              code:
+                default: 0
+                description: The HTTP status, or 0 while the request has not been carried out.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              data:
+                default: ""
+                description: This part of the body, gzipped, in base64.
+                type: string
+              headers:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: driftlog's own HTTP headers.
+                type: object
+              more:
+                default: false
+                description: Whether another part follows.
+                type: boolean
+              operator:
+                default: ""
+                description: The operator that answers.
+                type: string
+              part:
+                default: 0
+                description: Which part this is, from 0.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: adminrequests.driftlog.dev
+spec:
+  group: driftlog.dev
+  names:
+    kind: AdminRequest
+    plural: adminrequests
+    singular: adminrequest
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A command's request to the operator. The command creates it and deletes it; do
+          not write one by hand.
+        properties:
+          spec:
+            description: >-
+              A command's request to the operator. The command creates it and deletes it; do
+              not write one by hand.
+            properties:
+              body:
+                description: The order or the operation, as JSON.
+                type: string
+              operator:
+                description: The operator that is to answer. By default any that watches the namespace.
+                type: string
+              part:
+                default: 0
+                description: The part of the answer that the command waits for.
+                minimum: 0
+                type: integer
+              path:
+                description: The route of the HTTP API, with its parameters.
+                type: string
+            required:
+            - path
+            type: object
+          status:
+            description: One part of the operator's answer.
+            properties:
+              code:
+                default: 0
+                description: The HTTP status, or 0 while the request has not been carried out.
+                maximum: 65535
+                minimum: 0
+                type: integer
+              data:
+                default: ""
+                description: This part of the body, gzipped, in base64.
+                type: string
+              headers:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: driftlog's own HTTP headers.
+                type: object
+              more:
+                default: false
+                description: Whether another part follows.
+                type: boolean
+              operator:
+                default: ""
+                description: The operator that answers.
+                type: string
+              part:
+                default: 0
+                description: Which part this is, from 0.
+                minimum: 0
+                type: integer
             type: object
         required:
         - spec

@@ -17,6 +17,7 @@ spec:
 {{- with .Values.metrics.prometheusRule }}
 {{- if .enabled }}
 {{- $job := printf "job=%q" (include "driftlog.name" $) }}
+{{- $operator := printf "%s, namespace=%q" $job $.Release.Namespace }}
 {{- $cluster := "{{ $labels.namespace }}/{{ $labels.cluster }}" }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -30,7 +31,7 @@ spec:
     - name: driftlog
       rules:
         - alert: DriftlogAbsent
-          expr: absent(driftlog_up{ {{- $job }}, namespace={{ $.Release.Namespace | quote -}} })
+          expr: absent(driftlog_up{ {{- $operator -}} } == 1)
           # Longer than the reboot of its own node.
           for: 20m
           labels: {severity: critical}
@@ -57,5 +58,32 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations: {summary: "The Talos certificate for {{ $cluster }} expires soon"}
+        - alert: DriftlogNoticeRefused
+          expr: increase(driftlog_notices_refused_total{ {{- $operator -}} }[1h]) > 0
+          labels: {severity: warning}
+          annotations: {summary: "driftlog's webhook has refused a notice. Check its URL and webhook.format"}
+        - alert: DriftlogWebhookFailing
+          expr: increase(driftlog_notice_retries_total{ {{- $operator -}} }[10m]) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: "driftlog cannot reach its webhook, so its notices are waiting"}
+        - alert: DriftlogSilenceFailing
+          expr: increase(driftlog_silence_failures_total{ {{- $operator -}} }[3m]) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "driftlog cannot write a silence to Alertmanager. Its pod's log says why"}
+{{- end }}
+{{- end }}
+{{- with .Values.metrics.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "driftlog.name" $ }}-dashboard
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- merge (dict) .labels (include "driftlog.labels" $ | fromYaml) | toYaml | nindent 4 }}
+data:
+  driftlog.json: {{ $.Files.Get "dashboards/driftlog.json" | quote }}
 {{- end }}
 {{- end }}

@@ -7,9 +7,14 @@
 - {apiGroups: [driftlog.dev], resources: [{{ . }}], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [driftlog.dev], resources: [{{ . }}/status], verbs: [patch]}
 {{- end }}
+{{- range list "viewerrequests" "operatorrequests" "adminrequests" }}
+- {apiGroups: [driftlog.dev], resources: [{{ . }}], verbs: [list, watch, delete]}
+- {apiGroups: [driftlog.dev], resources: [{{ . }}/status], verbs: [patch]}
+{{- end }}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end -}}
 

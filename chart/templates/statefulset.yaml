@@ -61,6 +61,9 @@ spec:
             - --job-image-pull-policy={{ .Values.image.pullPolicy }}
             - --job-service-account={{ include "driftlog.name" . }}-step
             - --webhook-format={{ .Values.webhook.format }}
+            {{- range .Values.webhook.events }}
+            - --webhook-events={{ . }}
+            {{- end }}
             {{- range .Values.imagePullSecrets }}
             - --job-image-pull-secret={{ .name }}
             {{- end }}

@@ -2,35 +2,11 @@
 
 use std::path::PathBuf;
 
-use driftlog_engine::report::audit::Moment;
-use driftlog_handlers::typed_moment;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use driftlog_engine::report::audit::{Moment, NoticeKind};
+use driftlog_handlers::{server::WebhookFormat, typed_moment};
 
-use super::MOMENTS;
-
-#[derive(clap::Args)]
-pub struct LogLocation {
-    /// The log's folder
-    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR", required_unless_present_any = ["file", "server"])]
-    pub log: Option<PathBuf>,
-    /// An export, plain or gzipped, to read instead
-    #[arg(long, value_name = "EXPORT", conflicts_with = "server")]
-    pub file: Option<PathBuf>,
-    /// A daemon's page, to ask instead: the link that `status` prints, or a URL and --token-file
-    #[arg(long, value_name = "URL")]
-    pub server: Option<String>,
-    /// A file with that server's token
-    #[arg(long, env = "DRIFTLOG_TOKEN_FILE", value_name = "FILE")]
-    pub token_file: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct Scope {
-    #[command(flatten)]
-    pub source: LogLocation,
-    /// Only this cluster
-    #[arg(long)]
-    pub cluster: Option<String>,
-}
+use super::{MOMENTS, Scope};
 
 #[derive(clap::Args)]
 #[command(after_help = MOMENTS)]
@@ -74,13 +50,16 @@ pub struct Listen {
 pub struct Servers {
     #[command(flatten)]
     pub listen: Listen,
-    /// Serve no page
+    /// Serve no page, and no metrics with it
     #[arg(long, conflicts_with = "listen")]
     pub no_page: bool,
-    /// Told when an operation starts or ends, a wait is overdue or a person is needed
+    /// Told when an operation starts or ends, and whenever a person should look
     #[arg(long, env = "DRIFTLOG_WEBHOOK", hide_env_values = true, value_name = "URL")]
     pub webhook: Option<String>,
     /// What the webhook is sent
-    #[arg(long, default_value = "json", value_parser = ["json", "slack"])]
-    pub webhook_format: String,
+    #[arg(long, default_value = "json", value_parser = PossibleValuesParser::new(WebhookFormat::NAMES).try_map(|name| name.parse::<WebhookFormat>()))]
+    pub webhook_format: WebhookFormat,
+    /// The notices that it is sent [default: all but backup]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(NoticeKind::NAMES).try_map(|name| name.parse::<NoticeKind>()))]
+    pub webhook_events: Vec<NoticeKind>,
 }

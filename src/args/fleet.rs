@@ -47,7 +47,7 @@ pub struct Unregister {
     pub timeout: Span,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub(super) fn name(text: &str) -> Result<String, &'static str> {
     let is_name = text.len() <= 63 && is_object_name(text);
     is_name
         .then(|| text.to_owned())

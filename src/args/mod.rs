@@ -92,9 +92,9 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         file: File,
-        /// A log with earlier rolls of the cluster, to estimate the time from
-        #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
-        log: Option<PathBuf>,
+        // Its earlier rolls give the estimate of the time.
+        #[command(flatten)]
+        log: LogFolder,
         /// Also list every node and step, and the pods whose emptyDir volumes are lost in a drain
         #[arg(short, long)]
         verbose: bool,
@@ -222,17 +222,15 @@ pub enum Command {
         /// The export, plain or gzipped
         #[arg(long, value_name = "EXPORT")]
         file: PathBuf,
-        /// The new log's folder
-        #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
-        log: PathBuf,
+        #[command(flatten)]
+        log: LogFolder,
     },
-    /// Serve the page for a log or an export
+    /// Serve the page for a log, an export or an operator's namespace
     Serve {
-        /// The log's folder
-        #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR", required_unless_present = "file")]
-        log: Option<PathBuf>,
+        #[command(flatten)]
+        daemon: Daemon,
         /// An export, to read instead
-        #[arg(long, value_name = "EXPORT")]
+        #[arg(long, value_name = "EXPORT", conflicts_with = "namespace")]
         file: Option<PathBuf>,
         #[command(flatten)]
         listen: Listen,
@@ -311,9 +309,8 @@ pub struct File {
 pub struct Run {
     #[command(flatten)]
     pub file: File,
-    /// The log's folder, which is created if need be
-    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
-    pub log: PathBuf,
+    #[command(flatten)]
+    pub log: LogFolder,
     /// Exit 0 once in sync, or 3 when a person is needed, the time is up or it is stopped
     #[arg(long)]
     pub once: bool,
@@ -326,9 +323,8 @@ pub struct Run {
 
 #[derive(clap::Args)]
 pub struct Operator {
-    /// The log's folder, which is created if need be
-    #[arg(long, env = "DRIFTLOG_LOG", value_name = "DIR")]
-    pub log: PathBuf,
+    #[command(flatten)]
+    pub log: LogFolder,
     /// Tells it from other operators that watch the same namespaces
     #[arg(long, default_value = "driftlog")]
     pub name: String,

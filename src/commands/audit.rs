@@ -12,7 +12,6 @@ use driftlog_engine::{
 };
 use driftlog_handlers::client::LogClient;
 
-use super::records::open;
 use crate::{
     args::{self, Scope},
     exit::{Answer, Outcome},
@@ -48,9 +47,9 @@ pub fn unless_damaged(source: &LogClient, answer: Answer) -> Outcome {
 }
 
 pub fn history(args: args::History, format: Format) -> Outcome {
-    let args::History { scope: Scope { source, cluster }, node, kind, operation, since, until, last, follow } =
-        args;
-    let (source, kind) = (open(&source)?, Some(kind.join(",")).filter(|kinds| !kinds.is_empty()));
+    let args::History { scope, node, kind, operation, since, until, last, follow } = args;
+    let (source, cluster) = scope.connect()?;
+    let kind = Some(kind.join(",")).filter(|kinds| !kinds.is_empty());
     let mut filter = Filter {
         cluster,
         node,
@@ -100,8 +99,8 @@ pub fn history(args: args::History, format: Format) -> Outcome {
     }
 }
 
-pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Format) -> Outcome {
-    let source = open(&source)?;
+pub fn replay(scope: Scope, at: Option<Moment>, format: Format) -> Outcome {
+    let (source, cluster) = scope.connect()?;
     let replay: Replay = source.query(&Query::Replay { at, cluster })?;
     format.print(&replay, || {
         let moment = format!("At seq {}, {}:", replay.overview.seq, clock(replay.overview.time));
@@ -111,8 +110,8 @@ pub fn replay(Scope { source, cluster }: Scope, at: Option<Moment>, format: Form
     unless_damaged(&source, Answer::Yes)
 }
 
-pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, format: Format) -> Outcome {
-    let source = open(&source)?;
+pub fn diff(scope: Scope, from: Moment, to: Option<Moment>, format: Format) -> Outcome {
+    let (source, cluster) = scope.connect()?;
     let diff: Diff = source.query(&Query::Diff { from, to, cluster })?;
     format.print(&diff, || {
         let short = |field: &str, value: &Option<String>| {
@@ -140,8 +139,8 @@ pub fn diff(Scope { source, cluster }: Scope, from: Moment, to: Option<Moment>, 
     unless_damaged(&source, diff.changes.is_empty().into())
 }
 
-pub fn why(about: String, Scope { source, cluster }: Scope, format: Format) -> Outcome {
-    let source = open(&source)?;
+pub fn why(about: String, scope: Scope, format: Format) -> Outcome {
+    let (source, cluster) = scope.connect()?;
     let why: Why = source.query(&Query::Why { about, cluster })?;
     format.print(&why, || {
         let title = [format!("Why: {}", why.about)].into_iter().chain(why.summary.iter().cloned());

@@ -65,7 +65,7 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
             windows::windows(&file.file, cluster.as_deref(), from, count.into(), format)
         }
         Command::Plan { file, log, verbose } => {
-            block_on(plan::plan(&file.file, log.as_deref(), verbose, format))
+            block_on(plan::plan(&file.file, log.path().ok().as_deref(), verbose, format))
         }
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),
@@ -99,8 +99,8 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Report { scope, since, until } => report::report(scope, since, until, output),
         Command::Export { source, from, gzip } => records::export(&source, from, gzip),
         Command::Verify { source, anchor } => records::verify(&source, anchor.as_deref(), format),
-        Command::Restore { file, log } => records::restore(&file, &log, format),
-        Command::Serve { log, file, listen } => block_on(serve::serve(log, file, &listen, format)),
+        Command::Restore { file, log } => records::restore(&file, &log.path()?, format),
+        Command::Serve { daemon, file, listen } => block_on(serve::serve(&daemon, file, &listen, format)),
     }
 }
 

@@ -34,9 +34,10 @@ pub async fn operate(args: args::Operator, format: Format) -> Outcome {
         job_service_account: args.job_service_account,
         hook_service_accounts: args.hook_service_account,
     };
+    let log = args.log.path()?;
     let servers = super::serve::server_settings(&args.servers, false)?;
     let mut operator = tokio::select! {
-        started = Operator::start(settings, &args.log, (args.address, args.port).into(), servers) => started.map_err(Error::could_not)?,
+        started = Operator::start(settings, &log, (args.address, args.port).into(), servers) => started.map_err(Error::could_not)?,
         () = &mut stopped => return Ok(Answer::Yes),
     };
     loop {

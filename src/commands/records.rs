@@ -9,7 +9,6 @@ use driftlog_engine::{log::Anchor, model::Seq};
 use driftlog_handlers::{
     client::{self, LogClient},
     files::read_text,
-    server::Token,
 };
 use driftlog_store::{self as store, Chain};
 use flate2::{Compression, write::GzEncoder};
@@ -21,23 +20,11 @@ use crate::{
     output::Format,
 };
 
-pub fn open(source: &args::LogLocation) -> Result<LogClient, Error> {
-    match (&source.server, &source.file, &source.log) {
-        (Some(url), ..) => {
-            let token = source.token_file.as_deref().map(Token::read).transpose().map_err(Error::invalid)?;
-            Ok(LogClient::server(url, token.map(Token::reveal))?)
-        }
-        (_, Some(export), _) => Ok(LogClient::export(export)),
-        (.., Some(log)) => Ok(LogClient::folder(log)),
-        _ => Err(Error::Invalid("give --log, --file or --server".into())),
-    }
-}
-
 pub fn export(source: &args::LogLocation, from: Seq, gzip: bool) -> Outcome {
     if gzip && io::stdout().is_terminal() {
         return Err(Error::Invalid("--gzip does not write to a terminal; redirect it to a file".into()));
     }
-    let (source, mut out) = (open(source)?, BufWriter::new(io::stdout().lock()));
+    let (source, mut out) = (source.connect(None)?, BufWriter::new(io::stdout().lock()));
     let copy = |out: &mut dyn Write| {
         source.for_each_line(from, |line| out.write_all(line).and_then(|()| out.write_all(b"\n")))
     };
@@ -67,7 +54,7 @@ fn anchor(given: &str) -> Result<Anchor, Error> {
 
 pub fn verify(source: &args::LogLocation, outside: Option<&str>, format: Format) -> Outcome {
     let outside = outside.map(anchor).transpose()?;
-    let source = open(source)?;
+    let source = source.connect(None)?;
     let checked =
         source.records(1).and_then(|mut records| Ok(records.chain.verify(outside).map(|()| records)?));
     let records = match checked {

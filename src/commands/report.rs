@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use driftlog_engine::report::audit::{DocumentFormat, Moment, Query, Report};
 
-use super::{audit::unless_damaged, records::open};
+use super::audit::unless_damaged;
 use crate::{
     args::Scope,
     exit::{Answer, Outcome},
@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub fn report(scope: Scope, since: Option<Moment>, until: Option<Moment>, output: Output) -> Outcome {
-    let source = open(&scope.source)?;
-    let query = Query::Report { cluster: scope.cluster, since, until, format: None, zone: None };
+    let (source, cluster) = scope.connect()?;
+    let query = Query::Report { cluster, since, until, format: None, zone: None };
     let report: Report = source.query(&query)?;
     let write = |format| io::stdout().write_all(report.write(format, &chrono::Local).as_bytes());
     match output {

@@ -22,7 +22,7 @@ fn page_settings(args: &args::Listen) -> Result<PageSettings, Error> {
 pub fn server_settings(args: &args::Servers, once: bool) -> Result<ServerSettings, Error> {
     let serves = !args.no_page && (!once || args.listen.listen.is_some());
     let url = args.webhook.as_ref().filter(|url| !url.is_empty());
-    let webhook = url.map(|url| Webhook::new(url, args.webhook_format == "slack"));
+    let webhook = url.map(|url| Webhook::new(url, args.webhook_format, &args.webhook_events));
     Ok(ServerSettings {
         page: serves.then(|| page_settings(&args.listen)).transpose()?,
         webhook: webhook.transpose().map_err(Error::invalid)?,
@@ -30,16 +30,17 @@ pub fn server_settings(args: &args::Servers, once: bool) -> Result<ServerSetting
 }
 
 pub async fn serve(
-    log: Option<PathBuf>,
+    daemon: &args::Daemon,
     export: Option<PathBuf>,
     listen: &args::Listen,
     format: Format,
 ) -> Outcome {
     let settings = page_settings(listen)?;
-    match (export, log.unwrap_or_default()) {
-        (Some(export), _) => until_stopped(LogClient::export(&export), None, &settings, format, |_| ()).await,
-        (None, log) => until_stopped(LogClient::folder(&log), Some(&log), &settings, format, |_| ()).await,
-    }
+    let (log, folder) = match export {
+        Some(export) => (LogClient::export(&export), None),
+        None => (tokio::task::block_in_place(|| daemon.connect(None))?, daemon.folder()?),
+    };
+    until_stopped(log, folder.as_deref(), &settings, format, |_| ()).await
 }
 
 /// `show` is given the page's link once that is served.

@@ -1,3 +1,5 @@
+//! The store against crashes, damage and full disks.
+
 use std::{
     fs::{self, File},
     io::{self, Cursor},

@@ -2,6 +2,7 @@
 
 mod component;
 mod image;
+mod key;
 mod node;
 mod text;
 mod time;
@@ -10,6 +11,7 @@ pub mod yaml;
 
 pub use component::*;
 pub use image::*;
+pub use key::*;
 pub use node::*;
 pub use text::*;
 pub use time::*;

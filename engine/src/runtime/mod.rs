@@ -3,9 +3,11 @@
 mod converge;
 mod declared;
 mod intake;
+mod silences;
 mod tasks;
 
 pub use converge::*;
 pub use declared::*;
 pub use intake::*;
+pub use silences::*;
 pub use tasks::*;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Credential, DataObject, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RebootMode, RolloutPolicy,
-    SecretSource, Selector, SpecError, ensure, ensure_max_retry, gate::Gate, or_default, window::Window,
+    SecretSource, Selector, Silence, SpecError, ensure, ensure_max_retry, gate::Gate, or_default,
+    window::Window,
 };
 use crate::{
     config::Slot,
@@ -72,6 +73,9 @@ pub struct ClusterSpec {
     /// Jobs or commands around each operation and each node.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
+    /// Alertmanager silences to hold while a node is drained or rebooted.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub silences: Vec<Silence>,
     /// Adds to driftlog's table of releases, or overrides it.
     #[serde(deserialize_with = "or_default")]
     pub compatibility: Compatibility,
@@ -113,6 +117,7 @@ impl Default for ClusterSpec {
             windows: Vec::new(),
             gates: Vec::new(),
             hooks: Hooks::default(),
+            silences: Vec::new(),
             compatibility: Compatibility::default(),
             drift: DriftPolicy::default(),
             paused: false,
@@ -266,6 +271,7 @@ impl ClusterSpec {
             "names the kubeconfig, and none is given",
         )?;
         self.hooks.validate()?;
+        Silence::validate_all(&self.silences)?;
         let within = |field: String| move |why: String| SpecError { field, why };
         self.compatibility.validate().map_err(within("compatibility".into()))?;
         for (index, window) in self.windows.iter().enumerate() {

@@ -18,6 +18,7 @@ mod operation;
 mod reference;
 mod rollout;
 mod selector;
+mod silence;
 pub mod window;
 
 pub(crate) use action::*;
@@ -37,6 +38,7 @@ pub use operation::*;
 pub use reference::*;
 pub use rollout::*;
 pub use selector::*;
+pub use silence::*;
 
 /// A spec that parses but cannot be meant.
 #[derive(Debug, PartialEq, thiserror::Error)]

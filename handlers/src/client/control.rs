@@ -1,6 +1,4 @@
-//! Gives orders and operations to the daemon on a log folder.
-
-use std::path::Path;
+//! Gives orders and operations to a daemon: one on a log folder, or an operator.
 
 use driftlog_engine::{decide::give_order, log::OrderRequest, spec::OperationSpec};
 use driftlog_store::{self as store, Log};
@@ -21,12 +19,18 @@ pub struct Submitted {
     _connection: Response,
 }
 
-/// Steers the log in this folder, in the name of the local user. Every call blocks.
-pub struct ControlClient<'a>(pub &'a Path);
+/// Steers a log in the caller's name. Every call blocks.
+pub struct ControlClient<'a>(&'a LogClient);
+
+impl LogClient {
+    pub fn control(&self) -> ControlClient<'_> {
+        ControlClient(self)
+    }
+}
 
 impl ControlClient<'_> {
     pub fn has_daemon(&self) -> Result<bool, Error> {
-        Ok(Endpoint::Socket(self.0.into()).get(&format!("{API}/head"), &())?.is_some())
+        Ok(self.endpoint()?.get(&format!("{API}/head"), &())?.is_some())
     }
 
     /// Returns whether the order changed anything. With no daemon running, it is recorded for the next one.
@@ -36,7 +40,8 @@ impl ControlClient<'_> {
             if let Some(response) = self.post("order", cluster, order)? {
                 return Ok(response.json()?);
             }
-            match Log::open_existing(self.0, now()) {
+            let Endpoint::Socket(folder) = self.endpoint()? else { return Err(Error::ReadOnly) };
+            match Log::open_existing(folder, now()) {
                 // A daemon that is starting holds the lock before it listens.
                 Err(store::Error::Locked(_)) if tries.next().is_some() => {}
                 opened => break opened?,
@@ -65,16 +70,27 @@ impl ControlClient<'_> {
     /// Accepts the loss if the log is behind the anchor beside it, and returns whether it was.
     /// No daemon runs on such a log.
     pub fn accept_shortened(&self) -> Result<bool, Error> {
-        let accept = || Log::open_accepting_loss(self.0, now(), &local_user()).map(|_| true);
-        match LogClient::folder(self.0).status() {
-            Err(Error::Store(error)) if error.is_shortened() => Ok(accept()?),
-            Err(Error::Damaged(error)) if error.is_shortened() => Ok(accept()?),
-            other => other.map(|_| false),
+        match self.0.status() {
+            Ok(_) => return Ok(false),
+            Err(Error::OperatorLogShortened(_)) => {}
+            Err(Error::Store(error)) if error.is_shortened() => {}
+            Err(Error::Damaged(error)) if error.is_shortened() => {}
+            Err(error) => return Err(error),
         }
+        match self.endpoint()? {
+            Endpoint::Socket(folder) => drop(Log::open_accepting_loss(folder, now(), &local_user())?),
+            _ => drop(self.post("accept-shortened", "", ())?),
+        }
+        Ok(true)
+    }
+
+    fn endpoint(&self) -> Result<&Endpoint, Error> {
+        self.0.endpoint().ok_or(Error::ReadOnly)
     }
 
     fn post(&self, route: &str, cluster: &str, what: impl Serialize) -> Result<Option<Response>, Error> {
-        let command = Command { cluster: cluster.to_owned(), by: local_user(), what };
-        Endpoint::Socket(self.0.into()).post(&format!("{CONTROL}/{route}"), &command)
+        let endpoint = self.endpoint()?;
+        let command = Command { cluster: cluster.to_owned(), by: endpoint.user(), what };
+        endpoint.post(&format!("{CONTROL}/{route}"), &command)
     }
 }

@@ -1,4 +1,4 @@
-//! Sends one HTTP request to a daemon, over its socket or its port.
+//! Sends one HTTP request to a daemon, over its socket, its port or the Kubernetes API.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -10,8 +10,8 @@ use reqwest::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Error, protocol::socket_path};
-use crate::clients::http;
+use super::{Error, operator::OperatorClient, protocol::socket_path};
+use crate::{clients::http, local_user};
 
 /// These limits apply to each read, so that a long export is not cut off.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,6 +25,7 @@ pub(super) enum Endpoint {
         base: Url,
         token: Option<String>,
     },
+    Operator(OperatorClient),
 }
 
 impl Endpoint {
@@ -50,7 +51,13 @@ impl Endpoint {
         match self {
             Self::Socket(log) => format!("the daemon on {}", log.display()),
             Self::Port { base, .. } => base.origin().ascii_serialization(),
+            Self::Operator(operator) => format!("the operator of the namespace {}", operator.namespace()),
         }
+    }
+
+    /// The name under which the caller's orders are recorded.
+    pub fn user(&self) -> String {
+        if let Self::Operator(operator) = self { operator.user() } else { local_user() }
     }
 
     fn send(
@@ -62,6 +69,16 @@ impl Endpoint {
             Self::Port { client, base, token } => {
                 let request = request(client, format!("{}{path}", base.as_str().trim_end_matches('/')));
                 token.iter().fold(request, RequestBuilder::bearer_auth).send()
+            }
+            Self::Operator(operator) => {
+                let url = Url::parse(&format!("http://localhost{path}")).expect("the host is valid");
+                // This client only puts the request together.
+                let request =
+                    request(&ClientBuilder::from(http::client_for(&url)).build()?, url.into()).build()?;
+                let body = request.body().and_then(|body| body.as_bytes());
+                let query = request.url().query().map(|query| format!("?{query}")).unwrap_or_default();
+                let body = body.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+                Ok(operator.send(&format!("{path}{query}"), body)?.into())
             }
             Self::Socket(log) => {
                 let Ok((socket, _symlink)) = socket_path(log) else { return Ok(None) };
@@ -90,6 +107,9 @@ impl Endpoint {
         match (body["error"].as_str(), self) {
             (Some(why), _) if status == StatusCode::BAD_REQUEST => audit::Error::Invalid(why.into()).into(),
             (Some(why), Self::Socket(_)) => Error::Failed(why.into()),
+            (Some(why), Self::Operator(_)) if body["shortened"] == true => {
+                Error::OperatorLogShortened(why.into())
+            }
             (why, _) => {
                 Error::Rejected { peer: self.peer(), status, why: why.unwrap_or("is it a driftlog?").into() }
             }

@@ -1,9 +1,11 @@
-//! How commands read and steer a log: through a daemon's socket or port, or in the log's files if none runs.
+//! How commands read and steer a log: through a daemon's socket or port, through Kubernetes, or in the log's files.
 
 mod control;
 mod endpoint;
+mod operator;
 pub(crate) mod protocol;
 mod reads;
+pub(crate) mod relay;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use reqwest::StatusCode;
 use crate::{clients::root_cause, daemon::Unavailable};
 
 pub use control::{ControlClient, Submitted};
+pub use operator::{OperatorAddress, OperatorError};
 pub use reads::{LogClient, Records};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +31,12 @@ pub enum Error {
     Audit(#[from] audit::Error),
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
+    #[error(transparent)]
+    Operator(#[from] OperatorError),
+    #[error("this log can only be read")]
+    ReadOnly,
+    #[error("the operator cannot use its log: {0}")]
+    OperatorLogShortened(String),
     #[error("{}", root_cause(.0))]
     Http(#[from] reqwest::Error),
     #[error("{peer} does not answer: {}", root_cause(.source))]

@@ -1,4 +1,4 @@
-//! Reads a log wherever it is: in this process's daemon, behind a socket or a port, in a folder or in an export.
+//! Reads a log wherever it is: in this process's daemon, behind an endpoint, in a folder or in an export.
 
 use std::{
     io::{self, BufReader},
@@ -7,10 +7,10 @@ use std::{
 };
 
 use driftlog_engine::{
-    model::Seq,
+    model::{Seq, split_key},
     report::{
         Overview,
-        audit::{self, IndexedLog},
+        audit::{self, IndexedLog, NamespaceLog},
     },
 };
 use driftlog_store::{self as store, Archive, Chain, LogHandle, export_lines, open_export};
@@ -20,6 +20,7 @@ use serde_json::json;
 use super::{
     Error,
     endpoint::Endpoint,
+    operator::{OperatorAddress, OperatorClient},
     protocol::{ANCHOR_HEADER, API, CONTROL, Head},
 };
 use crate::{
@@ -30,6 +31,8 @@ use crate::{
 /// Every call blocks.
 pub struct LogClient {
     location: Location,
+    /// If set, the status and the queries show only this namespace of an operator's log.
+    namespace: Option<String>,
     /// The copy of the log that is read while no daemon answers.
     copy: Mutex<Option<Arc<Indexed>>>,
 }
@@ -57,11 +60,19 @@ pub struct Records {
 
 impl LogClient {
     fn new(location: Location) -> Self {
-        Self { location, copy: Mutex::default() }
+        Self { location, namespace: None, copy: Mutex::default() }
     }
 
     pub(crate) fn in_process(daemon: DaemonHandle) -> Self {
         Self::new(Location::InProcess(daemon))
+    }
+
+    pub(crate) fn in_namespace(daemon: DaemonHandle, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..Self::in_process(daemon) }
+    }
+
+    pub fn operator(address: OperatorAddress) -> Result<Self, Error> {
+        Ok(Self::new(Location::Daemon(Endpoint::Operator(OperatorClient::connect(address)?))))
     }
 
     pub fn folder(path: &Path) -> Self {
@@ -76,17 +87,14 @@ impl LogClient {
         Ok(Self::new(Location::Daemon(Endpoint::port(url, token)?)))
     }
 
-    /// Gives orders and operations to the daemon that writes this log.
-    pub fn control(&self) -> super::ControlClient<'_> {
-        match &self.location {
-            Location::Daemon(Endpoint::Socket(log)) => super::ControlClient(log),
-            _ => unreachable!("only a folder is steered"),
-        }
+    /// The daemon of another process, if the log may have one.
+    pub(super) fn endpoint(&self) -> Option<&Endpoint> {
+        if let Location::Daemon(endpoint) = &self.location { Some(endpoint) } else { None }
     }
 
     /// Asks another process's daemon, if there is one, and returns its JSON.
     fn get(&self, route: &str, query: &impl Serialize) -> Result<Option<String>, Error> {
-        let Location::Daemon(endpoint) = &self.location else { return Ok(None) };
+        let Some(endpoint) = self.endpoint() else { return Ok(None) };
         let text = endpoint.get(&format!("{API}/{route}"), query)?.map(|response| response.text());
         text.transpose().map_err(|source| Error::NoAnswer { peer: endpoint.peer(), source })
     }
@@ -103,7 +111,10 @@ impl LogClient {
 
     pub fn status(&self) -> Result<Status, Error> {
         match (&self.location, self.get("status", &())?) {
-            (Location::InProcess(daemon), _) => Ok(daemon.status()?),
+            (Location::InProcess(daemon), _) => match &self.namespace {
+                Some(namespace) => Ok(within(daemon.status()?, namespace)),
+                None => Ok(daemon.status()?),
+            },
             (_, Some(json)) => Ok(serde_json::from_str(&json)?),
             (_, None) => Ok(Status { overview: self.whole_copy()?.overview.clone(), ..Status::default() }),
         }
@@ -119,7 +130,10 @@ impl LogClient {
         let mut parameters = parts["query"].as_object().cloned().unwrap_or_default();
         parameters.retain(|_, value| !value.is_null());
         match (&self.location, self.get(parts["route"].as_str().unwrap_or_default(), &parameters)?) {
-            (Location::InProcess(daemon), _) => Ok(query.answer(&daemon.log.open())?),
+            (Location::InProcess(daemon), _) => match &self.namespace {
+                Some(namespace) => Ok(query.answer(&NamespaceLog { whole: &daemon.log.open(), namespace })?),
+                None => Ok(query.answer(&daemon.log.open())?),
+            },
             (_, Some(json)) => Ok(json),
             _ => match query.answer(&self.copy()?.log_handle.open()) {
                 // The index can be whole while a record is damaged, which shows only when that record is read.
@@ -146,6 +160,7 @@ impl LogClient {
                 let (path, origin) = match endpoint {
                     Endpoint::Socket(log) => (format!("{CONTROL}/records"), log.clone()),
                     Endpoint::Port { .. } => (format!("{API}/export"), endpoint.peer().into()),
+                    Endpoint::Operator(_) => (format!("{CONTROL}/records"), endpoint.peer().into()),
                 };
                 if let Some(response) = endpoint.get(&path, &[("from", from)])? {
                     let header = response.headers().get(ANCHOR_HEADER);
@@ -238,6 +253,18 @@ impl LogClient {
         let copy = archive.and_then(Indexed::of).or_else(|error| self.salvage(error))?;
         Ok(kept.insert(Arc::new(copy)).clone())
     }
+}
+
+/// What may be shown of an operator's status in one namespace. Each field is named, so that a new one is hidden.
+fn within(status: Status, namespace: &str) -> Status {
+    let Status { mut overview, running, daemon_problems, mut failed_hooks, mut certificate_expiry, .. } =
+        status;
+    let is_own = |key: &str| split_key(key).0 == namespace;
+    overview.clusters.retain(|key, _| is_own(key));
+    overview.rollouts.retain(|key, _| is_own(key));
+    failed_hooks.retain(|hook| is_own(&hook.cluster));
+    certificate_expiry.retain(|key, _| is_own(key));
+    Status { overview, running, daemon_problems, failed_hooks, certificate_expiry, ..Status::default() }
 }
 
 impl Indexed {

@@ -1,5 +1,6 @@
 //! Clients for the systems that driftlog talks to, and the credentials for them.
 
+pub(crate) mod alertmanager;
 pub(crate) mod certificate;
 pub(crate) mod credentials;
 pub(crate) mod http;

@@ -11,7 +11,7 @@ use driftlog_engine::{
 use driftlog_store::LogHandle;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK};
+use super::{Counters, Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -27,6 +27,7 @@ pub enum Unavailable {
 #[derive(Clone)]
 pub(crate) struct DaemonHandle {
     pub log: LogHandle,
+    pub counters: Counters,
     inbox: mpsc::UnboundedSender<Input>,
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Attendance {
 
 impl Daemon {
     pub(crate) fn handle(&self) -> DaemonHandle {
-        DaemonHandle { log: self.log.handle(), inbox: self.sender.clone() }
+        DaemonHandle { log: self.log.handle(), counters: self.counters.clone(), inbox: self.sender.clone() }
     }
 
     /// Stages a command's events and has the cluster decided again. Returns whether there were any.

@@ -3,12 +3,14 @@
 
 mod cluster_runtime;
 mod config_loader;
+mod counters;
 mod decide;
 mod dry_run;
 mod handle;
 mod host;
 mod input;
 mod pass;
+mod silences;
 mod spawn;
 mod status;
 
@@ -34,6 +36,7 @@ use crate::{health::Deadline, now};
 
 pub(crate) use cluster_runtime::ClusterRuntime;
 pub(crate) use config_loader::{OWNERSHIP_KEY_FILE, ownership_key};
+pub(crate) use counters::{Counters, Labels, labels};
 pub(crate) use driftlog_engine::runtime::Declared;
 pub use dry_run::{DryRunError, PlanReport};
 pub(crate) use dry_run::{dry_run, probe};
@@ -67,6 +70,8 @@ pub struct Daemon {
     last_sign_of_life: Time,
     /// These make `/healthz` fail if the next pass is late, or if a cluster's decisions never end.
     deadlines: Vec<Deadline>,
+    counters: Counters,
+    silences: silences::Silences,
     pub(crate) page: Option<PageAddress>,
     /// The cluster and the name of each operation that a command follows, once for each command.
     attended: Vec<(String, String)>,
@@ -103,6 +108,8 @@ impl Daemon {
             last_pass: now(),
             last_sign_of_life: Time::default(),
             deadlines: vec![pass::deadline()],
+            counters: Counters::default(),
+            silences: Default::default(),
             page: None,
             attended: Vec::new(),
             only_for: None,
@@ -118,6 +125,10 @@ impl Daemon {
     /// The latest decision about each cluster.
     pub fn decisions(&self) -> &BTreeMap<String, Decision> {
         &self.decisions
+    }
+
+    pub(crate) fn silence_tasks(&self) -> tokio_util::task::TaskTracker {
+        self.silences.tasks.clone()
     }
 
     /// Stops all work and records that. A step that is open is continued at the next start.

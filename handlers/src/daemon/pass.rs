@@ -76,6 +76,11 @@ impl Daemon {
                 runtime.act(decision, self.log.state(), self.log.anchor());
             }
         }
+        self.pass.records.iter().for_each(|(record, _)| self.counters.count(record));
+        for cluster in &self.pass.clusters {
+            let wanted = runtime::wanted_silences(self.log.state(), cluster);
+            self.silences.set(cluster, wanted, &self.counters.silence_failures);
+        }
         self.deadlines = vec![deadline()];
         if self.decisions.values().any(|decision| decision.holds.contains(&Hold::DecisionLoop)) {
             self.deadlines.push(Deadline::new(Duration::ZERO, Hold::DecisionLoop.to_string()));

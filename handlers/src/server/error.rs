@@ -16,8 +16,6 @@ pub enum Error {
     NeedsToken(SocketAddr),
     #[error("cannot listen on {address}: {source}")]
     Port { address: SocketAddr, source: io::Error },
-    #[error("cannot listen for commands in {log}: {source}")]
-    Socket { log: PathBuf, source: io::Error },
     #[error("--webhook: {}", crate::clients::root_cause(&**.0))]
     Webhook(Box<dyn std::error::Error + Send + Sync>),
 }

@@ -120,7 +120,7 @@ fn parse_query(route: &str, given: Parameters) -> Result<audit::Query, Rejection
                         .map_err(|why| Rejection::bad_request(format!("{name}: {why}")))?
                 )
             }
-            "after" | "limit" | "last" => text.parse().unwrap_or(Value::String(text)),
+            "after" | "limit" | "last" | "count" => text.parse().unwrap_or(Value::String(text)),
             _ => Value::String(text),
         };
         query.insert(name, value);

@@ -1,5 +1,5 @@
 //! Sends notable events to a webhook. It follows the log with a cursor that is kept on disk, so the daemon
-//! never waits for it, and each event is delivered at least once and in order.
+//! never waits for it. Each notice is delivered at least once and in order, unless the receiver refuses it.
 
 use std::{
     fs,
@@ -9,28 +9,33 @@ use std::{
 
 use driftlog_engine::{
     model::Seq,
-    report::audit::{DescribedRecord, Filter, History, NOTICE, headline},
+    report::audit::{Notice, NoticeKind, notices_after},
 };
 use driftlog_store::LogHandle;
-use reqwest::{Client, Url};
-use serde_json::{Value, json};
+use reqwest::{Client, Response, StatusCode, Url, header::RETRY_AFTER};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Error;
+use super::{Error, WebhookFormat};
 use crate::{
     backoff::Backoff,
     clients::{http, root_cause},
+    daemon::Counters,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
+/// A refusal is believed after this many, since a proxy that is reloading can refuse once.
+const MAX_REFUSALS: u32 = 3;
+/// A receiver that asks for a longer pause is tried again after this time anyway.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Webhook {
     /// The URL is often a secret, so it is never printed.
     url: Url,
-    slack: bool,
+    format: WebhookFormat,
+    events: Vec<NoticeKind>,
     client: Client,
 }
 
@@ -41,50 +46,70 @@ pub(super) struct Notifier {
 }
 
 impl Webhook {
-    pub fn new(url: &str, slack: bool) -> Result<Self, Error> {
+    /// With no `events`, it is sent the usual ones.
+    pub fn new(url: &str, format: WebhookFormat, events: &[NoticeKind]) -> Result<Self, Error> {
         let url = http::parse_url(url).map_err(|why| Error::Webhook(why.into()))?;
         let client =
             http::client_for(&url).timeout(CALL_TIMEOUT).build().map_err(|why| Error::Webhook(why.into()))?;
-        Ok(Self { url, slack, client })
+        let events = if events.is_empty() { NoticeKind::usual() } else { events.to_vec() };
+        Ok(Self { url, format, events, client })
     }
 
-    fn body(&self, log_id: &str, notice: &DescribedRecord) -> Value {
-        let DescribedRecord { record, message, node_name, .. } = notice;
-        let (event, headline) = headline(&record.event);
-        if self.slack {
-            let text = format!("{} {headline}: {message}", record.cluster.as_deref().unwrap_or_default());
-            // Slack must not turn a name in the message into a link or a mention.
-            return json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}")});
-        }
-        json!({"event": event, "logId": log_id, "seq": record.seq, "time": record.time, "cluster": record.cluster,
-            "operation": record.event.operation(), "node": node_name, "type": record.event.kind(), "message": message})
-    }
-
-    async fn deliver(&self, body: &Value) {
-        let (mut backoff, mut last) =
-            (Backoff::new(Duration::from_millis(200), Duration::from_secs(60)), String::new());
+    /// Returns when the receiver has accepted the notice, or has refused it for good.
+    async fn deliver(&self, log_id: &str, notice: &Notice, counters: &Counters) {
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
+        let (mut last, mut refusals) = (String::new(), 0);
         loop {
-            let why = match self.client.post(self.url.clone()).json(body).send().await {
-                Ok(response) if response.status().is_success() => return,
-                Ok(response) => format!("it answers {}", response.status()),
-                Err(error) => root_cause(&error.without_url()),
+            let post = self.format.fill(self.client.post(self.url.clone()), log_id, notice);
+            let (why, pause) = match post.send().await {
+                Ok(response) if response.status().is_success() => {
+                    counters.notices_delivered.inc();
+                    return;
+                }
+                Ok(response) => {
+                    refusals = if is_refusal(response.status()) { refusals + 1 } else { 0 };
+                    (format!("it answers {}", response.status()), retry_after(&response))
+                }
+                Err(error) => (root_cause(&error.without_url()), None),
             };
-            if std::mem::replace(&mut last, why) != last {
+            if refusals == MAX_REFUSALS {
+                counters.notices_refused.inc();
+                return tracing::error!(
+                    "the webhook refuses the notice of record {}, which is not sent again: {why}. Check its URL \
+                     and --webhook-format",
+                    notice.seq
+                );
+            }
+            counters.notice_retries.inc();
+            if refusals == 0 && std::mem::replace(&mut last, why) != last {
                 tracing::warn!("the webhook fails, and is tried again until it works: {last}");
             }
-            backoff.wait().await;
+            tokio::time::sleep(backoff.delay().max(pause.unwrap_or_default())).await;
         }
     }
 }
 
+/// Whether the same request would get the same answer later. Redirects are not followed, so they count too.
+fn is_refusal(status: StatusCode) -> bool {
+    let is_for_now =
+        matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_EARLY | StatusCode::TOO_MANY_REQUESTS);
+    (status.is_client_error() || status.is_redirection()) && !is_for_now
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok()?;
+    let pause = Duration::try_from_secs_f64(seconds).ok().filter(|_| !is_refusal(response.status()))?;
+    Some(pause.min(LONGEST_RETRY_AFTER))
+}
+
 impl Notifier {
     /// Without a stored cursor, it begins at the log's head.
-    pub fn start(webhook: Webhook, log: &Path, log_handle: LogHandle) -> Self {
+    pub fn start(webhook: Webhook, log: &Path, log_handle: LogHandle, counters: Counters) -> Self {
         let (path, head) = (log.join("webhook-cursor"), log_handle.anchor().seq);
         let stored = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
         let (position, cursor) = watch::channel(stored.unwrap_or(head).min(head));
         save_cursor(&path, *cursor.borrow());
-        let following = tokio::spawn(follow(webhook, path, log_handle.clone(), position));
+        let following = tokio::spawn(follow(webhook, path, log_handle.clone(), position, counters));
         Self { cursor, log_handle, _following: AbortOnDropHandle::new(following) }
     }
 
@@ -104,25 +129,31 @@ fn save_cursor(path: &Path, cursor: Seq) {
     }
 }
 
-async fn follow(webhook: Webhook, path: PathBuf, log_handle: LogHandle, cursor: watch::Sender<Seq>) {
+async fn follow(
+    webhook: Webhook,
+    path: PathBuf,
+    log_handle: LogHandle,
+    cursor: watch::Sender<Seq>,
+    counters: Counters,
+) {
     loop {
         let (after, anchor, reading) = (*cursor.borrow(), log_handle.anchor(), log_handle.clone());
-        let filter =
-            Filter { kind: Some(NOTICE.into()), after: Some(after), limit: Some(100), ..Filter::default() };
         if anchor.seq > after
-            && let Ok(Ok(History { records, more, head, .. })) =
-                tokio::task::spawn_blocking(move || filter.apply(&reading.open())).await
+            && let Ok(Ok((notices, read_up_to))) =
+                tokio::task::spawn_blocking(move || notices_after(&reading.open(), after)).await
         {
-            for notice in &records {
-                webhook.deliver(&webhook.body(&anchor.log_id, notice)).await;
-                let (path, seq) = (path.clone(), notice.record.seq);
+            for notice in &notices {
+                if webhook.events.contains(&notice.event) {
+                    webhook.deliver(&anchor.log_id, notice, &counters).await;
+                }
+                let (path, seq) = (path.clone(), notice.seq);
                 _ = tokio::task::spawn_blocking(move || save_cursor(&path, seq)).await;
-                cursor.send_replace(notice.record.seq);
+                cursor.send_replace(notice.seq);
             }
-            if more {
+            cursor.send_replace(read_up_to);
+            if read_up_to < anchor.seq {
                 continue;
             }
-            cursor.send_replace(head);
         }
         tokio::time::sleep(POLL).await;
     }

@@ -56,12 +56,11 @@ async fn nothing_cluster_wide_is_granted_by_default_and_never_secrets() {
 }
 
 #[tokio::test]
-async fn monitoring_keeps_each_clusters_namespace_and_notices_the_operators_absence() {
-    let objects =
-        render("--set metrics.serviceMonitor.enabled=true,metrics.prometheusRule.enabled=true").await;
+async fn monitoring_keeps_each_clusters_namespace_and_ships_the_dashboard() {
+    let objects = render("--set metrics.serviceMonitor.enabled=true,metrics.dashboard.enabled=true").await;
     assert_eq!(of_kind(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0]["honorLabels"], true);
-    let absent = &of_kind(&objects, "PrometheusRule")[0]["spec"]["groups"][0]["rules"][0]["expr"];
-    assert_eq!(absent, r#"absent(driftlog_up{job="driftlog", namespace="ops"})"#);
+    let dashboard = of_kind(&objects, "ConfigMap")[0]["data"]["driftlog.json"].as_str().unwrap();
+    assert_eq!(serde_json::from_str::<Value>(dashboard).unwrap(), crate::prometheus::dashboard());
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod deletion;
 mod fleet;
 mod jobs;
 mod orders;
+mod remote;
 mod rolls;
 
 use crate::operator_rig::{CHART, IMAGE, OPERATOR, helm, items, waits_for};

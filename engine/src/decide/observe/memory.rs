@@ -4,7 +4,7 @@ use super::drift;
 use crate::{
     decide::context::{Decision, View},
     log::{Event, Hold, PastOperation},
-    model::Span,
+    model::{Span, name_for_namespace, split_key},
     state::{Operation, StoppedWork},
 };
 
@@ -16,6 +16,8 @@ pub fn recognize_cluster(view: &View, decision: &mut Decision) {
     if view.cluster.deletion.is_some() {
         return;
     }
+    // The holds and the record are shown in this cluster's namespace, which must learn nothing of another.
+    let named = |other: &str| name_for_namespace(other, split_key(view.name).0);
     let mut twins = view.state.clusters.iter().filter(|(name, other)| {
         let came_first = other.deletion.is_some() || other.first_declared < view.cluster.first_declared;
         *name != view.name && came_first && other.is_same_cluster(view.cluster)
@@ -24,15 +26,15 @@ pub fn recognize_cluster(view: &View, decision: &mut Decision) {
         // Nothing else wakes this cluster when the other one is gone.
         decision.wait_until(view.now, view.now + Span::seconds(1));
         return decision.halt(match twin.deletion {
-            Some(_) => Hold::Renaming { former: name.clone() },
-            None => Hold::DeclaredTwice { other: name.clone() },
+            Some(_) => Hold::Renaming { former: named(name) },
+            None => Hold::DeclaredTwice { other: named(name) },
         });
     }
     if let Some((former, retired)) =
         view.state.retired.iter().rfind(|(_, old)| old.is_same_cluster(view.cluster))
     {
         let deleted = retired.last_seq;
-        decision.record(Event::ClusterRecognized { former: former.clone(), deleted }, deleted);
+        decision.record(Event::ClusterRecognized { former: named(former), deleted }, deleted);
     }
 }
 

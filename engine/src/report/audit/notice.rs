@@ -1,29 +1,156 @@
-//! Which events the webhook sends to a person, and under which headline.
+//! Which records the webhook tells a person about, and in which words.
 
-use crate::{log::Event, state::Cluster};
+use serde::Serialize;
+use strum::VariantArray;
 
-pub(super) fn is_notice(known: &Cluster, event: &Event) -> bool {
-    match event {
-        Event::OperationPlanned { operation, .. } => {
-            known.operations.get(operation).is_some_and(|open| open.stages.is_empty())
+use super::{Error, Filter, IndexedLog, segment::NOTICE};
+use crate::{
+    log::{Event, Hold, Order, Origin, Outcome},
+    model::{Seq, Time},
+    spec::{Action, DriftMode},
+    state::{Cluster, Operation},
+};
+
+/// The names are a public interface: the `event` of a notice, and the values of `--webhook-events`.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+    VariantArray,
+)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum NoticeKind {
+    Started,
+    Finished,
+    HeldTooLong,
+    NeedsPerson,
+    Drift,
+    Approval,
+    Paused,
+    DrainBlocked,
+    /// A scheduled backup has succeeded.
+    Backup,
+}
+
+impl NoticeKind {
+    pub const NAMES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
+
+    /// What is sent unless a person chooses otherwise.
+    pub fn usual() -> Vec<Self> {
+        Self::VARIANTS.iter().copied().filter(|kind| *kind != Self::Backup).collect()
+    }
+
+    /// It follows the cluster's name.
+    pub fn headline(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Finished => "finished",
+            Self::HeldTooLong => "is held too long",
+            Self::NeedsPerson => "needs a person",
+            Self::Drift => "has drifted",
+            Self::Approval => "waits for approval",
+            Self::Paused => "is paused",
+            Self::DrainBlocked => "cannot drain a node",
+            Self::Backup => "is backed up",
         }
-        Event::AccessObserved { access } => {
-            access.warnings().any(|warning| known.access.warnings().all(|old| old != warning))
+    }
+
+    /// `known` is the cluster just before the event.
+    fn of(known: &Cluster, event: &Event) -> Option<Self> {
+        let operation = event.operation().and_then(|name| known.operations.get(name));
+        let is_routine = operation.is_some_and(is_routine_backup);
+        let is_reported = |kind| known.spec.drift.of(kind) == DriftMode::Report;
+        match event {
+            Event::OperationPlanned { .. } => {
+                (operation?.stages.is_empty() && !is_routine).then_some(Self::Started)
+            }
+            Event::OperationFinished { outcome: Outcome::Succeeded, .. } if is_routine => Some(Self::Backup),
+            Event::OperationFinished { .. } => Some(Self::Finished),
+            Event::DriftDetected { kind, .. } => is_reported(*kind).then_some(Self::Drift),
+            Event::DriftChanged { signal, changed, .. } => {
+                let signal = known.signals.get(signal)?;
+                let has_spread = changed.keys().any(|node| !signal.open.contains(node));
+                (has_spread && is_reported(signal.kind)).then_some(Self::Drift)
+            }
+            Event::OrderGiven { order: Order::Pause, .. } => Some(Self::Paused),
+            Event::ClusterDeclared { spec, .. } => {
+                (spec.paused && !known.spec.paused).then_some(Self::Paused)
+            }
+            Event::HoldStarted { hold: Hold::AwaitingApproval { .. } | Hold::AfterCanary { .. } } => {
+                Some(Self::Approval)
+            }
+            Event::HoldStarted { hold: Hold::DrainBlocked { .. } } => Some(Self::DrainBlocked),
+            Event::HoldStarted { hold } => {
+                (hold.needs_person() && !hold.is_chosen()).then_some(Self::NeedsPerson)
+            }
+            Event::HoldOverdue { .. } => Some(Self::HeldTooLong),
+            Event::HumanInterventionRequired { .. } => Some(Self::NeedsPerson),
+            Event::AccessObserved { access } => {
+                let is_new = |warning| known.access.warnings().all(|old| old != warning);
+                access.warnings().any(is_new).then_some(Self::NeedsPerson)
+            }
+            _ => None,
         }
-        Event::HoldStarted { hold } => hold.needs_person() && !hold.is_chosen(),
-        Event::OperationFinished { .. }
-        | Event::HoldOverdue { .. }
-        | Event::HumanInterventionRequired { .. } => true,
-        _ => false,
     }
 }
 
-/// For an event of the kind [`super::NOTICE`]: the webhook's `event` value, and the same in words.
-pub fn headline(event: &Event) -> (&'static str, &'static str) {
-    match event {
-        Event::OperationPlanned { .. } => ("started", "started"),
-        Event::OperationFinished { .. } => ("finished", "finished"),
-        Event::HoldOverdue { .. } => ("heldTooLong", "is held too long"),
-        _ => ("needsPerson", "needs a person"),
+fn is_routine_backup(operation: &Operation) -> bool {
+    matches!(operation.origin, Origin::Schedule(_))
+        && matches!(operation.request.action(), Action::BackUpEtcd(_) | Action::BackUpConfigs(_))
+}
+
+pub(super) fn is_notice(known: &Cluster, event: &Event) -> bool {
+    NoticeKind::of(known, event).is_some()
+}
+
+/// Its JSON keys are a public interface.
+#[derive(Debug, Serialize)]
+pub struct Notice {
+    pub event: NoticeKind,
+    pub seq: Seq,
+    pub time: Time,
+    pub cluster: String,
+    pub operation: Option<String>,
+    pub node: Option<String>,
+    #[serde(rename = "type")]
+    pub record_type: &'static str,
+    pub message: String,
+}
+
+/// The next few notices after the record `after`, and the record up to which the log was searched.
+pub fn notices_after(log: &dyn IndexedLog, after: Seq) -> Result<(Vec<Notice>, Seq), Error> {
+    let filter =
+        Filter { kind: Some(NOTICE.into()), after: Some(after), limit: Some(20), ..Filter::default() };
+    let page = filter.apply(log)?;
+    let last = page.records.last().filter(|_| page.more).map_or(page.head, |last| last.record.seq);
+    let mut notices = Vec::new();
+    for described in page.records {
+        let (record, cluster) = (&described.record, described.record.cluster.clone().unwrap_or_default());
+        let Some(known) = log.state_at(record.seq - 1)?.clusters.remove(&cluster) else { continue };
+        let Some(event) = NoticeKind::of(&known, &record.event) else { continue };
+        let message = match &record.event {
+            Event::ClusterDeclared { by, .. } => format!("{by} set `paused: true` in the spec"),
+            Event::OperationPlanned { operation, outline, .. } if !outline.is_empty() => {
+                format!("{operation}: {outline}")
+            }
+            _ => described.message,
+        };
+        notices.push(Notice {
+            event,
+            seq: record.seq,
+            time: record.time,
+            cluster,
+            operation: record.event.operation().map(str::to_owned),
+            node: described.node_name,
+            record_type: record.event.kind(),
+            message,
+        });
     }
+    Ok((notices, last))
 }

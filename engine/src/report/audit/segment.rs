@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Position, notice::is_notice};
 use crate::{
     log::{Event, Hold, Record},
-    model::{NodeId, Seq, Time},
+    model::{NodeId, Seq, Time, split_key},
     state::{Cluster, NodeRun, Operation, State},
 };
 
@@ -22,6 +22,19 @@ pub(super) const ANY: &str = "*";
 
 pub(super) fn cluster(name: &str) -> String {
     format!("c {name}")
+}
+
+/// `None` for the records about the daemon itself, which the people of every namespace may see.
+pub(super) fn namespace(name: Option<&str>) -> String {
+    name.map_or("s".into(), |name| format!("s {name}"))
+}
+
+pub(super) fn namespace_of(record: &Record) -> Option<&str> {
+    let key = match &record.event {
+        Event::RolloutDeclared { rollout, .. } | Event::RolloutDeleted { rollout } => rollout,
+        _ => record.cluster.as_ref()?,
+    };
+    Some(split_key(key).0)
 }
 
 pub(super) fn node(name: &str) -> String {
@@ -91,6 +104,10 @@ impl Segment {
         *last = Position::of(record);
 
         let mut keys = vec![ANY.to_owned(), kind(record.event.kind())];
+        // A cluster file has no namespaces.
+        if namespace_of(record) != Some("") {
+            keys.push(namespace(namespace_of(record)));
+        }
         if let Some(name) = &record.cluster {
             keys.push(cluster(name));
             if let Event::NodeObserved { node: id, facts: now, .. } = &record.event {

@@ -13,6 +13,8 @@ use crate::{
     spec::{ClusterRef, Labels, OperationKind},
 };
 
+pub use crate::model::split_key;
+
 pub const CLUSTER_LABEL: &str = "driftlog.dev/cluster";
 /// Marks what driftlog made. It is not `managed-by`, because tools that manage a person's objects set that too.
 pub const MADE_BY_LABEL: &str = "driftlog.dev/made-by";
@@ -44,11 +46,6 @@ impl Kind {
     pub fn name(self) -> &'static str {
         if let Self::Operation(kind) = self { kind.name() } else { self.into() }
     }
-}
-
-/// Splits `namespace/name`, which is how the log knows a cluster or a rollout.
-pub fn split_key(key: &str) -> (&str, &str) {
-    key.split_once('/').unwrap_or(("", key))
 }
 
 /// An object's metadata.

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Names the operator that has an object. The first operator to write it has the object, until a person changes it.
-pub(super) const CLAIM_ANNOTATION: &str = "driftlog.dev/operator";
+pub const CLAIM_ANNOTATION: &str = "driftlog.dev/operator";
 
 #[derive(Default)]
 pub struct Settings {

@@ -117,7 +117,7 @@ fn the_fold_changes_only_together_with_the_shape() {
     }
     assert_eq!(
         (State::SHAPE, &digest[..16]),
-        (10, "adf330fa6128fbd6"),
+        (12, "adf330fa6128fbd6"),
         "raise State::SHAPE, then put both new values here"
     );
 }

@@ -32,6 +32,8 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
 pub(crate) enum ConnectError {
     #[error(transparent)]
     Yaml(#[from] yaml::YamlError),
+    #[error("it is not a valid kubeconfig; try it with kubectl")]
+    Malformed,
     #[error("it is empty")]
     Empty,
     #[error("{}", clip(&.0.to_string()))]
@@ -48,6 +50,16 @@ pub(crate) enum ConnectError {
     Api(#[from] ApiError),
     #[error(transparent)]
     Outage(#[from] Outage),
+}
+
+impl ConnectError {
+    /// A parser's message can quote the file, and so a credential.
+    fn unreadable(error: KubeconfigError) -> Self {
+        match error {
+            KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath => Box::new(error).into(),
+            _ => Self::Malformed,
+        }
+    }
 }
 
 pub(crate) struct Connector {
@@ -137,6 +149,26 @@ fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Kubeconfig, ConnectError> 
 /// The client's settings for `given`, or else for the kubeconfig that Talos hands out.
 pub(crate) async fn config_of(given: Option<Credentials>, talos: Arc<TalosClient>) -> Result<Config, Outage> {
     Ok(Connector::new(given, talos).connect().await?.1)
+}
+
+/// A client with a person's own kubeconfig, found as kubectl finds it.
+pub(crate) async fn as_caller(path: Option<&Path>, context: Option<String>) -> Result<Client, ConnectError> {
+    let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let config = match kubeconfig {
+        Ok(mut kubeconfig) => {
+            kubeconfig.current_context = context.or(kubeconfig.current_context);
+            let kubeconfig =
+                parse(serde_json::json!(kubeconfig).to_string().as_bytes(), Some(Path::new("")))?;
+            Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.map_err(Box::new)?
+        }
+        // A pod has a ServiceAccount in its place.
+        Err(error) => {
+            let in_pod = Config::incluster().ok().filter(|_| path.is_none() && context.is_none());
+            in_pod.ok_or(ConnectError::unreadable(error))?
+        }
+    };
+    // The credential plugin runs now. It may ask the person to log in, so it gets no time limit.
+    Ok(tokio::task::block_in_place(|| client(config))?)
 }
 
 /// A kubeconfig with one context.

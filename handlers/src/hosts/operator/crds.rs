@@ -3,7 +3,8 @@
 use driftlog_engine::{
     report::{
         DriftSignalSpec, DriftSignalStatus, OperationResourceStatus, RolloutStatus, StampedCondition,
-        TalosClusterStatus, operator::Kind,
+        TalosClusterStatus,
+        operator::{Kind, UserRole},
     },
     spec::{
         BundleSpec, ClusterSpec, ConfigBackupSpec, ConfigRestoreSpec, EtcdSpec, FleetSpec,
@@ -15,6 +16,7 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
 use serde_json::{Value, json};
 
 use super::objects::{GROUP, VERSION, api_resource};
+use crate::client::relay;
 
 const CLUSTER: (&str, &str) = ("Cluster", ".spec.clusterRef.name");
 const PHASE: (&str, &str) = ("Phase", ".status.phase");
@@ -55,7 +57,35 @@ pub fn crds() -> Vec<Value> {
             ],
         ),
     ];
-    others.into_iter().chain(OperationKind::all().map(operation_crd)).collect()
+    others
+        .into_iter()
+        .chain(OperationKind::all().map(operation_crd))
+        .chain(UserRole::ALL.map(request_crd))
+        .collect()
+}
+
+/// These live for moments and are no business of a person's, so `kubectl get driftlog` leaves them out.
+fn request_crd(role: UserRole) -> Value {
+    let (kind, plural) = (role.request_kind(), relay::api_resource(role.request_kind()).plural);
+    let (spec, status) = (schema::<relay::Request>(), schema::<relay::Answer>());
+    let root = json!({"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec, "status": status}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{GROUP}")},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural, "singular": kind.to_lowercase()},
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": root},
+            }],
+        },
+    })
 }
 
 fn operation_crd(kind: OperationKind) -> Value {

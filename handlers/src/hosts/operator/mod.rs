@@ -8,9 +8,11 @@ mod host;
 mod job_spec;
 mod job_status;
 mod jobs;
-mod metrics;
+mod log_opening;
 mod objects;
+mod probes;
 mod referenced;
+mod requests;
 mod secret;
 mod watch;
 mod writes;
@@ -20,7 +22,6 @@ use std::{
     net::SocketAddr,
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use cache::{Cache, Changes};
@@ -33,11 +34,12 @@ use driftlog_engine::{
     },
     spec::FleetSpec,
 };
-use driftlog_store::{self as store, Log};
+use driftlog_store as store;
 use events::Events;
 use host::InCluster;
 use kube::runtime::events::EventType;
-use metrics::Metrics;
+use log_opening::LogOpener;
+use probes::Probes;
 use tokio::{net::TcpListener, sync::watch::Receiver};
 use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
@@ -45,10 +47,10 @@ use tracing::{Span, info_span};
 use writes::Writer;
 
 use crate::{
-    clients::kubernetes,
+    clients::kubernetes::{self, OwnPod},
     daemon::{Daemon, Declared, Input, Pass, or_deleted, ownership_key},
     now,
-    server::{ServerSettings, Servers},
+    server::{MetricsPage, NamespaceServer, ServerSettings, Servers},
 };
 
 pub use crds::crds;
@@ -70,7 +72,7 @@ pub enum StartError {
 pub struct Operator {
     daemon: Daemon,
     host: Arc<InCluster>,
-    metrics: Metrics,
+    probes: Probes,
     events: Events,
     changes: Receiver<Changes>,
     /// The objects as they were when the daemon was last told of them, by `namespace/name`.
@@ -82,6 +84,7 @@ pub struct Operator {
     rollout_writers: BTreeMap<String, Writer>,
     servers: Servers,
     _metrics_server: AbortOnDropHandle<std::io::Result<()>>,
+    _requests: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Operator {
@@ -93,13 +96,22 @@ impl Operator {
     ) -> Result<Self, StartError> {
         let config = kube::Config::infer().await.map_err(|error| StartError::Kubernetes(error.into()))?;
         let client = kubernetes::client(config).map_err(|error| StartError::Kubernetes(error.into()))?;
-        let metrics = Metrics::new();
+        let (probes, metrics, opener) = (Probes::new(), MetricsPage::default(), LogOpener::new(log));
         let listener =
             TcpListener::bind(address).await.map_err(|source| StartError::Listen { address, source })?;
-        let _metrics_server =
-            AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, metrics.router()).into_future()));
+        let _metrics_server = AbortOnDropHandle::new(tokio::spawn(
+            axum::serve(listener, probes.router(&metrics)).into_future(),
+        ));
 
-        let opened = open_log(log, &metrics).await;
+        let home = OwnPod::from_env().map(|pod| pod.namespace);
+        let server = |namespace: &String| {
+            NamespaceServer::new(namespace, home.as_ref() == Some(namespace), opener.router())
+        };
+        let namespaces = Vec::from_iter(settings.namespaces.iter().map(server));
+        let _requests =
+            namespaces.iter().flat_map(|server| requests::serve(&client, &settings.name, server)).collect();
+
+        let opened = opener.open(&probes).await;
         let (cache, events) = (Cache::start(&client, &settings.namespaces), Events::start(client.clone()));
         let mut changes = cache.changes.subscribe();
         // A watch may have answered already.
@@ -107,12 +119,14 @@ impl Operator {
         let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
         let mut daemon = Daemon::new(opened, ownership_key(log).map_err(StartError::Key)?, host.clone());
         let servers = Servers::open(&mut daemon, log, servers)?;
-        metrics.heartbeat(None);
+        metrics.show(daemon.handle());
+        namespaces.iter().for_each(|server| server.open(daemon.handle()));
+        probes.heartbeat(None);
         let (clusters, rollouts, cluster_writers, rollout_writers) = Default::default();
         Ok(Self {
             daemon,
             host,
-            metrics,
+            probes,
             events,
             changes,
             clusters,
@@ -122,6 +136,7 @@ impl Operator {
             rollout_writers,
             servers,
             _metrics_server,
+            _requests,
         })
     }
 
@@ -137,7 +152,6 @@ impl Operator {
             }
         };
         for (record, sentence) in &turn.records {
-            self.metrics.count(record);
             self.publish(record, sentence);
         }
         if objects_changed || !turn.records.is_empty() {
@@ -146,7 +160,7 @@ impl Operator {
         for key in &turn.clusters {
             cluster_span(key).in_scope(|| self.reconcile(key));
         }
-        self.metrics.heartbeat(None);
+        self.probes.heartbeat(None);
         Ok(turn)
     }
 
@@ -242,7 +256,6 @@ impl Operator {
     fn reconcile(&mut self, key: &str) {
         let (state, decision) = (self.daemon.state(), self.daemon.decisions().get(key));
         let status = state.cluster_status(key, Some(decision.map_or(&[][..], |decision| &decision.holds)));
-        self.metrics.show(key, status.as_ref(), self.daemon.certificate_expiry(key));
         let Some(objects) = self.clusters.get(key) else { return };
         let reconciler = Reconciler {
             settings: &self.host.settings,
@@ -287,20 +300,4 @@ fn declared(objects: &ClusterObjects, referenced: &ReferencedObjects) -> Option<
         anchor: Some(objects.anchor()),
         warnings: objects.warnings(),
     })
-}
-
-/// A pod that kept crashing would leave no way to run `driftlog accept-loss` in it, so it stays up but not ready.
-async fn open_log(path: &Path, metrics: &Metrics) -> Log {
-    let mut last_error = None;
-    loop {
-        let error = match Log::open(path, now()) {
-            Ok(log) => return log,
-            Err(error) => error,
-        };
-        if last_error.replace(error.to_string()) != last_error {
-            tracing::error!("{error}");
-        }
-        metrics.heartbeat(last_error.clone());
-        tokio::time::sleep(Duration::from_secs(3)).await;
-    }
 }
