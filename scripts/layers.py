@@ -18,7 +18,7 @@ CRATES = ["engine/src", "store/src", "handlers/src", "src"]
 LAYERS = {
     "engine/src": "model config talos spec log state decide fleet runtime report",
     "engine/src/decide": "context observe guards steps ops runner",
-    "handlers/src": "clients observers executor daemon server client hosts",
+    "handlers/src": "clients observers executor daemon client server hosts",
 }
 RUNNER = "engine/src/decide/runner"
 SPECIFIC = re.compile(r"\b(?:Step|Action|OperationSpec)::[A-Z]|\.(?:upgrade|restore)\(")

@@ -222,19 +222,17 @@ async fn a_network_change_is_tried_first_and_one_that_cuts_the_node_off_is_never
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_first_node_that_a_config_harms_stops_the_rest_and_is_cured_by_the_revert() {
+async fn the_first_node_that_a_config_harms_stops_the_rest_and_gets_its_config_back() {
     let rig = Rig::imported("controlPlanes: 1, workers: 2").await;
     rig.declare(
         json!({"rollout": {"maxUnavailable": 2, "nodeTimeout": "4s", "maxRetry": 1, "settle": "1s"}}),
     );
     let good = rig.read("imported/machineconfig/worker.yaml");
     rig.edit_base("worker", "machine: {sysctls: {lab.not-ready: '1'}}").await;
-    rig.once_stopped("NeverReady", &["worker-1"]).await;
-    assert!(rig.applies("worker-2").is_empty());
+    rig.once_stopped("DidNotComeUp", &["worker-1"]).await;
+    assert!(!rig.runs("worker-1", "not-ready") && rig.applies("worker-2").is_empty());
 
-    // The declared config is now the last confirmed one again, but the node still holds the bad one.
     rig.write("imported/machineconfig/worker.yaml", &good);
-    rig.order("retry").await;
     rig.once().await.exits(0);
     assert!(!rig.runs("worker-1", "not-ready") && rig.applies("worker-2").is_empty());
 }

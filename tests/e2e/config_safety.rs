@@ -28,7 +28,7 @@ async fn a_config_that_silences_the_kubelet_stops_the_sync_while_the_node_still_
 
     rig.write("imported/machineconfig/worker.yaml", &good);
     rig.edit_base("worker", "machine: {sysctls: {lab.mute-kubelet: '1'}}").await;
-    rig.once_stopped("NeverReady", &["worker-1", "Lease"]).await;
+    rig.once_stopped("DidNotComeUp", &["worker-1", "Lease"]).await;
     assert!(rig.applies("worker-2").is_empty());
 }
 

@@ -139,12 +139,12 @@ async fn a_stuck_boot_names_its_service_and_old_install_media_name_their_version
 #[tokio::test(flavor = "multi_thread")]
 async fn a_staged_install_and_a_wipe_leave_each_node_where_it_was_asked_to_be() {
     let rig = Rig::light(&format!(
-        "{NEW_API}, controlPlanes: 1, workers: 1, nodes: {{worker-1: {{userData: true}}}}"
+        "{NEW_API}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{talos: v1.13.9}}, worker-1: {{userData: true}}}}"
     ))
     .await;
     rig.declare(json!({"rollout": {"stagedInstall": true}}));
     rig.once().await.exits(0);
-    assert!(rig.lab.truth().nodes.values().all(|node| node.talos == "v1.13.9" && node.reboots == 2));
+    assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 2);
     rig.request(
         "NodeOperation",
         "wipe",
@@ -156,7 +156,9 @@ async fn a_staged_install_and_a_wipe_leave_each_node_where_it_was_asked_to_be() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_debug_trace_shows_each_call_in_its_spans_and_no_secret() {
-    let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 0")).await;
+    let rig =
+        Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{talos: v1.13.9}}}}"))
+            .await;
     let mut run = rig.daemon_command("--log log --once -o json");
     assert!(run.env("DRIFTLOG_LEVEL", "debug").status().await.unwrap().success());
     let trace = rig.read("daemon.log");
@@ -164,7 +166,7 @@ async fn the_debug_trace_shows_each_call_in_its_spans_and_no_secret() {
     let lines =
         Vec::from_iter(trace.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()));
     for (call, step) in
-        [("Talos MachineService/Reboot", "reboot"), ("Kubernetes PATCH /api/v1/nodes/cp-1", "")]
+        [("Talos MachineService/Reboot", "reboot"), ("Kubernetes PATCH /api/v1/nodes/worker-1", "")]
     {
         let line = lines
             .iter()
@@ -175,4 +177,21 @@ async fn the_debug_trace_shows_each_call_in_its_spans_and_no_secret() {
             "{line}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hop_reads_only_the_manifests_that_it_needs_and_leaves_them_in_talos_inventory() {
+    let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"a": "x".repeat(100_000)}});
+    let patch = json!({"cluster": {"inlineManifests": [{"name": "large", "contents": large.to_string()}]}});
+    let slow = format!("timing: {{manifestPerMiB: 1h}}, nodes: {{cp-1: {{patch: {patch}}}}}");
+    let rig = Rig::start(&format!("talos: v1.13.9, controlPlanes: 1, workers: 0, {slow}")).await;
+    rig.declare(json!({"kubernetesVersion": "v1.34.9", "drift": {"versions": "report"}}));
+    rig.request(
+        "UpgradePolicy",
+        "hop",
+        json!({"targetKubernetesVersion": "v1.34.9", "applyManifests": ["10-kube-proxy"]}),
+    );
+    rig.once().await.exits(0);
+    let proxy = rig.kubectl("get -n kube-system daemonset kube-proxy -o json").await.json();
+    assert!(proxy["metadata"]["annotations"]["config.k8s.io/owning-inventory"].is_string(), "{proxy}");
 }

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::rig::{BINARY, Rig, command};
+use crate::{
+    operator_rig::IMAGE,
+    rig::{BINARY, NEW_API, Rig, command},
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_roll_a_kubernetes_hop_and_a_config_sync_pass_with_the_defaults() {
@@ -34,4 +37,24 @@ async fn a_roll_a_kubernetes_hop_and_a_config_sync_pass_with_the_defaults() {
         );
         assert_eq!(rig.lab.saved_config(&name).unwrap().contains("api.example"), name.starts_with("cp-"));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_job_that_is_long_pending_still_finds_its_mark_in_a_small_log() {
+    let rig = Rig::with_operator(
+        &format!(
+            "{NEW_API}, controlPlanes: 1, workers: 1, logBytes: 100000, nodes: {{cp-1: {{talos: v1.13.9}}}}"
+        ),
+        json!({}),
+    )
+    .await;
+    rig.protect_a_pod_on("worker-1").await;
+    rig.deploy(json!({"rollout": {"nodeTimeout": "10m", "drainTimeout": "5m"}})).await;
+    rig.truth_once("the drain", |truth| truth.nodes["worker-1"].cordoned).await;
+    rig.lab.withdraw_image(IMAGE);
+    rig.kubectl("delete pdb keep-db").await.exits(0);
+    tokio::time::sleep(std::time::Duration::from_secs(90)).await;
+    rig.lab.provide_image(IMAGE, BINARY.as_ref());
+    rig.operated_to("v1.13.9").await;
+    assert_eq!(rig.installs(), 1);
 }

@@ -56,7 +56,7 @@ pub(crate) struct ClusterRuntime {
 }
 
 pub(super) fn cluster_span(name: &str) -> Span {
-    debug_span!(parent: None, "cluster", %name)
+    debug_span!(parent: None, "cluster", id = %name)
 }
 
 impl ClusterRuntime {
@@ -132,7 +132,7 @@ impl ClusterRuntime {
                 if let Ok(machine) = &sample.result {
                     // A field that is recorded twice is printed twice, so the span is given up after this.
                     std::mem::replace(&mut observer.span, Span::none())
-                        .record("name", tracing::field::display(&machine.name));
+                        .record("id", tracing::field::display(&machine.name));
                 }
                 let is_cut_off = matches!(sample.result, Err(Outage::Credentials(_) | Outage::Endpoint(_)));
                 if self.readings.talos.as_ref().is_some_and(|talos| talos.is_ok() == is_cut_off) {
@@ -202,7 +202,7 @@ impl ClusterRuntime {
         self.readings.machines.retain(|address, _| decision.machines.contains_key(address));
         for (address, watch) in &decision.machines {
             let start = || {
-                let span = debug_span!(parent: &self.span, "node", %address, name = Empty);
+                let span = debug_span!(parent: &self.span, "node", %address, id = Empty);
                 let (talos, address, updates) = (self.talos.clone(), address.clone(), self.updates.clone());
                 Observer::spawn(&span, CLOSE_POLL, move |schedule| {
                     observers::talos::machine(talos.clone(), address.clone(), schedule, updates.clone())

@@ -105,7 +105,7 @@ pub(crate) async fn probe(
 }
 
 /// What the daemon would do, and what in the cluster would be in its way.
-#[tracing::instrument(level = "debug", name = "cluster", skip_all, fields(name = %cluster))]
+#[tracing::instrument(level = "debug", name = "cluster", skip_all, fields(id = %cluster))]
 pub(crate) async fn dry_run(
     host: Arc<dyn Host>,
     cluster: &str,

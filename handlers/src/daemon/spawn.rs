@@ -89,9 +89,9 @@ impl Drop for TaskHandle {
 pub(super) fn task_span(parent: &Span, task: &Task, state: &State, cluster: &str) -> Span {
     match (task.step(), task) {
         (Some(id), _) => {
-            let operation = debug_span!(parent: parent, "operation", name = %id.operation);
-            let node = debug_span!(parent: &operation, "node", name = %node_name(state, cluster, &id.node));
-            debug_span!(parent: &node, "step", name = %id.step, attempt = id.attempt)
+            let operation = debug_span!(parent: parent, "operation", id = %id.operation);
+            let node = debug_span!(parent: &operation, "node", id = %node_name(state, cluster, &id.node));
+            debug_span!(parent: &node, "step", id = %id.step, attempt = id.attempt)
         }
         (None, Task::Kubernetes(action)) => debug_span!(parent: parent, "task", ?action),
         (None, Task::CleanUp(stage)) => debug_span!(parent: parent, "task", clean_up = ?stage),

@@ -36,9 +36,9 @@ pub async fn run_alone(
 ) -> Report {
     let client = TalosClient::new(crate::clients::credentials::Credentials::File(talosconfig.to_owned()));
     client.fall_back_on(spare_endpoints);
-    let operation = debug_span!("operation", name = %step.id.operation);
-    let node = debug_span!(parent: &operation, "node", name = %step.name);
-    let span = debug_span!(parent: &node, "step", name = %step.id.step, attempt = step.id.attempt);
+    let operation = debug_span!("operation", id = %step.id.operation);
+    let node = debug_span!(parent: &operation, "node", id = %step.name);
+    let span = debug_span!(parent: &node, "step", id = %step.id.step, attempt = step.id.attempt);
     // No daemon can stop this process, so it keeps its own deadline.
     let left = (step.not_after - now()).to_std().unwrap_or_default();
     match tokio::time::timeout(left, run(&client, step, progress).instrument(span)).await {

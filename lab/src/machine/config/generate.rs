@@ -144,6 +144,11 @@ fn documents(plan: &NodePlan, cluster: &ClusterIdentity) -> Vec<Value> {
     }
     let image = format!("{}:v{}", plan.installer, plan.talos);
     if plan.talos.minor >= 14 {
+        for (name, kind) in [("node", "Node"), ("rbac", "RBAC")].into_iter().filter(|_| plan.control_plane) {
+            others.push(
+                json!({"apiVersion": "v1alpha1", "kind": "KubeAuthorizerConfig", "name": name, "type": kind}),
+            );
+        }
         others.push(json!({
             "apiVersion": "v1alpha1",
             "kind": "UnattendedInstallConfig",
