@@ -14,6 +14,7 @@ mod resources;
 mod rollout;
 mod sentences;
 mod status;
+mod suggestions;
 mod wait;
 
 pub use command::*;
@@ -24,4 +25,5 @@ pub use resources::*;
 pub use rollout::*;
 pub use sentences::*;
 pub use status::*;
+pub use suggestions::*;
 pub use wait::*;

@@ -48,7 +48,7 @@ fn cannot_restore(view: &View, spec: &EtcdSpec) -> Option<String> {
     let (lost, backup) = (&spec.lost_nodes, spec.backup.as_deref()?);
     if view.readings.own_node.is_some() {
         return Some(
-            "the operator runs in this very cluster; use `driftlog etcd restore` from outside".into(),
+            "the operator runs in this very cluster; restore from outside, as `driftlog etcd restore --help` shows".into(),
         );
     }
     let mut machines = view.answering().map(|seen| seen.machine);

@@ -11,7 +11,7 @@ use crate::{
 /// The queued operation for which a running correction ends. What the correction leaves is planned again later.
 ///
 /// A canary or an upgrade outside the windows would come too late after the correction. And a correction that nobody
-/// has approved must not keep everything else waiting.
+/// has approved must not keep everything else waiting, nor one that no daemon carries on keep an upgrade waiting.
 pub fn gives_way_to<'a>(view: &View<'a>, running: &Operation) -> Option<&'a Operation> {
     if running.by.is_some() || running.runs_concurrently() || !view.can_plan() {
         return None;
@@ -25,6 +25,7 @@ pub fn gives_way_to<'a>(view: &View<'a>, running: &Operation) -> Option<&'a Oper
     queued.find(|next| {
         let goes_first = next.request.is_canary()
             || next.request.ignores_windows()
+            || (next.request.upgrade().is_some() && !view.may_advance(running))
             || (running.approved.is_empty() && approval::hold(view, running).is_some());
         // If it could not begin, the correction would be created and ended again and again.
         goes_first && view.may_advance(next) && {

@@ -203,8 +203,8 @@ match earlier.next() {
             )),
             // Past operations are listed in the cluster's Lease, which this log has never been able to read.
             None if view.cluster.kubernetes_id.is_none() => Some(format!(
-                "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Use \
-                 `driftlog etcd restore`, or set `runAgain: true`"
+                "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Set \
+                 `runAgain: true`, or use the command that `driftlog etcd restore --help` explains"
             )),
             None => None,
         }

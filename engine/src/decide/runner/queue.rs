@@ -61,7 +61,18 @@ pub fn advance(view: &View, decision: &mut Decision) {
         Some(running) if view.may_advance(running) => {
             operation::advance(&view.with_input(&running.part_spec), running, decision)
         }
-        Some(_) => {}
+        Some(running) => {
+            let is_at_rest = running.in_flight().next().is_none()
+                && running.armed_hooks().is_none()
+                && !view.cluster.has_stopped(running);
+            if is_at_rest && let Some(next) = precedence::gives_way_to(view, running) {
+                let ended = Event::OperationFinished {
+                    operation: running.name.clone(),
+                    outcome: Outcome::Superseded,
+                };
+                decision.record(ended, next.created);
+            }
+        }
         None => plan_exclusive(view, queued, decision),
     }
 }

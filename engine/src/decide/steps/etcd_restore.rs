@@ -78,7 +78,7 @@ impl StepContext<'_> {
             return Progress::Done(format!("etcd runs on {name}"));
         }
         if self.machine().is_some_and(|machine| machine.etcd_service == "Failed") {
-            return self.refused("etcd does not start on the snapshot; see `talosctl logs etcd`, and restore again from the start");
+            return self.refused("etcd does not start on the snapshot; read the log of its etcd service, and restore again from the start");
         }
         let action = LocalAction::Recover { store, name, address: self.node.facts.address.clone() };
         self.run_locally(attempt, action, "uploading the snapshot").then_watch("waiting for etcd to start")

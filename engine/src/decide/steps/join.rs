@@ -64,7 +64,7 @@ pub fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, S
         .readings
         .declared_config
         .as_ref()
-        .ok_or("the cluster declares no machine config; `driftlog import` writes one")?
+        .ok_or("the cluster declares no machine config; `driftlog import --help` shows how to write one")?
         .as_ref()?;
     let mut config = declared.for_new_node(name, role)?;
     if config.is_control_plane() != Some(role == Role::ControlPlane) {

@@ -80,7 +80,7 @@ impl StepContext<'_> {
             // It has left etcd by now, so it cannot start over.
             (Some(_), Role::ControlPlane) if !is_cordoned() && !self.operation.is_repair => {
                 DispatchGuard::Refusal(
-                    "someone uncordoned it after it had left etcd, so it needs a `kubectl drain`",
+                    "someone uncordoned it after it had left etcd, so it must be drained by hand",
                 )
             }
             _ => DispatchGuard::None,
