@@ -57,6 +57,7 @@ impl Error {
             Self::Invalid(message) => (2, message),
             Self::Refused(message) => (3, message),
         };
+        let message = driftlog_handlers::suggestions::complete(None, &message);
         crate::output::note(&format!("error: {}", printable(&message)));
         ExitCode::from(code)
     }

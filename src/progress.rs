@@ -7,7 +7,10 @@ use driftlog_engine::{
     log::{Event, Record},
     report::{ClusterStatus, NodeProgress, Phase},
 };
-use driftlog_handlers::daemon::{Daemon, Pass};
+use driftlog_handlers::{
+    daemon::{Daemon, Pass},
+    suggestions,
+};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -53,6 +56,7 @@ impl Progress {
 
     pub fn records(&self, pass: &Pass) {
         for (record, sentence) in &pass.records {
+            let sentence = &suggestions::complete(record.cluster.as_deref(), sentence);
             if !self.has_panel {
                 trace(record, &printable(sentence));
             } else if !is_in_the_panel(&record.event) {
@@ -69,7 +73,8 @@ impl Progress {
             return;
         }
         let clusters = daemon.decisions().iter().filter_map(|(name, decision)| {
-            Some(cluster_lines(name, &daemon.state().cluster_status(name, Some(&decision.holds))?))
+            let lines = cluster_lines(name, &daemon.state().cluster_status(name, Some(&decision.holds))?);
+            Some(lines.into_iter().map(|line| suggestions::complete(Some(name), &line)))
         });
         stderr::show_panel(Some(
             clusters.flatten().map(|line| printable(&line)).collect::<Vec<_>>().join("\n"),

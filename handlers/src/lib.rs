@@ -16,6 +16,7 @@ mod observers;
 mod renderer;
 pub mod server;
 pub mod sops;
+pub mod suggestions;
 
 use chrono::SubsecRound;
 use driftlog_engine::{

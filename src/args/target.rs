@@ -5,6 +5,7 @@ use std::{env::var_os, path::PathBuf};
 use driftlog_handlers::{
     client::{LogClient, OperatorAddress},
     server::Token,
+    suggestions,
 };
 
 use crate::exit::Error;
@@ -24,6 +25,7 @@ impl LogFolder {
         let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute());
         let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         (self.log.clone().or_else(|| variable("DRIFTLOG_LOG")).or_else(|| Some(state?.join("driftlog"))))
+            .inspect(|folder| suggestions::use_log(folder))
             .ok_or_else(|| Error::Invalid("there is no home folder to keep the log in; give --log".into()))
     }
 }
@@ -52,6 +54,7 @@ impl Daemon {
         };
         let cluster = cluster.and_then(|key| key.rsplit('/').next()).map(str::to_owned);
         let (kubeconfig, context) = (self.kubeconfig.clone(), self.context.clone());
+        suggestions::use_operator(&namespace, kubeconfig.as_deref(), context.as_deref());
         Ok(LogClient::operator(OperatorAddress { namespace, kubeconfig, context, cluster })?)
     }
 

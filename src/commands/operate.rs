@@ -16,7 +16,7 @@ use driftlog_engine::{
     spec::OperationSpec,
 };
 use driftlog_handlers::{
-    client::LogClient, daemon::FailedHook, hosts::file::ClusterFile, server::ServerSettings,
+    client::LogClient, daemon::FailedHook, hosts::file::ClusterFile, server::ServerSettings, suggestions,
 };
 use serde_json::json;
 use tokio::{
@@ -84,8 +84,8 @@ fn watch_for_interrupt() -> std::io::Result<Interrupt> {
     }))
 }
 
-async fn with_own_daemon(mut request: Request, file: &Path, log: &Path, format: Format) -> Outcome {
-    let file = ClusterFile::read_whole(file)?;
+async fn with_own_daemon(mut request: Request, path: &Path, log: &Path, format: Format) -> Outcome {
+    let file = ClusterFile::read_whole(path)?;
     let interrupt = watch_for_interrupt()?;
     file.check_runnable().await?;
     let cluster =
@@ -94,6 +94,7 @@ async fn with_own_daemon(mut request: Request, file: &Path, log: &Path, format: 
         spec_for(&request, &cluster, None)?;
     }
     let (mut daemon, background) = file.start(log, ServerSettings::default()).map_err(Error::could_not)?;
+    suggestions::note_cluster_file(log, path);
     daemon.only_for = Some(cluster.clone());
     // `--all` needs the whole list of nodes, which a new log does not have yet.
     let began = Instant::now();

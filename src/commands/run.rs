@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, pin::pin};
 
 use driftlog_engine::report::{FIRST_CONTACT, RunOnce};
-use driftlog_handlers::{daemon::Status, hosts::file::ClusterFile};
+use driftlog_handlers::{daemon::Status, hosts::file::ClusterFile, suggestions};
 use tokio::time::{Instant, sleep_until};
 
 use super::{status, stop_signal};
@@ -20,6 +20,7 @@ pub async fn run(args: Run, format: Format) -> Outcome {
     file.check_runnable().await?;
     let settings = super::serve::server_settings(&args.servers, args.once)?;
     let (mut daemon, background) = file.start(&args.log.path()?, settings).map_err(Error::could_not)?;
+    suggestions::note_cluster_file(&args.log.path()?, &args.file.file);
     let progress = Progress::start(format);
     background.servers.page.iter().for_each(|page| tracing::info!("the page is at {}", page.address.link));
     let (started, now) = (Instant::now(), driftlog_handlers::now());
@@ -44,7 +45,7 @@ pub async fn run(args: Run, format: Format) -> Outcome {
             break Some(in_sync);
         }
     };
-    let status = daemon.status();
+    let status = suggestions::complete_all(daemon.status()).map_err(Error::could_not)?;
     let unreachable = once.unreachable(daemon.decisions()).map(|(name, why)| format!("{name}: {why}"));
     let last_notices = background.servers.close();
     progress.records(&daemon.stop()?);

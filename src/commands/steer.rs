@@ -4,12 +4,13 @@ use driftlog_engine::{
     log::{Hold, Order, OrderDetails, OrderRequest},
     report::{ClusterStatus, Overview},
 };
+use driftlog_handlers::suggestions;
 use serde::Serialize;
 
 use crate::{
     args::Steer,
     exit::{Answer, Error, Outcome},
-    output::Format,
+    output::{Format, with_local_times},
 };
 
 #[derive(Serialize)]
@@ -49,7 +50,9 @@ pub fn order(
     if !recorded {
         lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));
     }
-    format.print(&Given { cluster: Some(cluster.to_owned()), order, recorded }, || lines)?;
+    let text =
+        || lines.iter().map(|line| with_local_times(&suggestions::complete(Some(cluster), line))).collect();
+    format.print(&Given { cluster: Some(cluster.to_owned()), order, recorded }, text)?;
     Ok(Answer::Yes)
 }
 

@@ -133,7 +133,7 @@ async fn a_canary_then_an_approval_for_each_node_with_one_excluded_and_one_stopp
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_roll_has_an_estimate_and_nodes_are_chosen_by_role() {
-    let rig = Rig::light("talos: v1.12.5, target: {talos: v1.12.6}, controlPlanes: 1, workers: 2").await;
+    let rig = Rig::start("talos: v1.12.5, target: {talos: v1.12.6}, controlPlanes: 1, workers: 2").await;
     rig.once().await.exits(0);
     rig.declare(json!({"talosVersion": "v1.12.7"}));
     let plan = async |log: &str| {
@@ -188,6 +188,6 @@ async fn a_wipe_asks_on_a_terminal() {
 async fn a_plan_for_sixty_nodes_is_short() {
     let scenario = format!("{}, controlPlanes: 3, workers: 57", OLD_API.replace("v1.12.6", "v1.11.5"));
     let rig = Rig::light(&scenario).await;
-    let plan = rig.cli("plan -f cluster.yaml").await.exits(3).says(&["120 reboots", "v1.13.9"]).stdout;
+    let plan = rig.cli("plan -f cluster.yaml").await.exits(3).says(&["180 reboots", "v1.13.9"]).stdout;
     assert!(plan.lines().count() < 30, "{plan}");
 }

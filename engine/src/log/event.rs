@@ -93,6 +93,7 @@ impl Event {
             self,
             Self::HumanInterventionRequired { .. }
                 | Self::NodeFellBack { .. }
+                | Self::OrderRefused { .. }
                 | Self::StepFailed { .. }
                 | Self::HoldStarted { .. }
                 | Self::HoldOverdue { .. }
@@ -223,6 +224,13 @@ pub enum Event {
         id: Option<String>,
         #[serde(flatten)]
         details: OrderDetails,
+    },
+    /// An order by annotation had nothing to act on. A command would have printed `why`.
+    OrderRefused {
+        order: Order,
+        by: String,
+        id: String,
+        why: String,
     },
     HoldStarted {
         hold: Hold,

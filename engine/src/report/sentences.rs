@@ -101,6 +101,9 @@ pub(crate) fn describe(
         }
         Event::ExcludedNodesChanged { names } if names.is_empty() => "no node is excluded any more".into(),
         Event::ExcludedNodesChanged { names } => format!("excluded, and left alone: {}", listed(names)),
+        Event::OrderRefused { order, by, why, .. } => {
+            format!("{by} ordered {order}, which did nothing: {why}")
+        }
         Event::HoldStarted { hold } => format!("waiting: {hold}"),
         Event::HoldOverdue { hold } => format!("still waiting, past the deadline: {hold}"),
         Event::HoldEnded { hold } => format!("no longer waiting: {}", hold.reason()),

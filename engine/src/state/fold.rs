@@ -85,6 +85,7 @@ impl Cluster {
                 self.last_order_id = id.clone().or(self.last_order_id.take());
                 self.obey(*order, by, details, seq);
             }
+            Event::OrderRefused { id, .. } => self.last_order_id = Some(id.clone()),
             Event::HoldStarted { hold } => {
                 self.holds
                     .insert(hold.key(), RecordedHold { hold: hold.clone(), seq, since, overdue: false });

@@ -5,6 +5,7 @@ mod cluster;
 mod estimate;
 mod fleet;
 mod fold;
+mod measure;
 mod memory;
 mod node;
 mod operation;

@@ -11,6 +11,7 @@ mod moments;
 mod operation_view;
 mod path;
 mod removals;
+mod samples;
 mod simulation;
 mod windows;
 mod wording;

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     daemon::{DaemonHandle, Status},
     files::lock,
+    suggestions,
 };
 
 /// Every call blocks.
@@ -110,6 +111,10 @@ impl LogClient {
     }
 
     pub fn status(&self) -> Result<Status, Error> {
+        Ok(suggestions::complete_all(self.plain_status()?)?)
+    }
+
+    fn plain_status(&self) -> Result<Status, Error> {
         match (&self.location, self.get("status", &())?) {
             (Location::InProcess(daemon), _) => match &self.namespace {
                 Some(namespace) => Ok(within(daemon.status()?, namespace)),
@@ -126,6 +131,10 @@ impl LogClient {
 
     /// The answer to a query, as JSON.
     pub(crate) fn answer(&self, query: &audit::Query) -> Result<String, Error> {
+        Ok(suggestions::complete_json(self.plain_answer(query)?)?)
+    }
+
+    fn plain_answer(&self, query: &audit::Query) -> Result<String, Error> {
         let parts = json!(query);
         let mut parameters = parts["query"].as_object().cloned().unwrap_or_default();
         parameters.retain(|_, value| !value.is_null());

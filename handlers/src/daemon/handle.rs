@@ -3,9 +3,10 @@
 use std::{sync::mpsc::RecvTimeoutError, time::Duration};
 
 use driftlog_engine::{
-    decide::{OrderError, give_order_once, submit, withdraw},
+    decide::{OrderError, give_order, submit, withdraw},
     log::{Order, OrderRequest, Proposal},
     model::Time,
+    report::operator::AnnotatedOrder,
     spec::OperationSpec,
 };
 use driftlog_store::LogHandle;
@@ -51,18 +52,21 @@ impl Daemon {
         has_events
     }
 
+    fn prepare_order(&self, cluster: &str, order: Order) {
+        if order == Order::Refresh {
+            self.runtimes.get(cluster).inspect(|runtime| runtime.refresh());
+        }
+    }
+
     fn stage_order(
         &mut self,
         cluster: &str,
-        order: OrderRequest,
+        request: OrderRequest,
         by: &str,
-        id: Option<&str>,
         now: Time,
     ) -> Result<bool, OrderError> {
-        if order.order == Order::Refresh {
-            self.runtimes.get(cluster).inspect(|runtime| runtime.refresh());
-        }
-        let proposals = give_order_once(self.state(), cluster, order, by, id)?;
+        self.prepare_order(cluster, request.order);
+        let proposals = give_order(self.state(), cluster, request, by)?;
         Ok(self.stage_command(cluster, proposals, now))
     }
 }
@@ -84,13 +88,15 @@ impl DaemonHandle {
 
     /// Returns whether the order changed anything.
     pub async fn order(&self, cluster: String, order: OrderRequest, by: String) -> Answer<bool> {
-        self.call(move |daemon, now| daemon.stage_order(&cluster, order, &by, None, now)).await
+        self.call(move |daemon, now| daemon.stage_order(&cluster, order, &by, now)).await
     }
 
     /// For an order that may be sent twice, as an annotation is until it has been removed.
     pub fn order_once(&self, cluster: String, order: OrderRequest, by: String, id: String) {
         self.request(move |daemon, now| {
-            _ = daemon.stage_order(&cluster, order, &by, Some(&id), now);
+            daemon.prepare_order(&cluster, order.order);
+            let events = AnnotatedOrder { order, by, id }.events(daemon.state(), &cluster);
+            daemon.stage_command(&cluster, events, now);
             Box::new(|_| ())
         });
     }

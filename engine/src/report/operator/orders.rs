@@ -8,7 +8,7 @@
 use super::{objects::Meta, writes::Write};
 use crate::{
     decide::give_order_once,
-    log::{Order, OrderDetails, OrderRequest, Warning},
+    log::{Event, Order, OrderDetails, OrderRequest, Proposal, Warning},
     model::clip,
     state::State,
 };
@@ -25,6 +25,32 @@ pub struct AnnotatedOrder {
     pub order: OrderRequest,
     pub by: String,
     pub id: String,
+}
+
+impl AnnotatedOrder {
+    /// Nobody waits for an annotation's answer, so a refusal is recorded, and becomes a Kubernetes event.
+    pub fn events(&self, state: &State, key: &str) -> Vec<Proposal> {
+        let Self { order: request, by, id } = self;
+        if state.clusters.get(key).is_none_or(|cluster| cluster.last_order_id.as_ref() == Some(id)) {
+            return Vec::new();
+        }
+        let why = match give_order_once(state, key, request.clone(), by, Some(id)) {
+            // A GitOps tool may put these back again and again, and the cluster already is as they ask.
+            Ok(events) if !events.is_empty() || matches!(request.order, Order::Pause | Order::Resume) => {
+                return events;
+            }
+            Ok(_) => {
+                let advice =
+                    state.cluster_status(key, None).map(|status| status.what_would_act()).unwrap_or_default();
+                format!("it has nothing to act on. {}", advice.first().map_or("", String::as_str))
+            }
+            Err(refusal) => refusal.to_string(),
+        };
+        vec![
+            Event::OrderRefused { order: request.order, by: by.clone(), id: id.clone(), why: clip(&why) }
+                .because(None),
+        ]
+    }
 }
 
 /// Reads an order as it is written on the command line, such as `pause --now` or `cancel home-reboot-12`.
@@ -70,8 +96,8 @@ impl Meta {
         // The order is part of the id, because a person may replace it before the operator removes it.
         let id = clip(&format!("{}/{order}/{}", self.uid, self.annotation(ID_ANNOTATION)?));
         let by = format!("the annotation {annotation}");
-        let events = give_order_once(state, key, order.clone(), &by, Some(&id)).ok()?;
-        (!events.is_empty()).then_some(AnnotatedOrder { order, by, id })
+        let annotated = AnnotatedOrder { order, by, id };
+        (!annotated.events(state, key).is_empty()).then_some(annotated)
     }
 
     /// Gives an order its id, or removes the order. It must not be called while there is an unrecorded order.

@@ -90,6 +90,7 @@ impl Reconciler<'_> {
         }
         let Some(projection) = projection else {
             return object.set_status(
+                Some(self.key),
                 (),
                 &refusal("InvalidSpec", &spec.as_ref().err()?.to_string()),
                 self.now,
@@ -126,7 +127,7 @@ impl Reconciler<'_> {
                 .retain(|condition| refused.iter().all(|refused| refused.kind != condition.kind));
             status.conditions.splice(..0, refused);
         }
-        cluster.set_status(&status, &status.conditions, self.now)
+        cluster.set_status(Some(self.key), &status, &status.conditions, self.now)
     }
 
     /// Creates, repairs and deletes the DriftSignals and the operations that driftlog itself began.
@@ -162,7 +163,7 @@ impl Reconciler<'_> {
                 Some(object) => match merge_patch(&object.spec.json, &spec) {
                     Some(patch) => Some(object.meta.write(Change::Spec(patch))),
                     None if !is_labelled(object) => Some(object.meta.write(Change::Adopt { owner })),
-                    None => object.set_status(status, conditions, self.now),
+                    None => object.set_status(Some(self.key), status, conditions, self.now),
                 },
             });
         }
@@ -183,7 +184,12 @@ impl Reconciler<'_> {
             return None;
         }
         let refuse = |reason, why: String| {
-            object.set_status(OperationResourceStatus::default(), &refusal(reason, &why), self.now)
+            object.set_status(
+                Some(self.key),
+                OperationResourceStatus::default(),
+                &refusal(reason, &why),
+                self.now,
+            )
         };
         let (request, projection) = match (spec, projection) {
             (Ok(request), Some(projection)) => (request, projection),
@@ -196,7 +202,7 @@ impl Reconciler<'_> {
             }
         };
         if let Some(known) = known.filter(|known| known.request == *request) {
-            return object.set_status(&known.status, &known.status.conditions, self.now);
+            return object.set_status(Some(self.key), &known.status, &known.status.conditions, self.now);
         }
         let repeat = projection.repeat_of(&object.meta.name, request)?;
         // Only the object that showed the run is deleted. If a new one were deleted too, a GitOps tool and driftlog
@@ -205,7 +211,7 @@ impl Reconciler<'_> {
         if object.has_current_status() && !shown.repeat.typed && shown.nodes.is_some() {
             return object.meta.delete();
         }
-        object.set_status(&repeat, &repeat.conditions, self.now)
+        object.set_status(Some(self.key), &repeat, &repeat.conditions, self.now)
     }
 
     /// A Job whose step is no longer open is deleted before it can act.
@@ -228,7 +234,7 @@ impl Parsed<FleetSpec> {
             (Claim::Ours, Err(why)) => refusal("InvalidSpec", &format!("{why}. No cluster begins")),
             (Claim::Ours, Ok(_)) => rollout_conditions(status?),
         };
-        self.object.set_status(status, &conditions, now)
+        self.object.set_status(None, status, &conditions, now)
     }
 }
 

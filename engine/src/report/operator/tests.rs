@@ -231,3 +231,25 @@ fn an_imported_secret_that_someone_has_edited_outlives_its_cluster() {
     };
     assert!(is_deleted(&["driftlog"]) && !is_deleted(&["driftlog", "kubectl-edit"]) && !is_deleted(&[]));
 }
+
+#[test]
+fn an_annotation_takes_what_the_command_takes_and_a_refusal_is_recorded_once() {
+    let mut state = declared();
+    let mut give = |id: &'static str, text: &'static str| {
+        let objects =
+            || vec![cluster(&[(ORDER, text), (ORDER_ID, id), ("driftlog.dev/order-reason", "fire")])];
+        let event = reconcile(&state, objects()).0.unwrap().events(&state, KEY).remove(0).event;
+        record(&mut state, event.clone());
+        assert!(reconcile(&state, objects()).0.is_none());
+        event
+    };
+    let paused = give("1", "pause --now");
+    assert!(
+        matches!(paused, Event::OrderGiven { details, .. } if details.now && details.reason.as_deref() == Some("fire"))
+    );
+    assert!(
+        matches!(give("2", "cancel tonight"), Event::OrderRefused { why, .. } if why.contains("tonight"))
+    );
+    assert!(matches!(give("3", "approve 1a2b"), Event::OrderRefused { why, .. } if why.contains("1a2b")));
+    assert!(matches!(give("4", "approve"), Event::OrderRefused { order: Order::Approve, .. }));
+}

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::objects::{FIELD_MANAGER, FINALIZER, Kind, Meta, Resource};
 use crate::{
     model::Time,
-    report::{Condition, StampedCondition},
+    report::{CommandContext, Condition, StampedCondition},
     spec::Labels,
 };
 
@@ -99,15 +99,18 @@ struct StampedStatus<Status> {
 
 impl Resource {
     /// `None` if the object has that status already. A condition that has not changed keeps its time.
+    /// `cluster` is the key of its cluster, if it has one.
     pub(super) fn set_status(
         &self,
+        cluster: Option<&str>,
         status: impl Serialize,
         conditions: &[Condition],
         now: Time,
     ) -> Option<Write> {
         let (observed_generation, earlier) = (self.meta.generation, &self.status.typed.conditions.typed);
         let conditions = conditions.iter().map(|new| new.stamp(observed_generation, earlier, now)).collect();
-        let wanted = json!(StampedStatus { status, observed_generation, conditions });
+        let mut wanted = json!(StampedStatus { status, observed_generation, conditions });
+        CommandContext::default().complete_json(cluster, &mut wanted);
         Some(self.meta.write(Change::Status(merge_patch(&self.status.json, &wanted)?)))
     }
 }

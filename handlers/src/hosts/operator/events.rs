@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::objects::api_resource;
-use crate::{backoff::Backoff, clients::kubernetes::call};
+use crate::{backoff::Backoff, clients::kubernetes::call, suggestions};
 
 /// It is enough to bridge the reboot of the only API server.
 const QUEUE: usize = 512;
@@ -45,6 +45,7 @@ impl Events {
             uid: Some(object.uid.clone()),
             ..Default::default()
         };
+        let note = suggestions::complete(Some(key), note);
         let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned());
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         _ = self.queue.try_send((event, regarding, Span::current()));

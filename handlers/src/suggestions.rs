@@ -1,0 +1,71 @@
+//! How this process reaches its daemon, so that the commands which its messages suggest can do the same.
+//!
+//! A process works with one log or one operator, and messages leave it in many places. So this is set once.
+
+use std::{
+    fs,
+    path::{Path, absolute},
+    sync::OnceLock,
+};
+
+use driftlog_engine::report::CommandContext;
+use serde_json::Value;
+
+/// In the log's folder: the path of the cluster file that the last daemon ran on. It is only ever printed.
+const LAST_FILE: &str = "last-cluster-file";
+
+static CONTEXT: OnceLock<CommandContext> = OnceLock::new();
+
+fn as_text(path: &Path) -> Option<String> {
+    absolute(path).ok()?.into_os_string().into_string().ok()
+}
+
+pub fn use_log(folder: &Path) {
+    _ = CONTEXT.set(CommandContext { log: as_text(folder), ..CommandContext::default() });
+}
+
+pub fn use_operator(namespace: &str, kubeconfig: Option<&Path>, context: Option<&str>) {
+    let (namespace, context) = (Some(namespace.to_owned()), context.map(str::to_owned));
+    _ = CONTEXT.set(CommandContext {
+        namespace,
+        kubeconfig: kubeconfig.and_then(as_text),
+        context,
+        ..CommandContext::default()
+    });
+}
+
+/// If this fails, a suggested command only lacks its `-f`, and then asks for it.
+pub fn note_cluster_file(log: &Path, file: &Path) {
+    if let Some(file) = as_text(file) {
+        _ = fs::write(log.join(LAST_FILE), file);
+    }
+}
+
+fn context() -> CommandContext {
+    let context = CONTEXT.get().cloned().unwrap_or_default();
+    let file = context.log.as_ref().and_then(|log| fs::read_to_string(Path::new(log).join(LAST_FILE)).ok());
+    CommandContext { file: file.filter(|file| Path::new(file).exists()), ..context }
+}
+
+/// `cluster` is the key of the cluster that the text is about.
+pub fn complete(cluster: Option<&str>, text: &str) -> String {
+    if CommandContext::has_suggestions(text) { context().complete(cluster, text) } else { text.to_owned() }
+}
+
+pub(crate) fn complete_json(json: String) -> serde_json::Result<String> {
+    if !CommandContext::has_suggestions(&json) {
+        return Ok(json);
+    }
+    let mut answer: Value = serde_json::from_str(&json)?;
+    context().complete_json(None, &mut answer);
+    Ok(answer.to_string())
+}
+
+pub fn complete_all<T: serde::Serialize + serde::de::DeserializeOwned>(answer: T) -> serde_json::Result<T> {
+    let json = serde_json::to_string(&answer)?;
+    if CommandContext::has_suggestions(&json) {
+        serde_json::from_str(&complete_json(json)?)
+    } else {
+        Ok(answer)
+    }
+}
