@@ -118,6 +118,23 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(draft.persist(path).map(drop)?)
 }
 
+/// All or nothing, with the file's owner and mode, and only if it still holds `old`.
+pub(crate) fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
+    // Replace a symlink's target, not the symlink.
+    let path = path.canonicalize()?;
+    let (folder, original) = (path.with_file_name(""), path.metadata()?);
+    let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+    draft.write_all(new)?;
+    std::os::unix::fs::fchown(&draft, Some(original.uid()), Some(original.gid()))?;
+    draft.as_file().set_permissions(original.permissions())?;
+    draft.as_file().sync_all()?;
+    if read_bounded(&path)? != old {
+        return Err(io::Error::other("someone has just changed it"));
+    }
+    draft.persist(&path)?;
+    File::open(folder)?.sync_all()
+}
+
 /// Adds the patterns that the folder's `.gitignore` lacks. Call it before a secret is written there.
 pub fn keep_out_of_git(folder: &Path, patterns: &[&str]) -> io::Result<()> {
     let path = folder.join(".gitignore");

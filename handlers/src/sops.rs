@@ -1,8 +1,11 @@
-//! Runs the `sops` program. Plain text passes only through pipes.
+//! Runs the `sops` program. What it decrypts passes only through pipes.
 
-use std::{collections::BTreeMap, io, process::Stdio, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, io, path::Path, process::Stdio, sync::Mutex, time::Duration};
 
-use driftlog_engine::{config::is_encrypted, model::clip};
+use driftlog_engine::{
+    config::is_encrypted,
+    model::{clip, yaml},
+};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::files::lock;
@@ -15,11 +18,11 @@ const REMEMBERED: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SopsError {
-    #[error("it is encrypted with SOPS, and the program sops cannot be run: {0}")]
+    #[error("it needs the program sops, which cannot be run: {0}")]
     Start(#[from] io::Error),
-    #[error("it is encrypted with SOPS, and sops did not end within {} seconds", TIMEOUT.as_secs())]
+    #[error("sops did not end within {} seconds", TIMEOUT.as_secs())]
     Timeout,
-    #[error("it is encrypted with SOPS, and sops failed: {0}")]
+    #[error("sops failed: {0}")]
     Failed(String),
 }
 
@@ -43,6 +46,45 @@ pub async fn decrypt(bytes: Vec<u8>) -> Result<Vec<u8>, SopsError> {
     }
     decrypted.insert(bytes, plain.clone());
     Ok(plain)
+}
+
+/// Which keys to encrypt. It is always given, because a rule in `.sops.yaml` may be meant for other kinds of file.
+pub const EVERYTHING: &str = ".*";
+pub const SECRET_DATA: &str = "^(data|stringData)$";
+
+/// Encrypts YAML for the recipients that `.sops.yaml` or the environment gives a file at `path`.
+pub async fn encrypt(path: &Path, plain: &[u8], keys: &str) -> Result<Vec<u8>, SopsError> {
+    let (path, mut sops) = (std::path::absolute(path)?, Command::new("sops"));
+    sops.args(["--encrypt", "--encrypted-regex", keys, "--input-type", "yaml", "--output-type", "yaml"]);
+    sops.arg("--filename-override").arg(&path).arg("/dev/stdin");
+    // sops looks for `.sops.yaml` from its working folder upwards.
+    sops.current_dir(path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(".")));
+    run(sops, plain).await
+}
+
+/// The encrypted YAML file `old` with new contents, for the same recipients.
+///
+/// Only `sops edit` can do that. It keeps the plain text in a private temporary file while it runs.
+pub async fn edit(old: &[u8], plain: &[u8]) -> Result<Vec<u8>, SopsError> {
+    let folder = tempfile::tempdir()?;
+    let (copy, editor, mut sops) =
+        (folder.path().join("patch.yaml"), r#"sh -c 'cat > "$0"'"#, Command::new("sops"));
+    std::fs::write(&copy, old)?;
+    sops.arg(&copy).current_dir(&folder).env("SOPS_EDITOR", editor).env("EDITOR", editor);
+    run(sops, plain).await?;
+    Ok(std::fs::read(copy)?)
+}
+
+/// Whether every new value in this file would be encrypted. A rule can have sops encrypt only some keys.
+pub fn is_fully_encrypted(bytes: &[u8]) -> bool {
+    let documents = yaml::secret_documents::<serde_json::Value>(bytes).unwrap_or_default();
+    let rules = documents.first().and_then(|document| document["sops"].as_object());
+    let limits = |(rule, value): (&String, &serde_json::Value)| {
+        rule.contains("encrypted_")
+            && rule != "unencrypted_suffix"
+            && !(rule == "encrypted_regex" && value == EVERYTHING)
+    };
+    rules.is_some_and(|rules| !rules.iter().any(limits))
 }
 
 /// sops takes a file without an ending, such as `talosconfig`, for binary, and stores it as JSON under `data`.

@@ -13,8 +13,10 @@ use tokio::sync::watch;
 use crate::{
     Error, Fault, Kubernetes, Scenario, Truth, apid,
     door::ReservedPort,
+    factory::Factory,
     files,
     kubernetes::{self, Access, ControlPlane, TalosAccounts, audit},
+    machine::image::Flavour,
     machine::{
         Machine,
         config::{CLUSTER_NAME, CORE_DNS, ClusterIdentity, KUBE_PROXY},
@@ -50,6 +52,14 @@ impl Lab {
         let mut scenario = scenario.clone();
         if let Some(port) = &talos_port {
             scenario.nodes.iter_mut().for_each(|plan| plan.address = port.neighbour(plan.address));
+        }
+        if let Some(first) = &scenario.factory {
+            let factory = Factory::start(first, &tasks).await?;
+            for plan in &mut scenario.nodes {
+                plan.installer = format!("{}/metal-installer/{}", factory.address, first.id());
+                plan.flavour = Flavour::of(&plan.installer).map_err(Error::invalid)?;
+            }
+            scenario.running_factory = Some(factory);
         }
         let scenario = &scenario;
         let machines = scenario.nodes.iter().map(|plan| Machine::new(plan, &cluster, scenario));

@@ -7,6 +7,7 @@ mod apid;
 mod door;
 mod error;
 mod etcd;
+mod factory;
 mod fault;
 mod feed;
 mod files;

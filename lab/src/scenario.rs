@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Error, Fault,
+    factory::{self, Factory},
     machine::{
         image::{EMPTY_SCHEMATIC, Flavour, PLAIN_INSTALLER},
         release::{self, Release},
@@ -42,6 +43,10 @@ pub struct Scenario {
     pub(crate) load_balancer: bool,
     pub(crate) log_bytes: usize,
     pub(crate) schematics: BTreeMap<String, Schematic>,
+    /// The lab runs an Image Factory, and every node starts from this schematic in it.
+    pub(crate) factory: Option<factory::Schematic>,
+    /// That factory, once it runs.
+    pub(crate) running_factory: Option<Factory>,
     pub(crate) crashing_images: BTreeSet<String>,
     pub(crate) virtual_nodes: Vec<String>,
     pub(crate) storage: StoragePlan,
@@ -174,6 +179,7 @@ struct File {
     load_balancer: Option<bool>,
     log_bytes: Option<usize>,
     schematics: Option<BTreeMap<String, Schematic>>,
+    factory: Option<factory::Schematic>,
     crashing_images: Option<BTreeSet<String>>,
     virtual_nodes: Option<Vec<String>>,
     longhorn: Option<LonghornFields>,
@@ -324,6 +330,8 @@ impl Scenario {
             load_balancer: file.load_balancer.unwrap_or(false),
             log_bytes: file.log_bytes.unwrap_or(LOG_BYTES),
             schematics: file.schematics.unwrap_or_default(),
+            factory: file.factory,
+            running_factory: None,
             crashing_images: file.crashing_images.unwrap_or_default(),
             virtual_nodes,
             storage,

@@ -1,6 +1,7 @@
 //! The command line: every command and flag, with its help text.
 
 mod audit;
+mod config;
 mod examples;
 mod fleet;
 mod operations;
@@ -21,6 +22,7 @@ use crate::output::Output;
 
 pub use audit::*;
 
+pub use config::*;
 pub use fleet::*;
 pub use operations::*;
 pub use orders::*;
@@ -61,7 +63,7 @@ pub enum Command {
     },
     /// Read a live cluster, and write files against which it has no drift
     Import(Import),
-    /// Work with machine configs, offline
+    /// Render or compare machine configs
     #[command(subcommand)]
     Config(Config),
     /// Show the hops from one pair of versions to another, offline
@@ -80,18 +82,18 @@ pub enum Command {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=10_000))]
         count: u16,
     },
-    /// Validate a cluster file, offline and without credentials
+    /// Validate what is declared, offline and without credentials or keys. Also takes -o markdown
     Check {
         #[command(flatten)]
-        file: File,
-        /// An older copy of the file: also check the move from its versions
+        files: Files,
+        /// An older copy of the file or folder: also review the change from it; may be repeated
         #[arg(long, value_name = "OLD")]
-        from: Option<PathBuf>,
+        from: Vec<PathBuf>,
     },
-    /// Show the drift and what would be done about it, changing nothing
+    /// Show the drift and what would be done about it, changing nothing. Also takes -o markdown
     Plan {
         #[command(flatten)]
-        file: File,
+        files: Files,
         // Its earlier rolls give the estimate of the time.
         #[command(flatten)]
         log: LogFolder,
@@ -151,6 +153,10 @@ pub enum Command {
     AcceptLoss(Steer),
     /// Read the cluster's nodes again now
     Refresh(Steer),
+    /// Give nodes their declared machine config
+    Sync(SyncConfig),
+    /// Write a node's live values into its own patch, so that they are no longer drift
+    Adopt(Adopt),
     /// Reboot, roll back, drain, add or remove a node
     #[command(subcommand)]
     Node(Node),
@@ -256,20 +262,12 @@ pub enum Lab {
     },
 }
 
-#[derive(Subcommand)]
-pub enum Config {
-    /// Print a base with patches merged in, as talosctl merges them
-    Render { base: PathBuf, patches: Vec<PathBuf> },
-    /// Show the differences in meaning, without secrets
-    Diff { from: PathBuf, to: PathBuf },
-}
-
 #[derive(clap::Args)]
 pub struct Import {
     /// [default: where talosctl looks]
     #[arg(long)]
     pub talosconfig: Option<PathBuf>,
-    /// Where cluster.yaml and machineconfig/ go
+    /// Where cluster.yaml, machineconfig/ and patches/ go
     #[arg(long)]
     pub dir: PathBuf,
     /// The TalosCluster's name [default: the cluster's own]
@@ -278,6 +276,9 @@ pub struct Import {
     /// Write secrets.yaml for the operator instead of machineconfig/
     #[arg(long)]
     pub secrets: bool,
+    /// Encrypt the files that hold secrets with sops, so that they can be committed
+    #[arg(long)]
+    pub sops: bool,
     /// Replace the machine configs that differ, and keep the old ones aside. cluster.yaml is never replaced
     #[arg(long)]
     pub force: bool,

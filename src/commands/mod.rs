@@ -1,5 +1,6 @@
 //! Sends each command to its module, and holds what several of them need: the async runtime and signals.
 
+mod adopt;
 mod audit;
 mod check;
 mod config;
@@ -17,10 +18,12 @@ mod records;
 mod register;
 mod report;
 mod request;
+mod review;
 mod run;
 mod serve;
 mod status;
 mod steer;
+mod sync;
 mod windows;
 
 use std::time::Duration;
@@ -37,7 +40,9 @@ use crate::{
 pub fn dispatch(command: Command, output: Output) -> Outcome {
     let format = match (output, &command) {
         (Output::Json, _) => Format::Json,
-        (Output::Text, _) | (_, Command::Report { .. }) => Format::Text,
+        (Output::Text, _)
+        | (_, Command::Report { .. })
+        | (Output::Markdown, Command::Check { .. } | Command::Plan { .. }) => Format::Text,
         (Output::Markdown | Output::Csv, _) => {
             return Err(Error::Invalid(
                 "this command does not have that form; use -o text or -o json".into(),
@@ -54,18 +59,21 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Demo { dir, serve } => block_on(demo::tell(dir, serve, format)),
         #[cfg(feature = "lab")]
         Command::Lab(crate::args::Lab::Up { scenario, dir }) => block_on(lab::up(&scenario, &dir)),
-        Command::Check { file, from } => check::check(&file.file, from.as_deref(), format),
+        Command::Check { files, from } => check::check(&files.file, &from, output),
         Command::Import(args) => block_on(import::import(args, format)),
-        Command::Config(crate::args::Config::Render { base, patches }) => {
-            config::render(&base, &patches, format)
+        Command::Config(crate::args::Config::Render { base, patches, mut of_node }) => {
+            match of_node.node.take() {
+                Some(node) => block_on(config::render_node(of_node, &node, format)),
+                None => config::render(&base.unwrap_or_default(), &patches, format),
+            }
         }
         Command::Config(crate::args::Config::Diff { from, to }) => config::diff(&from, &to, format),
         Command::Path(args) => path::path(args, format),
         Command::Windows { file, cluster, from, count } => {
             windows::windows(&file.file, cluster.as_deref(), from, count.into(), format)
         }
-        Command::Plan { file, log, verbose } => {
-            block_on(plan::plan(&file.file, log.path().ok().as_deref(), verbose, format))
+        Command::Plan { files, log, verbose } => {
+            block_on(plan::plan(&files.file, log.path().ok().as_deref(), verbose, output))
         }
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),
@@ -90,6 +98,8 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::AcceptLoss(steer) => steer::order(steer, Order::AcceptLoss, none(), format),
         Command::Refresh(steer) => steer::order(steer, Order::Refresh, none(), format),
         Command::Upgrade(args) => block_on(operate::carry_out(request::of_upgrade(args), format)),
+        Command::Sync(args) => block_on(operate::carry_out(sync::request(args), format)),
+        Command::Adopt(args) => block_on(adopt::adopt(args, format)),
         Command::Node(args) => block_on(operate::carry_out(request::of_node(args), format)),
         Command::Etcd(args) => block_on(operate::carry_out(request::of_etcd(args)?, format)),
         Command::History(args) => audit::history(args, format),

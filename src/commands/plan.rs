@@ -1,32 +1,43 @@
 //! `driftlog plan`: prints what the daemon would do.
 
-use std::{collections::BTreeMap, path::Path};
-
-use driftlog_handlers::{client::LogClient, daemon::PlanReport, hosts::file::ClusterFile};
-
-use super::plan_text;
-use crate::{
-    exit::{Error, Outcome},
-    output::Format,
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
 };
 
-pub async fn plan(file: &Path, log: Option<&Path>, verbose: bool, format: Format) -> Outcome {
-    let file = ClusterFile::read(file)?;
-    file.check_runnable().await?;
+use driftlog_handlers::{client::LogClient, daemon::PlanReport, hosts::file::Repository};
+
+use super::{plan_text, review::plan_as_markdown};
+use crate::{
+    exit::{Error, Outcome},
+    output::{Format, Output},
+};
+
+pub async fn plan(paths: &[PathBuf], log: Option<&Path>, verbose: bool, output: Output) -> Outcome {
+    let mut files = Repository::read(paths)?;
+    files.unlock().await?;
     let (mut clusters, mut unseen) = (BTreeMap::new(), Vec::new());
-    for (name, report) in file.dry_run().await {
-        match report {
+    for name in files.clusters.keys() {
+        match files.dry_run(name, log).await {
             Ok(found) => _ = clusters.insert(name, found),
             Err(why) => unseen.push(format!("{name}: {why}")),
         }
     }
     tokio::task::block_in_place(|| estimate(&mut clusters, log));
-    let warnings = file.documents().warnings();
+    let (warnings, unchecked) = (files.documents.warnings(), files.unchecked());
     let text = || {
+        if output == Output::Markdown {
+            return plan_as_markdown(&clusters, &unseen, &warnings, &unchecked);
+        }
         let plans = clusters.iter().flat_map(|(name, report)| plan_text::lines(name, report, verbose));
-        plans.chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect()
+        let warnings = warnings.iter().map(|warning| format!("warning: {warning}"));
+        plans.chain(warnings).chain(unchecked.iter().map(|what| format!("not checked: {what}"))).collect()
     };
-    format.print(&serde_json::json!({"clusters": clusters, "warnings": warnings}), text)?;
+    let format = if output == Output::Json { Format::Json } else { Format::Text };
+    format.print(
+        &serde_json::json!({"clusters": clusters, "warnings": warnings, "unchecked": unchecked}),
+        text,
+    )?;
     if !unseen.is_empty() {
         return Err(Error::CouldNot(unseen.join("; ")));
     }

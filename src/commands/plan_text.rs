@@ -44,6 +44,8 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
         .map(|next| format!("{}, {} to {}", next.name, clock(next.opens), clock(next.closes)));
     section("next window", window.collect());
     section("drift", cut(drift(preview, verbose)));
+    let extensions = report.review.extension_section().text();
+    section("extensions", extensions.iter().skip(1).map(|line| line.trim_start().to_owned()).collect());
     section("config changes", config_changes(preview, verbose));
     if verbose {
         section("steps in order; a stage pulls before its first cordon", steps(preview));
@@ -64,6 +66,7 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
     };
     section("note", cut(fold(preview.notes.iter().map(about_a_node), verbose)));
     section("warning", cut(preview.warnings.clone()));
+    section("not checked", report.review.unchecked.clone());
     let reached = preview.reached.iter();
     lines.extend(reached.map(|found| {
         format!("  reached the cluster `{}` (id {}, nodes: {})", found.name, found.id, found.nodes)

@@ -81,7 +81,7 @@ fn is_printable(c: char) -> bool {
     !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-fn fits_plain(text: &str) -> bool {
+pub(super) fn fits_plain(text: &str) -> bool {
     text.chars().all(is_printable)
         && !text.starts_with(|c| " ,[]{}#&*!|>'\"%@`".contains(c))
         && !["- ", "? ", "---", "..."].iter().any(|indicator| text.starts_with(indicator))

@@ -86,6 +86,17 @@ impl Config {
         config
     }
 
+    /// Like [`Config::with_versions_of`], for an `older` declaration, which may leave out images that the node has.
+    pub(crate) fn with_tags_of(&self, older: &Config) -> Config {
+        let mut config = self.with_versions_of(older);
+        for component in
+            Component::ALL.into_iter().filter(|of| self.image(*of).is_some() != older.image(*of).is_some())
+        {
+            config.set_image(component, self.image(component));
+        }
+        config
+    }
+
     fn set_image(&mut self, of: Component, image: Option<&str>) {
         if self.image(of) == image {
             return;

@@ -23,6 +23,7 @@
 //! A change to these rules, or to the type of a field in the table, needs a new version.
 
 mod address;
+mod adopt;
 mod arguments;
 mod canonical;
 mod deletion;
@@ -32,6 +33,7 @@ mod document_id;
 mod effects;
 mod emit;
 mod error;
+mod factor;
 mod faults;
 mod field;
 mod firewall;
@@ -49,10 +51,13 @@ mod ownership;
 mod patch;
 mod path;
 mod printable;
+mod public;
 mod read;
 mod redact;
+mod rewrite;
 mod scalar;
 mod schema;
+mod schematic;
 mod slot;
 mod split;
 mod template;
@@ -67,8 +72,10 @@ use scalar::Value;
 
 use crate::model::{Role, clip, sha256_hex};
 
+pub use adopt::{Adopted, adopt};
 pub use diff::{Change, ChangeKind};
 pub use error::ConfigError;
+pub use factor::{Factored, factor};
 pub use faults::{Fault, Host};
 pub use guards::guard_reason;
 pub use identity::Identity;
@@ -79,7 +86,9 @@ pub use overlay::Overlay;
 pub use ownership::{OwnedValue, OwnedValues, Ownership, OwnershipKey};
 pub(crate) use patch::NO_BASE;
 pub use patch::{Patch, render_node};
+pub use public::PublicValues;
 pub use read::is_encrypted;
+pub use schematic::SchematicFile;
 pub use slot::*;
 pub use split::{Split, split};
 pub use template::refuse_template;

@@ -34,7 +34,7 @@ pub struct Build {
 
 impl Build {
     /// An image that no Image Factory built counts as having the empty schematic, which has no extensions.
-    pub(crate) fn schematic_or_empty(&self) -> &str {
+    pub fn schematic_or_empty(&self) -> &str {
         self.schematic.as_deref().unwrap_or(EMPTY_SCHEMATIC)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    config::{self, Config, Slot},
+    config::{self, Config, Factored, Patch, Slot},
     decide::Readings,
     model::{Role, Version},
     spec::Identity,
@@ -21,6 +21,26 @@ pub struct Imported {
     pub kubernetes: BTreeSet<Version>,
     /// The nodes that are left out, and why.
     pub missing: BTreeMap<String, String>,
+}
+
+impl Imported {
+    /// Takes the settings that all nodes or a role share out of the bases, and returns them as patches.
+    pub fn factor(&mut self) -> BTreeMap<Option<Role>, String> {
+        let mut bases = BTreeMap::new();
+        for (slot, text) in &self.configs {
+            match slot {
+                Slot::Class(role) => bases.extend(Config::parse(text.as_bytes()).map(|base| (*role, base))),
+                // A node's whole config has those settings too, and would get their list items twice.
+                Slot::Node(_) if Patch::parse(text.as_bytes()).is_ok_and(|own| own.is_whole_config()) => {
+                    return BTreeMap::new();
+                }
+                Slot::Node(_) => {}
+            }
+        }
+        let Some(Factored { bases, patches }) = config::factor(&bases) else { return BTreeMap::new() };
+        self.configs.extend(bases.into_iter().map(|(role, text)| (Slot::Class(role), text)));
+        patches
+    }
 }
 
 /// A node is imported only if its texts, parsed again and rendered, give exactly its live config.

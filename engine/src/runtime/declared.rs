@@ -6,7 +6,7 @@ use crate::{
     decide::{ConfigTexts, Decision, declare},
     fleet::Candidate,
     log::{Anchor, Event, Proposal, Warning},
-    spec::{Declaration, Labels},
+    spec::{Declaration, Labels, Schematics},
     state::State,
 };
 
@@ -20,6 +20,8 @@ pub struct Declared {
     pub declaration: Option<Declaration>,
     pub labels: Labels,
     pub config: DeclaredSources,
+    /// The files that `schematicFrom` names.
+    pub schematics: Schematics,
     pub by: String,
     /// The Git revision that all this comes from, if the host can tell.
     pub revision: Option<String>,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     decide::ConfigTexts,
     model::yaml,
-    spec::{ClusterSpec, Documents},
+    spec::{ClusterSpec, Documents, Schematics},
 };
 
 pub const HOLD_STILL: Duration = Duration::from_secs(2);
@@ -30,6 +30,7 @@ pub struct Files {
     pub documents: Documents,
     /// By cluster, for those that declare machine configs.
     pub configs: BTreeMap<String, Result<Arc<ConfigTexts>, String>>,
+    pub schematics: Schematics,
 }
 
 /// The documents that say `paused: true`, by kind and name.
@@ -94,7 +95,9 @@ impl OperatorOnly {
     pub fn find(spec: &ClusterSpec) -> Option<(String, Self)> {
         let job = spec.hooks.all().find(|(_, hook)| hook.image.is_some());
         let import = spec.machine_config.import.then(|| ("machineConfig.import".into(), Self::Import));
-        let object = spec.machine_config.patch_sources().find(|(_, source)| source.object().is_some());
+        let patches = spec.machine_config.patch_sources().map(|(field, source)| (field, source.object()));
+        let schematics = spec.schematic_sources().map(|(field, source)| (field, source.object()));
+        let object = patches.chain(schematics).find(|(_, object)| object.is_some());
         job.map(|(field, _)| (field, Self::HookImage))
             .or(import)
             .or(object.map(|(field, _)| (field, Self::Object)))

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Credential, DataObject, DriftPolicy, HealthPolicy, Hooks, MachineConfigSource, RebootMode, RolloutPolicy,
-    SecretSource, Selector, Silence, SpecError, ensure, ensure_max_retry, gate::Gate, or_default,
-    window::Window,
+    SchematicSource, SecretSource, Selector, Silence, SpecError, ensure, ensure_max_retry, gate::Gate,
+    or_default, window::Window,
 };
 use crate::{
     config::Slot,
@@ -30,6 +30,9 @@ pub struct ClusterSpec {
     /// The Image Factory schematic that every node should run. By default each keeps its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schematic: Option<Schematic>,
+    /// The same, as the Image Factory's schematic file. driftlog works out its id and sends it to the factory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schematic_from: Option<SchematicSource>,
     /// The installer image without its tag. By default it follows from what each node runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub installer: Option<Installer>,
@@ -108,6 +111,7 @@ impl Default for ClusterSpec {
             talos_version: None,
             kubernetes_version: None,
             schematic: None,
+            schematic_from: None,
             installer: None,
             drop_kernel_args: Vec::new(),
             overrides: Vec::new(),
@@ -134,7 +138,7 @@ impl Default for ClusterSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.installer) || has(self.rebootMode)", "message": "set talosVersion, schematic, installer or rebootMode"}]))]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.talosVersion) || has(self.schematic) || has(self.schematicFrom) || has(self.installer) || has(self.rebootMode)", "message": "set talosVersion, schematic, installer or rebootMode"}]))]
 pub struct NodeOverride {
     /// The nodes that this is for.
     pub selector: Selector,
@@ -144,6 +148,9 @@ pub struct NodeOverride {
     /// Their schematic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schematic: Option<Schematic>,
+    /// The same, as a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schematic_from: Option<SchematicSource>,
     /// How they reboot: default or powercycle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot_mode: Option<RebootMode>,
@@ -191,9 +198,12 @@ impl ClusterSpec {
         overridden.unwrap_or(self.rollout.reboot_mode)
     }
 
-    /// The ConfigMaps and Secrets that hold patches.
+    /// The ConfigMaps and Secrets that hold patches and schematics.
     pub fn data_objects(&self) -> BTreeSet<DataObject> {
-        self.machine_config.patch_sources().filter_map(|(_, source)| source.object()).collect()
+        let patches = self.machine_config.patch_sources().filter_map(|(_, source)| source.object());
+        let schematics =
+            self.overrides.iter().flat_map(|rule| &rule.schematic_from).chain(&self.schematic_from);
+        patches.chain(schematics.filter_map(SchematicSource::object)).collect()
     }
 
     pub(crate) fn renewal_lead(&self) -> Span {
@@ -260,6 +270,7 @@ impl ClusterSpec {
         self.health.validate()?;
         self.machine_config.validate()?;
         self.drift.validate()?;
+        self.validate_schematic_sources()?;
         ensure(
             (1..=180).contains(&self.pki_rotation_threshold_days),
             "pkiRotationThresholdDays",
@@ -293,6 +304,7 @@ impl ClusterSpec {
             rule.selector.validate(&format!("{at}selector"))?;
             let sets = rule.talos_version.is_some()
                 || rule.schematic.is_some()
+                || rule.schematic_from.is_some()
                 || rule.installer.is_some()
                 || rule.reboot_mode.is_some();
             ensure(

@@ -74,6 +74,9 @@ pub struct SyncSpec {
     /// Only this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<NodeRef>,
+    /// Only these nodes.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub target_nodes: Vec<String>,
     /// Apply even where the hashes agree, or someone's try is running.
     #[serde(default)]
     pub force_apply: bool,
@@ -137,6 +140,12 @@ impl SyncSpec {
             self.node_class.is_none() || self.node_ref.is_none(),
             "nodeRef",
             "cannot be given beside nodeClass",
+        )?;
+        let is_alone = self.node_class.is_none() && self.node_ref.is_none();
+        ensure(
+            self.target_nodes.is_empty() || is_alone,
+            "targetNodes",
+            "cannot be given beside nodeClass or nodeRef",
         )
     }
 }

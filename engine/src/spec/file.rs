@@ -7,7 +7,7 @@ use serde::{
     de::{Error as _, IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{ClusterSpec, FleetSpec, Labels, OperationSpec, SpecError};
+use super::{ClusterSpec, FleetSpec, Labels, OperationSpec, SpecError, is_object_name};
 use crate::model::{ParseText, clip, yaml};
 
 pub const API_VERSION: &str = "driftlog.dev/v1alpha1";
@@ -96,9 +96,33 @@ impl Documents {
 
 /// Reads and validates a cluster file.
 pub fn parse_file(bytes: &[u8]) -> Result<Documents, FileError> {
+    Documents::of_files([ParsedFile::read(bytes)?])
+}
+
+/// The documents of one file, not yet validated.
+pub struct ParsedFile(Vec<Document>);
+
+impl ParsedFile {
+    pub fn read(bytes: &[u8]) -> Result<Self, FileError> {
+        Ok(Self(yaml::documents(bytes)?))
+    }
+}
+
+impl Documents {
+    /// Validates the documents of several files as if they were in one.
+    pub fn of_files(files: impl IntoIterator<Item = ParsedFile>) -> Result<Self, FileError> {
+        assemble(files.into_iter().flat_map(|file| file.0))
+    }
+}
+
+pub(super) fn is_own_kind(kind: &str) -> bool {
+    kind.parse::<Kind>().is_ok()
+}
+
+fn assemble(documents: impl Iterator<Item = Document>) -> Result<Documents, FileError> {
     let Documents { mut clusters, mut labels, mut rollouts } = Documents::default();
     let mut operations = Vec::new();
-    for Document { metadata: Metadata { name, labels: own_labels }, body } in yaml::documents(bytes)? {
+    for Document { metadata: Metadata { name, labels: own_labels }, body } in documents {
         let (document, checked, is_new) = match body {
             Body::Operation(spec) => {
                 operations.push((name, *spec));
@@ -242,14 +266,6 @@ enum MetadataKey {
 struct Metadata {
     name: String,
     labels: Labels,
-}
-
-pub fn is_object_name(name: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let label = |part: &str| {
-        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(label)
 }
 
 impl<'de> Deserialize<'de> for Metadata {

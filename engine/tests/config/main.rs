@@ -1,14 +1,19 @@
 //! Tests of `driftlog_engine::config`. Some need the real `talosctl` on `PATH`.
 
+mod adopt;
 mod bad_input;
 mod diff;
 mod faults;
 mod guards;
 mod impact;
 mod inspect;
+mod layers;
 mod meaning;
+mod ownership;
 mod properties;
+mod public;
 mod render;
+mod schematic;
 mod secrets;
 mod split;
 mod talosctl;

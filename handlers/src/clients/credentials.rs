@@ -2,10 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fmt,
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::MetadataExt,
+    env, fmt, io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -14,7 +11,7 @@ use driftlog_engine::{config::is_encrypted, decide::Outage, model::clip, spec::S
 use futures::future::BoxFuture;
 use tower::BoxError;
 
-use crate::files::{lock, read_bounded, read_regular, without_stalling};
+use crate::files::{lock, read_bounded, read_regular, replace_file, without_stalling};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Credentials {
@@ -108,7 +105,12 @@ impl Credentials {
         let replaced: Result<(), BoxError> = match self {
             Self::File(path) => {
                 let (old, new) = (old.to_vec(), new.to_vec());
-                let replace = move |path: &Path| replace_file(path, &old, &new);
+                let replace = move |path: &Path| {
+                    if is_encrypted(&read_bounded(path)?) {
+                        return Err(io::Error::other("it is encrypted with SOPS, so renew it by hand"));
+                    }
+                    replace_file(path, &old, &new)
+                };
                 without_stalling(path, replace).await.map_err(Into::into)
             }
             Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
@@ -147,25 +149,6 @@ async fn read_file(path: &Path) -> io::Result<Vec<u8>> {
         }
         Err(error) => Err(error),
     }
-}
-
-fn replace_file(path: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
-    // Replace a symlink's target, not the symlink.
-    let path = path.canonicalize()?;
-    if is_encrypted(&read_bounded(&path)?) {
-        return Err(io::Error::other("it is encrypted with SOPS, so renew it by hand"));
-    }
-    let (folder, original) = (path.with_file_name(""), path.metadata()?);
-    let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-    draft.write_all(new)?;
-    std::os::unix::fs::fchown(&draft, Some(original.uid()), Some(original.gid()))?;
-    draft.as_file().set_permissions(original.permissions())?;
-    draft.as_file().sync_all()?;
-    if read_bounded(&path)? != old {
-        return Err(io::Error::other("someone has just changed it"));
-    }
-    draft.persist(&path)?;
-    File::open(folder)?.sync_all()
 }
 
 /// The talosconfig that talosctl would use.

@@ -3,6 +3,7 @@
 pub(crate) mod alertmanager;
 pub(crate) mod certificate;
 pub(crate) mod credentials;
+pub(crate) mod factory;
 pub(crate) mod http;
 pub(crate) mod kubernetes;
 pub(crate) mod s3;

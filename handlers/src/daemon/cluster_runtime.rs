@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use driftlog_engine::{
-    decide::{Decision, GateWatch, Outage, Readings, Task, Watch},
+    decide::{Decision, GateWatch, LocalAction, Outage, Readings, Task, Watch},
     log::Anchor,
+    model::Component,
     runtime::{DeclaredSources, TaskId, TaskSet},
+    spec::Schematics,
     state::State,
 };
 use futures::FutureExt;
@@ -15,6 +17,7 @@ use tracing::{Span, debug_span, field::Empty};
 use super::{
     Host,
     config_loader::ConfigLoader,
+    schematics::{after_registering, needed_for},
     spawn::{Observer, TaskHandle, task_span},
 };
 use crate::{
@@ -41,6 +44,8 @@ pub(crate) struct ClusterRuntime {
     /// Where snapshots go that nobody asked for, such as the one before a restore.
     pub snapshot_folder: PathBuf,
     pub configs: ConfigLoader,
+    /// Each schematic that has been declared as a file.
+    pub schematics: Schematics,
     updates: UpdateSender,
     host: Arc<dyn Host>,
     span: Span,
@@ -92,6 +97,7 @@ impl ClusterRuntime {
             machine_observers: BTreeMap::new(),
             kubernetes: watch::Sender::default(),
             configs: ConfigLoader::default(),
+            schematics: Schematics::new(),
             snapshot_folder: PathBuf::new(),
             gate_observer: None,
             tasks: TaskSet::default(),
@@ -251,9 +257,16 @@ impl ClusterRuntime {
         let work = match task.clone() {
             Task::Talos(step) => {
                 let previous = self.previous_configs();
+                let schematic = needed_for(step.action.installer_image(), &self.schematics);
                 Box::pin(async move {
                     report(match previous.prepare(step).await {
-                        Ok(step) => host.run_step(&updates.cluster, &step, &talos, &report).await,
+                        Ok(step) => {
+                            after_registering(
+                                schematic,
+                                host.run_step(&updates.cluster, &step, &talos, &report),
+                            )
+                            .await
+                        }
                         Err(error) => error.into(),
                     })
                 })
@@ -261,7 +274,13 @@ impl ClusterRuntime {
             Task::Hook(step) => {
                 async move { report(host.run_hook(&updates.cluster, &step, &report).await) }.boxed()
             }
-            Task::Local(step) => async move { report(local.run(&step, &report).await) }.boxed(),
+            Task::Local(step) => {
+                let joining =
+                    if let LocalAction::Join { config, .. } = &step.action { Some(&config.0) } else { None };
+                let image = joining.and_then(|config| config.image(Component::Installer));
+                let schematic = needed_for(image, &self.schematics);
+                async move { report(after_registering(schematic, local.run(&step, &report)).await) }.boxed()
+            }
             Task::Fetch(input) => Box::pin(async move {
                 local.keep_fetching(&input, |offer| updates.send(Update::Offer(input.clone(), offer))).await
             }),

@@ -135,6 +135,9 @@ impl Journal for Deciding<'_> {
         let (runtime, declared) =
             (runtimes.get_mut(cluster)?, declared.get(cluster).and_then(Option::as_ref));
         runtime.follow(&declared.and_then(|declared| declared.config.clone()), log.state());
+        for (id, file) in declared.iter().flat_map(|declared| &declared.schematics) {
+            runtime.schematics.entry(id.clone()).or_insert_with(|| file.clone());
+        }
         let readings = &mut runtime.readings;
         readings.edit_pending = files.is_edit_pending();
         readings.status_anchor.clone_from(&self.status_anchor);

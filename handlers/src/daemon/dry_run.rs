@@ -6,17 +6,19 @@ use std::{
 };
 
 use driftlog_engine::{
+    config::{OwnedValues, PublicValues},
     decide::{GateWatch, Preview, Readings, Report, declare, preview},
-    log::{Blocker, Hold, Proposal, Record, Step},
-    model::Time,
+    log::{Blocker, Event, Hold, Proposal, Record, Step},
+    model::{NodeId, Time},
+    report::review::Review,
     runtime::{DeclaredSources, Journal, converge},
-    spec::{Declaration, OperationSpec},
+    spec::{Declaration, OperationSpec, Schematics},
     state::State,
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{ClusterRuntime, Host};
+use super::{ClusterRuntime, Host, PastOwnership, schematics::add_extension_changes};
 use crate::{
     clients::kubernetes::{ApiError, OwnPod},
     executor::kubernetes::{drain, manifests},
@@ -35,6 +37,19 @@ pub struct PlanReport {
     pub empty_dirs: BTreeMap<String, Vec<String>>,
     /// The bootstrap manifests that a Kubernetes upgrade leaves alone unless asked, with what differs.
     pub manifests: BTreeMap<String, Vec<String>>,
+    /// The same changes, grouped for a reviewer, and what was not checked.
+    pub review: Review,
+    #[serde(skip)]
+    pub(crate) has_nodes_without_base: bool,
+}
+
+/// What is declared about the cluster, and what is known besides.
+pub(crate) struct DryRun<'a> {
+    pub declaration: &'a Declaration,
+    pub config: &'a DeclaredSources,
+    pub past: PastOwnership,
+    pub public: &'a PublicValues,
+    pub schematics: &'a Schematics,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +68,8 @@ struct InMemory<'a> {
     runtime: ClusterRuntime,
     declaration: &'a Declaration,
     config: &'a DeclaredSources,
+    /// Each node's part goes into the state when the node is first seen.
+    owned: BTreeMap<NodeId, OwnedValues>,
 }
 
 impl Journal for InMemory<'_> {
@@ -65,7 +82,14 @@ impl Journal for InMemory<'_> {
     }
 
     fn record(&mut self, cluster: &str, events: Vec<Proposal>, time: Time) {
-        for Proposal { cause, event } in events {
+        let seen = events.iter().filter_map(|proposal| match &proposal.event {
+            Event::NodeObserved { node, .. } => self.owned.remove_entry(node),
+            _ => None,
+        });
+        let recalled = Vec::from_iter(seen.map(|(node, changed)| {
+            Event::ConfigOwnershipChanged { node, changed, released: Vec::new() }.because(None)
+        }));
+        for Proposal { cause, event } in events.into_iter().chain(recalled) {
             let (seq, cluster) = (self.state.seq() + 1, Some(cluster.to_owned()));
             self.state.apply(&Record { seq, time, prev: String::new(), cluster, cause, event });
         }
@@ -84,11 +108,22 @@ pub(crate) async fn probe(
     declaration: &Declaration,
     config: &DeclaredSources,
 ) -> Result<(State, ClusterRuntime), DryRunError> {
+    probe_with(host, cluster, declaration, config, PastOwnership::default()).await
+}
+
+pub(crate) async fn probe_with(
+    host: Arc<dyn Host>,
+    cluster: &str,
+    declaration: &Declaration,
+    config: &DeclaredSources,
+    past: PastOwnership,
+) -> Result<(State, ClusterRuntime), DryRunError> {
     let (sender, mut inbox) = mpsc::unbounded_channel();
     let deliver = Arc::new(move |update| _ = sender.send(update));
     let updates = UpdateSender { cluster: cluster.to_owned(), head: Arc::default(), deliver };
-    let runtime = ClusterRuntime::new(host.access(cluster, &declaration.spec), host, updates);
-    let mut journal = InMemory { state: State::default(), runtime, declaration, config };
+    let mut runtime = ClusterRuntime::new(host.access(cluster, &declaration.spec), host, updates);
+    runtime.configs.key = past.key;
+    let mut journal = InMemory { state: State::default(), runtime, declaration, config, owned: past.nodes };
     loop {
         let decision = converge(&mut journal, cluster, now()).unwrap_or_default();
         if let Some(blackout) = decision.blackout() {
@@ -109,10 +144,10 @@ pub(crate) async fn probe(
 pub(crate) async fn dry_run(
     host: Arc<dyn Host>,
     cluster: &str,
-    declaration: &Declaration,
-    config: &DeclaredSources,
+    input: DryRun<'_>,
 ) -> Result<PlanReport, DryRunError> {
-    let (state, mut runtime) = probe(host, cluster, declaration, config).await?;
+    let DryRun { declaration, config, past, public, schematics } = input;
+    let (state, mut runtime) = probe_with(host, cluster, declaration, config, past).await?;
     let local = runtime.local_steps();
     let parts = declaration.operations.values().flat_map(|request| request.parts());
     for input in parts.filter_map(|part| part.config_input()) {
@@ -127,8 +162,13 @@ pub(crate) async fn dry_run(
     let client = runtime.kubernetes.borrow().clone();
     let gates = GateWatch { gates: declaration.spec.gates.clone(), last_disruption: None };
     runtime.readings.gates = Some(gates::read(client.as_ref(), &gates, &[]).await);
+    let mut preview = preview(&state, cluster, &runtime.readings, now());
+    let mut review = Review::of_plan(&state, cluster, &runtime.readings, now(), &mut preview, public);
+    add_extension_changes(&preview, schematics, &mut review).await;
     let mut report = PlanReport {
-        preview: preview(&state, cluster, &runtime.readings, now()),
+        preview,
+        review,
+        has_nodes_without_base: runtime.readings.has_nodes_without_base(),
         drain_blockers: BTreeMap::new(),
         empty_dirs: BTreeMap::new(),
         manifests: BTreeMap::new(),

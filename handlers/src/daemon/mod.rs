@@ -10,6 +10,8 @@ mod handle;
 mod host;
 mod input;
 mod pass;
+mod past_ownership;
+mod schematics;
 mod silences;
 mod spawn;
 mod status;
@@ -38,14 +40,15 @@ pub(crate) use cluster_runtime::ClusterRuntime;
 pub(crate) use config_loader::{OWNERSHIP_KEY_FILE, ownership_key};
 pub(crate) use counters::{Counters, Labels, labels};
 pub(crate) use driftlog_engine::runtime::Declared;
+pub(crate) use dry_run::{DryRun, dry_run, probe, probe_with};
 pub use dry_run::{DryRunError, PlanReport};
-pub(crate) use dry_run::{dry_run, probe};
 pub(crate) use handle::DaemonHandle;
 pub use handle::Unavailable;
 pub use host::FailedHook;
 pub(crate) use host::Host;
 pub(crate) use input::{Input, or_deleted};
 pub use pass::Pass;
+pub(crate) use past_ownership::PastOwnership;
 pub use status::{PageAddress, Status};
 
 pub struct Daemon {

@@ -38,7 +38,9 @@ impl Machine {
     }
 
     pub(super) fn fetch_installer(&mut self, reference: &str) -> Result<Installer, Status> {
-        self.fetch(reference, Installer::find(reference))
+        let is_built =
+            |image: &Installer| !self.factory.iter().any(|factory| factory.lacks(&image.flavour.repository));
+        self.fetch(reference, Installer::find(reference).filter(is_built))
     }
 
     fn fetch<T>(&mut self, reference: &str, in_registry: Option<T>) -> Result<T, Status> {

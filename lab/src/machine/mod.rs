@@ -50,6 +50,7 @@ use self::{
 use crate::{
     Error, Fault, NodeTruth, Scenario,
     etcd::{self, service::Idle},
+    factory::Factory,
     scenario::{NodePlan, Schematic},
     tasks::Life,
 };
@@ -77,6 +78,7 @@ pub(crate) struct Machine {
     pub disk: Disk,
     pub volumes: Volumes,
     pub schematics: BTreeMap<String, Schematic>,
+    pub factory: Option<Factory>,
     /// A component exits as soon as it starts from one of these.
     pub crashing_images: BTreeSet<String>,
     pub log_bytes: usize,
@@ -224,6 +226,7 @@ impl Machine {
             faults: plan.faults.iter().copied().collect(),
             volumes: Volumes::default(),
             schematics: scenario.schematics.clone(),
+            factory: scenario.running_factory.clone(),
             crashing_images: scenario.crashing_images.clone(),
             log_bytes: scenario.log_bytes,
             kexecs: false,

@@ -76,9 +76,13 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
     add(catalog::VERSION, "version", spec(&proto, yaml));
 
     if let Some(schematic) = &flavour.schematic {
-        // The lab cannot know what a schematic asks for, so any but the empty one brings the same extension.
-        let chosen = (schematic != EMPTY_SCHEMATIC).then(|| extensions::Metadata {
-            name: "iscsi-tools".into(),
+        // Only the lab's own factory knows what a schematic asks for. Any other but the empty one brings iscsi-tools.
+        let names = match machine.factory.as_ref().and_then(|factory| factory.get(schematic)) {
+            Some(known) => known.extensions().to_vec(),
+            None => Vec::from_iter((schematic != EMPTY_SCHEMATIC).then(|| "iscsi-tools".to_owned())),
+        };
+        let chosen = names.iter().map(|name| extensions::Metadata {
+            name: name.trim_start_matches("siderolabs/").into(),
             version: "v0.2.0".into(),
             author: "Sidero Labs".into(),
             ..Default::default()
@@ -90,7 +94,7 @@ pub(crate) fn fixed(machine: &Machine) -> Vec<(Kind, String, Arc<Spec>)> {
             flavor: factory.into(),
             apiurl: url.trim_end_matches(')').into(),
         };
-        for (position, metadata) in chosen.into_iter().chain([own]).enumerate() {
+        for (position, metadata) in chosen.chain([own]).enumerate() {
             add(catalog::EXTENSION, &position.to_string(), extension(position, metadata));
         }
         let yaml = json!({"schematicId": schematic, "flavor": proto.flavor, "apiUrl": proto.apiurl});

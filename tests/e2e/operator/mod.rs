@@ -8,6 +8,7 @@ mod deletion;
 mod fleet;
 mod jobs;
 mod orders;
+mod patches;
 mod remote;
 mod rolls;
 

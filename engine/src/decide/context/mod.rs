@@ -6,6 +6,7 @@ mod config_patches;
 mod config_texts;
 mod decision;
 mod declared_config;
+mod follow_state;
 mod index;
 mod node_inputs;
 mod readings;

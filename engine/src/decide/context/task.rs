@@ -383,3 +383,14 @@ impl Task {
         }
     }
 }
+
+impl TalosAction {
+    /// The installer image that the node pulls for it.
+    pub fn installer_image(&self) -> Option<&str> {
+        if let Self::Pull { image, .. } | Self::Install { image, .. } | Self::Upgrade { image, .. } = self {
+            Some(image)
+        } else {
+            None
+        }
+    }
+}

@@ -40,6 +40,7 @@ pub fn corrections(view: &View, drift: &[DriftKind]) -> Vec<OperationSpec> {
         cluster_ref,
         node_class: None,
         node_ref: None,
+        target_nodes: Vec::new(),
         force_apply: false,
         allow: Vec::new(),
         reason: None,

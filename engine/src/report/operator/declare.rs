@@ -77,6 +77,7 @@ pub struct ClusterObjects {
     pub secrets: Vec<ClusterSecret>,
     /// The kinds that the operator has not been able to list yet.
     pub(super) unlisted: BTreeSet<Kind>,
+    pub(super) awaits_schematic: bool,
 }
 
 impl ClusterObjects {
@@ -141,7 +142,10 @@ impl ClusterObjects {
     /// TalosCluster, because without it a deletion would not wait for the node in flight.
     pub fn declaration(&self) -> Option<Declaration> {
         let Parsed { object, spec } = self.declared_cluster()?;
-        if self.claim != Claim::Ours || !object.meta.finalizers.iter().any(|name| name == FINALIZER) {
+        if self.awaits_schematic
+            || self.claim != Claim::Ours
+            || !object.meta.finalizers.iter().any(|name| name == FINALIZER)
+        {
             return None;
         }
         let operations =

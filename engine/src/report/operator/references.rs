@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    declare::ClusterObjects,
+    declare::{ClusterObjects, Parsed},
     objects::{Meta, last_author},
 };
 use crate::{
     decide::{ConfigTexts, Entries, PatchText},
     model::clip,
     runtime::DeclaredSources,
-    spec::{ClusterSpec, DataObject},
+    spec::{ClusterSpec, DataObject, Schematics},
 };
 
 /// What the operator knows of one such object.
@@ -27,6 +27,26 @@ pub type ReferencedObjects = BTreeMap<DataObject, Referenced>;
 impl ClusterObjects {
     pub fn valid_spec(&self) -> Option<&ClusterSpec> {
         self.declared_cluster()?.spec.as_ref().ok()
+    }
+
+    /// Gives each `schematicFrom` its id. Until all are known, the last declaration stays in force.
+    pub fn resolve_schematics(&mut self, referenced: &ReferencedObjects) -> Schematics {
+        let Some(Parsed { spec: parsed, .. }) = &mut self.cluster else { return Schematics::new() };
+        let Ok(spec) = parsed else { return Schematics::new() };
+        let resolved = spec.resolve_schematics(|source| {
+            match source.object().and_then(|object| referenced.get(&object)) {
+                Some(Referenced::Present(_, entries)) => source.pick(entries).map(Some),
+                Some(Referenced::Unreadable(why)) => Err(why.clone()),
+                Some(Referenced::Awaited) | None => {
+                    self.awaits_schematic = true;
+                    Ok(None)
+                }
+            }
+        });
+        resolved.unwrap_or_else(|error| {
+            *parsed = Err(error.into());
+            Schematics::new()
+        })
     }
 
     /// The labelled Secrets, and the patches in `referenced`.

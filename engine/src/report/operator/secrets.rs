@@ -36,7 +36,7 @@ pub enum ConfigSecretError {
 }
 
 impl ClusterSecret {
-    pub(super) fn is_config(&self) -> bool {
+    pub fn is_config(&self) -> bool {
         self.meta.labels.contains_key(CLASS_LABEL)
     }
 
@@ -52,7 +52,7 @@ impl ClusterSecret {
     }
 
     /// Warns of a Secret that looks like a machine config but lacks the label that makes it one.
-    pub(super) fn warning(&self) -> Option<Warning> {
+    pub fn warning(&self) -> Option<Warning> {
         let looks_like_config = self.meta.labels.contains_key(NODE_LABEL) || self.machine_config.is_some();
         (looks_like_config && !self.is_config())
             .then(|| Warning::SecretNotRead { secret: self.meta.name.clone() })
@@ -78,7 +78,7 @@ impl ClusterSecret {
     }
 }
 
-pub(super) fn read_configs(secrets: &[ClusterSecret]) -> Result<ConfigSources, ConfigSecretError> {
+pub fn read_configs(secrets: &[ClusterSecret]) -> Result<ConfigSources, ConfigSecretError> {
     let mut sources = ConfigSources::new();
     for secret in secrets.iter().filter(|secret| secret.is_config()) {
         let (slot, bytes) = secret.content()?;

@@ -153,6 +153,7 @@ impl OperationSpec {
     pub(crate) fn target_nodes(&self) -> &[String] {
         match self {
             Self::UpgradePolicy(spec) => &spec.target_nodes,
+            Self::MachineConfigSync(spec) => &spec.target_nodes,
             Self::NodeOperation(spec) => &spec.target_nodes,
             Self::NodeMaintenance(spec) => &spec.target_nodes,
             Self::MachineConfigBackup(spec) => &spec.target_nodes,

@@ -9,10 +9,13 @@ use std::{
 use driftlog_engine::{
     decide::{ConfigTexts, RenderCommand},
     model::Span,
-    spec::{Documents, MachineConfigSource},
+    spec::{Documents, FileError, MachineConfigSource, SchematicSource, Schematics},
 };
 
-use crate::{config_folder, config_patches, files::resolve};
+use crate::{
+    config_folder, config_patches,
+    files::{read_regular, resolve},
+};
 
 const COMMAND_TIMEOUT: Span = Span::seconds(60);
 
@@ -30,6 +33,25 @@ pub(super) fn sources(documents: &Documents) -> BTreeMap<String, MachineConfigSo
 pub(super) fn first_path(folder: &Path, source: &MachineConfigSource) -> PathBuf {
     let patches = source.patches.iter().flatten().filter_map(|patch| patch.path.as_ref());
     resolve(folder, source.path.iter().chain(patches).next().map_or(".", String::as_str))
+}
+
+/// `None` for one in a ConfigMap.
+pub(super) fn read_schematic(folder: &Path, source: &SchematicSource) -> Result<Option<Vec<u8>>, String> {
+    let read = |path: &String| read_regular(&resolve(folder, path)).map_err(|error| error.to_string());
+    source.path.as_ref().map(read).transpose()
+}
+
+/// Gives each `schematicFrom` its id, and returns the files.
+pub(super) fn resolve_schematics(folder: &Path, documents: &mut Documents) -> Result<Schematics, FileError> {
+    let mut all = Schematics::new();
+    for (name, cluster) in &mut documents.clusters {
+        let resolved = cluster.spec.resolve_schematics(|source| read_schematic(folder, source));
+        all.extend(
+            resolved
+                .map_err(|source| FileError::Spec { document: format!("TalosCluster {name}"), source })?,
+        );
+    }
+    Ok(all)
 }
 
 /// Patches in ConfigMaps and Secrets are left out.

@@ -1,6 +1,10 @@
 //! The daemon's host on a person's machine: credentials from files, and steps and hooks run right here.
 
-use std::{collections::VecDeque, path::PathBuf, sync::Mutex};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use driftlog_engine::{
     decide::{HookStep, Report, TalosStep},
@@ -13,7 +17,7 @@ use futures::future::BoxFuture;
 use super::hook;
 use crate::{
     clients::{
-        credentials::{Access, Credentials, Resolver, default_talosconfig},
+        credentials::{Access, Credentials, Resolver, Secret, default_talosconfig},
         talos::TalosClient,
     },
     daemon::{FailedHook, Host},
@@ -26,11 +30,13 @@ pub(super) struct FileHost {
     /// The Kubernetes credentials for a spec that names none.
     kubernetes: Option<Credentials>,
     failed_hooks: Mutex<Vec<FailedHook>>,
+    /// By name, the Secrets among the files, for a command that reads manifests.
+    pub stand_ins: Option<BTreeMap<String, Arc<dyn Secret>>>,
 }
 
 impl FileHost {
     pub fn new(folder: PathBuf, kubernetes: Option<Credentials>) -> Self {
-        Self { folder, kubernetes, failed_hooks: Mutex::default() }
+        Self { folder, kubernetes, failed_hooks: Mutex::default(), stand_ins: None }
     }
 }
 
@@ -58,7 +64,17 @@ impl Drop for HookRun<'_> {
 }
 
 impl Resolver for FileHost {
-    fn resolve(&self, _: &str, source: &SecretSource, _: &str) -> Credentials {
+    fn resolve(&self, _: &str, source: &SecretSource, key: &str) -> Credentials {
+        if let Some((wanted, secrets)) = source.secret_ref.as_ref().zip(self.stand_ins.as_ref()) {
+            let key = wanted.key.as_deref().unwrap_or(key).to_owned();
+            return match secrets.get(&wanted.name) {
+                Some(secret) => Credentials::Secret { secret: secret.clone(), key, outlives_it: false },
+                None => Credentials::Refused(format!(
+                    "the secretRef {} is not among these files; add its file with -f, or give a path",
+                    wanted.name
+                )),
+            };
+        }
         let Some(path) = &source.path else {
             return Credentials::Refused("a secretRef works only in the operator; give a path".into());
         };
@@ -76,10 +92,16 @@ impl Resolver for FileHost {
 
 impl Host for FileHost {
     fn access(&self, cluster: &str, spec: &ClusterSpec) -> Access {
-        let file = |source: &SecretSource| self.resolve(cluster, source, "");
         Access {
-            talos: spec.talosconfig.as_ref().map_or_else(|| Credentials::File(default_talosconfig()), file),
-            kubernetes: spec.kubeconfig.as_ref().map(file).or(self.kubernetes.clone()),
+            talos: spec.talosconfig.as_ref().map_or_else(
+                || Credentials::File(default_talosconfig()),
+                |source| self.resolve(cluster, source, "config"),
+            ),
+            kubernetes: spec
+                .kubeconfig
+                .as_ref()
+                .map(|source| self.resolve(cluster, source, "kubeconfig"))
+                .or(self.kubernetes.clone()),
         }
     }
 

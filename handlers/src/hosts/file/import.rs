@@ -33,8 +33,9 @@ pub enum ImportError {
 }
 
 /// A talosconfig without its other contexts, which hold the keys to other clusters.
-pub fn current_context(path: &Path) -> Result<String, ImportError> {
+pub async fn current_context(path: &Path) -> Result<String, ImportError> {
     let bytes = read_bounded(path).map_err(|source| ImportError::Read { path: path.into(), source })?;
+    let bytes = crate::sops::decrypt(bytes).await.map_err(|why| ImportError::Talosconfig(why.into()))?;
     Talosconfig::current_context(&bytes).map_err(|why| ImportError::Talosconfig(why.into()))
 }
 

@@ -4,6 +4,7 @@ mod configs;
 mod hook;
 mod host;
 mod import;
+mod repository;
 mod reread;
 pub mod revision;
 
@@ -19,7 +20,7 @@ use driftlog_engine::{
     config::OwnershipKey,
     decide::DeclaredConfig,
     runtime::{Files, OperatorOnly},
-    spec::{Declaration, Documents, FileError, parse_file},
+    spec::{ClusterSpec, Declaration, Documents, FileError, parse_file},
 };
 use driftlog_store::Log;
 use host::FileHost;
@@ -27,7 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     clients::{credentials::Access, talos::Talosconfig},
-    daemon::{Daemon, DryRunError, Host, OWNERSHIP_KEY_FILE, PlanReport, dry_run, ownership_key},
+    daemon::{Daemon, Host, OWNERSHIP_KEY_FILE, ownership_key},
     files::{find_writer, read_bounded},
     now,
     server::{self, ServerSettings, Servers},
@@ -35,6 +36,7 @@ use crate::{
 
 pub(crate) use import::probe_undeclared;
 pub use import::{ImportError, current_context, import};
+pub use repository::{AdoptError, Adoption, InspectError, PlainConfigs, Repository};
 
 /// How long a command waits at its start for a file that is still being written.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(30);
@@ -87,15 +89,17 @@ impl ClusterFile {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let bytes =
             read_bounded(path).map_err(|source| InputError::Read { path: path.to_owned(), source })?;
-        let documents = parse(path, &bytes)?;
-        let (folder, sources) = (path.with_file_name(""), configs::sources(&documents).into_iter());
+        let (mut documents, folder) = (parse(path, &bytes)?, path.with_file_name(""));
+        let sources = configs::sources(&documents).into_iter();
+        let schematics = configs::resolve_schematics(&folder, &mut documents)
+            .map_err(|source| InputError::Invalid { path: path.to_owned(), source })?;
         let configs = sources.map(|(cluster, source)| (cluster, configs::read(&folder, &source))).collect();
         Ok(Self {
             path: path.to_owned(),
             bytes,
             is_pipe: !path.is_file(),
             clusters: documents.after_rollouts(),
-            files: Files { documents, configs },
+            files: Files { documents, configs, schematics },
         })
     }
 
@@ -130,22 +134,12 @@ impl ClusterFile {
         &self.files.documents
     }
 
-    /// Reads each cluster in turn, and changes nothing.
-    pub async fn dry_run(&self) -> Vec<(&String, Result<PlanReport, DryRunError>)> {
-        let mut reports = Vec::new();
-        for (name, declaration) in &self.clusters {
-            let configs = self.files.configs.get(name).cloned();
-            reports.push((name, dry_run(self.host(), name, declaration, &configs).await));
-        }
-        reports
-    }
-
     fn host(&self) -> Arc<dyn Host> {
         Arc::new(FileHost::new(self.path.with_file_name(""), None))
     }
 
     /// By cluster, for those that declare machine configs. What needs a key or a command is left out.
-    pub fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
+    fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
         let mut parsed = BTreeMap::new();
         for (cluster, sources) in &self.files.configs {
             let config = sources
@@ -160,15 +154,7 @@ impl ClusterFile {
     /// Refuses unusable credentials and configs at the start. A running daemon would only wait for them.
     pub async fn check_runnable(&self) -> Result<(), InputError> {
         for (cluster, Declaration { spec, .. }) in &self.clusters {
-            let Access { talos, kubernetes } = self.host().access(cluster, spec);
-            let parsed = talos
-                .read()
-                .await
-                .and_then(|bytes| Talosconfig::parse(&bytes).map_err(|why| talos.unusable(why)));
-            parsed.map_err(|why| field_error(cluster, "talosconfig", why))?;
-            if let Some(kubernetes) = kubernetes {
-                kubernetes.read().await.map_err(|why| field_error(cluster, "kubeconfig", why))?;
-            }
+            check_credentials(&*self.host(), cluster, spec).await?;
         }
         refuse_operator_fields(&self.files.documents)?;
         self.configs().map(drop)
@@ -183,6 +169,17 @@ impl ClusterFile {
         let rereading = tokio::spawn(reread::follow(self, daemon.handle()));
         Ok((daemon, Background { servers, _rereading: AbortOnDropHandle::new(rereading) }))
     }
+}
+
+async fn check_credentials(host: &dyn Host, cluster: &str, spec: &ClusterSpec) -> Result<(), InputError> {
+    let Access { talos, kubernetes } = host.access(cluster, spec);
+    let parsed =
+        talos.read().await.and_then(|bytes| Talosconfig::parse(&bytes).map_err(|why| talos.unusable(why)));
+    parsed.map_err(|why| field_error(cluster, "talosconfig", why))?;
+    if let Some(kubernetes) = kubernetes {
+        kubernetes.read().await.map_err(|why| field_error(cluster, "kubeconfig", why))?;
+    }
+    Ok(())
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Documents, InputError> {
@@ -203,5 +200,13 @@ fn refuse_operator_fields(documents: &Documents) -> Result<(), InputError> {
 /// The cluster file and each machine config.
 fn files_of(file: &Path, files: &Files) -> Vec<PathBuf> {
     let configs = files.configs.values().flatten().flat_map(|texts| texts.sources());
-    [file.to_owned()].into_iter().chain(configs.map(|source| PathBuf::from(&source.origin))).collect()
+    let specs = files.documents.clusters.values().map(|cluster| &cluster.spec);
+    let schematics =
+        specs.flat_map(|spec| spec.schematic_sources().filter_map(|(_, source)| source.path.as_ref()));
+    let schematics = schematics.map(|path| crate::files::resolve(&file.with_file_name(""), path));
+    [file.to_owned()]
+        .into_iter()
+        .chain(schematics)
+        .chain(configs.map(|source| PathBuf::from(&source.origin)))
+        .collect()
 }

@@ -12,7 +12,7 @@ use std::{
 use driftlog_engine::{
     fleet::DeclaredRollout,
     runtime::{Files, HOLD_STILL, Intake, Pauses},
-    spec::Documents,
+    spec::{Documents, Schematics},
 };
 
 use super::{ClusterFile, InputError, configs, files_of, parse_runnable, revision};
@@ -98,8 +98,8 @@ impl Reader {
         let parse = |bytes: &Vec<u8>| parse_runnable(&self.path, bytes).map_err(|error| error.to_string());
         self.documents = text.as_ref().map_err(String::clone).and_then(parse);
         self.text = text;
-        let configs = self.files.as_ref().unwrap_or(self.intake.in_force()).configs.clone();
-        self.pass_to_intake(self.documents.clone().map(|documents| Files { documents, configs }));
+        let others = self.files.as_ref().unwrap_or(self.intake.in_force()).clone();
+        self.pass_to_intake(self.documents.clone().map(|documents| Files { documents, ..others }));
         self.configs_due = Instant::now();
         true
     }
@@ -112,7 +112,8 @@ impl Reader {
         }
         if let Ok(documents) = self.documents.clone() {
             let configs = read_all(&self.path.with_file_name(""), &documents).await;
-            let files = Ok(Files { documents, configs });
+            let resolved = resolve_schematics(&self.path, documents).await;
+            let files = resolved.map(|(documents, schematics)| Files { documents, configs, schematics });
             if files != self.files {
                 self.pass_to_intake(files);
             }
@@ -153,7 +154,21 @@ async fn revision_of(path: &Path, files: &Files) -> Option<String> {
     revision::of(answering.await.ok()?).await
 }
 
-fn declaration(Files { documents, configs }: &Files, revision: Option<String>) -> Input {
+async fn resolve_schematics(
+    file: &Path,
+    mut documents: Documents,
+) -> Result<(Documents, Schematics), String> {
+    if documents.clusters.values().all(|cluster| cluster.spec.schematic_sources().next().is_none()) {
+        return Ok((documents, Schematics::new()));
+    }
+    let resolve = move |file: &Path| {
+        let schematics = configs::resolve_schematics(&file.with_file_name(""), &mut documents);
+        Ok((documents, schematics.map_err(std::io::Error::other)?))
+    };
+    without_stalling(file, resolve).await.map_err(|error| format!("{}: {error}", file.display()))
+}
+
+fn declaration(Files { documents, configs, schematics }: &Files, revision: Option<String>) -> Input {
     let clusters = documents.clusters.iter().map(|(name, declaration)| {
         let declared = Declared {
             declaration: Some(declaration.clone()),
@@ -162,6 +177,7 @@ fn declaration(Files { documents, configs }: &Files, revision: Option<String>) -
             by: local_user(),
             config_by: local_user(),
             revision: revision.clone(),
+            schematics: schematics.clone(),
             ..Declared::default()
         };
         (name.clone(), declared)

@@ -32,7 +32,7 @@ use driftlog_engine::{
         AnnotatedOrder, Claim, ClusterObjects, Meta, Parsed, Reconciler, ReferencedObjects, event_subjects,
         last_author, split_key,
     },
-    spec::FleetSpec,
+    spec::{FleetSpec, Schematics},
 };
 use driftlog_store as store;
 use events::Events;
@@ -178,7 +178,9 @@ impl Operator {
         let mut news = BTreeMap::new();
         for key in keys {
             let _span = cluster_span(&key).entered();
-            let Some(objects) = self.host.cache.cluster_objects(&self.host.settings, &key) else { continue };
+            let Some(mut objects) = self.host.cache.cluster_objects(&self.host.settings, &key) else {
+                continue;
+            };
             if let Some(cluster) = &objects.cluster {
                 let old = self.clusters.get(&key).and_then(|old| old.cluster.as_ref());
                 self.warn_if_foreign(&key, old.map(|old| &old.object.meta), &cluster.object.meta);
@@ -186,7 +188,8 @@ impl Operator {
             let wanted = objects.valid_spec().map(|spec| spec.data_objects()).unwrap_or_default();
             let referenced =
                 self.references.follow(&self.host.client, &self.host.cache.changes, &key, wanted);
-            news.insert(key.clone(), declared(&objects, &referenced));
+            let schematics = objects.resolve_schematics(&referenced);
+            news.insert(key.clone(), declared(&objects, &referenced, schematics));
             self.clusters.insert(key, objects);
         }
         news
@@ -287,12 +290,17 @@ fn cluster_span(key: &str) -> Span {
     info_span!("cluster", cluster = %key)
 }
 
-fn declared(objects: &ClusterObjects, referenced: &ReferencedObjects) -> Option<Declared> {
+fn declared(
+    objects: &ClusterObjects,
+    referenced: &ReferencedObjects,
+    schematics: Schematics,
+) -> Option<Declared> {
     let cluster = &objects.declared_cluster()?.object.meta;
     Some(Declared {
         declaration: objects.declaration(),
         labels: cluster.labels.clone(),
         config: objects.config_texts(referenced),
+        schematics,
         by: last_author([cluster]),
         revision: cluster.revision(),
         config_by: objects.config_author(referenced),

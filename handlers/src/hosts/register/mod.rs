@@ -80,7 +80,7 @@ pub async fn register(request: &Request) -> Result<Registered, Error> {
         kubernetes_version: nodes.values().filter_map(|node| node.kubelet.clone()).max(),
         manifests: Vec::new(),
     };
-    let talosconfig = file::current_context(&talosconfig).map_err(Error::connect)?;
+    let talosconfig = file::current_context(&talosconfig).await.map_err(Error::connect)?;
     let reached_by = kubernetes::config_of(given, link.talos.clone()).await.map_err(Error::connect)?;
     let admin = kubernetes::client(reached_by.clone()).map_err(Error::connect)?;
     if request.is_dry_run {

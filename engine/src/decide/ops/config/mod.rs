@@ -28,7 +28,7 @@ struct SyncOptions<'a> {
 
 /// Plans a sync to the declared configs.
 pub fn plan_sync(view: &View, spec: &SyncSpec, input: PlanInput, plan: &mut StagePlan) {
-    let names = spec.node_ref.iter().map(|node| &node.name).collect();
+    let names = spec.node_ref.iter().map(|node| &node.name).chain(&spec.target_nodes).collect();
     let options =
         SyncOptions { class: spec.node_class, names, force_apply: spec.force_apply, allow: &spec.allow };
     plan_nodes(view, &options, input, plan)
@@ -55,7 +55,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
     if let Some(name) =
         sync.names.iter().find(|name| input.done.is_empty() && view.node_named(name).is_none())
     {
-        return plan.refuse(format!("nodeRef: there is no node `{}`", clip(name)));
+        return plan.refuse(format!("there is no node `{}`", clip(name)));
     }
     match unusable {
         Some(why) if view.input.is_some() => return plan.refuse(why),

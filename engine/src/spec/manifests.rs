@@ -1,0 +1,117 @@
+//! Sorts the documents of a file that Flux would apply: driftlog's own, ConfigMaps and Secrets, and all others.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+use serde_json::Value;
+
+use super::{DataObject, Labels, is_own_kind};
+use crate::model::{clip, yaml};
+
+/// A ConfigMap or a Secret in a file. It stands in for the one in the cluster.
+#[derive(Clone)]
+pub struct StandIn {
+    pub object: DataObject,
+    pub labels: Labels,
+    /// Its keys and values, or why they cannot be read. Only an object that is used is refused for that.
+    pub entries: Result<BTreeMap<String, Vec<u8>>, String>,
+    pub is_encrypted: bool,
+}
+
+#[derive(Default)]
+pub struct Manifest {
+    /// The file with all but driftlog's own documents blanked, so that errors keep their line numbers.
+    pub own: String,
+    pub clusters: Vec<String>,
+    pub objects: Vec<StandIn>,
+    /// The kinds of the other Kubernetes objects.
+    pub other_kinds: Vec<String>,
+    /// It has a document that is no Kubernetes object, or cannot be read as one.
+    pub has_other_text: bool,
+}
+
+impl Manifest {
+    /// With `is_named`, a person named this very file, so text that is no object is left in `own` to be refused.
+    pub fn read(bytes: &[u8], is_named: bool) -> Result<Self, yaml::YamlError> {
+        let (text, mut manifest, mut line) = (yaml::text(bytes)?, Self::default(), 0);
+        for document in split(&text) {
+            let breaks = document.matches('\n').count();
+            let parsed = yaml::secret_documents::<Value>(("\n".repeat(line) + document).as_bytes());
+            line += breaks;
+            let is_own = match parsed {
+                Ok(values) => values.first().is_some_and(|value| manifest.add(value, is_named)),
+                // The full message could quote a Secret.
+                Err(error) if document.contains("kind: Secret") && is_named => return Err(error),
+                Err(_) => {
+                    manifest.has_other_text = true;
+                    is_named || (document.contains("driftlog.dev/v") && !document.contains("kind: Secret"))
+                }
+            };
+            manifest.own += &if is_own { document.to_owned() } else { "\n".repeat(breaks) };
+        }
+        Ok(manifest)
+    }
+
+    /// Returns whether the document is driftlog's own.
+    fn add(&mut self, document: &Value, is_named: bool) -> bool {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (version, kind) = (text(&document["apiVersion"]), text(&document["kind"]));
+        let name = text(&document["metadata"]["name"]);
+        let object = match (version.as_str(), kind.as_str()) {
+            ("v1", "ConfigMap") => DataObject::ConfigMap(name),
+            ("v1", "Secret") => DataObject::Secret(name),
+            _ if version.contains("driftlog") || is_own_kind(&kind) => {
+                self.clusters.extend((kind == "TalosCluster").then_some(name));
+                return true;
+            }
+            _ if version.is_empty() || kind.is_empty() || name.is_empty() || kind.starts_with("ENC[") => {
+                self.has_other_text = true;
+                return is_named;
+            }
+            _ => {
+                self.other_kinds.push(clip(&kind));
+                return false;
+            }
+        };
+        let labels = document["metadata"]["labels"].as_object().into_iter().flatten();
+        self.objects.push(StandIn {
+            labels: labels.map(|(key, value)| (key.clone(), text(value))).collect(),
+            entries: entries(document, &object),
+            is_encrypted: document["sops"].is_object(),
+            object,
+        });
+        false
+    }
+}
+
+/// In YAML, `---` at the start of a line always begins a document.
+fn split(text: &str) -> Vec<&str> {
+    let is_marker = |at: &usize| text[at + 4..].chars().next().is_none_or(char::is_whitespace);
+    let starts =
+        Vec::from_iter(text.match_indices("\n---").map(|(at, _)| at).filter(is_marker).map(|at| at + 1));
+    let ends = starts.iter().copied().chain([text.len()]);
+    [0].into_iter().chain(starts.iter().copied()).zip(ends).map(|(start, end)| &text[start..end]).collect()
+}
+
+fn entries(document: &Value, object: &DataObject) -> Result<BTreeMap<String, Vec<u8>>, String> {
+    let (encoded, plain) = match object {
+        DataObject::ConfigMap(_) => ("binaryData", "data"),
+        DataObject::Secret(_) => ("data", "stringData"),
+    };
+    let mut entries = BTreeMap::new();
+    for field in [encoded, plain] {
+        for (key, value) in document[field].as_object().into_iter().flatten() {
+            let refuse = |why: &str| clip(&format!("{object}: {field}.{key} {why}"));
+            let text = value.as_str().ok_or_else(|| refuse("must be text; put `|` after the key"))?;
+            let bytes = if field == plain {
+                text.into()
+            } else {
+                BASE64_STANDARD
+                    .decode(text.replace(char::is_whitespace, ""))
+                    .map_err(|_| refuse("is not base64"))?
+            };
+            entries.insert(key.clone(), bytes);
+        }
+    }
+    Ok(entries)
+}
