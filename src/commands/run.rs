@@ -19,9 +19,9 @@ pub async fn run(args: Run, format: Format) -> Outcome {
     let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
     file.check_runnable().await?;
     let settings = super::serve::server_settings(&args.servers, args.once)?;
+    let progress = Progress::start(format);
     let (mut daemon, background) = file.start(&args.log.path()?, settings).map_err(Error::could_not)?;
     suggestions::note_cluster_file(&args.log.path()?, &args.file.file);
-    let progress = Progress::start(format);
     background.servers.page.iter().for_each(|page| tracing::info!("the page is at {}", page.address.link));
     let (started, now) = (Instant::now(), driftlog_handlers::now());
     let deadline = args.timeout.map(|timeout| started + timeout.duration());

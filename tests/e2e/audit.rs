@@ -274,7 +274,7 @@ async fn a_long_log_is_exported_in_parts_restored_identically_and_read_alike_wit
     driftlog(dir, "restore --file whole --log new").await.exits(3).says(&["new"]);
     driftlog(dir, "pause --log new").await.exits(0);
     assert_ne!(fs::read(dir.join("new/holder")).unwrap(), fs::read(dir.join("log/holder")).unwrap());
-    driftlog(dir, "export --log log --from 99999").await.exits(2).says(&["21002"]);
+    driftlog(dir, "export --log log --from 99999").await.exits(2).says(&["21004"]);
 
     let questions = [
         "history --since 9990 --until 20020 --cluster home",

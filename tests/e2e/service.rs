@@ -156,7 +156,9 @@ async fn a_silence_is_held_while_a_node_is_out_and_runs_out_if_the_daemon_dies()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_refused_notice_blocks_no_other_and_the_metrics_fill_the_dashboard() {
-    let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 0")).await;
+    let rig =
+        Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{talos: v1.13.9}}}}"))
+            .await;
     let heard = Arc::new(Mutex::new(Vec::<Value>::new()));
     let receiver = {
         let heard = heard.clone();
@@ -184,7 +186,7 @@ async fn a_refused_notice_blocks_no_other_and_the_metrics_fill_the_dashboard() {
     rig.declare(json!({"drift": {"versions": "correct"}, "rollout": {"approval": "operation"}}));
     hear("approval").await;
     rig.order("approve").await;
-    assert_eq!(hear("finished").await, ["drift", "paused", "approval", "started", "finished"]);
+    assert_eq!(hear("finished").await, ["drift", "paused", "started", "approval", "finished"]);
     let started = heard.lock().unwrap().iter().find(|notice| notice["event"] == "started").unwrap().clone();
     assert!(crate::rig::names_all(&started["message"], &["v1.13.9", "1 reboot"]), "{started}");
 
@@ -208,7 +210,7 @@ async fn a_refused_notice_blocks_no_other_and_the_metrics_fill_the_dashboard() {
     heard.lock().unwrap().clear();
     rig.order("pause").await;
     rig.order("resume").await;
-    rig.request("NodeOperation", "reboot", json!({"operation": "reboot", "targetNodes": ["cp-1"]}));
+    rig.request("NodeOperation", "reboot", json!({"operation": "reboot", "targetNodes": ["worker-1"]}));
     rig.declare(json!({"rollout": {"approval": "none"}}));
     let _daemon = rig.daemon_command(&format!("{args} --webhook-events finished")).spawn().unwrap();
     assert_eq!(hear("finished").await, ["finished"]);

@@ -19,7 +19,7 @@ use crate::{
     now,
 };
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Failure {
     why: String,
     is_shortened: bool,
@@ -32,8 +32,7 @@ pub(super) struct LogOpener {
 
 impl LogOpener {
     pub fn new(path: &Path) -> Self {
-        let starting = Failure { why: "the operator is starting".into(), is_shortened: false };
-        Self { path: path.into(), failure: watch::Sender::new(starting) }
+        Self { path: path.into(), failure: watch::Sender::default() }
     }
 
     /// What commands are told until the log is open.
@@ -53,7 +52,7 @@ impl LogOpener {
         Router::new().route(&accept_shortened_path(), post(accept)).fallback(refuse)
     }
 
-    pub async fn open(&self, probes: &Probes) -> Log {
+    pub async fn open(&self, probes: &Probes, mut on_failure: impl FnMut()) -> Log {
         loop {
             let error = match Log::open(&self.path, now()) {
                 Ok(log) => return log,
@@ -66,6 +65,7 @@ impl LogOpener {
                 tracing::error!("{why}");
             }
             probes.heartbeat(Some(why));
+            on_failure();
             tokio::time::sleep(Duration::from_secs(3)).await;
         }
     }

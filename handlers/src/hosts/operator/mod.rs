@@ -108,19 +108,23 @@ impl Operator {
             NamespaceServer::new(namespace, home.as_ref() == Some(namespace), opener.router())
         };
         let namespaces = Vec::from_iter(settings.namespaces.iter().map(server));
-        let _requests =
-            namespaces.iter().flat_map(|server| requests::serve(&client, &settings.name, server)).collect();
-
-        let opened = opener.open(&probes).await;
+        let name = settings.name.clone();
+        let answer =
+            || namespaces.iter().flat_map(|server| requests::serve(&client, &name, server)).collect();
+        // Commands wait while the operator starts, and are answered early only to learn why it cannot.
+        let mut answering = None;
+        let opened = opener.open(&probes, || _ = answering.get_or_insert_with(answer)).await;
         let (cache, events) = (Cache::start(&client, &settings.namespaces), Events::start(client.clone()));
         let mut changes = cache.changes.subscribe();
         // A watch may have answered already.
         changes.mark_changed();
-        let host = Arc::new(InCluster { client, cache, settings, secrets: Default::default() });
+        let host =
+            Arc::new(InCluster { client: client.clone(), cache, settings, secrets: Default::default() });
         let mut daemon = Daemon::new(opened, ownership_key(log).map_err(StartError::Key)?, host.clone());
         let servers = Servers::open(&mut daemon, log, servers)?;
         metrics.show(daemon.handle());
         namespaces.iter().for_each(|server| server.open(daemon.handle()));
+        let _requests = answering.unwrap_or_else(answer);
         probes.heartbeat(None);
         let (clusters, rollouts, cluster_writers, rollout_writers) = Default::default();
         Ok(Self {
