@@ -17,6 +17,12 @@ use crate::{Damage, Error, Lines};
 /// sled uses several times this much memory. A larger cache gains little, since few records are read twice.
 const CACHE_BYTES: u64 = 2 << 20;
 
+/// A scan looks up every so many records a second time, which keeps its memory small.
+///
+/// sled's cache has 256 shards, and each evicts pages only after 64 accesses to it. A plain scan accesses each page
+/// once, so up to 16,384 pages stay in memory whatever `CACHE_BYTES` says. More accesses to each page make that fewer.
+const TOUCH_EVERY: usize = 3;
+
 /// The records that are on disk. Any thread can read them.
 #[derive(Clone)]
 pub struct Database {
@@ -64,11 +70,18 @@ impl Database {
     }
 
     pub fn lines_after(&self, seq: Seq) -> Lines {
-        let (path, mut entries) = (self.path.clone(), self.db.range(seq.saturating_add(1).to_be_bytes()..));
+        let (database, mut entries) = (self.clone(), self.db.range(seq.saturating_add(1).to_be_bytes()..));
+        let mut read = 0;
         Box::new(std::iter::from_fn(move || {
-            guarded(&path, || entries.next().transpose())
-                .map(|entry| entry.map(|(_, line)| line.to_vec()))
-                .transpose()
+            let next = || {
+                let Some((key, line)) = entries.next().transpose()? else { return Ok(None) };
+                read += 1;
+                if read % TOUCH_EVERY == 0 {
+                    database.db.contains_key(key)?;
+                }
+                Ok(Some(line.to_vec()))
+            };
+            guarded(&database.path, next).transpose()
         }))
     }
 }
