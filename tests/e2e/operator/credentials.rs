@@ -3,7 +3,10 @@
 use driftlog_engine::model::yaml;
 use serde_json::{Value, json};
 
-use crate::rig::{OLD_API, Rig, condition};
+use crate::{
+    operator_rig::waits_for,
+    rig::{OLD_API, Rig, condition},
+};
 
 pub fn cluster(namespace: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"namespace": namespace, "name": name}, "spec": spec})
@@ -43,8 +46,9 @@ async fn only_the_named_cluster_gets_the_operators_access_and_the_others_problem
         ("-n team tcl reads-files", "Credentials"),
         ("-n team upol orphan", "ClusterNotFound"),
     ] {
-        let found =
-            rig.get_once(object, |found| condition(&found["status"], "Ready")["reason"] == reason).await;
+        let has_it =
+            |status: &Value| condition(status, "Ready")["reason"] == reason || waits_for(status, reason);
+        let found = rig.get_once(object, |found| has_it(&found["status"])).await;
         assert_ne!(condition(&found["status"], "Ready")["status"], "True");
     }
     rig.assert_untouched();
