@@ -1687,6 +1687,12 @@ spec:
                           name:
                             description: The cluster, as the log knows it.
                             type: string
+                          remedy:
+                            description: What a person can do, if the rollout waits for it or it waits for the rollout.
+                            type: string
+                          since:
+                            description: When it got this standing.
+                            type: string
                           standing:
                             description: waiting, rolling, unwell, soaking, done, failed, pinned or refused.
                             enum:
@@ -1698,6 +1704,9 @@ spec:
                             - failed
                             - pinned
                             - refused
+                            type: string
+                          until:
+                            description: When its soak ends.
                             type: string
                         required:
                         - message

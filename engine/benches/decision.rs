@@ -25,6 +25,7 @@ fn readings(nodes: usize) -> Readings {
         replacements: 0,
         boot_changes: Vec::new(),
         replaced: None,
+        staged: Vec::new(),
     });
     let (mut machines, mut registered, mut members) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for number in 0..nodes {

@@ -175,9 +175,7 @@ impl RolloutContext<'_> {
             Fitness::Fit if member.has_soaked => Standing::Done,
             Fitness::Fit if member.is.standing != Standing::Soaking => Standing::Soaking,
             Fitness::Fit => {
-                // The soak starts again when the daemon does, because it saw nothing while it was down.
-                let ends =
-                    member.since.max(self.state.watching_since) + wave.soak.unwrap_or(self.fleet.spec.soak);
+                let ends = self.state.end_of_soak(self.fleet, wave, member);
                 decision.wake = decision.wake.into_iter().chain((self.now < ends).then_some(ends)).min();
                 if self.now < ends { Standing::Soaking } else { Standing::Done }
             }

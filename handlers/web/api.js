@@ -26,20 +26,28 @@ let skew = 0;
 let polls = 0;
 
 /** The server's time, since a browser's clock can be wrong by more than a short range is long. */
-export const now = () => Date.now() + skew;
+export const clock = () => Date.now() + skew;
+
+/** The present of what is shown. It stands still while the server is lost. */
+export const now = () => (server.lost && server.heard) || clock();
+
+/** While no daemon runs, what has not ended is timed to the last record. @param {string} from @param {string | null} [to] */
+export function elapsed(from, to) {
+  const end = to ?? (server.head?.running ? undefined : server.head?.time);
+  return (end ? Date.parse(end) : now()) - Date.parse(from);
+}
 
 /** @param {string} path @param {Params} params @param {number} [timeout] */
-async function get(path, params, timeout = 60_000) {
+export async function get(path, params, timeout = 60_000) {
   const token = storedToken();
   const response = await fetch(`api/v1/${path}${query(params)}`, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     cache: "no-store",
     signal: AbortSignal.timeout(timeout),
   });
-  if (response.status === 401 && token === storedToken() && !server.locked) {
+  // A refused token is kept, because the server that it belongs to may come back.
+  if (response.status === 401 && token === storedToken()) {
     Object.assign(server, { locked: true, refusedToken: Boolean(token) });
-    sessionStorage.removeItem(TOKEN);
-    localStorage.removeItem(TOKEN);
   }
   // The header has whole seconds, so a small difference says nothing.
   const ahead = Date.parse(response.headers.get("Date") ?? "") - Date.now();
@@ -50,12 +58,12 @@ async function get(path, params, timeout = 60_000) {
 }
 
 /** @param {unknown} error */
-const explain = (error) => (error instanceof Error ? error.message : String(error));
+export const explain = (error) => (error instanceof Error ? error.message : String(error));
 
 async function poll() {
   try {
     server.head = await get("head", {}, 5000);
-    Object.assign(server, { lost: "", heard: now() });
+    Object.assign(server, { lost: "", heard: clock(), locked: false, refusedToken: false });
     polls += 1;
   } catch (error) {
     server.lost = server.locked ? "" : explain(error);
@@ -65,7 +73,7 @@ async function poll() {
 
 export async function watch() {
   for (;;) {
-    if (!server.locked && !(document.hidden && server.head)) await poll();
+    if (!(document.hidden && server.head)) await poll();
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   }
 }

@@ -1,6 +1,6 @@
 // The frame around every view, and the choice of view.
 
-import { clusterIn, loadStatus, server, sweep, unlock, watch } from "./api.js";
+import { clock, clusterIn, loadStatus, server, sweep, unlock, watch } from "./api.js";
 import { clusterView } from "./cluster.js";
 import { configView } from "./config.js";
 import { h, mount } from "./dom.js";
@@ -8,12 +8,13 @@ import { fleetView } from "./fleet.js";
 import { iso, stamp } from "./format.js";
 import { historyView } from "./history.js";
 import { operationView } from "./operation.js";
-import { ago, muted, notice, state } from "./parts.js";
+import { ago, muted, notice, sentence, state } from "./parts.js";
 import { href, route } from "./route.js";
-import { verdict } from "./summary.js";
+import { stateOf } from "./standing.js";
 import { themeToggle } from "./theme.js";
 import { neighbours, timelineView } from "./timeline.js";
 import { closeWhy, whyPanel } from "./why.js";
+import { zoneToggle } from "./zone.js";
 
 /** @type {[path: string, title: string, view: (cluster: string) => Child][]} */
 const TABS = [
@@ -32,10 +33,9 @@ const nowhere = () => notice("plain", "There is no such page.");
 function clusterPage(name, page, operation) {
   const status = loadStatus().data;
   const cluster = clusterIn(status, name);
-  const found = cluster && verdict(cluster);
   const view = TABS.find(([path]) => path === page)?.[2] ?? nowhere;
   const tabs = TABS.map(([path, title]) => tab(title, ["cluster", name, path].filter(Boolean), path === page));
-  const label = found ? state(found.label, found.tone) : status && state("not declared");
+  const label = cluster ? stateOf(cluster.summary) : status && state("not declared");
   const body = page === "operation" && operation ? operationView(name, operation) : view(name);
   return [
     h(".title.cluster.bar", { key: "title" }, h("h1", name), label, h("nav.tabs", { "aria-label": "Cluster" }, tabs)),
@@ -63,7 +63,12 @@ function tokenForm() {
   if (!document.getElementById("token")) queueMicrotask(() => document.getElementById("token")?.focus());
   const form = [
     h("h1", "This server needs its token"),
-    h("p.muted", "It is kept until this tab is closed."),
+    h(
+      "p.muted",
+      "It is kept until this tab is closed. The link that ",
+      h("code", "driftlog status"),
+      " prints also has it.",
+    ),
     server.refusedToken && h("p.toned.bad", { role: "alert" }, "That token was refused."),
     h("label", { for: "token" }, "Token"),
     h("input", input),
@@ -77,21 +82,22 @@ function warnings() {
   const { head, lost, heard, locked } = server;
   if (locked) return null;
   if (lost) {
-    const since = heard ? `What is shown is from ${stamp(heard)} UTC. ` : "";
+    const since = heard ? `What is shown is from ${stamp(heard)}. ` : "";
     return notice("bad", h("b", "The server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
-  const stopped = head?.running === false && `Nothing is watched, and the log ends at ${stamp(head.time)} UTC.`;
+  const stopped = head?.running === false && `Nothing is watched, and the log ends at ${stamp(head.time)}.`;
   return [
     stopped && notice("unwatched", h("b", "The daemon is not running. "), stopped),
-    specError && notice("bad", h("b", "The cluster file is refused. "), specError),
+    head && loadStatus().data?.daemonProblems?.map((problem) => notice("bad", sentence(problem))),
+    specError && notice("bad", h("b", "The cluster file is refused. "), sentence(specError)),
   ];
 }
 
 function pulse() {
   const { head, lost, heard, locked } = server;
   if (locked) return state("locked");
-  if (lost) return [heard > 0 && muted("last heard ", ago(iso(heard))), state("lost", "bad")];
+  if (lost) return [heard > 0 && muted("last heard ", ago(iso(heard), clock())), state("lost", "bad")];
   if (!head) return state("connecting");
   const running = head.running ? state("live", "good") : state("not running", "warn");
   return [muted(`record #${head.seq}, `, ago(head.time)), running];
@@ -107,6 +113,7 @@ function page() {
       h("a.brand.bar", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "driftlog"),
       h("nav.tabs", { "aria-label": "Main" }, tab("Fleet", [], !root), tab("History", ["history"], root === "history")),
       h(".pulse.bar", pulse()),
+      zoneToggle(),
       themeToggle(),
     ),
     h(".warnings", { key: "warnings", role: "status" }, warnings()),

@@ -1,6 +1,7 @@
 // The time axis, from milliseconds to years.
 
 import { DAY, HOUR, iso, MINUTE, SECOND } from "./format.js";
+import { fromWall, toWall } from "./zone.js";
 
 const STEPS = [
   ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
@@ -13,8 +14,19 @@ const MONTH = 30 * DAY;
 const dayName = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 const monthName = new Intl.DateTimeFormat("en", { month: "short", year: "numeric", timeZone: "UTC" });
 
-/** Round times within a period. @param {Period} period @param {number} most */
+/** The times within a period that are round in the zone that is shown. @param {Period} period @param {number} most */
 export function ticks({ start, end }, most) {
+  const round = roundTimes(
+    { start: toWall(start), end: toWall(start) + end - start + (end - start > DAY ? HOUR : 0) },
+    most,
+  );
+  const shifted = round.map(({ time, label }) => ({ time: fromWall(time), label, wall: time }));
+  // A clock that is put forward skips an hour.
+  return shifted.filter(({ time, wall }) => time >= start && time <= end && toWall(time) === wall);
+}
+
+/** @param {Period} period @param {number} most */
+function roundTimes({ start, end }, most) {
   const least = (end - start) / most;
   const step = STEPS.find((candidate) => candidate >= least);
   const found = [];

@@ -2,21 +2,52 @@
 
 import { clusterIn, loadLatest, loadStatus } from "./api.js";
 import { h, memo } from "./dom.js";
-import { matcher, natural } from "./format.js";
+import { count, matcher, natural } from "./format.js";
 import { TROUBLE } from "./history.js";
+import { openSignals } from "./nodes.js";
 import * as ui from "./parts.js";
 import { href, route } from "./route.js";
-import { verdict } from "./summary.js";
-import { table } from "./windowed.js";
+import { details, remedy, started, stateOf, toneOf, urgency } from "./standing.js";
+import { table } from "./table.js";
+
+/** @param {Api.RolloutStatus} rollout */
+const membersOf = ({ waves }) => waves.flatMap(({ name, clusters }) => clusters.map((one) => ({ ...one, wave: name })));
 
 const rowsOf = memo((/** @type {Status} */ status) => {
-  const waves = Object.values(status.rollouts ?? {}).flatMap((rollout) => rollout.waves);
-  const members = new Map(waves.flatMap(({ name, clusters }) => clusters.map((m) => [m.name, { ...m, wave: name }])));
+  const all = Object.entries(status.rollouts ?? {});
+  const members = all.flatMap(([rollout, one]) => membersOf(one).map((member) => ({ ...member, rollout })));
+  const byCluster = Map.groupBy(members, (member) => member.name);
   const rows = Object.entries(status.clusters).map(([name, cluster]) => {
-    return { ...cluster, ...verdict(cluster), name, nodes: Object.values(cluster.nodes), member: members.get(name) };
+    const { label, headline, notes } = cluster.summary;
+    const [nodes, places] = [Object.values(cluster.nodes), byCluster.get(name) ?? []];
+    const versions = new Set([
+      cluster.talosVersion,
+      cluster.kubernetesVersion,
+      ...nodes.flatMap((n) => [n.talos, n.kubelet]),
+    ]);
+    const standings = places.map(({ rollout, wave, standing }) => `${rollout} ${wave} ${standing}`);
+    return {
+      name,
+      cluster,
+      nodes,
+      places,
+      text: [name, label, headline, ...notes, ...versions, ...standings].join(" "),
+    };
   });
-  return rows.sort((a, b) => a.rank - b.rank || natural(a.name, b.name));
+  return rows.sort((a, b) => urgency(a.cluster.summary) - urgency(b.cluster.summary) || natural(a.name, b.name));
 });
+
+/** @typedef {ReturnType<typeof rowsOf>[number]} Row */
+
+/** What a rollout is doing, and the terms of the wait that holds it up. @param {Api.RolloutStatus} rollout */
+function course(rollout) {
+  const members = membersOf(rollout);
+  const first = (/** @type {Api.Standing[]} */ ...wanted) => members.find(({ standing }) => wanted.includes(standing));
+  const awaited =
+    first("failed", "refused") ?? (rollout.phase === "Paused" ? first("waiting") : first("unwell", "soaking"));
+  const terms = awaited && [started(awaited.since), awaited.until && [", until ", ui.time(awaited.until)]];
+  return [h("", ui.sentence(rollout.message)), terms && h(".muted", terms), remedy(awaited?.remedy)];
+}
 
 /** @param {Status} status */
 function rollouts(status) {
@@ -27,22 +58,33 @@ function rollouts(status) {
     items,
     key: (rollout) => rollout.name,
     columns: [
-      ["Rollout", "minmax(140px, 1fr)", (rollout) => ui.clipped(rollout.name, "name")],
-      ["State", "140px", (rollout) => ui.state(rollout.phase)],
-      ["Talos", "120px", (rollout) => rollout.talosVersion],
-      ["Kubernetes", "120px", (rollout) => rollout.kubernetesVersion],
-      ["Detail", "minmax(200px, 4fr)", (rollout) => ui.clipped(rollout.message, "muted")],
+      ["Rollout", "name", (rollout) => h("span.name", rollout.name)],
+      ["State", "state", (rollout) => ui.state(rollout.phase)],
+      ["Detail", "text", course],
+      ["Talos", "fact", (rollout) => rollout.talosVersion],
+      ["Kubernetes", "fact", (rollout) => rollout.kubernetesVersion],
     ],
   });
   return items.length > 0 && ui.section("Rollouts", null, grid);
 }
 
-/** A declared version, and how many nodes run it. @param {string | null} declared @param {Api.NodeStatus[]} nodes @param {"talos" | "kubelet"} part */
-function adoption(declared, nodes, part) {
-  if (!declared) return ui.muted("any");
-  const there = nodes.filter((node) => node[part] === declared).length;
-  return [declared, there < nodes.length && h("span.wanted", ` on ${there}/${nodes.length}`)];
+/** The versions that the nodes run, and the declared one while they drift from it. @param {Row} row @param {"talos" | "kubelet"} part */
+function running({ cluster, nodes }, part) {
+  const kind = part === "talos" ? "talosVersion" : "kubernetesVersion";
+  const groups = [...Map.groupBy(nodes, (node) => node[part] ?? "unknown")].sort(([a], [b]) => natural(a, b));
+  const lines = groups.map(([version, alike]) =>
+    h(".line", version, groups.length > 1 && ui.muted(` ×${alike.length}`)),
+  );
+  const differs = openSignals(cluster).some(({ drift }) => drift === kind) || !nodes.length;
+  const isDue = differs && !(nodes.length && nodes.every((node) => node[part] === cluster[kind]));
+  return [lines, isDue && cluster[kind] && h(".line.wanted", { title: "declared" }, `→ ${cluster[kind]}`)];
 }
+
+/** A cluster can be in a rollout of Talos and in one of Kubernetes. @param {Row} row */
+const standings = ({ places }) =>
+  places.map(({ rollout, wave, standing }) =>
+    h(".line", ui.muted(`${rollout}, `), `${wave}: `, h(`span.toned.${ui.toneOf(standing)}`, standing)),
+  );
 
 /** @param {Api.NodeStatus[]} nodes */
 function health(nodes) {
@@ -56,25 +98,29 @@ function health(nodes) {
 function clusters(status) {
   const rows = rowsOf(status);
   const matches = matcher(route.params.q);
-  const byLabel = Map.groupBy(rows, (row) => row.label);
+  const byLabel = Map.groupBy(rows, (row) => row.cluster.summary.label);
   /** @type {[string, Child][]} */
-  const tally = [...byLabel].map(([label, alike]) => [label, h(`span.toned.${alike[0]?.tone}`, alike.length)]);
+  const tally = [...byLabel].map(([label, alike]) => [
+    label,
+    alike[0] && h(`span.toned.${toneOf(alike[0].cluster.summary)}`, alike.length),
+  ]);
   const nodes = rows.reduce((sum, row) => sum + row.nodes.length, 0);
-  const inWaves = rows.some((row) => row.member);
+  const inWaves = rows.some((row) => row.places.length);
   const grid = table({
     id: "clusters",
     label: "Clusters",
-    items: rows.filter((row) => matches(row.name, row.label, row.message, row.talosVersion, row.kubernetesVersion)),
+    items: rows.filter((row) => matches(row.text)),
     key: (row) => row.name,
     empty: rows.length ? "No cluster matches." : "No cluster is declared.",
+    least: inWaves ? 1100 : 860,
     columns: [
-      ["Cluster", "minmax(140px, 1fr)", ({ name }) => ui.nameLink(href(["cluster", name]), name)],
-      ["State", "140px", (row) => ui.state(row.label, row.tone)],
-      inWaves && ["Wave", "150px", ({ member }) => member && ui.clipped(`${member.wave}: ${member.standing}`, "muted")],
-      ["Nodes ready", "160px", (row) => health(row.nodes)],
-      ["Talos", "160px", (row) => adoption(row.talosVersion, row.nodes, "talos")],
-      ["Kubernetes", "160px", (row) => adoption(row.kubernetesVersion, row.nodes, "kubelet")],
-      ["Detail", "minmax(200px, 3fr)", (row) => ui.clipped(row.message || (row.member?.message ?? ""), "muted")],
+      ["Cluster", "name", ({ name }) => ui.nameLink(href(["cluster", name]), name)],
+      ["State", "state", (row) => stateOf(row.cluster.summary)],
+      ["Detail", "text", (row) => details(row.cluster)],
+      inWaves && ["Wave", "fact", standings],
+      ["Talos", "fact", (row) => running(row, "talos")],
+      ["Kubernetes", "fact", (row) => running(row, "kubelet")],
+      ["Nodes ready", "fact", (row) => health(row.nodes)],
     ],
   });
   const totals = ui.facts([["clusters", rows.length], ["nodes", nodes.toLocaleString("en")], ...tally]);
@@ -93,8 +139,8 @@ function deleted(status) {
     items,
     key: ([name]) => name,
     columns: [
-      ["Cluster", "1fr", ([name]) => ui.nameLink(href(["cluster", name, "timeline"]), name)],
-      ["Deleted", "4fr", ([, time]) => ui.ago(time)],
+      ["Cluster", "name", ([name]) => ui.nameLink(href(["cluster", name, "timeline"]), name)],
+      ["Deleted", "text", ([, time]) => ui.ago(time)],
     ],
   });
   return items.length > 0 && ui.section("Deleted clusters", null, grid);
@@ -102,10 +148,15 @@ function deleted(status) {
 
 export function fleetView() {
   const status = loadStatus();
-  const trouble = ui.when(loadLatest("trouble", { kind: TROUBLE, limit: 8 }), ({ records }) =>
+  const loaded = loadLatest("trouble", { kind: TROUBLE, limit: 8, count: true });
+  const trouble = ui.when(loaded, ({ records }) =>
     records.length ? ui.recordList(records, true) : ui.empty("The log has none."),
   );
-  const all = ui.link(href(["history"], { kind: TROUBLE }), "All of them");
+  const older = loaded.data?.remaining;
+  const all = ui.link(
+    href(["history"], { kind: TROUBLE }),
+    older ? `All, with ${count(older, "older record")}` : "All of them",
+  );
   const latest = ui.section("Latest failures and outside changes", all, trouble);
   return [h("h1", "Fleet"), ui.when(status, clusters), latest, status.data && deleted(status.data)];
 }

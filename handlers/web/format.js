@@ -1,4 +1,6 @@
-// Times, durations and names as people read them. Times are in UTC, like the log's.
+// Times, durations and names as people read them. Every time names its zone, in a form that the commands read.
+
+import { offsetName, toWall } from "./zone.js";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -9,10 +11,23 @@ export const DAY = 24 * HOUR;
 export const iso = (time) => new Date(time).toISOString();
 
 /** @param {string | number} time @param {boolean} [exact] With milliseconds. */
-export const stamp = (time, exact) =>
-  iso(time)
-    .slice(0, exact ? 23 : 19)
-    .replace("T", " ");
+export function stamp(time, exact) {
+  const moment = new Date(time).getTime();
+  const wall = iso(toWall(moment)).slice(0, exact ? 23 : 19);
+  return `${wall.replace("T", " ")} ${offsetName(moment)}`;
+}
+
+const UTC_TIME = /(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)?(?:Z| UTC)/g;
+
+/** The engine writes the times in its sentences in UTC. @param {string} text */
+export const withShownTimes = (text) =>
+  text.replace(UTC_TIME, (found, day, clock, fraction = "") => {
+    const time = Date.parse(`${day}T${clock}${fraction}Z`);
+    return Number.isNaN(time) ? found : stamp(time, Boolean(fraction));
+  });
+
+/** A sentence for a place that has no markup, such as a tooltip. @param {string} text */
+export const unmarked = (text) => withShownTimes(text).replace(/`([^`]+)`/g, "$1");
 
 /** @param {number} ms */
 export function duration(ms) {
@@ -33,10 +48,6 @@ export const words = (name) => name.replace(/([a-z])([A-Z])/g, "$1 $2").toLowerC
 
 /** @param {number} n @param {string} noun */
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-
-/** The first few, and how many more. @param {string[]} items */
-export const list = (items, shown = 5) =>
-  items.slice(0, shown).join(", ") + (items.length > shown ? ` and ${items.length - shown} more` : "");
 
 /** Any JSON value on one line. @param {unknown} value @returns {string} */
 export function plain(value) {

@@ -1,9 +1,10 @@
 // Draws the timeline's lanes: operations, holds, and one for each node.
 
 import { h, memo } from "./dom.js";
-import { byRoleAndName, duration, natural, stamp, words } from "./format.js";
+import { byRoleAndName, duration, natural, stamp, unmarked, words } from "./format.js";
 import { nodeLink, toneOf } from "./parts.js";
 import { here, href, route } from "./route.js";
+import { operationState } from "./standing.js";
 
 /** Marks that are closer than this would hide each other. */
 const MARK_PIXELS = 16;
@@ -55,10 +56,11 @@ export const markLink = (mark) => here({ why: mark.seq, at: mark.seq, about: nul
 function markView(group, scale) {
   const mark = group.reduce((worst, other) => (severity(other) >= severity(worst) ? other : worst));
   const more = group.length > 1 ? ` (and ${group.length - 1} more)` : "";
-  const label = `${mark.outside ? "outside " : ""}${words(mark.kind)}: ${mark.message}${more}`;
+  const label = `${mark.outside ? "outside " : ""}${words(mark.kind)}: ${unmarked(mark.message)}${more}`;
+  const when = mark.notBefore ? `Between ${stamp(mark.notBefore)} and ${stamp(mark.time)}` : stamp(mark.time, true);
   const selected = group.some(({ seq }) => String(seq) === route.params.why);
   const place = { key: mark.seq, href: markLink(mark), style: scale.point(Date.parse(mark.time)) };
-  const names = { class: selected && "selected", title: `${stamp(mark.time, true)}\n${label}`, "aria-label": label };
+  const names = { class: selected && "selected", title: `${when}\n${label}`, "aria-label": label };
   return h("a.mark", { ...place, ...names }, symbol(mark), more && h("sup", group.length));
 }
 
@@ -67,8 +69,9 @@ export const placed = (span, scale, title) => ({ style: scale.extent(span), titl
 
 /** @param {Api.WaitSpan} hold @param {Scale} scale @param {Child} [text] */
 function holdView(hold, scale, text) {
-  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": `hold: ${hold.message}` };
-  return h("a.hold", { ...link, ...placed(hold, scale, hold.message) }, text);
+  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": `hold: ${unmarked(hold.message)}` };
+  const title = unmarked(hold.to ? hold.message : `${hold.message}\n${hold.remedy}`);
+  return h("a.hold", { ...link, ...placed(hold, scale, title) }, text);
 }
 
 /**
@@ -127,16 +130,21 @@ function tracks(label, spans, draw) {
 /** The text on a track's span. @param {Child} text @param {Child} detail */
 export const caption = (text, detail) => h("span.clip", text, h("small", detail));
 
-/** @param {string} cluster @param {Api.Timeline} timeline @param {Scale} scale */
-export function clusterLanes(cluster, { operations, holds }, scale) {
+/** @param {string} cluster @param {Api.Timeline} timeline @param {Scale} scale @param {Api.ClusterStatus} [status] */
+export function clusterLanes(cluster, { operations, holds }, scale, status) {
   const operation = (/** @type {Api.OperationEntrySpan} */ span) => {
     const link = { key: span.seq, href: href(["cluster", cluster, "operation", span.name], { seq: span.seq }) };
-    const place = placed(span, scale, `${span.kind} ${span.name}: ${span.outcome ?? "open"}`);
-    return h("a.operation", { ...link, ...place }, caption(span.name, words(span.outcome ?? "open")));
+    const { label, tone } = span.outcome
+      ? { label: words(span.outcome), tone: "busy" }
+      : operationState(status, span.name);
+    const place = placed(span, scale, `${span.kind} ${span.name}: ${label}`);
+    return h(`a.operation.${tone}`, { ...link, ...place }, caption(span.name, label));
   };
   return [
     tracks("Operations", distinct(operations, scale), operation),
-    tracks("Holds", distinct(holds, scale), (hold) => holdView(hold, scale, caption(hold.reason, hold.message))),
+    tracks("Holds", distinct(holds, scale), (hold) =>
+      holdView(hold, scale, caption(hold.reason, unmarked(hold.message))),
+    ),
   ];
 }
 
@@ -146,6 +154,7 @@ export function legend(timeline) {
   /** @type {(sample: View, text: string) => View} */
   const item = (sample, text) => h("li.bar", sample, text);
   const items = [
+    versions.length > SHADES && h("li", `${versions.length - SHADES} older versions use these colours too:`),
     versions.slice(-SHADES).map((version) => item(h(`i.version.${shade(version)}`), version)),
     item(h("i.work"), "worked on"),
     item(h("i.down.warn"), "not ready"),

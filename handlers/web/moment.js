@@ -1,15 +1,14 @@
 // A cluster at the replayed moment, and what has changed since.
 
 import { clusterIn, load, loadStatus } from "./api.js";
-import { holdList } from "./cluster.js";
 import { h } from "./dom.js";
-import { count, matcher, plain, stamp, words } from "./format.js";
+import { count, iso, matcher, plain, stamp, words } from "./format.js";
 import { during } from "./lanes.js";
 import { nodeTable } from "./nodes.js";
-import { clipped, empty, link, muted, notice, options, state, when, whyLink } from "./parts.js";
+import { empty, link, muted, notice, options, sentence, when, whyLink } from "./parts.js";
 import { here, route } from "./route.js";
-import { verdict } from "./summary.js";
-import { table } from "./windowed.js";
+import { banner, stateOf, waitList } from "./standing.js";
+import { table } from "./table.js";
 
 /** @param {string} cluster @param {string | undefined} at @returns {Loaded<Api.Replay>} */
 export function loadMoment(cluster, at) {
@@ -35,11 +34,11 @@ function changesSince(cluster, from) {
       key: (change) => `${change.node} ${change.field}`,
       empty: "Nothing is different.",
       columns: [
-        ["Node", "minmax(110px, 1fr)", (change) => clipped(change.node ?? "the cluster", "name")],
-        ["What", "minmax(110px, 1fr)", (change) => clipped(words(change.field))],
-        ["Then", "minmax(110px, 1fr)", (change) => clipped(plain(change.from))],
-        ["Latest", "minmax(110px, 1fr)", (change) => clipped(plain(change.to))],
-        ["Cause", "minmax(200px, 4fr)", (change) => whyLink(change.seq, clipped(change.cause))],
+        ["Node", "name", (change) => h("span.name", change.node ?? "the cluster")],
+        ["What", "state", (change) => words(change.field)],
+        ["Then", "text", (change) => plain(change.from)],
+        ["Latest", "text", (change) => plain(change.to)],
+        ["Cause", "text", (change) => whyLink(change.seq, sentence(change.cause))],
       ],
     }),
   ]);
@@ -51,16 +50,19 @@ export function momentView(name, loaded, cursor) {
   const moment = at ?? until;
   const { seq, gap } = loaded.data ?? {};
   const cluster = clusterIn(loaded.data, name);
-  const found = cluster && verdict(cluster, moment ? !gap : undefined);
   const nodes = () => {
-    if (!cluster || !found) return empty("The cluster was not declared at this moment.");
-    const waits = cluster.holds.length > 0 ? holdList(cluster.holds) : found.message && empty(found.message);
-    return [nodeTable(name, cluster), waits];
+    if (!cluster) return empty("The cluster was not declared at this moment.");
+    const { waits } = cluster.summary;
+    return [
+      banner(cluster),
+      nodeTable(name, cluster),
+      waits.length > 0 && waitList(name, waits, moment && iso(cursor)),
+    ];
   };
   const header = [
-    h("h2", moment ? `${stamp(cursor, true)} UTC` : "Latest"),
+    h("h2", moment ? stamp(cursor, true) : "Latest"),
     seq ? muted("record ", whyLink(seq)) : null,
-    found && !loaded.stale && state(found.label, found.tone),
+    cluster && !loaded.stale && stateOf(cluster.summary),
     h("span.spacer"),
     moment && options("Show", "show", { Nodes: "", "Changed since": "changes" }),
     at && !until && link(here({ at: null }), "Back to the latest"),

@@ -1,20 +1,56 @@
 // The node table, now or at a replayed moment.
 
-import { h } from "./dom.js";
-import { matcher, words } from "./format.js";
-import { badge, clipped, nodeLink, state, toneOf } from "./parts.js";
+import { h, memo } from "./dom.js";
+import { byRoleAndName, matcher, plain, words } from "./format.js";
+import { badge, muted, nodeLink, sentence, state, toneOf } from "./parts.js";
 import { href, route } from "./route.js";
-import { nodesOf } from "./summary.js";
-import { table } from "./windowed.js";
+import { remedy } from "./standing.js";
+import { table } from "./table.js";
 
 /** The kinds of drift that have a column of their own. */
 const IN_COLUMNS = ["talosVersion", "kubernetesVersion", "machineConfig"];
 
-/** @param {string | null} running @param {Api.Drift | undefined} drift */
+/** @param {Api.ClusterStatus} cluster */
+export const openSignals = (cluster) => Object.values(cluster.signals).filter(({ state }) => state !== "confirmed");
+
+/** Each node with its drift, its most urgent wait, and its part in an open operation. */
+export const nodesOf = memo((/** @type {Api.ClusterStatus} */ cluster) => {
+  /** @type {Map<string, Record<string, Api.Drift>>} */
+  const drifts = new Map();
+  for (const signal of openSignals(cluster)) {
+    const remaining = new Set(signal.remaining);
+    for (const drift of signal.nodes.filter(({ name }) => remaining.has(name))) {
+      drifts.set(drift.name, { ...drifts.get(drift.name), [signal.drift]: drift });
+    }
+  }
+  const operations = Object.entries(cluster.operations);
+  const runs = operations.flatMap(([operation, { nodes }]) => nodes.map((node) => ({ ...node, operation })));
+  const busy = runs.filter(({ phase }) => phase === "Running" || phase === "Failed");
+  const work = new Map(busy.map((run) => [run.name, run]));
+  const waits = Map.groupBy(cluster.summary.waits, (wait) => wait.kind !== "routine" && wait.node);
+  const nodes = Object.entries(cluster.nodes).map(([name, node]) => {
+    const drift = drifts.get(name) ?? {};
+    const tags = [words(node.health), node.excluded ? "excluded" : "", ...Object.keys(drift)];
+    const text = [name, plain(Object.values(node)), ...tags].join(" ");
+    return { ...node, name, drift, work: work.get(name), wait: waits.get(name)?.[0], text };
+  });
+  return nodes.sort(byRoleAndName);
+});
+
+/** @typedef {ReturnType<typeof nodesOf>[number]} Row */
+
+/** A signal stays open until the new version is verified, so the node may already run it. @param {string | null} running @param {Api.Drift | undefined} drift */
 const version = (running, drift) => [
   running ?? "–",
-  drift && h("span.wanted", { title: `declared: ${drift.declared}` }, ` → ${drift.declared}`),
+  drift && drift.declared !== running && h("span.wanted", { title: "declared" }, ` → ${drift.declared}`),
 ];
+
+/** A node that needs a person does not read as healthy, even if it is. @param {Row} node */
+function stateOf({ wait, fellBackFrom, health, state: own }) {
+  if (fellBackFrom.length) return state("fell back", "bad");
+  if (wait?.kind === "stop") return state("needs a person", "bad");
+  return state(health === "ready" ? own : health);
+}
 
 /** @param {string} cluster @param {Api.NodeProgress & { operation: string }} work */
 function workLink(cluster, { operation, name, phase, step, stepsDone, steps, attempt }) {
@@ -27,14 +63,17 @@ function workLink(cluster, { operation, name, phase, step, stepsDone, steps, att
 export function nodeTable(name, cluster) {
   const all = nodesOf(cluster);
   const matches = matcher(route.params.q);
-  const config = (/** @type {(typeof all)[number]} */ { configHash, drift }) => [
-    h("code.muted", { title: configHash }, configHash?.replace(/^\w+:/, "").slice(0, 8) ?? "–"),
-    drift.machineConfig && [" ", h("a.wanted", { href: href(["cluster", name, "config"]) }, "differs")],
-  ];
-  const activity = (/** @type {(typeof all)[number]} */ { work, drift, fellBackFrom }) => [
+  const config = (/** @type {Row} */ { config }) =>
+    config === "differs"
+      ? h("a.wanted", { href: href(["cluster", name, "config"]) }, "differs")
+      : muted(words(config ?? "notChecked"));
+  const activity = (/** @type {Row} */ { work, wait, drift, fellBackFrom, excluded, concerns }) => [
     work && workLink(name, work),
+    excluded && badge("excluded"),
     fellBackFrom.map((barred) => badge(`fell back from ${barred}`, "bad")),
     Object.keys(drift).map((kind) => !IN_COLUMNS.includes(kind) && badge(`${words(kind)} differs`, "warn")),
+    concerns.length > 0 && h(".muted", sentence(concerns.join(", "))),
+    remedy(wait?.remedy),
   ];
   return table({
     id: "nodes",
@@ -43,16 +82,16 @@ export function nodeTable(name, cluster) {
     key: (node) => node.name,
     selected: all.find((node) => node.name === route.params.about),
     empty: all.length ? "No node matches." : "No node has been seen.",
+    least: 880,
     columns: [
-      ["Node", "minmax(100px, 1.4fr)", (node) => nodeLink(node.name)],
-      ["Role", "100px", (node) => clipped(node.role, "muted")],
-      ["Health", "110px", (node) => state(node.health)],
-      ["State", "130px", (node) => state(node.state)],
-      ["Talos", "minmax(130px, 1fr)", (node) => version(node.talos, node.drift.talosVersion)],
-      ["Kubelet", "minmax(130px, 1fr)", (node) => version(node.kubelet, node.drift.kubernetesVersion)],
-      ["Config", "minmax(120px, 1fr)", config],
-      ["Address", "minmax(90px, 1fr)", (node) => clipped(node.address ?? "–", "muted")],
-      ["Activity", "minmax(230px, 2fr)", activity],
+      ["Node", "name", (node) => nodeLink(node.name)],
+      ["State", "state", stateOf],
+      ["Activity", "text", activity],
+      ["Talos", "fact", (node) => version(node.talos, node.drift.talosVersion)],
+      ["Kubelet", "fact", (node) => version(node.kubelet, node.drift.kubernetesVersion)],
+      ["Config", "fact", config],
+      ["Role", "minor", (node) => muted(node.role)],
+      ["Address", "minor", (node) => muted(node.address ?? "–")],
     ],
   });
 }

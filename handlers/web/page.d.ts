@@ -2,12 +2,12 @@
 
 /** The server adds these keys to the engine's answers. */
 type Head = Api.Position & { running: boolean };
-type Status = Api.Overview & { specError: string | null };
+type Status = Api.Overview & { specError: string | null; daemonProblems?: string[] };
 
 type Props = Record<string, unknown>;
 type View = { tag: string; props: Props; children: (View | string)[] };
 type Child = View | string | number | false | null | undefined | Child[];
-type Column<T> = [title: string, width: string, cell: (item: T) => Child];
+type Column<T> = [title: string, kind: "name" | "state" | "text" | "fact" | "minor", cell: (item: T) => Child];
 type Params = Record<string, string | number | boolean | null | undefined>;
 type Loaded<T> = { data?: T; error?: string; stale: boolean };
 /** Two RFC 3339 times. `to` is null while the span lasts. */

@@ -2,15 +2,15 @@
 
 import { now, server } from "./api.js";
 import { each, h } from "./dom.js";
-import { duration, plain, stamp, words } from "./format.js";
+import { duration, plain, stamp, withShownTimes, words } from "./format.js";
 import { adjust, here, href, route } from "./route.js";
 
 /** A tone is a CSS class that sets a colour. */
 const TONES = {
-  good: ["ready", "healthy", "succeeded", "Succeeded", "confirmed", "Complete"],
-  busy: ["running", "Running", "queued", "Progressing"],
-  warn: ["notReady", "degraded", "postponed", "interrupted", "Paused"],
-  bad: ["unreachable", "failed", "Failed", "Stopped"],
+  good: ["ready", "healthy", "succeeded", "Succeeded", "confirmed", "Complete", "done"],
+  busy: ["running", "Running", "queued", "Progressing", "rolling", "soaking"],
+  warn: ["notReady", "degraded", "postponed", "interrupted", "Paused", "unwell"],
+  bad: ["unreachable", "failed", "Failed", "Stopped", "refused"],
 };
 
 /** The tone of a health, a state or a phase. One that the page does not know is neutral. @param {string} name */
@@ -32,11 +32,9 @@ export const muted = (...text) => h("span.muted", text);
 /** What a list says instead of its items. @param {Child} text */
 export const empty = (text) => h("p.empty", text);
 
-/** Text that may be cut short by its cell. @param {string} text @param {string} [style] */
-export const clipped = (text, style) => h("span", { title: text, class: style }, text);
-
 /** A sentence in which commands are quoted with backticks. @param {string} text */
-export const sentence = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const sentence = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : withShownTimes(part)));
 
 /** @param {Api.DescribedRecord} record */
 export const recordSentence = ({ outside, message }) => [
@@ -44,11 +42,24 @@ export const recordSentence = ({ outside, message }) => [
   sentence(message),
 ];
 
-/** @param {string} time */
-export function ago(time) {
-  const past = now() - Date.parse(time);
+/** @param {string} moment @param {boolean} [exact] */
+export const time = (moment, exact) => h("time", { datetime: moment }, stamp(moment, exact));
+
+/**
+ * When a record's event happened. It is exact, so that pasting it into `replay --at` includes the record.
+ * @param {{ time: string, notBefore?: string | null }} record
+ */
+export const dated = ({ time: moment, notBefore }) =>
+  h("span.muted.dated", notBefore && ["Between ", time(notBefore, true), " and "], time(moment, true));
+
+/** A line of a list with its term beside it. @param {Child} term @param {Child[]} detail */
+export const entry = (term, ...detail) => h("li", h("", term), h("", detail));
+
+/** @param {string} time @param {number} [present] */
+export function ago(time, present = now()) {
+  const past = present - Date.parse(time);
   const length = Math.abs(past) < 10_000 ? `${Math.floor(Math.abs(past) / 1000)}s` : duration(Math.abs(past));
-  return h("time", { datetime: time, title: `${stamp(time)} UTC` }, past < 0 ? `in ${length}` : `${length} ago`);
+  return h("time", { datetime: time, title: stamp(time) }, past < 0 ? `in ${length}` : `${length} ago`);
 }
 
 /** @param {string} title @param {Child} tools @param {Child[]} body */
@@ -60,13 +71,13 @@ export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
 
 /** Draws an answer once it is there, or else its error. @template T @param {Loaded<T>} loaded @param {(data: T) => Child} draw */
 export function when({ data, error }, draw) {
-  const problem = error && !server.lost && h("p.notice.bad", { role: "alert" }, error);
+  const problem = error && !server.lost && h("p.notice.bad", { role: "alert" }, sentence(error));
   return [problem, data ? draw(data) : !problem && empty("Loading…")];
 }
 
 /** A box that edits the route's parameter `q`. @param {string} label */
 export function filterBox(label) {
-  const oninput = (/** @type {{ target: HTMLInputElement }} */ { target }) => adjust({ q: target.value });
+  const oninput = (/** @type {{ target: HTMLInputElement }} */ { target }) => adjust({ q: target.value, before: null });
   const input = { type: "search", key: "q", name: "q", autocomplete: "off", spellcheck: false };
   return h("input", { ...input, placeholder: label, "aria-label": label, value: route.params.q ?? "", oninput });
 }
@@ -95,7 +106,7 @@ export function meter(shares) {
 
 /** @param {object} object Its keys are listed whatever they are, so that new ones show. */
 export const fields = (object) =>
-  each("dl.fields", Object.entries(object), ([key, value]) => [h("dt", words(key)), h("dd", plain(value))]);
+  each("dl.fields", Object.entries(object), ([key, value]) => [h("dt", words(key)), h("dd", sentence(plain(value)))]);
 
 /** @param {[label: string, value: Child][]} items Those without a value are left out. */
 export const facts = (items) =>
@@ -105,11 +116,11 @@ export const facts = (items) =>
 export const link = (to, text) => h("a", { href: to }, text);
 
 /** A link in a table's first column. @param {string} to @param {string} name */
-export const nameLink = (to, name) => h("a.name.clip", { href: to, title: name }, name);
+export const nameLink = (to, name) => h("a.name", { href: to, title: name }, name);
 
 /** @param {string} cluster @param {string} name @param {Params} [params] */
 export const operationLink = (cluster, name, params) =>
-  h("a", { href: href(["cluster", cluster, "operation", name], params), title: name }, name);
+  link(href(["cluster", cluster, "operation", name], params), name);
 
 /** Opens the causes of a record. @param {number} seq @param {Child} [text] */
 export const whyLink = (seq, text = `#${seq}`) => link(here({ why: seq, about: null }), text);
@@ -124,9 +135,9 @@ export const recordList = (records, withCluster) =>
       `li.${recordTone(record)}`,
       { key: record.seq, class: route.params.why === String(record.seq) && "selected" },
       h("span.seq", whyLink(record.seq)),
-      h("time.muted", { datetime: record.time }, stamp(record.time)),
-      withCluster && h("span.where.clip", record.cluster && link(href(["cluster", record.cluster]), record.cluster)),
-      clipped(record.type, "type clip toned"),
+      dated(record),
+      withCluster && h("span.where", record.cluster && link(href(["cluster", record.cluster]), record.cluster)),
+      h("span.type.toned", record.type),
       h("span.message", recordSentence(record)),
     ),
   );

@@ -46,7 +46,7 @@ export function slider(timeline, scale, cursor) {
     max: end - start,
     value: Math.max(0, Math.min(end, cursor) - start),
     "aria-label": "Moment",
-    "aria-valuetext": route.params.at ? `${stamp(cursor, true)} UTC` : "latest",
+    "aria-valuetext": route.params.at ? stamp(cursor, true) : "latest",
     oninput: (/** @type {{ target: HTMLInputElement }} */ { target }) =>
       replayAt(start + Number(target.value), timeline, scale),
     onkeydown,

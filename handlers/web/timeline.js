@@ -1,17 +1,22 @@
 // A cluster's history as a lane for each node, above the moment that the slider replays.
 
-import { load, now, server } from "./api.js";
+import { clock, clusterIn, load, loadStatus, now, server } from "./api.js";
 import { scaleOf, ticks, timeOf } from "./axis.js";
 import { each, h, redraw } from "./dom.js";
 import { count, duration, iso, matcher, stamp } from "./format.js";
 import * as lanes from "./lanes.js";
 import { loadMoment, momentView } from "./moment.js";
-import { empty, filterBox, link, notice, options, when } from "./parts.js";
-import { route } from "./route.js";
+import { dated, empty, filterBox, link, notice, options, sentence, when } from "./parts.js";
+import { here, route } from "./route.js";
 import { beginDrag, presets, selection, slider, zoomButtons } from "./scrub.js";
+import { shorten } from "./shorten.js";
+import { room } from "./table.js";
 import { windowed } from "./windowed.js";
+import { offsetName } from "./zone.js";
 
 const LANE_HEIGHT = 36;
+/** With less room for the plot than this, each lane has its name above it, on a line this high. */
+const [LEAST_PLOT_PIXELS, NAME_HEIGHT] = [480, 18];
 const TICK_PIXELS = 90;
 const CHARACTER_PIXELS = 8;
 const NEIGHBOURS_SHOWN = 50;
@@ -37,7 +42,7 @@ function loadTimeline(cluster) {
 /** @param {Api.Timeline} timeline */
 function scaleFor({ from, to }) {
   const { since, until } = route.params;
-  const present = now();
+  const present = clock();
   const start = timeOf(since, present) ?? Date.parse(from.time);
   const last = Math.min(Date.parse(to.time), Date.parse(server.head?.time ?? to.time));
   // The whole of a log that ended long ago would be a sliver beside its gap, so only the gap's start is shown.
@@ -91,15 +96,24 @@ function chart(cluster, timeline, scale, cursor) {
     cursor >= scale.start && cursor <= scale.end && h(".cursor", { style: scale.point(cursor) }),
   ];
   const none = timeline.nodes.length ? "No node matches." : "No node was seen in this range.";
+  const longest = timeline.nodes.reduce((most, lane) => Math.max(most, lane.name.length), 0);
+  const labelPixels = Math.max(150, longest * CHARACTER_PIXELS + 48);
+  const isStacked = room() - labelPixels < LEAST_PLOT_PIXELS;
+  const layout = { class: isStacked && "stacked", style: { "--label": `${isStacked ? 12 : labelPixels}px` } };
+  const height = LANE_HEIGHT + (isStacked ? NAME_HEIGHT : 0);
   queueMicrotask(measure);
   return h(
     ".chart",
-    { key: "chart", onpointerdown: (/** @type {PointerEvent} */ event) => beginDrag(event, timeline, scale) },
+    {
+      key: "chart",
+      ...layout,
+      onpointerdown: (/** @type {PointerEvent} */ event) => beginDrag(event, timeline, scale),
+    },
     each(".layer.grid", times, ({ time }) => h("i", { style: scale.point(time) })),
-    lanes.extraLane("axis", "axis", count(items.length, "node"), labels),
+    lanes.extraLane("axis", "axis", `${count(items.length, "node")} · ${offsetName(scale.end)}`, labels),
     gaps.length > 0 && lanes.extraLane("track", "gaps", "Not watched", gaps.map(gapLabel)),
-    lanes.clusterLanes(cluster, timeline, scale),
-    items.length ? windowed({ id: "lanes", label: "Lanes", items, height: LANE_HEIGHT, row }) : empty(none),
+    lanes.clusterLanes(cluster, timeline, scale, clusterIn(loadStatus().data, cluster)),
+    items.length ? windowed({ id: "lanes", label: "Lanes", items, height, row }) : empty(none),
     h(".layer.veil", { key: "veil" }, veil),
     lanes.extraLane("scrub", "scrub", "Replay", slider(timeline, scale, cursor)),
   );
@@ -112,10 +126,10 @@ export function neighbours(cluster) {
   const lane = data?.nodes.find(({ marks }) => marks.some(chosen));
   const group = data && lane && lanes.groupMarks(lane.marks, scaleFor(data)).find((marks) => marks.some(chosen));
   const others = group?.filter((mark) => !chosen(mark)) ?? [];
-  const list = each("ul.neighbours", others.slice(-NEIGHBOURS_SHOWN), (mark) =>
-    h("li", lanes.symbol(mark), link(lanes.markLink(mark), mark.message), h(".muted", stamp(mark.time, true))),
+  const [shown, more] = shorten(`neighbours ${route.params.why}`, others.toReversed(), NEIGHBOURS_SHOWN);
+  const list = each("ul.neighbours", shown, (mark) =>
+    h("li", lanes.symbol(mark), link(lanes.markLink(mark), sentence(mark.message)), dated(mark)),
   );
-  const more = others.length > NEIGHBOURS_SHOWN && h("p.muted", "Zoom in for the earlier ones.");
   return others.length > 0 && [h("h3", "Under the same mark"), list, more];
 }
 
@@ -127,10 +141,7 @@ export function timelineView(cluster) {
   const scale = loaded.data && scaleFor(loaded.data);
   const recorded = replay.data && Date.parse(replay.data.time);
   const cursor = (at && (timeOf(at, now()) ?? recorded)) || scale?.end || now();
-  const period = h(
-    "span.muted.period.clip",
-    scale && `${stamp(scale.start)} UTC + ${duration(scale.end - scale.start)}`,
-  );
+  const period = h("span.muted.period", scale && `${stamp(scale.start)}, for ${duration(scale.end - scale.start)}`);
   const only = options("Lanes shown", "only", { "All nodes": "", "With trouble": "trouble" });
   const header = h(
     "header.bar",
@@ -142,7 +153,11 @@ export function timelineView(cluster) {
   );
   const body = when(loaded, (timeline) => [
     timeline.truncated &&
-      notice("warn", "This range has too many records, so its start is left out. Go earlier to see it."),
+      notice(
+        "warn",
+        `The first ${count(timeline.omitted, "record")} of this range are left out. `,
+        link(here({ until: timeline.from.time, at: null }), "Show them"),
+      ),
     scale && chart(cluster, timeline, scale, cursor),
     lanes.legend(timeline),
   ]);

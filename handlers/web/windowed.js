@@ -1,5 +1,5 @@
-// Long lists of equal rows, of which only those in sight are in the document. Each list is one tab stop, and the
-// arrow keys move inside it.
+// Lists of rows. In a long one the rows are equally high, and only those in sight are in the document. Each list
+// is one tab stop, and the arrow keys move inside it.
 
 import { flush, h, redraw } from "./dom.js";
 
@@ -22,7 +22,7 @@ function navigate(event, rows, height) {
   const row = /** @type {HTMLElement | null} */ (target.closest("[data-row]"));
   const first = Math.ceil(box.scrollTop / height);
   const at = row ? Number(row.dataset.row) : first - 1;
-  const page = Math.floor(box.clientHeight / height) - 1;
+  const page = Math.floor(Math.min(box.clientHeight, innerHeight) / height) - 1;
   const sideways = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   const moves = { ArrowDown: at + 1, ArrowUp: at - 1, PageDown: at + page, PageUp: at - page, Home: 0, End: rows };
   const wanted = /** @type {Record<string, number>} */ (moves)[event.key];
@@ -42,10 +42,11 @@ function navigate(event, rows, height) {
 /**
  * @template T
  * @param {{ id: string, label: string, items: T[], row: (item: T) => View, head?: View, height?: number,
- *   style?: object }} list Each row needs a `key`.
+ *   style?: object, whole?: boolean, kind?: string }} list Each row needs a `key`. A list that is drawn `whole` may
+ *   have rows of any height.
  */
-export function windowed({ id, label, items, row, head, height = ROW_HEIGHT, style }) {
-  const sight = Math.ceil(innerHeight / height);
+export function windowed({ id, label, items, row, head, height = ROW_HEIGHT, style, whole, kind }) {
+  const sight = whole ? items.length : Math.ceil(innerHeight / height);
   const scrolled = Math.floor((document.getElementById(id)?.scrollTop ?? 0) / height);
   const first = Math.max(0, Math.min(scrolled, items.length - sight) - SPARE_ROWS);
   const rows = items.slice(first, first + sight + 2 * SPARE_ROWS).map((item, offset) => {
@@ -60,24 +61,12 @@ export function windowed({ id, label, items, row, head, height = ROW_HEIGHT, sty
   const props = { id, key: id, ...aria, style: { "--row": `${height}px`, ...style }, onscroll: redraw, onkeydown };
   // The rows that are not in the document still take their space, so that the scroll bar is right.
   const space = { height: `${items.length * height}px`, "padding-top": `${first * height}px` };
-  return h(".windowed", props, head, h(".rows", { role: "rowgroup", style: space }, rows));
-}
-
-/**
- * @template T
- * @param {{ id: string, label: string, items: T[], key: (item: T) => string | number, columns: (Column<T> | false)[],
- *   empty?: string, selected?: T }} table
- */
-export function table({ id, label, items, key, columns, empty, selected }) {
-  if (!items.length) return h("p.empty", empty);
-  const shown = columns.filter((column) => column !== false);
-  const titles = shown.map(([title]) => h(".clip", { role: "columnheader" }, title));
-  const row = (/** @type {T} */ item) => {
-    const cells = shown.map(([, , cell]) => h(".clip", { role: "cell" }, cell(item)));
-    return h(".row", { key: key(item), class: item === selected && "selected" }, cells);
-  };
-  const style = { "--columns": shown.map(([, width]) => width).join(" ") };
-  return windowed({ id, label, items, row, head: h(".row.head.muted", { role: "row" }, titles), style });
+  return h(
+    `.windowed.${whole ? "whole" : "scrolled"}`,
+    { ...props, class: kind },
+    head,
+    h(".rows", { role: "rowgroup", style: whole ? {} : space }, rows),
+  );
 }
 
 addEventListener("resize", redraw);

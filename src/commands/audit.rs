@@ -29,11 +29,12 @@ fn line(DescribedRecord { record, message, not_before, .. }: &DescribedRecord) -
 
 /// A sentence names only the first few changes of a config, so this lists them all below it.
 fn lines_in_full(entry: &DescribedRecord) -> Vec<String> {
-    let changes = match &entry.record.event {
-        Event::ConfigObserved { changes, .. } if changes.len() > 1 => &changes[..],
-        _ => &[],
-    };
-    [line(entry)].into_iter().chain(changes.iter().map(|change| format!("         {change}"))).collect()
+    let mut lines = vec![line(entry)];
+    if let Event::ConfigObserved { changes, staged, .. } = &entry.record.event {
+        lines.extend(changes.iter().map(|change| format!("         {change}")));
+        lines.extend(staged.iter().map(|change| format!("         {change} (staged)")));
+    }
+    lines
 }
 
 fn gap_line(Gap { from, to, why }: &Gap) -> String {

@@ -16,6 +16,7 @@ use driftlog_engine::{
 };
 use driftlog_handlers::{client::LogClient, files::write_private, server::PageSettings};
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
@@ -69,6 +70,17 @@ struct Daemon {
     said: Lines<BufReader<ChildStderr>>,
 }
 
+impl Daemon {
+    /// Unlike a kill, this lets the daemon record that it stopped.
+    async fn stop(mut self) -> std::io::Result<()> {
+        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            kill_process(pid, Signal::TERM)?;
+        }
+        while self.said.next_line().await?.is_some() {}
+        self.child.wait().await.map(drop)
+    }
+}
+
 struct Story {
     format: Format,
     dir: PathBuf,
@@ -109,7 +121,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     let edited = edit.and_then(|edit| Config::parse(live.as_bytes())?.patched(&edit));
     lab.apply_config("worker-1", &edited.map_err(Error::could_not)?.to_yaml())?;
     story.follow_until(&mut daemon, &mut last_seq, Some("OperationFinished")).await?;
-    daemon.child.kill().await?;
+    daemon.stop().await?;
     let truth = lab.truth();
     lab.stop().await;
     story.chapter("6. What the machines themselves saw");

@@ -11,7 +11,7 @@ use driftlog_engine::{
 use tempfile::TempDir;
 
 use crate::{
-    Chain, Database, Error, Lines, LogHandle,
+    Chain, Damage, Database, Error, Lines, LogHandle,
     folder::{Folder, copy_tree},
     index::Index,
     open_export, salvage,
@@ -60,6 +60,8 @@ impl Archive {
         let (lines, flag) = if path.is_dir() {
             let folder = Folder::new(path);
             (salvage::lines(&[folder.database(), folder.suspect()], folder.anchor_alone().as_ref()), "--log")
+        } else if let Error::BadRecord { seq: 1, source: Damage::OutOfOrder(first @ 2..) } = cause {
+            return Err(Error::NoStart { first });
         } else {
             (open_export(path)?, "--file")
         };

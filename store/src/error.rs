@@ -15,6 +15,12 @@ pub enum Error {
     NotFound(PathBuf),
     #[error("there are no records; a log always has at least one")]
     Empty,
+    #[error(
+        "this export begins at seq {first}, so its start is missing. Put the export of records 1 to {} before it, \
+         for example with `cat`",
+        first - 1
+    )]
+    NoStart { first: Seq },
     #[error("there is a log in {0} already; restore into another folder")]
     Exists(PathBuf),
     #[error("the anchor is of the log {anchored}, and this is the log {found}")]
@@ -128,6 +134,7 @@ impl Error {
         match self {
             Self::BadRecord { seq, .. } => Some(*seq),
             Self::Shortened { head, .. } => Some(head + 1),
+            Self::NoStart { .. } => Some(1),
             Self::Salvaged { source, readable, .. } => {
                 source.first_bad_seq().map(|seq| seq.max(readable + 1))
             }

@@ -7,7 +7,7 @@ export const MARKUP = `<img src=x onerror=alert(1)>"'&?#%`;
 export const HOSTILE = `ns/${MARKUP}`;
 export const SMALL_CLUSTERS = 300;
 
-const [OLD, NEW] = ["v1.12.6", "v1.13.9"];
+export const [OLD, NEW] = ["v1.12.6", "v1.13.9"];
 const DAY = 86_400_000;
 const RECORD_BYTES = 4096;
 const PART_CHARACTERS = 1500;
@@ -16,9 +16,9 @@ const PART_CHARACTERS = 1500;
 const sha256 = (text) => createHash("sha256").update(text).digest("hex");
 
 /** @param {string} talos */
-const build = (talos) => ({ talos, schematic: null, platform: "metal", secureBoot: false });
+export const build = (talos) => ({ talos, schematic: null, platform: "metal", secureBoot: false });
 
-class Log {
+export class Log {
   /** @type {string[]} */
   lines = [];
   clock = Date.parse("2025-01-06T08:00:00Z");
@@ -43,15 +43,15 @@ class Log {
 
   /** @param {string} cluster @param {string} name @param {string} talos @param {number | null} [cause] */
   boot(cluster, name, talos, cause, outside = false) {
-    const role = name.startsWith("cp-") ? "controlplane" : "worker";
+    const role = name.includes("cp-") ? "controlplane" : "worker";
     const rest = { kubelet: "v1.34.3", components: {}, installImage: null, hasExtensions: false };
     const facts = { name, address: "192.0.2.1", role, ...build(talos), bootId: `boot-${this.lines.length}`, ...rest };
     this.add(cluster, "NodeObserved", { node: name, facts, outside }, cause);
   }
 
-  /** @param {string} cluster @param {string} talosVersion */
-  declare(cluster, talosVersion) {
-    const spec = { talosVersion, kubernetesVersion: "v1.34.3", talosconfig: { path: "talosconfig" } };
+  /** @param {string} cluster @param {string} talosVersion @param {object} [more] */
+  declare(cluster, talosVersion, more) {
+    const spec = { talosVersion, kubernetesVersion: "v1.34.3", talosconfig: { path: "talosconfig" }, ...more };
     return this.add(cluster, "ClusterDeclared", { spec, by: "a test" });
   }
 

@@ -3,17 +3,26 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { join } from "node:path";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import { after } from "node:test";
 import { promisify } from "node:util";
 import { chromium } from "playwright-core";
 
 const { DRIFTLOG, CHROMIUM, DRIFTLOG_PAGE } = process.env;
 assert(DRIFTLOG && CHROMIUM, "run this through scripts/browser");
 const binary = DRIFTLOG;
+// The commands print times in this zone.
+process.env.TZ = "UTC";
 
 /** @param {string[]} args */
 export const driftlog = (...args) => promisify(execFile)(binary, args, { maxBuffer: 2 ** 26 });
+
+/** Runs a line as it was pasted into a terminal. @param {string} line */
+export const paste = (line) =>
+  promisify(execFile)("sh", ["-c", line], { env: { PATH: `${dirname(binary)}:${process.env.PATH}` }, cwd: "/" });
 
 /** @type {Set<import("node:child_process").ChildProcess>} */
 const children = new Set();
@@ -60,20 +69,38 @@ const browser = await chromium.launch({
   ],
 });
 
-export async function stopAll() {
-  for (const child of children) child.kill("SIGKILL");
-  await browser.close();
+/** Starts a command that runs until the tests end. @param {string[]} args */
+export function start(...args) {
+  const child = spawn(binary, args, { stdio: ["ignore", "ignore", "inherit"] });
+  children.add(child);
+  return child;
+}
+
+export const dir = await mkdtemp(join(tmpdir(), "driftlog-browser-"));
+
+after(async () => {
+  const running = [...children].filter((child) => child.exitCode === null && !child.signalCode);
+  await Promise.all([browser.close(), ...running.map((child) => child.kill("SIGKILL") && once(child, "exit"))]);
+  await rm(dir, { recursive: true, force: true, maxRetries: 5 });
+});
+
+/** Begun at once, so that its tests need not wait long. A failure is reported by them. @template T @param {() => Promise<T>} begin */
+export function prepare(begin) {
+  const prepared = begin();
+  prepared.catch(() => {});
+  return prepared;
 }
 
 /**
  * Opens the page in a new profile. Any request to another server, error or dialog fails the test.
  * @param {string} url
  * @param {(page: import("playwright-core").Page) => Promise<void>} use
- * @param {{ colorScheme?: "light" | "dark", expected?: RegExp }} [options] `expected` console errors are allowed.
+ * @param {{ colorScheme?: "light" | "dark", expected?: RegExp, width?: number, timezoneId?: string }} [options]
+ *   `expected` console errors are allowed.
  */
-export async function visit(url, use, { colorScheme = "light", expected } = {}) {
+export async function visit(url, use, { colorScheme = "light", expected, width = 1280, timezoneId = "UTC" } = {}) {
   const { origin } = new URL(url);
-  const context = await browser.newContext({ colorScheme, viewport: { width: 1360, height: 900 } });
+  const context = await browser.newContext({ colorScheme, timezoneId, viewport: { width, height: 900 } });
   context.setDefaultTimeout(20_000);
   const page = await context.newPage();
   /** @type {string[]} */

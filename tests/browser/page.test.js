@@ -1,28 +1,14 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { createServer } from "node:net";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { after, test } from "node:test";
-import { isDeepStrictEqual } from "node:util";
+import { test } from "node:test";
 import { fleetExport, HOSTILE, MARKUP, SMALL_CLUSTERS } from "./fleet.js";
-import { driftlog, listen, stopAll, visit } from "./harness.js";
+import { dir, driftlog, listen, prepare, visit } from "./harness.js";
+import { becomes, link, param, region, row, sees, settled, tab } from "./looking.js";
 
 /** @import { Locator, Page } from "playwright-core" */
-
-const dir = await mkdtemp(join(tmpdir(), "driftlog-browser-"));
-after(async () => {
-  await stopAll();
-  await rm(dir, { recursive: true, force: true });
-});
-
-/** Begun at once, so that its tests need not wait long. A failure is reported by them. @param {() => Promise<string>} start */
-function prepare(start) {
-  const url = start();
-  url.catch(() => {});
-  return url;
-}
 
 const demoLog = join(dir, "demo", "log");
 const demo = prepare(async () => {
@@ -33,38 +19,6 @@ const fleet = prepare(async () => {
   await writeFile(join(dir, "fleet.jsonl"), fleetExport());
   return (await listen("serve", "--file", join(dir, "fleet.jsonl"))).url;
 });
-
-/** @param {Page | Locator} within @param {string | RegExp} text */
-const sees = (within, text) => within.getByText(text).first().waitFor();
-/** @param {Page | Locator} within @param {string | RegExp} name */
-const link = (within, name) => within.getByRole("link", { name, exact: true }).first();
-/** @param {Page} page @param {string} name */
-const region = (page, name) => page.getByRole("region", { name, exact: true });
-/** @param {Page} page @param {string} name */
-async function tab(page, name) {
-  const to = link(page.getByRole("navigation", { name: "Cluster" }), name);
-  await to.click();
-  // The last tab's view stays until the browser announces the new URL, and would take what is typed.
-  await to.and(page.locator("[aria-current=page]")).waitFor();
-}
-/** @param {Page} page @param {string} table @param {string} name */
-const row = (page, table, name) =>
-  page.locator(`#${table} [role=row]`).filter({ has: page.getByText(name, { exact: true }) });
-/** @param {Page} page */
-const settled = (page) => page.locator(".moment[aria-busy=false]").waitFor();
-/** @param {Page} page @param {string} name */
-const param = (page, name) => new URLSearchParams(page.url().split("?")[1]).get(name);
-
-/**
- * The page draws a frame after it is acted on, so one look can still find the old view.
- * @param {() => Promise<unknown>} look
- * @param {unknown} expected
- */
-async function becomes(look, expected) {
-  const deadline = Date.now() + 20_000;
-  while (Date.now() < deadline && !isDeepStrictEqual(await look(), expected));
-  assert.deepEqual(await look(), expected);
-}
 
 /** @param {Page} page */
 async function assertSmall(page) {
@@ -130,8 +84,8 @@ test("a deleted cluster's deleted operation keeps its attempts", async () => {
     await sees(row(page, "steps", "cp-1"), "×2");
     const drains = region(page, "Steps of cp-1").getByRole("row").filter({ hasText: "drain" });
     const [first, second] = await drains.allInnerTexts();
-    assert.match(first ?? "", /1\s+failed\s+250ms\s+refused/);
-    assert.match(second ?? "", /2\s+succeeded\s+250ms\s+saw/);
+    assert.match(first ?? "", /failed\s+refused.*\s+250ms/);
+    assert.match(second ?? "", /attempt 2\s+succeeded\s+saw.*\s+250ms/);
   });
 });
 
@@ -145,7 +99,7 @@ test("names and messages that are markup stay text in every view", async () => {
     await link(page, HOSTILE).click();
     await isText(region(page, "Waiting for"));
     await link(page.locator("#operations"), MARKUP).click();
-    await isText(page.locator(".attempts"));
+    await isText(page.locator("#attempts"));
     await tab(page, "Timeline");
     await link(page.locator("#lanes"), MARKUP).click();
     await isText(page.locator("aside .chain"));
@@ -176,22 +130,6 @@ test("an update keeps a list's scroll and focus, and keys that the page does not
   });
 });
 
-test("the fleet shows a rollout, and each cluster's wave", async () => {
-  await visit(await fleet, async (page) => {
-    await page.route("**/api/v1/status", async (route) => {
-      const json = await (await route.fetch()).json();
-      const clusters = Object.keys(json.clusters).map((name) => ({ name, standing: "failed", message: "" }));
-      const waves = [{ name: "canary", clusters }];
-      json.rollouts = { spring: { phase: "Stopped", message: "large has failed", talosVersion: "v1.13.9", waves } };
-      await route.fulfill({ json });
-    });
-    await page.reload();
-    await sees(region(page, "Rollouts"), "large has failed");
-    await sees(page.locator("#clusters"), "canary: failed");
-    await page.unrouteAll({ behavior: "ignoreErrors" });
-  });
-});
-
 test("a bad link says what is wrong", async () => {
   const use = async (/** @type {Page} */ page) => {
     await region(page, "Replayed moment").getByRole("alert").waitFor();
@@ -206,6 +144,7 @@ test("a bad link says what is wrong", async () => {
 test("every view tells the demo's story", async () => {
   await visit(await demo, async (page) => {
     await sees(page.getByRole("status"), "The daemon is not running.");
+    await sees(page.locator("#clusters"), "was in sync");
     await link(page.locator("#clusters"), "lab").click();
     await sees(row(page, "nodes", "worker-2"), "v1.13.9");
     await sees(region(page, "Conditions"), "InSync");
@@ -218,6 +157,10 @@ test("every view tells the demo's story", async () => {
     await row(page, "lanes", "cp-1").locator(".version").nth(1).waitFor();
     assert((await page.locator(".veil .gap").count()) >= 2, "the daemon was killed once and stopped once");
 
+    await page.getByRole("link", { name: /^outside config/ }).click();
+    await sees(region(page, "Replayed moment"), "drifted");
+    assert.equal(await page.locator(".gap[title*=died]").count(), 1, "the story tells of one kill");
+
     await tab(page, "Config");
     await sees(region(page, "Changes on nodes").locator("article", { hasText: "outside" }).locator("ins"), /\d/);
     await sees(region(page, "Changes on nodes"), "machine.sysctls.vm.swappiness");
@@ -226,7 +169,7 @@ test("every view tells the demo's story", async () => {
     await page.getByRole("searchbox", { name: "Filter records" }).fill("cp-2 booted");
     await sees(page.locator(".records"), "cp-2 booted v1.13.9");
     await page.locator(".records li").nth(1).waitFor({ state: "detached" });
-    await page.getByRole("combobox").selectOption("outside");
+    await page.getByLabel("Kind").selectOption("outside");
     await sees(page, "No record matches.");
   });
 });
@@ -289,7 +232,7 @@ test("a drag zooms, Back undoes it, and a preset picks a range", async () => {
     await page.goBack();
     await page.waitForURL(/timeline$/);
     await link(page, "1h").click();
-    await sees(page.locator(".period"), /\+ 1h$/);
+    await sees(page.locator(".period"), /UTC, for 1h$/);
   });
 });
 
@@ -312,7 +255,8 @@ test("a token is asked for, refused if wrong, and kept for the tab", async () =>
   const token = "a-token-that-is-long-enough-0123456789";
   await demo;
   await writeFile(join(dir, "token"), `${token}\n`, { mode: 0o600 });
-  const { url } = await listen("serve", "--log", demoLog, "--token-file", join(dir, "token"));
+  const first = await listen("serve", "--log", demoLog, "--token-file", join(dir, "token"));
+  const { url } = first;
   const use = async (/** @type {Page} */ page) => {
     const give = async (/** @type {string} */ text) => {
       await page.getByLabel("Token").fill(text);
@@ -326,8 +270,16 @@ test("a token is asked for, refused if wrong, and kept for the tab", async () =>
     await row(page, "nodes", "cp-1").waitFor();
     assert(!page.url().includes(token));
     assert.equal(await page.evaluate(() => localStorage.length), 0);
+
+    // Another server takes the port for a while, and refuses the token.
+    await first.stop();
+    const other = await listen("serve", "--log", demoLog, "--listen", new URL(url).host);
+    await sees(page, "That token was refused.");
+    await other.stop();
+    await listen("serve", "--log", demoLog, "--token-file", join(dir, "token"), "--listen", new URL(url).host);
+    await row(page, "nodes", "cp-1").waitFor();
   };
-  await visit(`${url}/#/cluster/lab`, use, { expected: /status of 401/ });
+  await visit(`${url}/#/cluster/lab`, use, { expected: /status of 401|net::ERR_/ });
 });
 
 test("it follows a running daemon without taking the focus, and says when the server is lost", async () => {
@@ -365,4 +317,10 @@ test("it follows a running daemon without taking the focus, and says when the se
     await sees(page.getByRole("status"), "The daemon is not running.");
   };
   await visit(`${daemon.url}/#/cluster/home/history`, use, { expected: /net::ERR_|status of 503/ });
+});
+
+test("an export that lacks its start says so", async () => {
+  await demo;
+  await writeFile(join(dir, "part"), (await driftlog("export", "--log", demoLog, "--from", "50")).stdout);
+  await assert.rejects(listen("serve", "--file", join(dir, "part")), /begins at seq 50/);
 });

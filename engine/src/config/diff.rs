@@ -36,11 +36,6 @@ pub enum ChangeKind {
     Changed,
 }
 
-impl Change {
-    /// Enough to tell what an edit was about.
-    pub const MOST_RECORDED: usize = 50;
-}
-
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fn printed(value: &Option<String>) -> &str {

@@ -1,7 +1,7 @@
 //! What a FleetRollout needs to know of one cluster: whether it could begin, and how it is doing.
 
 use super::{Decision, Fitness, View, guards::permission};
-use crate::{log::Hold, model::list, state::NodeState};
+use crate::{log::Hold, model::list, spec::DriftKind, state::NodeState};
 
 pub fn assess(view: &View, cluster: &str, decision: &mut Decision) {
     if view.state.memberships(cluster).next().is_none() {
@@ -43,6 +43,12 @@ fn fitness(view: &View, decision: &mut Decision) -> Fitness {
     let stop = cluster.blocking_stop().map(|stop| stop.problem.explain(&stop.name));
     if let Some(why) = stop.or_else(|| decision.holds.iter().find(bars_the_target).map(Hold::to_string)) {
         return Fitness::Failed(why);
+    }
+    // Cancelling a failed upgrade lifts its stop, but the cluster is no nearer to its versions.
+    let is_off_target = cluster.open_signals().any(|(_, signal)| signal.kind != DriftKind::MachineConfig);
+    if cluster.is_declined() && is_off_target && cluster.running().is_none_or(|open| open.cancelled.is_some())
+    {
+        return Fitness::Failed(Hold::Cancelled.to_string());
     }
     if cluster.running().is_some() {
         return Fitness::Busy;

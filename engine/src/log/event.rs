@@ -260,6 +260,9 @@ pub enum Event {
         /// From the config that it ran before, if the daemon saw that one.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<Change>,
+        /// From the config that it runs to the one that is staged for its next boot.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        staged: Vec<Change>,
     },
     /// Which values driftlog has set on a node that has patches and no base. Both fields have keyed hashes of places.
     ConfigOwnershipChanged {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Anchor, Step};
 use crate::{
-    model::{Health, Time, Version, list, sha256_hex, variant_name},
+    model::{Health, Time, Version, list, sha256_hex, utc, variant_name},
     spec::{ClusterSpec, DriftKind, DriftMode, OperationSpec, gate::Closed},
     talos::Refusal,
 };
@@ -284,8 +284,7 @@ impl fmt::Display for Hold {
             Self::Backoff { node, step, until, failure } => {
                 write!(
                     f,
-                    "{node}: {step} failed ({failure}); trying again at {} UTC",
-                    until.format("%H:%M:%S")
+                    "{node}: {step} failed ({failure}); trying again at {}", utc(*until)
                 )
             }
             Self::Credentials { why } => write!(f, "the credentials do not work: {why}"),
@@ -389,10 +388,10 @@ impl fmt::Display for Hold {
                 f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
             }
             Self::Coalescing { until } => {
-                write!(f, "waiting until {} UTC in case more edits follow", until.format("%H:%M:%S"))
+                write!(f, "waiting until {} in case more edits follow", utc(*until))
             }
             Self::GateSettling { gate, until } => {
-                write!(f, "gate {gate} must stay open until {} UTC", until.format("%H:%M:%S"))
+                write!(f, "gate {gate} must stay open until {}", utc(*until))
             }
             Self::OutsideWindow { window: Some(window), opens: Some(opens) } => {
                 write!(f, "no window is open; {window} opens at {opens}")

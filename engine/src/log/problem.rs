@@ -61,7 +61,11 @@ impl Problem {
 
     /// What happened to `node`, what is safe, and the next command.
     pub(crate) fn explain(&self, node: &str) -> String {
-        let advice = match self {
+        format!("{node}: {self}. {}", self.advice())
+    }
+
+    pub(crate) fn advice(&self) -> &'static str {
+        match self {
             Self::RetriesExhausted { .. } => {
                 "The operation has stopped. Fix the cause, then run `driftlog retry`"
             }
@@ -108,8 +112,7 @@ impl Problem {
             Self::KeepsDrifting { .. } | Self::ConfigUndone => {
                 "Find what keeps changing it, then run `driftlog retry`"
             }
-        };
-        format!("{node}: {self}. {advice}")
+        }
     }
 }
 

@@ -10,6 +10,11 @@ use super::{clip, serde_as_text};
 pub type Seq = u64;
 pub type Time = DateTime<Utc>;
 
+/// A time in a sentence. The page and the commands find this form, and show it in the reader's zone.
+pub(crate) fn utc(time: Time) -> impl fmt::Display {
+    time.format("%Y-%m-%dT%H:%M:%SZ")
+}
+
 /// A length of time such as `200ms` or `1h30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {

@@ -1,29 +1,17 @@
 //! A cluster's conditions, such as Ready and Drifted.
 
-use super::{Condition, HUMAN_INTERVENTION_REQUIRED, Truth};
+use super::{
+    Condition, HUMAN_INTERVENTION_REQUIRED, Truth,
+    findings::{Cause, Findings},
+};
 use crate::{
     log::Hold,
-    model::{Concern, Health, list},
+    model::{Concern, list},
     spec::DriftKind,
     state::{Cluster, NodeState},
 };
 
-/// A condition's reason and message.
-#[derive(Clone)]
-struct Cause {
-    reason: String,
-    message: String,
-}
-
 impl Cause {
-    fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
-    }
-
-    fn of_hold(hold: &Hold) -> Self {
-        Self::new(hold.reason(), hold.to_string())
-    }
-
     fn condition(self, kind: &str, status: Truth) -> Condition {
         Condition { kind: kind.into(), status, reason: self.reason, message: self.message }
     }
@@ -57,20 +45,20 @@ impl Cluster {
     pub(super) fn conditions(&self, holds: &[Hold]) -> Vec<Condition> {
         let first_hold =
             |matches: &dyn Fn(&Hold) -> bool| holds.iter().find(|hold| matches(hold)).map(Cause::of_hold);
-        let waiting = first_hold(&|hold| !hold.is_routine());
-        let needs_person = self.intervention_cause().or_else(|| first_hold(&Hold::is_alarm));
-        let invalid_config =
-            first_hold(&|hold| matches!(hold, Hold::ConfigInvalid { .. } | Hold::ConfigUnreadable { .. }));
-        let rolling = self.rolling_cause(holds).map(|progress| waiting.clone().unwrap_or(progress));
-        let mut unobserved = first_hold(&|hold| hold.is_blackout() || hold.is_alarm());
-        if unobserved.is_none() && (holds.contains(&Hold::Looking) || self.has_unseen_nodes()) {
-            unobserved = waiting.clone().or(Some(Cause::new("NotObserved", "not every node has been seen")));
-        }
+        let Findings {
+            needs_person,
+            deleting,
+            invalid_config,
+            rolling,
+            obstacle,
+            drift,
+            not_ready,
+            unobserved,
+        } = self.findings(holds);
+        let waiting = obstacle.map(Cause::of_hold);
+        let rolling = rolling.map(|progress| waiting.clone().unwrap_or(progress));
         let unchecked = unobserved.as_ref().or(invalid_config.as_ref());
-        let deleting =
-            self.deletion.is_some().then(|| Cause::new("Deleting", "the cluster is no longer declared"));
-        let (drift, not_ready_nodes) = (self.drift_cause(), self.not_ready_cause());
-        let not_ready = [&deleting, &needs_person, &invalid_config, &rolling, &drift, &not_ready_nodes];
+        let not_ready = [&deleting, &needs_person, &invalid_config, &rolling, &drift, &not_ready];
         let not_ready = not_ready.into_iter().flatten().next().cloned();
         let ignored = self.warnings.first().map(|first| Cause::new(first.reason(), list(&self.warnings)));
 
@@ -92,43 +80,6 @@ impl Cluster {
             "NoProblem",
         ));
         conditions
-    }
-
-    fn intervention_cause(&self) -> Option<Cause> {
-        let first = self.interventions.values().next()?;
-        let problems = self.interventions.values().map(|open| open.problem.explain(&open.name));
-        Some(Cause::new(first.problem.reason(), Vec::from_iter(problems).join(". ")))
-    }
-
-    fn drift_cause(&self) -> Option<Cause> {
-        let differences = self
-            .open_signals()
-            .map(|(_, signal)| format!("{} differs on {}", signal.kind, list(&signal.status().remaining)));
-        let differences: Vec<String> = differences.collect();
-        (!differences.is_empty()).then(|| Cause::new("DriftDetected", differences.join("; ")))
-    }
-
-    fn not_ready_cause(&self) -> Option<Cause> {
-        let nodes = self.nodes.values().filter(|node| node.health == Health::NotReady);
-        let names: Vec<&String> = nodes.map(|node| &node.facts.name).collect();
-        (!names.is_empty()).then(|| Cause::new("NodeNotReady", format!("not ready: {}", list(&names))))
-    }
-
-    /// The progress of the disruptive operation, unless it is stopped or paused.
-    fn rolling_cause(&self, holds: &[Hold]) -> Option<Cause> {
-        if self.blocking_stop().is_some() || holds.iter().any(Hold::is_alarm) || self.pause().is_some() {
-            return None;
-        }
-        let operation = self.active().find(|operation| !operation.request.is_non_disruptive())?;
-        let (name, stage, all) = (&operation.name, operation.stages.last()?, operation.runs.len());
-        let done = operation.runs.iter().filter(|run| run.is_over()).count();
-        Some(Cause::new("Rolling", format!("{name}: {stage}: {done} of {all} nodes done")))
-    }
-
-    fn has_unseen_nodes(&self) -> bool {
-        let is_silent =
-            self.nodes.values().any(|node| matches!(node.health, Health::Unknown | Health::Unreachable));
-        is_silent || self.nodes.is_empty() || !self.unidentified.is_empty()
     }
 
     fn is_refused_schedule(&self, hold: &Hold) -> bool {

@@ -7,12 +7,12 @@ use chrono::SubsecRound;
 use super::{
     ClusterStatus, Condition, DriftSignalSpec, DriftSignalStatus, HUMAN_INTERVENTION_REQUIRED, NodeEntry,
     NodeProgress, NodeStep, OperationResourceStatus, OperationStatus, Phase, RollProgress, RolloutPhase,
-    RolloutStatus, SignalState, StampedCondition, TalosClusterStatus, Truth, Wait,
+    RolloutStatus, SignalState, StampedCondition, TalosClusterStatus, Truth, Wait, WaitStatus,
 };
 use crate::{
     config::Slot,
     decide::Decision,
-    log::{Hold, PastOperation},
+    log::{Drift, Hold, PastOperation},
     model::{Health, Seq, Time, Version},
     spec::{ClusterRef, DriftKind, DriftMode, OperationSpec},
     state::{Cluster, State},
@@ -82,21 +82,40 @@ pub(super) fn rollout_conditions(status: &RolloutStatus) -> Vec<Condition> {
         .into()
 }
 
+/// Kubernetes limits the size of an object. The log has all that these limits leave out.
+const MAX_WAITS: usize = 20;
+const MAX_PATHS: usize = 50;
+
+fn shortened(drift: &Drift) -> Drift {
+    let mut short = drift.clone();
+    short.changes.truncate(MAX_PATHS);
+    if drift.paths.len() > MAX_PATHS {
+        short.paths.truncate(MAX_PATHS);
+        short.paths.push(format!("(and {} more)", drift.paths.len() - MAX_PATHS));
+    }
+    short
+}
+
 impl State {
     pub fn project(&self, name: &str, holds: &[Hold], now: Time) -> Option<Projection> {
         let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(holds))?);
-        let waits = status.holds.iter().map(|held| Wait {
-            reason: held.hold.reason(),
-            message: held.message.clone(),
-            overdue: held.overdue,
+        let is_blind = holds.iter().any(Hold::is_blackout);
+        let waits = status.holds.iter().map(|held| {
+            let WaitStatus { reason, since, ends, remedy, .. } =
+                self.hold_wait(cluster, &held.hold, is_blind);
+            Wait { reason, message: held.message.clone(), overdue: held.overdue, since, ends, remedy }
         });
-        let waiting_for: Vec<Wait> = waits.take(20).collect();
+        let mut waiting_for: Vec<Wait> = waits.take(MAX_WAITS).collect();
+        if let rest @ 1.. = status.holds.len() - waiting_for.len() {
+            let message = format!("and {rest} more, which `driftlog status` lists");
+            waiting_for.push(Wait { reason: "More".into(), message, ..Wait::default() });
+        }
         let cluster_ref = ClusterRef { name: name.rsplit('/').next().unwrap_or(name).to_owned() };
         let signals = status.signals.iter().map(|(name, signal)| {
             let spec = DriftSignalSpec {
                 cluster_ref: cluster_ref.clone(),
                 drift: signal.drift,
-                nodes: signal.nodes.clone(),
+                nodes: signal.nodes.iter().map(shortened).collect(),
                 correlation_id: signal.correlation_id.clone(),
             };
             let reason = format!("{:?}", signal.state);

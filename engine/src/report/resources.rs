@@ -76,7 +76,7 @@ pub struct NodeEntry {
     pub schematic: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Wait {
     /// Its name in the runbook.
     pub reason: String,
@@ -84,6 +84,16 @@ pub struct Wait {
     pub message: String,
     /// Whether it has outlasted rollout.nodeTimeout.
     pub overdue: bool,
+    /// When it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Time>,
+    /// How or when it ends.
+    #[serde(default)]
+    pub ends: String,
+    /// What a person can do about it.
+    #[serde(default)]
+    pub remedy: String,
 }
 
 /// A difference between what is declared and what runs. driftlog makes these, and undoes edits to them.

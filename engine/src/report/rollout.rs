@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     log::Standing,
-    model::Version,
+    model::{Time, Version},
     spec::Wave,
     state::{Fleet, FleetMember, State},
 };
@@ -56,6 +56,17 @@ pub struct MemberStatus {
     pub standing: Standing,
     /// What holds it, if anything does.
     pub message: String,
+    /// When it got this standing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Time>,
+    /// When its soak ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Time>,
+    /// What a person can do, if the rollout waits for it or it waits for the rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
 }
 
 impl RolloutStatus {
@@ -103,20 +114,32 @@ impl State {
     }
 
     fn wave_status(&self, fleet: &Fleet, wave: &Wave) -> WaveStatus {
-        let obstacle = fleet.obstacle(wave, 0);
-        let member = |(name, FleetMember { is, .. }): (&String, &FleetMember)| {
-            let hold = || Some(self.clusters.get(name)?.holds.values().next()?.hold.to_string());
-            let message = match is.standing {
-                Standing::Waiting => obstacle.clone(),
-                Standing::Rolling => hold(),
-                _ => None,
-            };
-            MemberStatus {
-                name: name.clone(),
-                standing: is.standing,
-                message: message.unwrap_or_else(|| is.why.clone()),
-            }
+        let members =
+            fleet.members_of(wave).map(|(name, member)| self.member_status(fleet, wave, name, member));
+        WaveStatus { name: wave.name.clone(), clusters: members.collect() }
+    }
+
+    pub(super) fn member_status(
+        &self,
+        fleet: &Fleet,
+        wave: &Wave,
+        name: &str,
+        member: &FleetMember,
+    ) -> MemberStatus {
+        let standing = member.is.standing;
+        let hold = || Some(self.clusters.get(name)?.holds.values().next()?.hold.to_string());
+        let message = match standing {
+            Standing::Waiting => fleet.obstacle(wave, 0),
+            Standing::Rolling => hold(),
+            _ => None,
         };
-        WaveStatus { name: wave.name.clone(), clusters: fleet.members_of(wave).map(member).collect() }
+        MemberStatus {
+            name: name.to_owned(),
+            standing,
+            message: message.unwrap_or_else(|| member.is.why.clone()),
+            since: Some(member.since),
+            until: (standing == Standing::Soaking).then(|| self.end_of_soak(fleet, wave, member)),
+            remedy: standing.remedy(fleet.spec.paused).map(str::to_owned),
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     config::OwnedValue,
     log::{Drift, Event, NodePlan, OrderRequest, Origin, Outcome, Record},
-    model::{Health, NodeFacts, NodeId, Time, Version, clip, list},
+    model::{Health, NodeFacts, NodeId, Version, clip, list, utc},
     spec::{DriftKind, OperationSpec},
     state::State,
 };
@@ -36,10 +36,10 @@ pub(crate) fn describe(
         Event::DaemonStarted { version } => format!("driftlog {version} started"),
         Event::DaemonStopped => "driftlog stopped".into(),
         Event::NotWatched { since, why } => {
-            format!("GAP: nothing was seen since {}, because {why}", utc(since))
+            format!("GAP: nothing was seen since {}, because {why}", utc(*since))
         }
         Event::ClockSetBack { from } => {
-            format!("the clock was set back from {}, so every timer starts again", utc(from))
+            format!("the clock was set back from {}, so every timer starts again", utc(*from))
         }
         Event::ClusterRecognized { former, .. } => format!(
             "this cluster was declared before, as {former}; its pauses, stops and past operations still count"
@@ -58,7 +58,7 @@ pub(crate) fn describe(
             format!("{operation} goes on from where {former} was taken away")
         }
         Event::OperationAlreadyRan { ended, .. } => {
-            format!("{operation} ran before, until {}, and does not run again", utc(ended))
+            format!("{operation} ran before, until {}, and does not run again", utc(*ended))
         }
         Event::ClusterDeclared { by, revision, changes, .. } if !changes.is_empty() => {
             format!("{by} changed {}{}", list(changes), at_revision(revision))
@@ -110,15 +110,16 @@ pub(crate) fn describe(
         Event::NodeObserved { facts, .. } => observed(before, facts),
         Event::NodeHealthChanged { health: Health::Ready, .. } => format!("{node} is ready"),
         Event::NodeHealthChanged { health, why, .. } => format!("{node} is {health}: {why}"),
-        Event::ConfigObserved { hash, saved_hash, trying, reboot_pending, changes, .. } => {
+        Event::ConfigObserved { hash, saved_hash, trying, reboot_pending, changes, staged, .. } => {
             let pending = match (hash == saved_hash, trying) {
                 (true, _) => "",
                 (false, true) => " in try mode",
                 (false, false) => ", and has another staged",
             };
+            let staged = if staged.is_empty() { String::new() } else { format!(" ({})", list(staged)) };
             let awaits = clause("; awaiting a reboot: ", &list(reboot_pending));
             let changed = if changes.is_empty() { String::new() } else { format!(" ({})", list(changes)) };
-            format!("{node} runs config {hash:.15}{changed}{pending}{awaits}")
+            format!("{node} runs config {hash:.15}{changed}{pending}{staged}{awaits}")
         }
         Event::ConfigDeclared { hash: Some(hash), by, lost, revision, .. } => {
             let lost = clause(", which have lost whole documents: ", &list(lost));
@@ -159,15 +160,18 @@ pub(crate) fn describe(
         Event::StrayCordonFound { .. } => format!("{node} has a cordon of driftlog's that nothing is using"),
         Event::StrayCordonLifted { .. } => format!("{node} is uncordoned"),
         Event::DriftDetected { signal, kind: DriftKind::MachineConfig, nodes, .. } => {
-            let names = listed(BTreeSet::from_iter(nodes.values().map(|drift| &drift.name)));
-            let paths = listed(BTreeSet::from_iter(nodes.values().flat_map(|drift| &drift.paths)));
-            format!("DriftSignal {signal}: machineConfig differs on {names}: {paths}")
+            format!("DriftSignal {signal}: {}", config_differences(nodes))
         }
         Event::DriftDetected { signal, kind, nodes, .. } => {
             format!("DriftSignal {signal}: {kind} is {}", differences(nodes))
         }
         Event::DriftChanged { signal, changed, cleared } if changed.is_empty() => {
             format!("DriftSignal {signal}: gone from {}", listed(cleared.iter().map(name)))
+        }
+        Event::DriftChanged { signal, changed, .. }
+            if changed.values().any(|drift| !drift.changes.is_empty()) =>
+        {
+            format!("DriftSignal {signal}: now {}", config_differences(changed))
         }
         Event::DriftChanged { signal, changed, .. } => {
             format!("DriftSignal {signal}: now {}", differences(changed))
@@ -232,10 +236,6 @@ fn at_revision(revision: &Option<String>) -> String {
     revision.as_ref().map(|revision| format!(" (revision {revision})")).unwrap_or_default()
 }
 
-fn utc(time: &Time) -> impl Display {
-    time.format("%Y-%m-%dT%H:%M:%SZ")
-}
-
 fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     list(&Vec::from_iter(items))
 }
@@ -263,6 +263,12 @@ fn created(request: &OperationSpec, by: Option<&str>, origin: &Origin) -> String
         }
         (_, Some(by), _) => format!("requested by {by}"),
     }
+}
+
+fn config_differences(nodes: &BTreeMap<NodeId, Drift>) -> String {
+    let names = listed(BTreeSet::from_iter(nodes.values().map(|drift| &drift.name)));
+    let paths = listed(BTreeSet::from_iter(nodes.values().flat_map(|drift| &drift.paths)));
+    format!("machineConfig differs on {names}: {paths}")
 }
 
 /// Nodes that differ in the same way are named together.

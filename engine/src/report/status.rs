@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Progress, RolloutStatus};
+use super::{Progress, RolloutStatus, Summary};
 use crate::{
     log::{DeletionStage, Drift, Hold, Outcome, Step, Warning},
     model::{Component, Health, NodeId, Role, Seq, Time, Version},
@@ -30,6 +30,8 @@ pub struct Overview {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
+    #[serde(default)]
+    pub summary: Summary,
     pub id: Option<String>,
     pub talos_version: Option<Version>,
     pub kubernetes_version: Option<Version>,
@@ -131,7 +133,7 @@ pub enum SignalState {
 #[serde(rename_all = "camelCase")]
 pub struct OperationStatus {
     #[serde(flatten)]
-    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredRequest"))]
+    #[cfg_attr(test, schemars(with = "super::stored_schemas::StoredRequest"))]
     pub request: OperationSpec,
     /// `None` if driftlog created it, for example to correct drift.
     pub requested_by: Option<String>,
@@ -192,7 +194,7 @@ pub struct NodeProgress {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HoldStatus {
     #[serde(flatten)]
-    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredReason"))]
+    #[cfg_attr(test, schemars(with = "super::stored_schemas::StoredReason"))]
     pub hold: Hold,
     pub message: String,
     /// `None` for a routine wait, such as for a running step, which the log does not record.
@@ -205,7 +207,7 @@ pub struct HoldStatus {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WarningStatus {
     #[serde(flatten)]
-    #[cfg_attr(test, schemars(with = "super::audit::schema_tests::StoredReason"))]
+    #[cfg_attr(test, schemars(with = "super::stored_schemas::StoredReason"))]
     pub warning: Warning,
     pub message: String,
 }
@@ -237,13 +239,15 @@ impl State {
 
     /// The state with the holds of a running daemon's latest decisions.
     pub fn live_overview<'a>(&self, now: Time, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
-        let clusters =
-            self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.status(holds(name), now)));
+        let clusters = self
+            .clusters
+            .iter()
+            .map(|(name, cluster)| (name.clone(), cluster.status(self, name, holds(name), now)));
         Overview { seq: self.seq, time: self.time, clusters: clusters.collect(), rollouts: self.rollouts() }
     }
 
     pub fn cluster_status(&self, name: &str, holds: Option<&[Hold]>) -> Option<ClusterStatus> {
-        self.clusters.get(name).map(|cluster| cluster.status(holds, self.time))
+        self.clusters.get(name).map(|cluster| cluster.status(self, name, holds, self.time))
     }
 }
 
@@ -260,7 +264,7 @@ impl ClusterStatus {
 }
 
 impl Cluster {
-    fn status(&self, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
+    fn status(&self, state: &State, name: &str, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
         let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
         let holds = live.unwrap_or(&recorded);
         let known = self.nodes.iter().map(|(id, node)| (&node.facts.name, node.facts.role, Some((id, node))));
@@ -272,6 +276,7 @@ impl Cluster {
         let warning =
             |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.to_string() };
         ClusterStatus {
+            summary: state.summary(name, self, holds),
             id: self.talos_id.clone(),
             talos_version: self.spec.talos_version.clone(),
             kubernetes_version: self.spec.kubernetes_version.clone(),

@@ -50,6 +50,8 @@ pub(crate) struct Cluster {
     /// The nodes of a canary upgrade. Talos and Kubernetes are not corrected until a person lets the others follow.
     pub canary: Option<Vec<String>>,
     pub timings: Timings,
+    /// When a pause of either kind began.
+    pub paused_since: Option<Time>,
     /// The id of the last order that had one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_order_id: Option<String>,
@@ -113,6 +115,7 @@ pub(crate) enum StoppedWork {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Intervention {
     pub seq: Seq,
+    pub since: Time,
     pub operation: Option<String>,
     pub name: String,
     pub problem: Problem,

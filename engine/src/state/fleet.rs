@@ -102,6 +102,11 @@ impl State {
         }
     }
 
+    /// The soak starts again when the daemon does, because it saw nothing while it was down.
+    pub(crate) fn end_of_soak(&self, fleet: &Fleet, wave: &Wave, member: &FleetMember) -> Time {
+        member.since.max(self.watching_since) + wave.soak.unwrap_or(fleet.spec.soak)
+    }
+
     /// The clusters in the log, and those that a FleetRollout lists although their spec was never usable.
     pub fn mentioned_clusters(&self) -> impl Iterator<Item = &str> {
         self.cluster_names()

@@ -39,6 +39,7 @@ impl Cluster {
         self.apply_to_signals(record);
         self.apply_to_operations(record);
         self.remember_operation(record);
+        self.paused_since = self.pause().and(self.paused_since.or(Some(record.time)));
     }
 
     fn apply_to_cluster(&mut self, record: &Record) {
@@ -115,7 +116,7 @@ impl Cluster {
                 self.dormant_stops.retain(|dormant| (&dormant.node, &dormant.problem) != (node, &problem));
                 self.interventions.insert(
                     node.clone(),
-                    Intervention { seq, operation, name, problem, targets, blocks_others, earlier },
+                    Intervention { seq, since, operation, name, problem, targets, blocks_others, earlier },
                 );
             }
             Event::InterventionObsolete { node } => {

@@ -10,6 +10,7 @@ mod memory;
 mod node;
 mod operation;
 mod steering;
+mod step_limit;
 mod timings;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use estimate::TypicalTimes;
 pub(crate) use fleet::*;
 pub use node::*;
 pub(crate) use operation::*;
+pub(crate) use step_limit::*;
 pub(crate) use timings::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ pub struct State {
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 12;
+    pub const SHAPE: u32 = 13;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);

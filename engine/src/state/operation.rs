@@ -83,6 +83,8 @@ pub(crate) struct NodeRun {
     /// The failures that count against `maxRetry`. A person's `retry` resets them.
     pub failures: BTreeMap<Step, u32>,
     pub last_failure: Option<LastFailure>,
+    /// When an attempt last failed.
+    pub failed_at: Option<Time>,
     /// Where the cursor returns to once the after-hook of a stopped node has run.
     pub set_aside_at: Option<usize>,
     pub was_set_aside: bool,
@@ -256,6 +258,7 @@ impl NodeRun {
             attempts,
             failures,
             last_failure: None,
+            failed_at: None,
             set_aside_at: None,
             was_set_aside: false,
             ended_boot: None,
@@ -377,6 +380,7 @@ impl NodeRun {
             }
             Event::StepFailed { step, failure, retry_at, .. } => {
                 *self.failures.entry(*step).or_default() += 1;
+                self.failed_at = Some(record.time);
                 self.ended_boot.take_if(|_| matches!(failure, Failure::Failed { .. }));
                 self.last_failure =
                     Some(LastFailure { step: *step, failure: failure.clone(), retry_at: *retry_at });

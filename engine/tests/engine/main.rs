@@ -7,6 +7,7 @@ mod fuzz;
 mod gates;
 mod guards;
 mod lifecycle;
+mod memory_log;
 mod moments;
 mod operation_view;
 mod path;

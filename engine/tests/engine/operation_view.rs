@@ -1,96 +1,17 @@
 //! The answers from which the page draws an operation, and a cluster's list of operations.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use crate::{
+    memory_log::{MemoryLog, columns, items},
     prelude::{
-        audit::{Error, Gap, IndexedLog, Moment, Position, Query, Segment, SegmentSummary},
+        audit::{Error, Query},
         *,
     },
     simulation::eventful_log,
 };
-
-/// A log in memory, with one segment.
-#[derive(Default)]
-struct MemoryLog {
-    records: Vec<Record>,
-    segment: Segment,
-    state: State,
-}
-
-impl MemoryLog {
-    fn push(&mut self, record: Record) {
-        self.segment.add(&self.state, &record);
-        self.state.apply(&record);
-        self.records.push(record);
-    }
-
-    /// Adds an event of the operation `roll`, a second after the last. Returns its `seq`.
-    fn add(&mut self, kind: &str, mut fields: Value) -> Seq {
-        let seq = self.state.seq() + 1;
-        fields["type"] = json!(kind);
-        fields["operation"] = json!("roll");
-        let (event, time) =
-            (serde_json::from_value(fields).unwrap(), Time::from_timestamp(seq as i64, 0).unwrap());
-        self.push(Record {
-            seq,
-            time,
-            prev: String::new(),
-            cluster: Some("home".into()),
-            cause: None,
-            event,
-        });
-        seq
-    }
-
-    fn ask(&self, query: Query) -> Value {
-        serde_json::from_str(&query.answer(self).unwrap()).unwrap()
-    }
-
-    fn operation(&self, cluster: &str, name: &str, at: Option<Seq>) -> Value {
-        self.ask(Query::Operation { cluster: cluster.into(), name: name.into(), at: at.map(Moment::Seq) })
-    }
-}
-
-impl IndexedLog for MemoryLog {
-    fn segments(&self) -> &[SegmentSummary] {
-        std::slice::from_ref(&self.segment.summary)
-    }
-
-    fn records_with(&self, _: usize, key: &str) -> Result<Rc<[Seq]>, Error> {
-        Ok(self.segment.keys.get(key).cloned().unwrap_or_default().into())
-    }
-
-    fn record(&self, seq: Seq) -> Result<Record, Error> {
-        Ok(self.records[seq as usize - 1].clone())
-    }
-
-    fn positions(&self, _: usize) -> Result<Vec<Position>, Error> {
-        Ok(self.records.iter().map(|record| Position { seq: record.seq, time: record.time }).collect())
-    }
-
-    fn state_at(&self, seq: Seq) -> Result<State, Error> {
-        let mut state = State::default();
-        self.records[..seq as usize].iter().for_each(|record| state.apply(record));
-        Ok(state)
-    }
-
-    fn open_gap(&self) -> Option<Gap> {
-        None
-    }
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().unwrap()
-}
-
-/// For each item of `list`, the values at these JSON pointers.
-fn columns(list: &Value, pointers: &[&str]) -> Value {
-    let row = |item: &Value| Value::from_iter(pointers.iter().map(|at| json!(item.pointer(at))));
-    items(list).iter().map(row).collect()
-}
 
 fn plan(name: &str, steps: &[&str]) -> Value {
     let build = json!({"talos": "v1.13.2", "schematic": null, "platform": "metal", "secureBoot": false});
@@ -193,6 +114,8 @@ fn the_view_of_an_operation_agrees_with_the_status_that_the_whole_log_gives() {
             for (cluster, status) in log.state.overview().clusters {
                 for (name, operation) in status.operations {
                     let view = log.operation(&cluster, &name, None);
+                    // Only the status estimates, because that takes the timings of other operations.
+                    let operation = OperationStatus { progress: None, estimated_end: None, ..operation };
                     assert_eq!(view["status"], json!(operation), "seed {seed}, seq {}", log.state.seq());
                     phases.insert(format!("{:?}", operation.phase));
                 }

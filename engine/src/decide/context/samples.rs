@@ -222,4 +222,6 @@ pub struct LiveConfig {
     pub boot_changes: Vec<String>,
     /// The hash of the config that was seen before this one, and what changed from it.
     pub replaced: Option<(String, Vec<Change>)>,
+    /// What the next boot will change, if a config is staged.
+    pub staged: Vec<Change>,
 }

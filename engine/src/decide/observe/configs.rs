@@ -79,6 +79,7 @@ fn observed(view: &View, node: &Node, machine: &Machine, live: &LiveConfig) -> O
         reboot_pending: reboot_pending.clone(),
         outside: author == Author::Outside,
         changes,
+        staged: live.staged.clone(),
     };
     Some(event.because(author.step()))
 }

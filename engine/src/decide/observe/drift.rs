@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    config::Change,
-    decide::context::{Compared, Decision, View, in_order},
+    decide::context::{Compared, Decision, Machine, View, in_order},
     log::{Drift, Event},
     model::{Component, NodeId, Version},
     spec::{DriftKind, DriftMode},
@@ -106,7 +105,7 @@ pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) ->
                 return view
                     .compared(id)
                     .filter(|_| is_usable)
-                    .map_or_else(|| as_before(id), |compared| of_config(node, compared));
+                    .map_or_else(|| as_before(id), |compared| of_config(node, view.machine(id), compared));
             }
             (_, None) => return as_before(id),
             _ if on_trial => return as_before(id),
@@ -147,19 +146,22 @@ fn of_kubernetes(view: &View, node: &Node, manages_proxy: bool) -> Option<Drift>
 }
 
 /// A node has a running config and a saved one for its next boot. Either counts as drift if it differs.
-fn of_config(node: &Node, compared: &Compared) -> Option<Drift> {
+fn of_config(node: &Node, machine: Option<&Machine>, compared: &Compared) -> Option<Drift> {
     let held = node.config.as_ref().filter(|held| !compared.is_met_by(held))?;
     let pending = (held.active != held.saved)
         .then(|| if held.trying { "(in try mode)" } else { "(another config is staged)" }.to_owned());
     let changed = compared.changes.iter().map(|change| change.path.clone());
+    let live = machine.and_then(|machine| machine.config.as_ref().ok());
+    let staged =
+        live.into_iter().flat_map(|live| &live.staged).map(|change| format!("{} (staged)", change.path));
     let awaiting = compared.awaiting_reboot(held).map(|path| format!("{path} (awaits a reboot)"));
-    let paths = pending.into_iter().chain(changed).chain(awaiting).take(Change::MOST_RECORDED).collect();
+    let paths = pending.into_iter().chain(changed).chain(staged).chain(awaiting).collect();
     Some(Drift {
         name: node.facts.name.clone(),
         declared: compared.wanted_hash.clone(),
         observed: held.active.clone(),
         paths,
-        changes: compared.changes.iter().take(Change::MOST_RECORDED).cloned().collect(),
+        changes: compared.changes.clone(),
     })
 }
 

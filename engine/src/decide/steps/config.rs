@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::{
     Precondition, Progress, StepContext,
     context::{ended, fatal, watching},
-    deadline::COMPONENTS_RESTART_WITHIN,
 };
 use crate::{
     config::Config,
@@ -15,7 +14,7 @@ use crate::{
     },
     log::{Failure, Hold, Problem, Step},
     model::{Component, Health, Span},
-    state::Attempt,
+    state::{Attempt, COMPONENTS_RESTART_WITHIN},
 };
 
 /// Talos's own default for try mode. It leaves enough time to confirm the config.

@@ -8,37 +8,14 @@ use crate::{
     state::Attempt,
 };
 
-/// The time that a drain still gets if its deadline passed while driftlog was down or could not see the cluster.
-const DRAIN_GRACE: Span = Span::seconds(30);
-
-/// The kubelet fetches static pods every 20 seconds, and Talos reads their status every 15. This leaves time for an
-/// image pull as well. It is kept short because the API server may be down until the change is put back.
-pub const COMPONENTS_RESTART_WITHIN: Span = Span::seconds(300);
-
 /// Talos reports that it is rebooting well within this time after it accepts the call.
 pub const REBOOT_SHOWS_WITHIN: Span = Span::seconds(3);
 
 impl StepContext<'_> {
     /// The attempt's deadline. Its call must not be sent after this.
     pub fn not_after(&self, attempt: &Attempt) -> Option<Time> {
-        let rollout = self.view.rollout();
-        let plan = &self.run.plan;
-        let usual = if self.step == Step::Drain {
-            rollout.drain_timeout
-        } else if matches!(self.step, Step::Verify | Step::Heartbeat)
-            && plan.steps.contains(&Step::Revert)
-            && !plan.reboots()
-        {
-            rollout.node_timeout.min(COMPONENTS_RESTART_WITHIN)
-        } else {
-            rollout.node_timeout
-        };
-        let timeout = self.view.cluster.spec.hooks.at(self.step).map_or(usual, |hook| hook.timeout);
-        self.view.deadline(
-            attempt.started,
-            timeout,
-            if self.step == Step::Drain { timeout.min(DRAIN_GRACE) } else { timeout },
-        )
+        let limit = self.view.cluster.step_limit(&self.run.plan, self.step);
+        self.view.deadline(attempt.started, limit.timeout, limit.grace)
     }
 
     pub fn check_deadline(&self, attempt: &Attempt, decision: &mut Decision) -> bool {

@@ -147,6 +147,7 @@ pub(super) fn of_hold(log: &dyn IndexedLog, started: &Record) -> Result<Vec<Seq>
         Hold::Cancelled => order(|event| matches!(event, Event::OrderGiven { order: Order::Cancel, .. })),
         Hold::Refused { operation, .. }
         | Hold::TargetNotDeclared { operation, .. }
+        | Hold::AwaitingApproval { operation, .. }
         | Hold::OtherOperation { operation } => {
             before.clone().key(segment::operation(operation)).kinds(&["OperationCreated"]).last(1)
         }
@@ -161,6 +162,8 @@ pub(super) fn of_hold(log: &dyn IndexedLog, started: &Record) -> Result<Vec<Seq>
         | Hold::UnsafeMove { .. }
         | Hold::NoInstaller { .. }
         | Hold::RemovedSettings { .. }
+        | Hold::ExclusionNamesNoNode { .. }
+        | Hold::ExcludedNodeBehind { .. }
         | Hold::OverrideNamesNoNode { .. } => latest("ClusterDeclared"),
         _ => Ok(Vec::new()),
     }

@@ -88,8 +88,13 @@ impl<'a> Course<'a> {
             return false;
         };
         match hold {
-            Hold::Refused { operation, .. } | Hold::TargetNotDeclared { operation, .. } => operation == own,
-            Hold::ReportOnly { .. } | Hold::RolledBack { .. } | Hold::Cancelled => false,
+            Hold::Refused { operation, .. }
+            | Hold::AwaitingApproval { operation, .. }
+            | Hold::TargetNotDeclared { operation, .. } => operation == own,
+            Hold::ReportOnly { .. }
+            | Hold::RolledBack { .. }
+            | Hold::Cancelled
+            | Hold::AfterCanary { .. } => false,
             _ if request.is_non_disruptive() => hold.is_blackout() || matches!(hold, Hold::Paused { .. }),
             _ => true,
         }

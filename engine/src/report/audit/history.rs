@@ -52,7 +52,7 @@ pub struct History {
 #[serde(rename_all = "camelCase")]
 pub struct DescribedRecord {
     #[serde(flatten)]
-    #[cfg_attr(test, schemars(with = "super::schema_tests::StoredRecord"))]
+    #[cfg_attr(test, schemars(with = "crate::report::stored_schemas::StoredRecord"))]
     pub record: Record,
     pub message: String,
     #[serde(default)]

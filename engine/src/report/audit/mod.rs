@@ -14,7 +14,7 @@ mod operation;
 mod replay;
 mod report;
 #[cfg(test)]
-pub(super) mod schema_tests;
+mod schema_tests;
 mod search;
 mod segment;
 mod story;

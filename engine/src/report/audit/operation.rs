@@ -69,6 +69,8 @@ struct AttemptView {
     result: AttemptResult,
     /// The evidence of a success, or the reason for anything else.
     detail: String,
+    /// The node was put back into service and has begun again since, so the step must be done again.
+    outdated: bool,
 }
 
 #[derive(Serialize)]
@@ -183,6 +185,9 @@ impl NodeHistory {
         } else if self.began.is_some() {
             self.ended.get_or_insert(here);
         }
+        if let Event::NodeStarted { .. } = record.event {
+            self.attempts.iter_mut().for_each(|attempt| attempt.outdated = !attempt.step.prepares());
+        }
         let (step, result, detail) = match record.event {
             Event::StepSucceeded { step, evidence, .. } => (step, AttemptResult::Succeeded, evidence),
             Event::StepFailed { step, failure, .. } => (step, AttemptResult::Failed, failure.to_string()),
@@ -212,7 +217,7 @@ impl NodeHistory {
     fn start_attempt(&mut self, start: Position, step: Step, number: Option<u32>) {
         self.end_attempt(start, AttemptResult::Interrupted, String::new());
         let (result, detail) = (AttemptResult::Running, String::new());
-        self.attempts.push(AttemptView { step, number, start, end: None, result, detail });
+        self.attempts.push(AttemptView { step, number, start, end: None, result, detail, outdated: false });
     }
 
     /// Does nothing unless an attempt is running.

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Error, IndexedLog, Moment, search::Search};
 use crate::{
     log::Event,
-    model::{Seq, Time},
-    report::status::{Overview, Truth},
+    model::{Seq, Span, Time},
+    report::{ClusterState, Overview, Truth},
+    state::State,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +30,18 @@ pub struct Gap {
     pub why: String,
 }
 
+impl Overview {
+    /// For a time at which no daemon was watching, so that no cluster is called in sync.
+    pub fn mark_unwatched(&mut self) {
+        for summary in self.clusters.values_mut().map(|cluster| &mut cluster.summary) {
+            if summary.state == ClusterState::InSync {
+                (summary.state, summary.label) =
+                    (ClusterState::WasInSync, ClusterState::WasInSync.to_string());
+            }
+        }
+    }
+}
+
 pub(super) fn replay(
     log: &dyn IndexedLog,
     at: Option<Moment>,
@@ -37,6 +50,7 @@ pub(super) fn replay(
     Search::in_cluster(log, cluster)?;
     let seq = at.map_or(Ok(log.head().seq), |at| at.seq(log))?;
     let mut state = log.state_at(seq)?;
+    add_drift_about_to_be_detected(log, &mut state)?;
     state.clusters.retain(|name, _| cluster.is_none_or(|only| only == name));
     let mut overview = state.overview();
     let gap = if let Some(Moment::Time(time)) = at { gaps(log, seq, seq, time)?.pop() } else { None };
@@ -51,7 +65,32 @@ pub(super) fn replay(
             condition.message = gap.why.clone();
         }
     }
+    if gap.is_some() {
+        overview.mark_unwatched();
+    }
     Ok(Replay { overview, gap })
+}
+
+/// Drift is recorded a moment after the change or the declaration that causes it. In between, the cluster is not
+/// in sync either.
+fn add_drift_about_to_be_detected(log: &dyn IndexedLog, state: &mut State) -> Result<(), Error> {
+    const DETECTED_WITHIN: Span = Span::seconds(10);
+    let (seq, time) = (state.seq, state.time);
+    let mut search = Search::new(log).kinds(&["DriftDetected"]).from(seq + 1);
+    while let Some(next) = search.first(1)?.pop() {
+        let record = log.record(next)?;
+        if record.time > time + DETECTED_WITHIN {
+            break;
+        }
+        if let Some(cause) = record.cause.filter(|cause| (1..=seq).contains(cause))
+            && record.time <= log.record(cause)?.time + DETECTED_WITHIN
+        {
+            state.apply(&record);
+        }
+        search = search.from(next + 1);
+    }
+    (state.seq, state.time) = (seq, time);
+    Ok(())
 }
 
 /// The gaps between two records. A gap is recorded when it ends, so the next one counts too if it began before `until`.

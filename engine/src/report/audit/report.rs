@@ -201,13 +201,17 @@ fn operation(log: &dyn IndexedLog, course: Course) -> Result<Row, Error> {
 
 /// Who wanted the operation, and in which revision.
 fn author(log: &dyn IndexedLog, course: &Course) -> Result<(Option<String>, Option<String>), Error> {
-    let Event::OperationCreated { by, origin, .. } = &course.created.event else { return Ok((None, None)) };
+    let Event::OperationCreated { by, origin, revision: own, .. } = &course.created.event else {
+        return Ok((None, None));
+    };
     let signals = causes::corrected_signals(log, course, None)?;
     let declaration = signals.iter().filter_map(|(_, origins)| origins.first()).max();
     let is_outside = signals.iter().flat_map(|(_, origins)| origins).max() != declaration;
     let (declarer, revision) =
         match declaration.map(|seq| log.record(*seq)).transpose()?.map(|record| record.event) {
-            Some(Event::ClusterDeclared { by, .. } | Event::ConfigDeclared { by, .. }) => (Some(by), None),
+            Some(
+                Event::ClusterDeclared { by, revision, .. } | Event::ConfigDeclared { by, revision, .. },
+            ) => (Some(by), revision),
             _ => (None, None),
         };
     let by = match (by, origin) {
@@ -215,7 +219,7 @@ fn author(log: &dyn IndexedLog, course: &Course) -> Result<(Option<String>, Opti
         (Some(by), _) => by.clone(),
         (None, _) => declarer.filter(|by| !is_outside && !by.is_empty()).unwrap_or("driftlog".into()),
     };
-    Ok((Some(by), revision))
+    Ok((Some(by), own.clone().or(revision)))
 }
 
 /// The nodes that an operation has begun, and what it planned to change on them. If it has begun none, all that it planned.
@@ -312,16 +316,22 @@ fn observed_changes(log: &dyn IndexedLog, record: &Record) -> Result<Vec<Moved>,
             });
             Ok(moved.collect())
         }
-        (Event::ConfigObserved { changes, .. }, _) if changes.is_empty() => Ok(vec![bare("machine config")]),
-        (Event::ConfigObserved { changes, .. }, _) => {
-            let moved = changes.iter().map(|change| {
+        (Event::ConfigObserved { changes, staged, .. }, _) if changes.is_empty() && staged.is_empty() => {
+            Ok(vec![bare("machine config")])
+        }
+        (Event::ConfigObserved { changes, staged, .. }, _) => {
+            let all = changes
+                .iter()
+                .map(|change| (change, ""))
+                .chain(staged.iter().map(|change| (change, " (staged)")));
+            let moved = all.map(|(change, mode)| {
                 let verb = match change.kind {
                     ChangeKind::Added => " added",
                     ChangeKind::Removed => " removed",
                     ChangeKind::Changed => "",
                 };
                 Moved {
-                    what: format!("{}{verb}", change.path),
+                    what: format!("{}{verb}{mode}", change.path),
                     from: change.from.clone(),
                     to: change.to.clone(),
                 }

@@ -3,7 +3,7 @@
 use super::DescribedRecord;
 use crate::{
     log::{Event, Outcome},
-    model::{Span, Time},
+    model::{Span, Time, list, utc},
 };
 
 /// `records` are oldest first, and include `subject`.
@@ -80,7 +80,7 @@ fn sentence(
                 Some(end) => {
                     format!("{when}, driftlog waited for {}: {hold}", between(record.time, end.record.time))
                 }
-                None => format!("{when}, driftlog began to wait: {hold}"),
+                None => format!("{when}, driftlog began to wait: {hold}. {}", hold.remedy()),
             }
         }
         Event::OperationFinished { operation, outcome: Outcome::Succeeded } => {
@@ -88,12 +88,16 @@ fn sentence(
             format!("{operation} succeeded after {}", between(began, record.time))
         }
         Event::DriftConfirmed { .. } => format!("{when}, the drift was resolved"),
+        Event::ConfigObserved { outside: true, changes, staged, .. } => {
+            let (verb, changes) =
+                if staged.is_empty() { ("changed", changes) } else { ("staged a change of", staged) };
+            let paths = Vec::from_iter(changes.iter().map(|change| &change.path));
+            let (node, colon) =
+                (node_name.as_deref().unwrap_or("a node"), if paths.is_empty() { "" } else { ": " });
+            format!("{when}, someone else {verb} the machine config of {node}{colon}{}", list(&paths))
+        }
         _ => format!("{when}, {message}"),
     }
-}
-
-fn utc(time: Time) -> impl std::fmt::Display {
-    time.format("%Y-%m-%dT%H:%M:%SZ")
 }
 
 /// The time from one moment to another, to the nearest second.

@@ -30,6 +30,8 @@ pub(super) struct Timeline {
     from: Position,
     to: Position,
     truncated: bool,
+    /// How many records at the start of the range are left out.
+    omitted: usize,
     nodes: Vec<Lane>,
     holds: Vec<Spanned<Wait>>,
     operations: Vec<Spanned<OperationEntry>>,
@@ -44,6 +46,8 @@ pub(super) struct Timeline {
 pub(super) struct Operations {
     operations: Vec<Spanned<OperationEntry>>,
     truncated: bool,
+    /// How many older operations are left out.
+    omitted: usize,
 }
 
 /// `to` is `None` while the span lasts.
@@ -98,6 +102,10 @@ struct Mark {
     kind: &'static str,
     outside: bool,
     message: String,
+    /// See [`DescribedRecord::not_before`].
+    #[serde(rename = "notBefore", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    not_before: Option<Time>,
 }
 
 #[derive(Serialize)]
@@ -106,6 +114,7 @@ struct Wait {
     seq: Seq,
     reason: String,
     message: String,
+    remedy: String,
     node: Option<String>,
     #[serde(skip)]
     key: String,
@@ -132,15 +141,18 @@ pub(super) fn timeline(
     let first = search.first(1)?.pop().unwrap_or(1);
     let start = since.map_or(Ok(first), |since| since.find(log))?.max(first);
     let kinds = [OBSERVATIONS, WORK, FAILURES, HOLDS, OPERATIONS].concat();
-    let seqs = search.kinds(&kinds).from(start + 1).up_to(end).last(MAX_RECORDS)?;
-    let truncated = seqs.len() == MAX_RECORDS;
+    let search = search.kinds(&kinds).from(start + 1).up_to(end);
+    let seqs = search.last(MAX_RECORDS)?;
+    let omitted = if seqs.len() == MAX_RECORDS { search.count()? - MAX_RECORDS } else { 0 };
+    let truncated = omitted > 0;
     let state = log.state_at(if truncated { seqs[0] - 1 } else { start.min(end).max(1) })?;
     let mut from = Position::of_state(&state);
     if let Some(Moment::Time(since)) = since {
         from.time = from.time.max(since);
     }
     let (to, gaps) = (Position::of(&log.record(end.max(1))?), replay::gaps(log, from.seq, end, until)?);
-    let mut timeline = Timeline { cluster: cluster.into(), from, to, truncated, gaps, ..Timeline::default() };
+    let mut timeline =
+        Timeline { cluster: cluster.into(), from, to, truncated, omitted, gaps, ..Timeline::default() };
     if let Some(known) = state.clusters.get(cluster) {
         timeline.begin(known, from.time);
     }
@@ -155,12 +167,14 @@ pub(super) fn timeline(
 
 /// A cluster's newest operations, including those that the state no longer has.
 pub(super) fn operations(log: &dyn IndexedLog, cluster: &str) -> Result<Operations, Error> {
-    let seqs = Search::in_cluster(log, Some(cluster))?.kinds(OPERATIONS).last(MAX_OPERATION_RECORDS)?;
+    let search = Search::in_cluster(log, Some(cluster))?;
+    let seqs = search.clone().kinds(OPERATIONS).last(MAX_OPERATION_RECORDS)?;
     let mut timeline = Timeline::default();
     for seq in &seqs {
         timeline.add_to_cluster(&log.record(*seq)?);
     }
-    Ok(Operations { operations: timeline.operations, truncated: seqs.len() == MAX_OPERATION_RECORDS })
+    let omitted = search.kinds(&["OperationCreated"]).count()? - timeline.operations.len();
+    Ok(Operations { operations: timeline.operations, truncated: omitted > 0, omitted })
 }
 
 /// Ends the open span and begins `next`, unless they are the same.
@@ -218,7 +232,12 @@ impl Timeline {
         let (name, boot_id, versions, down, work, marks) = Default::default();
         let empty = Lane { name, role: facts.role, versions, down, work, marks, boot_id };
         let lane = self.lanes.entry(id.clone()).or_insert(empty);
-        lane.name.clone_from(&facts.name);
+        // Holds name their node, and must stay on its lane.
+        if lane.name != facts.name {
+            let holds = self.holds.iter_mut().filter_map(|held| held.what.node.as_mut());
+            holds.filter(|node| **node == lane.name).for_each(|node| node.clone_from(&facts.name));
+            lane.name.clone_from(&facts.name);
+        }
         lane.boot_id.clone_from(&facts.boot_id);
         let versions = Versions { talos: facts.build.talos.clone(), kubelet: facts.kubelet.clone() };
         change(&mut lane.versions, Some(versions), time);
@@ -228,7 +247,14 @@ impl Timeline {
     fn start_hold(&mut self, seq: Seq, hold: &Hold, time: Time) {
         self.end_hold(hold, time);
         let node = hold.node().map(str::to_owned);
-        let what = Wait { seq, reason: hold.reason(), message: hold.to_string(), node, key: hold.key() };
+        let what = Wait {
+            seq,
+            reason: hold.reason(),
+            message: hold.to_string(),
+            remedy: hold.remedy(),
+            node,
+            key: hold.key(),
+        };
         self.holds.push(Spanned { from: time, to: None, what });
     }
 
@@ -237,9 +263,9 @@ impl Timeline {
         self.holds.iter_mut().rfind(|held| held.what.key == key).into_iter().for_each(|held| held.end(time));
     }
 
-    fn add(&mut self, DescribedRecord { record, message, .. }: DescribedRecord) {
+    fn add(&mut self, DescribedRecord { record, message, not_before, .. }: DescribedRecord) {
         let (time, event, outside) = (record.time, &record.event, record.event.is_outside());
-        let mark = |kind| Mark { position: Position::of(&record), kind, outside, message };
+        let mark = |kind| Mark { position: Position::of(&record), kind, outside, message, not_before };
         let lane = event.subject().and_then(|(_, id)| self.lanes.get_mut(id));
         if let Event::NodeObserved { node, facts, .. } = event {
             let rebooted = lane.is_some_and(|lane| lane.boot_id != facts.boot_id);

@@ -159,6 +159,10 @@ fn a_wave_begins_once_the_one_before_has_soaked_and_only_so_many_at_once() {
     fleet.arrive("a");
     fleet.shows("soaking waiting waiting");
     assert_eq!(fleet.wake, Some(fleet.now() + Span::seconds(60)));
+    let clusters = fleet.state.overview().clusters;
+    let [canary, next] = ["team/a", "team/b"].map(|name| &clusters[name].summary);
+    assert_eq!((canary.state, canary.waits[0].until), (ClusterState::Soaking, fleet.wake));
+    assert_eq!(next.state, ClusterState::WaitsForWave);
     // Time in which nobody watched proves nothing.
     fleet.seconds = 59;
     let now = fleet.now();
@@ -292,4 +296,16 @@ fn the_time_that_a_cluster_rolls_is_no_part_of_its_soak() {
     fleet.shows("soaking waiting waiting");
     fleet.seconds = 160;
     fleet.shows("done rolling waiting");
+}
+
+#[test]
+fn a_canary_whose_upgrade_is_cancelled_stops_the_rollout_until_a_retry() {
+    let mut fleet = Fleet::new("soak: 0s");
+    fleet.shows("rolling waiting waiting");
+    for (order, standings) in [("cancel", "failed waiting waiting"), ("retry", "rolling waiting waiting")] {
+        let event = serde_json::json!({"type": "OrderGiven", "order": order, "by": "ann"});
+        let (event, now) = (serde_json::from_value::<Event>(event).unwrap(), fleet.now());
+        Fleet::record(&mut fleet.state, now, Some("team/a"), event.because(None));
+        fleet.shows(standings);
+    }
 }

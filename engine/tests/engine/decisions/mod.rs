@@ -1,5 +1,6 @@
 //! One decision at a time, in the situation that calls for it. The seeds find what nobody thought of.
 
+mod audit;
 mod commitment;
 mod configs;
 mod deletion;
@@ -13,6 +14,7 @@ mod permission;
 mod real_talos;
 mod steering;
 mod steps;
+mod summaries;
 mod turns;
 mod upkeep;
 mod verdicts;

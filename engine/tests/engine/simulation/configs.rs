@@ -50,6 +50,7 @@ impl Configs {
             replacements: 0,
             boot_changes: Vec::new(),
             replaced: None,
+            staged: Vec::new(),
         });
         Self { live, booted: config.clone(), saved: config, try_ends: None, talos: talos.clone() }
     }
@@ -100,6 +101,7 @@ impl Configs {
             replacements: before.replacements + u64::from(activated.is_some()),
             boot_changes: impact(&self.booted, &active, &self.talos).reboot,
             replaced: Some((before.active_hash.clone(), before.active.diff(&active))),
+            staged: if activated.is_none() { active.diff(&self.saved) } else { Vec::new() },
             active,
         });
     }

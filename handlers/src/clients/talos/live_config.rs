@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use driftlog_engine::{
-    config::{Change, Config, ConfigError, impact},
+    config::{Config, ConfigError, impact},
     decide::LiveConfig,
     model::{Version, sha256_hex},
 };
@@ -74,13 +74,15 @@ impl ConfigCache {
             if previous.active_hash == active_hash {
                 return previous.replaced.clone();
             }
-            let changes = previous.active.diff(&active).into_iter().take(Change::MOST_RECORDED);
-            Some((previous.active_hash.clone(), changes.collect()))
+            Some((previous.active_hash.clone(), previous.active.diff(&active)))
         });
+        let saved = raw.saved.as_deref().map(Config::parse).transpose()?;
+        let staged = saved.as_ref().filter(|_| raw.saved_is_newer);
         Ok(LiveConfig {
             replaced,
+            staged: staged.map(|staged| active.diff(staged)).unwrap_or_default(),
             boot_changes: impact(self.first.get_or_insert_with(|| active.clone()), &active, talos).reboot,
-            saved_hash: raw.saved.as_deref().map(Config::parse).transpose()?.map(|saved| saved.hash()),
+            saved_hash: saved.map(|saved| saved.hash()),
             saved_is_newer: raw.saved_is_newer,
             replacements: raw.replacements,
             active_hash,

@@ -2,7 +2,6 @@
 
 use super::plan::{PlanInput, StagePlan, drained, node_plan, verified};
 use crate::{
-    config::Change,
     decide::{
         context::{Compared, View},
         observe::{health, warnings},
@@ -104,12 +103,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
         {
             plan.block(Hold::CannotTry { node: name, changes: impact.network.clone() });
         } else {
-            let paths = compared
-                .changes
-                .iter()
-                .map(|change| change.path.clone())
-                .take(Change::MOST_RECORDED)
-                .collect();
+            let paths = compared.changes.iter().map(|change| change.path.clone()).collect();
             let config = Some(ConfigPlan {
                 from: held.active.clone(),
                 to: compared.wanted_hash.clone(),

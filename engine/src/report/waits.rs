@@ -1,0 +1,163 @@
+//! Everything that a cluster waits for, each with its start, its end and its remedy.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    log::{Hold, Standing},
+    model::{Time, utc},
+    state::{Cluster, Intervention, NodeRun, State},
+};
+
+const BY_A_PERSON: &str = "It lasts until a person acts";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct WaitStatus {
+    /// The name of a hold or a problem, or the cluster's standing in a FleetRollout.
+    pub reason: String,
+    pub kind: WaitKind,
+    pub node: Option<String>,
+    pub message: String,
+    /// `None` only for a wait that is over in a moment.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub since: Option<Time>,
+    /// When it ends, fails or becomes overdue, if that is a matter of time.
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
+    pub until: Option<Time>,
+    /// How it ends, as a sentence.
+    pub ends: String,
+    pub remedy: String,
+}
+
+/// The most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum WaitKind {
+    /// driftlog has given up.
+    Stop,
+    Overdue,
+    /// Only a person can end it.
+    Person,
+    /// It ends by itself.
+    Hold,
+    /// The ordinary course of a roll.
+    Routine,
+}
+
+impl Intervention {
+    pub(super) fn wait(&self) -> WaitStatus {
+        WaitStatus {
+            reason: self.problem.reason(),
+            kind: WaitKind::Stop,
+            node: Some(self.name.clone()),
+            message: format!("{}: {}", self.name, self.problem),
+            since: Some(self.since),
+            until: None,
+            ends: BY_A_PERSON.into(),
+            remedy: self.problem.advice().into(),
+        }
+    }
+}
+
+impl State {
+    pub(super) fn waits(&self, name: &str, cluster: &Cluster, holds: &[Hold]) -> Vec<WaitStatus> {
+        // A pause is a hold only while there is work to hold.
+        let pause = cluster.pause().filter(|pause| !holds.contains(pause));
+        let is_blind = holds.iter().any(Hold::is_blackout);
+        let holds = holds.iter().chain(&pause).map(|hold| self.hold_wait(cluster, hold, is_blind));
+        let stops = cluster.interventions.values().map(Intervention::wait);
+        let mut waits =
+            Vec::from_iter(stops.chain(holds).chain(self.rollout_waits(name).map(|(_, wait)| wait)));
+        waits.sort_by_key(|wait| wait.kind);
+        waits
+    }
+
+    /// While driftlog `is_blind`, no deadline runs.
+    pub(super) fn hold_wait(&self, cluster: &Cluster, hold: &Hold, is_blind: bool) -> WaitStatus {
+        let recorded = cluster.holds.get(&hold.key());
+        let run = |node: &str| -> Option<&NodeRun> {
+            let mut runs = cluster.active().flat_map(|open| open.runs.iter().chain(&open.hooks));
+            runs.find(|run| run.plan.name == node && !run.is_over())
+        };
+        let at = |words: &str, until: Time| (Some(until), format!("{words} {}", utc(until)));
+        let since = match hold {
+            Hold::Step { node, .. } => run(node).and_then(|run| Some(run.attempt.as_ref()?.started)),
+            Hold::Backoff { node, .. } => run(node).and_then(|run| run.failed_at),
+            Hold::Coalescing { .. } => cluster.config.as_ref().map(|config| config.changed),
+            Hold::GateSettling { until, .. } => Some(*until - cluster.spec.rollout.settle.duration()),
+            Hold::Paused { .. } => cluster.paused_since,
+            _ => recorded.map(|held| held.since),
+        };
+        let kind = match recorded {
+            _ if hold.is_routine() => WaitKind::Routine,
+            _ if hold.is_alarm() => WaitKind::Stop,
+            Some(held) if held.overdue => WaitKind::Overdue,
+            _ if hold.needs_person() || matches!(hold, Hold::OutsideWindow { opens: None, .. }) => {
+                WaitKind::Person
+            }
+            _ => WaitKind::Hold,
+        };
+        let (until, ends) = match (hold, kind, since) {
+            (Hold::Step { .. }, ..) if is_blind => {
+                (None, "Its deadline stands still until the cluster answers".into())
+            }
+            (Hold::Step { node, step, .. }, _, Some(started)) if let Some(run) = run(node) => {
+                let watched = self.watching_since.max(cluster.blackout_ended);
+                at("It times out at", cluster.step_limit(&run.plan, *step).end(started, watched))
+            }
+            (
+                Hold::Backoff { until, .. }
+                | Hold::Coalescing { until }
+                | Hold::GateSettling { until, .. }
+                | Hold::OutsideWindow { opens: Some(until), .. },
+                ..,
+            ) => at("It ends at", *until),
+            (_, WaitKind::Stop | WaitKind::Person, _) => (None, BY_A_PERSON.into()),
+            (_, WaitKind::Overdue, _) => (None, "It is overdue, and ends when its cause does".into()),
+            (_, WaitKind::Hold, Some(since)) => at(
+                "It ends when its cause does, and is overdue at",
+                since + cluster.spec.rollout.node_timeout,
+            ),
+            _ => (None, "It ends in a moment".into()),
+        };
+        WaitStatus {
+            reason: hold.reason(),
+            kind,
+            node: hold.node().map(str::to_owned),
+            message: hold.to_string(),
+            since,
+            until,
+            ends,
+            remedy: hold.remedy(),
+        }
+    }
+
+    /// What the cluster waits for in each FleetRollout.
+    pub(super) fn rollout_waits(&self, name: &str) -> impl Iterator<Item = (Standing, WaitStatus)> {
+        self.memberships(name).filter_map(move |(rollout, fleet, member)| {
+            let wave = fleet.spec.waves.iter().find(|wave| wave.name == member.is.wave)?;
+            let status = self.member_status(fleet, wave, name, member);
+            let (kind, ends) = match (status.standing, status.until) {
+                (Standing::Failed | Standing::Refused, _) => (WaitKind::Person, BY_A_PERSON.into()),
+                (Standing::Waiting, _) if fleet.spec.paused => (WaitKind::Person, BY_A_PERSON.into()),
+                (_, Some(until)) => (WaitKind::Hold, format!("It ends at {}", utc(until))),
+                _ => (WaitKind::Hold, "It ends when its cause does".into()),
+            };
+            let place =
+                format!("in wave {} of {rollout}, the cluster {}", wave.name, status.standing.phrase());
+            let colon = if status.message.is_empty() { "" } else { ": " };
+            let wait = WaitStatus {
+                reason: format!("Rollout{:?}", status.standing),
+                kind,
+                node: None,
+                message: format!("{place}{colon}{}", status.message),
+                since: status.since,
+                until: status.until,
+                ends,
+                remedy: status.remedy?,
+            };
+            Some((status.standing, wait))
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! A cluster's state, headline and waits, and that they agree with its conditions.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::simulation::{Fault, eventful_log};
+
+#[track_caller]
+fn assert_agrees(status: &ClusterStatus) {
+    use ClusterState::*;
+    let Summary { state, headline, remedy, waits, .. } = &status.summary;
+    let condition = |kind| status.condition(kind).unwrap();
+    let holds = |kind| condition(kind).status == Truth::True;
+    assert_eq!(*state == NeedsPerson, holds(HUMAN_INTERVENTION_REQUIRED), "{status:#?}");
+    let source = match state {
+        NeedsPerson => Some(HUMAN_INTERVENTION_REQUIRED),
+        Rolling | Waiting | Unreachable => Some("Progressing"),
+        Drifted => Some("Drifted"),
+        NotReady | Unknown | Deleting | InSync => Some("Ready"),
+        _ => None,
+    };
+    assert!(source.is_none_or(|kind| condition(kind).message.contains(headline)), "{status:#?}");
+    assert!(*state != InSync || holds("Ready"), "{status:#?}");
+    assert!(*state != Rolling || holds("Progressing"), "{status:#?}");
+    assert!(remedy.is_some() || *state == Deleting || *state >= Rolling, "{status:#?}");
+    for wait in waits {
+        let is_momentary = ["Looking", "TakingLease"].contains(&wait.reason.as_str());
+        assert!(
+            (wait.since.is_some() || is_momentary) && !wait.ends.is_empty() && !wait.remedy.is_empty(),
+            "{wait:?}"
+        );
+    }
+}
+
+#[test]
+fn the_summary_and_the_conditions_agree_at_every_record() {
+    let mut states = BTreeSet::new();
+    for seed in 0..4 {
+        let mut state = State::default();
+        for record in eventful_log(seed) {
+            state.apply(&record);
+            for status in state.overview().clusters.values() {
+                assert_agrees(status);
+                states.insert(status.summary.state);
+            }
+        }
+    }
+    assert!(states.len() >= 6 && states.contains(&ClusterState::NeedsPerson), "{states:?}");
+}
+
+#[test]
+fn a_blocked_drain_has_a_start_and_a_deadline_long_before_it_times_out() {
+    let mut sim = workers(1);
+    sim.model.nodes[1].faults.push(Fault::BudgetBlocks);
+    sim.until_sent(Step::Drain);
+    sim.wait(1);
+    let status = sim.status();
+    assert_agrees(&status);
+    let started = sim.records("StepStarted").pop().unwrap().time;
+    let [wait] = &status.summary.waits[..] else { panic!("{status:#?}") };
+    assert_eq!((wait.since, wait.until), (Some(started), Some(started + sim.spec().rollout.drain_timeout)));
+
+    sim.come_to_rest();
+    let status = sim.status();
+    assert_agrees(&status);
+    assert_eq!(status.summary.held_operations, Vec::from_iter(status.operations.into_keys()));
+}
+
+#[test]
+fn a_pause_is_a_wait_even_with_nothing_to_do_and_a_silent_cluster_is_unreachable() {
+    let mut sim = quiet(1, 1, "talosVersion: 1.13.2");
+    sim.order(Order::Pause);
+    sim.wait(2);
+    let (summary, ordered) = (sim.status().summary, sim.records("OrderGiven")[0].time);
+    assert_eq!((summary.state, summary.waits[0].since), (ClusterState::Paused, Some(ordered)));
+
+    sim.model.nodes.iter_mut().for_each(|node| node.faults.push(Fault::Unreachable));
+    sim.run_until("unreachable", |sim| sim.status().summary.state == ClusterState::Unreachable);
+    assert_agrees(&sim.status());
+}
+
+#[test]
+fn a_node_that_an_override_holds_back_is_named() {
+    let held_back =
+        "talosVersion: 1.13.9, overrides: [{selector: {names: [worker-2]}, talosVersion: 1.13.2}]";
+    let mut sim = cluster(1, 2, held_back);
+    sim.assert_converges();
+    let summary = sim.status().summary;
+    assert!(summary.state == ClusterState::InSync && summary.notes.len() == 1, "{summary:?}");
+    assert!(summary.notes[0].contains("worker-2") && !summary.notes[0].contains("worker-1"), "{summary:?}");
+}
