@@ -279,6 +279,8 @@ fn within(status: Status, namespace: &str) -> Status {
 impl Indexed {
     fn of(archive: Archive) -> Result<Self, store::Error> {
         let (log_handle, state) = archive.index()?;
-        Ok(Self { log_handle, overview: state.overview(), archive, damage: None })
+        let mut overview = state.overview();
+        overview.mark_unwatched();
+        Ok(Self { log_handle, overview, archive, damage: None })
     }
 }
