@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::CommandContext;
 use crate::{
     log::Standing,
     model::{Time, Version},
@@ -136,7 +137,9 @@ impl State {
         MemberStatus {
             name: name.to_owned(),
             standing,
-            message: message.unwrap_or_else(|| member.is.why.clone()),
+            // The rollout repeats this message, and a command in it must still name its cluster there.
+            message: CommandContext::default()
+                .complete(Some(name), message.as_ref().unwrap_or(&member.is.why)),
             since: Some(member.since),
             until: (standing == Standing::Soaking).then(|| self.end_of_soak(fleet, wave, member)),
             remedy: standing.remedy(fleet.spec.paused).map(str::to_owned),
