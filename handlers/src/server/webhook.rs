@@ -21,6 +21,7 @@ use crate::{
     backoff::Backoff,
     clients::{http, root_cause},
     daemon::Counters,
+    suggestions,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -142,9 +143,10 @@ async fn follow(
             && let Ok(Ok((notices, read_up_to))) =
                 tokio::task::spawn_blocking(move || notices_after(&reading.open(), after)).await
         {
-            for notice in &notices {
+            for mut notice in notices {
                 if webhook.events.contains(&notice.event) {
-                    webhook.deliver(&anchor.log_id, notice, &counters).await;
+                    notice.message = suggestions::complete(Some(&notice.cluster), &notice.message);
+                    webhook.deliver(&anchor.log_id, &notice, &counters).await;
                 }
                 let (path, seq) = (path.clone(), notice.seq);
                 _ = tokio::task::spawn_blocking(move || save_cursor(&path, seq)).await;
