@@ -112,7 +112,10 @@ fn trace(record: &Record, sentence: &str) {
 fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
     let mut lines = vec![format!("{name}: {}", headline(status))];
     for operation in status.operations.values().filter(|operation| operation.finished.is_none()) {
-        lines.extend(operation.stages.last().map(|stage| format!("  {stage}")));
+        let progress =
+            operation.progress.map(|progress| progress.to_string()).filter(|text| !text.is_empty());
+        let progress = progress.map(|text| format!(": {text}")).unwrap_or_default();
+        lines.extend(operation.stages.last().map(|stage| format!("  {stage}{progress}")));
         let mut nodes: Vec<&NodeProgress> = operation.nodes.iter().collect();
         if nodes.len() > NODES_SHOWN {
             nodes.sort_by_key(|node| {
@@ -128,7 +131,13 @@ fn cluster_lines(name: &str, status: &ClusterStatus) -> Vec<String> {
             vec![node.name.clone(), node.change.clone(), bar, doing(node)]
         };
         lines.extend(table(nodes.iter().take(NODES_SHOWN).map(row)));
+        lines.extend(and_more(nodes.len(), "nodes"));
     }
     lines.extend(status.holds.iter().take(NODES_SHOWN).map(|hold| format!("  waiting: {}", hold.message)));
+    lines.extend(and_more(status.holds.len(), "waits"));
     lines
+}
+
+fn and_more(count: usize, what: &str) -> Option<String> {
+    (count > NODES_SHOWN).then(|| format!("  and {} more {what}", count - NODES_SHOWN))
 }

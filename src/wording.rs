@@ -1,15 +1,15 @@
 //! Short texts about a cluster and its nodes, for `status` and for the live panel.
 
-use driftlog_engine::report::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, Phase, Truth};
+use driftlog_engine::report::{ClusterStatus, NodeProgress, Phase};
 
-pub fn headline(cluster: &ClusterStatus) -> String {
-    let holds = |kind: &str| cluster.condition(kind).filter(|condition| condition.status == Truth::True);
-    match (holds(HUMAN_INTERVENTION_REQUIRED), cluster.condition("Ready")) {
-        (Some(_), _) => "needs a person".into(),
-        _ if holds("Ready").is_some() => format!("in sync{}", if cluster.paused { ", paused" } else { "" }),
-        _ if holds("Progressing").is_some() => "rolling".into(),
-        (None, Some(ready)) if ready.status == Truth::False => ready.message.clone(),
-        _ => "not fully seen".into(),
+use crate::output::with_local_times;
+
+pub fn headline(ClusterStatus { summary, .. }: &ClusterStatus) -> String {
+    // "paused: paused; …" would say it twice.
+    match summary.headline.as_str() {
+        "" => summary.label.clone(),
+        why if why.starts_with(&summary.label) => with_local_times(why),
+        why => format!("{}: {}", summary.label, with_local_times(why)),
     }
 }
 

@@ -1,12 +1,12 @@
 //! `driftlog status`, and the text form of a status that other commands print too.
 
-use std::{io::Write, time::Duration};
+use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use driftlog_engine::{
-    model::{Health, Version},
+    model::{Health, Version, list},
     report::{
-        ClusterStatus, HUMAN_INTERVENTION_REQUIRED, NodeProgress, NodeStatus, Overview, Phase, RolloutStatus,
-        Truth,
+        ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase,
+        RolloutStatus, Truth, WaitKind,
     },
 };
 use driftlog_handlers::{
@@ -17,7 +17,7 @@ use driftlog_handlers::{
 use crate::{
     args::Target,
     exit::{Answer, Error, Outcome},
-    output::{Format, clock, json_line, or_dash, printable, table_with_header},
+    output::{Format, clock, json_line, or_dash, printable, table_with_header, with_local_times},
     wording::{doing, headline},
 };
 
@@ -134,78 +134,150 @@ fn rollout_lines(name: &str, rollout: &RolloutStatus, overview: &Overview) -> Ve
 }
 
 fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
-    let declared = format!(
-        "Talos {}, Kubernetes {}",
-        or_dash(cluster.talos_version.as_ref()),
-        or_dash(cluster.kubernetes_version.as_ref())
-    );
-    let mut lines = vec![format!("{name}: {} (declared: {declared})", headline(cluster))];
+    let summary = &cluster.summary;
+    let mut lines = vec![format!("{name}: {}", headline(cluster))];
+    let mut add = |title: &str, text: &str| lines.push(format!("  {title}: {}", with_local_times(text)));
+    summary
+        .remedy
+        .iter()
+        .filter(|remedy| !repeats(&summary.headline, remedy))
+        .for_each(|remedy| add("to do", remedy));
+    if let Some(pause) = &cluster.pause {
+        add(
+            "paused by",
+            &[Some(pause.by.as_str()), pause.reason.as_deref()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(": "),
+        );
+    }
+    for (name, operation) in cluster.operations.iter().filter(|(_, open)| open.finished.is_none()) {
+        add(
+            &format!("{} {name}", operation.request.kind()),
+            &standing(operation, summary.held_operations.contains(name)),
+        );
+    }
+    for wait in &summary.waits {
+        let since = wait
+            .since
+            .map(|since| format!("Since {}. ", since.format("%Y-%m-%dT%H:%M:%SZ")))
+            .unwrap_or_default();
+        if wait.kind == WaitKind::Routine {
+            add("waiting", &wait.message);
+        } else if wait.message == summary.headline {
+            add("how long", &format!("{since}{}", wait.ends));
+        } else {
+            let title = match wait.kind {
+                WaitKind::Stop => "stopped",
+                WaitKind::Overdue => "overdue",
+                WaitKind::Person | WaitKind::Hold | WaitKind::Routine => "waiting",
+            };
+            let remedy = if repeats(&wait.message, &wait.remedy) {
+                String::new()
+            } else {
+                format!(". {}", wait.remedy)
+            };
+            add(title, &format!("{}. {since}{}{remedy}", wait.message, wait.ends));
+        }
+    }
+    for (_, signal) in cluster.signals.iter().filter(|(_, signal)| signal.confirmed.is_none()) {
+        add("drift", &format!("{} differs on {}", signal.drift, list(&signal.remaining)));
+    }
+    let expiring = cluster.condition("CredentialsExpiring").filter(|warning| warning.status == Truth::True);
+    expiring.iter().for_each(|warning| add("warning", &warning.message));
+    cluster.warnings.iter().for_each(|warning| add("warning", &warning.message));
+    summary.notes.iter().for_each(|note| add("note", note));
+    cluster.condition("ConfigEnforced").iter().for_each(|enforced| add("note", &enforced.message));
+    let (talos, kubernetes) =
+        (or_dash(cluster.talos_version.as_ref()), or_dash(cluster.kubernetes_version.as_ref()));
+    add("declared", &format!("Talos {talos}, Kubernetes {kubernetes}"));
+    if let Some(next) = &cluster.next_window {
+        add("window", &format!("{}, {} to {}", next.name, next.opens, next.closes));
+    }
+    finished(cluster).iter().for_each(|finished| add("finished", finished));
+    lines.extend(node_table(cluster));
+    lines
+}
+
+/// Whether the message already suggests the command that the remedy does.
+fn repeats(message: &str, remedy: &str) -> bool {
+    remedy.split('`').nth(1).is_some_and(|quoted| message.contains(&format!("`{quoted}`")))
+}
+
+fn standing(operation: &OperationStatus, is_held: bool) -> String {
+    let Some(stage) = operation.stages.last() else {
+        return match (operation.phase, operation.next_run) {
+            (Phase::Scheduled, Some(next)) => format!("next run {next}"),
+            (Phase::Scheduled, None) => "runs before each upgrade".into(),
+            (Phase::Failed, _) => "failed".into(),
+            _ => "has not begun".into(),
+        };
+    };
+    let is_done = |node: &&NodeProgress| matches!(node.phase, Phase::Succeeded | Phase::Skipped);
+    let done = operation.nodes.iter().filter(is_done).count();
+    let held = if is_held { "held at " } else { "" };
+    let nodes = format!("{held}{stage}, {done} of {} nodes done", operation.nodes.len());
+    match operation.progress.map(|progress| progress.to_string()).filter(|text| !text.is_empty()) {
+        Some(progress) => format!("{progress} ({nodes})"),
+        None => nodes,
+    }
+}
+
+/// All that has ended, in one line.
+fn finished(cluster: &ClusterStatus) -> Option<String> {
+    let ended = || cluster.operations.iter().filter(|(_, operation)| operation.finished.is_some());
+    let last = ended().max_by_key(|(_, operation)| operation.finished).map(|(name, operation)| {
+        let outcome = format!("{:?}", operation.phase).to_lowercase();
+        match ended().count() - 1 {
+            0 => format!("{name} {outcome}"),
+            earlier => format!("{name} {outcome}, and {earlier} ended before it"),
+        }
+    });
+    let resolved = cluster.signals.values().filter(|signal| signal.confirmed.is_some());
+    let kinds = Vec::from_iter(BTreeSet::from_iter(resolved.map(|signal| signal.drift)));
+    let resolved = (!kinds.is_empty()).then(|| format!("drift resolved: {}", list(&kinds)));
+    let parts = Vec::from_iter(last.into_iter().chain(resolved));
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+fn node_table(cluster: &ClusterStatus) -> Vec<String> {
+    if cluster.nodes.is_empty() {
+        return Vec::new();
+    }
     let open = cluster.operations.values().filter(|operation| operation.finished.is_none());
     let rolling: Vec<&NodeProgress> = open.flat_map(|operation| &operation.nodes).collect();
-    let progress = if rolling.is_empty() { "" } else { "PROGRESS" };
-    let header = ["NODE", "ROLE", "TALOS", "KUBELET", "SCHEMATIC", "CONFIG", "HEALTH", progress];
+    let has_progress = !rolling.is_empty() || cluster.nodes.values().any(|node| node.excluded);
+    let header = [
+        "NODE",
+        "ROLE",
+        "TALOS",
+        "KUBELET",
+        "SCHEMATIC",
+        "CONFIG",
+        "HEALTH",
+        if has_progress { "PROGRESS" } else { "" },
+    ];
     let mut nodes: Vec<_> = cluster.nodes.iter().collect();
     nodes.sort_by_key(|(name, node)| (node.role, name.len(), *name));
     let rows = nodes.into_iter().map(|(name, node)| {
-        vec![
-            name.clone(),
-            node.role.to_string(),
-            or_dash(node.talos.as_ref()),
-            or_dash(node.kubelet.as_ref()),
-            or_dash(node.schematic.as_ref().map(|id| format!("{id:.12}"))),
-            or_dash(node.config_hash.as_ref().map(|hash| format!("{hash:.11}"))),
-            if node.health == Health::Ready && !node.concerns.is_empty() {
-                format!("degraded: {}", node.concerns.join(", "))
-            } else {
-                node.health.to_string()
-            },
-            rolling.iter().copied().find(|node| node.name == *name).map(doing).unwrap_or_default(),
-        ]
+        let config = match node.config {
+            ConfigVerdict::InSync => "in sync",
+            ConfigVerdict::Differs => "differs",
+            ConfigVerdict::NotChecked => "not checked",
+        };
+        let health = match node.health {
+            Health::Ready if !node.concerns.is_empty() => format!("degraded: {}", node.concerns.join(", ")),
+            health => health.to_string(),
+        };
+        let progress = match rolling.iter().find(|rolled| rolled.name == *name) {
+            Some(rolled) if !node.excluded || rolled.phase == Phase::Running => doing(rolled),
+            _ if node.excluded => "excluded".into(),
+            _ => String::new(),
+        };
+        let (talos, kubelet) = (or_dash(node.talos.as_ref()), or_dash(node.kubelet.as_ref()));
+        let schematic = or_dash(node.schematic.as_ref().map(|id| format!("{id:.12}")));
+        vec![name.clone(), node.role.to_string(), talos, kubelet, schematic, config.into(), health, progress]
     });
-    if !cluster.nodes.is_empty() {
-        lines.extend(table_with_header(&header, rows));
-    }
-    for (name, signal) in &cluster.signals {
-        let state = format!("{:?}", signal.state).to_lowercase();
-        lines.push(format!(
-            "  DriftSignal {name}: {}, {state}, {} of {} nodes left",
-            signal.drift,
-            signal.remaining.len(),
-            signal.nodes.len()
-        ));
-    }
-    let warnings = cluster.condition("CredentialsExpiring").filter(|warning| warning.status == Truth::True);
-    lines.extend(warnings.map(|warning| format!("  warning: {}", warning.message)));
-    lines.extend(cluster.warnings.iter().map(|warning| format!("  warning: {}", warning.message)));
-    for (name, operation) in &cluster.operations {
-        if operation.phase == Phase::Scheduled {
-            lines.push(format!(
-                "  {} {name}: next run {}",
-                operation.request.kind(),
-                operation.next_run.map_or("before an upgrade".into(), |next| next.to_string())
-            ));
-            continue;
-        }
-        let is_done = |node: &&NodeProgress| matches!(node.phase, Phase::Succeeded | Phase::Skipped);
-        let done = operation.nodes.iter().filter(is_done).count();
-        lines.push(format!(
-            "  {} {name}: {:?}, {}: {done} of {} nodes done",
-            operation.request.kind(),
-            operation.phase,
-            or_dash(operation.stages.last()),
-            operation.nodes.len()
-        ));
-    }
-    if let Some(next) = &cluster.next_window {
-        lines.push(format!("  window {}: {} to {}", next.name, next.opens, next.closes));
-    }
-    let person =
-        cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|condition| condition.status == Truth::True);
-    for hold in
-        cluster.holds.iter().filter(|hold| person.is_none_or(|condition| condition.message != hold.message))
-    {
-        lines.push(format!("  {}: {}", if hold.overdue { "overdue" } else { "waiting" }, hold.message));
-    }
-    lines.extend(person.map(|condition| format!("  {HUMAN_INTERVENTION_REQUIRED}: {}", condition.message)));
-    lines
+    table_with_header(&header, rows)
 }

@@ -31,6 +31,11 @@ async fn each_command_tells_a_roll_in_words() {
         ("plan -v -f cluster.yaml", 3, &["1. cp-1", "check etcd > cordon > drain"]),
         ("run -f cluster.yaml --log log --once", 0, &["in sync"]),
         ("plan -f cluster.yaml", 0, &["in sync"]),
+        (
+            "status --log log",
+            0,
+            &["lab: was in sync", "succeeded; drift resolved: talosVersion", "not checked"],
+        ),
         ("why worker-1 --log log", 0, &["ann declared Talos v1.13.9", "booted v1.13.9", "verify done"]),
         ("history --log log", 0, &["DriftSignal", "succeeded"]),
         ("diff --log log --from 12", 3, &["lab/worker-1", "v1.12.6 -> v1.13.9"]),
@@ -64,8 +69,13 @@ async fn lab_up_serves_a_roll_that_shows_its_progress_on_a_terminal() {
 /// Every `driftlog` command that is quoted anywhere in an answer.
 fn suggested(answer: &Value, found: &mut BTreeSet<String>) {
     match answer {
-        Value::String(text) => found
-            .extend(text.split('`').filter_map(|quoted| quoted.strip_prefix("driftlog ")).map(str::to_owned)),
+        Value::String(text) => found.extend(
+            text.split('`')
+                .skip(1)
+                .step_by(2)
+                .filter_map(|quoted| quoted.strip_prefix("driftlog "))
+                .map(str::to_owned),
+        ),
         Value::Array(items) => items.iter().for_each(|item| suggested(item, found)),
         Value::Object(fields) => fields.values().for_each(|field| suggested(field, found)),
         _ => {}
