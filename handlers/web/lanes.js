@@ -69,7 +69,7 @@ export const placed = (span, scale, title) => ({ style: scale.extent(span), titl
 
 /** @param {Api.WaitSpan} hold @param {Scale} scale @param {Child} [text] */
 function holdView(hold, scale, text) {
-  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": `hold: ${unmarked(hold.message)}` };
+  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": text ? null : `hold: ${unmarked(hold.message)}` };
   const title = unmarked(hold.to ? hold.message : `${hold.message}\n${hold.remedy}`);
   return h("a.hold", { ...link, ...placed(hold, scale, title) }, text);
 }

@@ -94,7 +94,10 @@ export function operationView(cluster, name) {
     const current = !status.finished && uses.at(-1)?.seq === seq ? clusterIn(loadStatus().data, cluster) : undefined;
     const live = current?.operations[name];
     const { label, tone } = live ? operationState(current, name) : { label: status.phase, tone: undefined };
-    const waits = (live && live.phase !== "Scheduled" && current?.summary.waits) || [];
+    const isHeld = current?.summary.heldOperations.includes(name);
+    const concernsIt = (/** @type {Api.WaitStatus} */ { node, message }) =>
+      live?.nodes.some((own) => own.name === node) || (isHeld && message === current?.summary.headline);
+    const waits = current?.summary.waits.filter(concernsIt) ?? [];
     const stage = stages[Number(route.params.stage) - 1] ?? stages.at(-1);
     const [start, length] = [Date.parse(status.created), elapsed(status.created, status.finished)];
     const margin = Math.max(length / 20, 100);
@@ -119,7 +122,7 @@ export function operationView(cluster, name) {
         deleted && ui.badge(`deleted ${stamp(deleted.time)}`),
         more,
       ),
-      current?.summary.heldOperations.includes(name) && banner(current),
+      current && isHeld && banner(current),
       ui.facts([
         ["kind", status.kind],
         ["asked for by", status.requestedBy ?? "driftlog"],

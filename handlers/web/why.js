@@ -49,7 +49,7 @@ function explanation({ about, summary, omitted, records }) {
   });
   return [
     h("p.about", sentence(about)),
-    h("p.story", sentence(summary.join(" "))),
+    summary.map((text) => h("p.story", sentence(text))),
     rest,
     h("ol.chain", records.map(cause)),
   ];

@@ -168,9 +168,7 @@ pub(crate) fn describe(
         Event::DriftChanged { signal, changed, cleared } if changed.is_empty() => {
             format!("DriftSignal {signal}: gone from {}", listed(cleared.iter().map(name)))
         }
-        Event::DriftChanged { signal, changed, .. }
-            if changed.values().any(|drift| !drift.changes.is_empty()) =>
-        {
+        Event::DriftChanged { signal, changed, .. } if changed.values().any(is_of_a_config) => {
             format!("DriftSignal {signal}: now {}", config_differences(changed))
         }
         Event::DriftChanged { signal, changed, .. } => {
@@ -263,6 +261,11 @@ fn created(request: &OperationSpec, by: Option<&str>, origin: &Origin) -> String
         }
         (_, Some(by), _) => format!("requested by {by}"),
     }
+}
+
+/// `DriftChanged` does not say its kind. Only configs and Kubernetes have paths, and a config's hash is no version.
+fn is_of_a_config(drift: &Drift) -> bool {
+    !drift.paths.is_empty() && drift.declared.parse::<Version>().is_err()
 }
 
 fn config_differences(nodes: &BTreeMap<NodeId, Drift>) -> String {

@@ -11,6 +11,7 @@ mod moment;
 mod namespace;
 mod notice;
 mod operation;
+mod outbox;
 mod replay;
 mod report;
 #[cfg(test)]
@@ -34,7 +35,8 @@ pub use document::DocumentFormat;
 pub use history::{Category, DescribedRecord, Filter, History};
 pub use moment::{Moment, MomentError, Position};
 pub use namespace::NamespaceLog;
-pub use notice::{Notice, NoticeKind, notices_after};
+pub use notice::NoticeKind;
+pub use outbox::{Notice, notices_after};
 pub use replay::{Gap, Replay};
 pub use report::{Report, Row, RowOutcome};
 pub use segment::{NOTICE, Segment, SegmentSummary};
@@ -50,6 +52,11 @@ pub trait IndexedLog {
 
     /// The event that the record at `seq` holds, or is a part of.
     fn record(&self, seq: Seq) -> Result<Record, Error>;
+
+    /// Unlike [`Self::record`], this also works for a record that the reader may not see.
+    fn position(&self, seq: Seq) -> Result<Position, Error> {
+        Ok(Position::of(&self.record(seq)?))
+    }
 
     /// The position of each record of one segment.
     fn positions(&self, segment: usize) -> Result<Vec<Position>, Error>;

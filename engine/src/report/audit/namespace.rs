@@ -71,6 +71,10 @@ impl IndexedLog for NamespaceLog<'_> {
         Ok(record)
     }
 
+    fn position(&self, seq: Seq) -> Result<Position, Error> {
+        self.whole.position(seq)
+    }
+
     fn positions(&self, segment: usize) -> Result<Vec<Position>, Error> {
         self.whole.positions(segment)
     }

@@ -3,10 +3,8 @@
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::{Error, Filter, IndexedLog, segment::NOTICE};
 use crate::{
     log::{Event, Hold, Order, Origin, Outcome},
-    model::{Seq, Time},
     spec::{Action, DriftMode},
     state::{Cluster, Operation},
 };
@@ -62,7 +60,7 @@ impl NoticeKind {
     }
 
     /// `known` is the cluster just before the event.
-    fn of(known: &Cluster, event: &Event) -> Option<Self> {
+    pub(super) fn of(known: &Cluster, event: &Event) -> Option<Self> {
         let operation = event.operation().and_then(|name| known.operations.get(name));
         let is_routine = operation.is_some_and(is_routine_backup);
         let is_reported = |kind| known.spec.drift.of(kind) == DriftMode::Report;
@@ -107,50 +105,4 @@ fn is_routine_backup(operation: &Operation) -> bool {
 
 pub(super) fn is_notice(known: &Cluster, event: &Event) -> bool {
     NoticeKind::of(known, event).is_some()
-}
-
-/// Its JSON keys are a public interface.
-#[derive(Debug, Serialize)]
-pub struct Notice {
-    pub event: NoticeKind,
-    pub seq: Seq,
-    pub time: Time,
-    pub cluster: String,
-    pub operation: Option<String>,
-    pub node: Option<String>,
-    #[serde(rename = "type")]
-    pub record_type: &'static str,
-    pub message: String,
-}
-
-/// The next few notices after the record `after`, and the record up to which the log was searched.
-pub fn notices_after(log: &dyn IndexedLog, after: Seq) -> Result<(Vec<Notice>, Seq), Error> {
-    let filter =
-        Filter { kind: Some(NOTICE.into()), after: Some(after), limit: Some(20), ..Filter::default() };
-    let page = filter.apply(log)?;
-    let last = page.records.last().filter(|_| page.more).map_or(page.head, |last| last.record.seq);
-    let mut notices = Vec::new();
-    for described in page.records {
-        let (record, cluster) = (&described.record, described.record.cluster.clone().unwrap_or_default());
-        let Some(known) = log.state_at(record.seq - 1)?.clusters.remove(&cluster) else { continue };
-        let Some(event) = NoticeKind::of(&known, &record.event) else { continue };
-        let message = match &record.event {
-            Event::ClusterDeclared { by, .. } => format!("{by} set `paused: true` in the spec"),
-            Event::OperationPlanned { operation, outline, .. } if !outline.is_empty() => {
-                format!("{operation}: {outline}")
-            }
-            _ => described.message,
-        };
-        notices.push(Notice {
-            event,
-            seq: record.seq,
-            time: record.time,
-            cluster,
-            operation: record.event.operation().map(str::to_owned),
-            node: described.node_name,
-            record_type: record.event.kind(),
-            message,
-        });
-    }
-    Ok((notices, last))
 }

@@ -83,7 +83,7 @@ fn add_drift_about_to_be_detected(log: &dyn IndexedLog, state: &mut State) -> Re
             break;
         }
         if let Some(cause) = record.cause.filter(|cause| (1..=seq).contains(cause))
-            && record.time <= log.record(cause)?.time + DETECTED_WITHIN
+            && record.time <= log.position(cause)?.time + DETECTED_WITHIN
         {
             state.apply(&record);
         }
@@ -112,6 +112,6 @@ pub(super) fn end(log: &dyn IndexedLog, moment: Option<Moment>) -> Result<(Seq, 
     match moment {
         None => Ok((log.head().seq, Time::MAX_UTC)),
         Some(Moment::Time(time)) => Ok((Moment::Time(time).find(log)?, time)),
-        Some(Moment::Seq(seq)) => Ok((Moment::Seq(seq).seq(log)?, log.record(seq)?.time)),
+        Some(Moment::Seq(seq)) => Ok((Moment::Seq(seq).seq(log)?, log.position(seq)?.time)),
     }
 }

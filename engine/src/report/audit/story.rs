@@ -4,6 +4,7 @@ use super::DescribedRecord;
 use crate::{
     log::{Event, Outcome},
     model::{Span, Time, list, utc},
+    report::CommandContext,
 };
 
 /// `records` are oldest first, and include `subject`.
@@ -79,6 +80,10 @@ fn sentence(
             match records.iter().find(is_end) {
                 Some(end) => {
                     format!("{when}, driftlog waited for {}: {hold}", between(record.time, end.record.time))
+                }
+                // A message that names a command has its remedy already.
+                None if CommandContext::has_suggestions(message) => {
+                    format!("{when}, driftlog began to wait: {hold}")
                 }
                 None => format!("{when}, driftlog began to wait: {hold}. {}", hold.remedy()),
             }

@@ -150,7 +150,7 @@ pub(super) fn timeline(
     if let Some(Moment::Time(since)) = since {
         from.time = from.time.max(since);
     }
-    let (to, gaps) = (Position::of(&log.record(end.max(1))?), replay::gaps(log, from.seq, end, until)?);
+    let (to, gaps) = (log.position(end.max(1))?, replay::gaps(log, from.seq, end, until)?);
     let mut timeline =
         Timeline { cluster: cluster.into(), from, to, truncated, omitted, gaps, ..Timeline::default() };
     if let Some(known) = state.clusters.get(cluster) {

@@ -6,8 +6,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DescribedRecord, Error, IndexedLog, Moment, causes, course::Course, dating, history::Narrator,
-    machine::Machine, search::Search, segment, story,
+    DescribedRecord, Error, IndexedLog, Moment, causes,
+    course::{Course, Wait},
+    dating,
+    history::Narrator,
+    machine::Machine,
+    search::Search,
+    segment, story,
 };
 use crate::{
     log::{Event, Hold, Order, Record},
@@ -294,12 +299,24 @@ impl<'a> Explanation<'a> {
 
         // What holds the operation after the node is done has no bearing on the node.
         let last = self.on_node(own()).kinds(&["NodeStarted", "NodeFinished", "NodeSkipped"]).latest()?;
+        let began = last.as_ref().map_or(Seq::MAX, |last| last.seq);
         let done =
             last.filter(|last| self.machine.is_some() && !matches!(last.event, Event::NodeStarted { .. }));
         let end = done.or(course.ended.clone()).map_or(Seq::MAX, |record| record.seq);
         let mut seqs =
             Search::new(self.log).kinds(&["NotWatched"]).from(course.created.seq).up_to(end).all()?;
-        for wait in course.waits(self.log)?.into_iter().filter(|wait| wait.began.seq < end) {
+        // Once the node has begun, the turn of another node no longer holds it.
+        let is_anothers = |wait: &Wait| match (wait.began.event.hold(), &self.machine) {
+            (Some(hold), Some(machine)) if wait.began.seq > began => {
+                let is_a_turn =
+                    causes::is_part_of_the_work(hold) || matches!(hold, Hold::AwaitingApproval { .. });
+                is_a_turn && hold.node() != Some(&machine.name)
+            }
+            _ => false,
+        };
+        for wait in
+            course.waits(self.log)?.into_iter().filter(|wait| wait.began.seq < end && !is_anothers(wait))
+        {
             seqs.extend(
                 [Some(wait.began.seq), wait.overdue, wait.ended.map(|ended| ended.seq)].into_iter().flatten(),
             );
