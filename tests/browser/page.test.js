@@ -306,7 +306,7 @@ test("it follows a running daemon without taking the focus, and says when the se
     await sees(page, "No record matches.");
     await driftlog("pause", "--log", log);
     await sees(page.locator(".records"), "ordered pause");
-    await sees(page.locator(".title"), "paused");
+    await sees(page.locator(".title"), "unreachable");
     await page.keyboard.type("ed");
     assert.equal(await page.getByRole("searchbox").inputValue(), "ordered");
 

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::{Error, Filter, IndexedLog, NoticeKind, segment::NOTICE};
-use crate::model::{Seq, Time};
+use crate::{
+    log::Event,
+    model::{Seq, Time},
+};
 
 /// Its JSON keys are a public interface.
 #[derive(Debug, Serialize)]
