@@ -55,7 +55,7 @@ export const markLink = (mark) => here({ why: mark.seq, at: mark.seq, about: nul
 /** A group is drawn as its most serious mark. @param {Api.Mark[]} group @param {Scale} scale */
 function markView(group, scale) {
   const mark = group.reduce((worst, other) => (severity(other) >= severity(worst) ? other : worst));
-  const more = group.length > 1 ? ` (and ${group.length - 1} more)` : "";
+  const more = group.length > 1 ? ` (the most serious of ${group.length} marks)` : "";
   const label = `${mark.outside ? "outside " : ""}${words(mark.kind)}: ${unmarked(mark.message)}${more}`;
   const when = mark.notBefore ? `Between ${stamp(mark.notBefore)} and ${stamp(mark.time)}` : stamp(mark.time, true);
   const selected = group.some(({ seq }) => String(seq) === route.params.why);
@@ -69,7 +69,11 @@ export const placed = (span, scale, title) => ({ style: scale.extent(span), titl
 
 /** @param {Api.WaitSpan} hold @param {Scale} scale @param {Child} [text] */
 function holdView(hold, scale, text) {
-  const link = { key: `hold ${hold.seq}`, href: markLink(hold), "aria-label": text ? null : `hold: ${unmarked(hold.message)}` };
+  const link = {
+    key: `hold ${hold.seq}`,
+    href: markLink(hold),
+    "aria-label": text ? null : `hold: ${unmarked(hold.message)}`,
+  };
   const title = unmarked(hold.to ? hold.message : `${hold.message}\n${hold.remedy}`);
   return h("a.hold", { ...link, ...placed(hold, scale, title) }, text);
 }

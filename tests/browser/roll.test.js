@@ -61,7 +61,7 @@ const TALOS = rollout("talos-spring", { targetTalosVersion: "v1.13.10" }, [CANAR
 const KUBERNETES = rollout("kubernetes-spring", { targetKubernetesVersion: "v1.34.3" }, [PRODUCTION, CANARY]);
 
 const daemon = prepare(async () => {
-  const patch = { machine: { network: { hostname: "talos-prod-worker-01" } } };
+  const patch = { apiVersion: "v1alpha1", kind: "HostnameConfig", auto: "off", hostname: "talos-prod-worker-01" };
   await Promise.all([
     lab(CANARY, { workers: 1, nodes: { "worker-1": { patch, faults: ["fallback"] } } }),
     lab(PRODUCTION, { workers: 0 }),
@@ -138,8 +138,12 @@ test("the page, the text of the status and the conditions agree at every record"
         const lines = text.stdout.replaceAll("`", "").split("\n");
         const own = lines.slice(lines.findIndex((line) => line.startsWith(`${name}: `)));
         assert(own[0]?.startsWith(`${name}: ${shown[0]}`), `${place}: ${own[0]}`);
-        for (const sentence of shown)
+        // The text leaves out a remedy whose command is in the headline.
+        const [, headline = "", remedy = ""] = shown;
+        const command = remedy.match(/driftlog \S+/)?.[0];
+        for (const sentence of [headline, command && headline.includes(command) ? "" : remedy]) {
           assert(own.join("\n").includes(sentence), `${place}: ${sentence} in ${text.stdout}`);
+        }
 
         const holds = (/** @type {string} */ type) =>
           conditions.some((one) => one.type === type && one.status === "True");
