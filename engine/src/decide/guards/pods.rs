@@ -28,10 +28,8 @@ pub fn require_owned_pods(
         Some((_, Report::Blocked(blockers))) => {
             let pods = blockers.iter().filter_map(|blocker| match blocker {
                 Blocker::Unowned { pod } => Some(pod.clone()),
-                Blocker::Budget { .. }
-                | Blocker::Pod { .. }
-                | Blocker::Volume { .. }
-                | Blocker::More { .. } => None,
+                Blocker::More { .. } => Some(blocker.to_string()),
+                Blocker::Budget { .. } | Blocker::Pod { .. } | Blocker::Volume { .. } => None,
             });
             Hold::UnownedPods { node: node.clone(), pods: pods.collect() }
         }

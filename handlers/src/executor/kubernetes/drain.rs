@@ -231,12 +231,10 @@ pub(crate) async fn leaving_pods(
     Ok(pods)
 }
 
-/// Nothing brings back a pod that has no controller. Any other owner only deletes it.
+/// Any owner counts, since some operators bring their pods back without marking themselves as the controller.
 pub(crate) fn unowned(pods: &[Pod]) -> Vec<Blocker> {
-    let is_unowned = |pod: &&Pod| {
-        !pod.owner_references().iter().any(|owner| owner.controller == Some(true))
-            && pod.metadata.deletion_timestamp.is_none()
-    };
+    let is_unowned =
+        |pod: &&Pod| pod.owner_references().is_empty() && pod.metadata.deletion_timestamp.is_none();
     shortened(pods.iter().filter(is_unowned).map(|pod| Blocker::Unowned { pod: qualified(pod) }).collect())
 }
 
@@ -273,17 +271,20 @@ fn refuses(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
-    fn only_a_controller_brings_a_pod_back() {
-        let owned_by = |controller: bool| {
-            let owner = serde_json::json!({"apiVersion": "v1", "kind": "K", "name": "o", "uid": "1", "controller": controller});
-            serde_json::from_value::<Pod>(
-                serde_json::json!({"metadata": {"name": "p", "ownerReferences": [owner]}}),
-            )
-            .unwrap()
+    fn only_pods_without_any_owner_are_named_and_a_long_list_says_how_many_more_there_are() {
+        let pod = |owners| {
+            serde_json::from_value::<Pod>(json!({"metadata": {"name": "p", "ownerReferences": owners}}))
+                .unwrap()
         };
-        assert_eq!([true, false].map(|controller| unowned(&[owned_by(controller)]).len()), [0, 1]);
+        assert_eq!(unowned(&[pod(json!([{"apiVersion": "v1", "kind": "K", "name": "o", "uid": "1"}]))]), []);
+        assert_eq!(
+            unowned(&vec![pod(json!([])); MAX_BLOCKERS + 3]).last(),
+            Some(&Blocker::More { count: 3 })
+        );
     }
 }
