@@ -12,9 +12,10 @@ impl Config {
     }
 
     /// Whether GRUB gets the command line that is built into the image, and not one made from the config.
-    pub(crate) fn takes_cmdline_from_image(&self) -> bool {
+    pub(crate) fn takes_cmdline_from_image(&self, installer: &Version) -> bool {
         self.v1alpha1.body.text_at("machine.install.grubUseUKICmdline").is_some_and(is_on)
             || self.of_kind(Component::Installer.kind()).next().is_some()
+            || (installer.minor() >= (1, 14) && self.v1alpha1.body.at("machine.install").is_none())
     }
 
     /// The version in `cluster.etcd.image`, if that is set.

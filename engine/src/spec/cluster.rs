@@ -267,6 +267,13 @@ impl ClusterSpec {
             "dropKernelArgs",
             "takes only names, without `=` and a value",
         )?;
+        let mut reboot_modes =
+            self.overrides.iter().filter_map(|rule| rule.reboot_mode).chain([self.rollout.reboot_mode]);
+        ensure(
+            !self.rollout.staged_install || reboot_modes.all(|mode| mode == RebootMode::Default),
+            "rollout.stagedInstall",
+            "always ends with a kexec, so `rebootMode: powercycle` would not help. Set the sysctl kernel.kexec_load_disabled instead",
+        )?;
         self.health.validate()?;
         self.machine_config.validate()?;
         self.drift.validate()?;

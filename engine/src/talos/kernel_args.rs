@@ -29,7 +29,7 @@ const OWN_NAMES: [&str; 14] = [
 ];
 
 /// Talos's defaults. The same name with another value is a person's choice.
-const DEFAULTS: [&str; 10] = [
+const DEFAULTS: [&str; 17] = [
     "init_on_alloc=1",
     "slab_nomerge",
     "slab_nomerge=",
@@ -40,9 +40,17 @@ const DEFAULTS: [&str; 10] = [
     "selinux=1",
     "lockdown=confidentiality",
     "proc_mem.force_override=never",
+    "module.sig_enforce=1",
+    "talos.dashboard.disabled=1",
+    "talos.config=none",
+    "talos.config=guestinfo",
+    // These are from the overlays of Rockchip boards.
+    "cma=128MB",
+    "ttyS2,115200n8",
+    "usb-storage.quirks=0x2537:0x1066:u,0x2537:0x1068:u",
 ];
 
-/// Talos passes these from the running command line to the installer.
+/// Talos passes these from the running command line to the installer, which uses them only for GRUB's own command line.
 const CARRIED_OVER: [&str; 9] = [
     "talos.config",
     "siderolink.api",
@@ -95,7 +103,7 @@ impl KernelCmdline {
         to: &Build,
         may_drop: &[String],
     ) -> Result<KeptArgs, Refusal> {
-        let from_image = self.is_uki || from.secure_boot || config.takes_cmdline_from_image();
+        let from_image = self.is_uki || from.secure_boot || config.takes_cmdline_from_image(&to.talos);
         let configured = if from_image { Vec::new() } else { config.kernel_args() };
         let is_configured = |arg: &str| words(&configured).any(|word| word == arg);
         // A new value for a name, or `-name`, is a person's wish to change that argument.
@@ -111,7 +119,8 @@ impl KernelCmdline {
         let (mut names, mut lost) = (BTreeSet::new(), BTreeSet::new());
         for arg in &self.args {
             let is_talos_own = OWN_NAMES.contains(&name(arg))
-                || CARRIED_OVER.contains(&name(arg))
+                || (!from_image && CARRIED_OVER.contains(&name(arg)))
+                || (arg == "net.ifnames=0" && from.platform != "metal")
                 || DEFAULTS.contains(&arg.as_str());
             let is_let_go = may_drop.iter().any(|dropped| dropped == name(arg))
                 || is_replaced(arg)
@@ -149,8 +158,7 @@ impl KernelCmdline {
 mod tests {
     use super::*;
 
-    const STOCK: &str =
-        "BOOT_IMAGE=/A/vmlinuz talos.platform=metal console=tty0 pti=on slab_nomerge net.ifnames=0";
+    const STOCK: &str = "BOOT_IMAGE=/A/vmlinuz talos.platform=metal console=tty0 pti=on slab_nomerge";
 
     fn build(talos: &str, schematic: char) -> Build {
         let schematic = Some(schematic.to_string().repeat(64));
@@ -179,7 +187,7 @@ mod tests {
 
     #[test]
     fn under_grub_an_argument_survives_only_through_the_config_and_the_older_call() {
-        assert_eq!(keep("spare=1", "", None, 'a'), Ok((String::new(), false)));
+        assert_eq!(keep("spare=1 net.ifnames=0", "", None, 'a'), Ok((String::new(), false)));
         assert_eq!(
             keep("ip=dhcp console=ttyS1", "extraKernelArgs: ['ip=dhcp console=ttyS1']", None, 'a'),
             Ok(("console ip".into(), true))
@@ -193,6 +201,7 @@ mod tests {
         let uki = "grubUseUKICmdline: true";
         assert_eq!(keep("a=1", uki, Some("a=1"), 'a'), Ok(("a".into(), false)));
         assert_eq!(keep("a=1", uki, None, 'a'), Ok(("a".into(), false)));
+        assert_eq!(keep("net.ifnames=0 cma=128MB", uki, Some("a=1"), 'a'), Err("net.ifnames".into()));
         assert_eq!(keep("a=1 b=2", uki, Some("a=1"), 'a'), Err("b".into()));
         assert_eq!(keep("a=1", uki, Some("a=1"), 'b'), Ok((String::new(), false)));
     }

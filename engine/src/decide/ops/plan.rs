@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    decide::context::{KubernetesNode, View},
+    decide::context::View,
     log::{Event, Hold, NodePlan, Outline, Problem, StageId, Step},
     model::{NodeId, Role, clip},
     spec::OperationSpec,
@@ -168,9 +168,9 @@ pub fn drained(view: &View, node: &Node, first: &[Step], work: &[Step]) -> Vec<S
 }
 
 fn is_only_node_for_pods(view: &View, node: &Node) -> bool {
-    let takes_pods = |(_, found): &(_, &KubernetesNode)| !found.is_tainted && !found.cordoned;
-    let mut all = view.kubernetes.iter().flat_map(|kubernetes| &kubernetes.nodes).filter(takes_pods);
-    all.all(|(name, _)| *name == node.facts.name)
+    let Some(all) = view.kubernetes.map(|kubernetes| &kubernetes.nodes) else { return false };
+    let takes_pods = all.iter().filter(|(_, found)| !found.is_tainted || all.len() == 1);
+    takes_pods.map(|(name, _)| name).eq([&node.facts.name])
 }
 
 impl StagePlan {

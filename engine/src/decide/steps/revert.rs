@@ -95,7 +95,7 @@ impl StepContext<'_> {
         if !matches!(may_revert, Precondition::Go { .. }) {
             return may_revert;
         }
-        if self.was_uncordoned() {
+        if self.why_in_service().is_some() {
             return Precondition::Skip(
                 "someone uncordoned it, so its previous config waits for its next boot",
             );

@@ -10,7 +10,7 @@ const STRAY: &str = "machine: {nodeLabels: {stray: x}}";
 const TRY: ApplyMode = ApplyMode::Try { timeout: Span::seconds(20), dwell: Span::seconds(1) };
 
 impl Simulation {
-    fn declare_patches(&mut self, patches: &[(&str, &str)]) {
+    pub fn declare_patches(&mut self, patches: &[(&str, &str)]) {
         let source = |origin: &str, text: &str| ConfigSource { origin: origin.into(), bytes: text.into() };
         let bases = [Role::ControlPlane, Role::Worker]
             .map(|role| (Slot::Class(role), source("base", &config_text(role, ""))));

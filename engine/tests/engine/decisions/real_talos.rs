@@ -180,3 +180,31 @@ fn a_drain_that_a_budget_stopped_is_tried_again_without_evicting_and_then_needs_
     sim.daemons[0].declaration.as_mut().unwrap().spec.rollout.on_drain_timeout = OnDrainTimeout::Proceed;
     sim.until(succeeded(Step::Drain));
 }
+
+#[test]
+fn only_the_one_node_that_takes_pods_is_spared_its_drain_for_the_sake_of_the_log() {
+    for (tainted, undrained) in [(0, ""), (1, "worker-1"), (2, "")] {
+        let mut sim = cluster(1, 1, UPGRADE);
+        sim.model.nodes.iter_mut().take(tainted).for_each(|node| node.registered.is_tainted = true);
+        sim.distort(|seen| (seen.own_volume_is_attached, seen.commands_only) = (true, true));
+        sim.wait(3);
+        let preview = preview(&sim.daemons[0].state, "home", &sim.daemons[0].readings, sim.model.now());
+        let spared =
+            preview.nodes().filter(|node| node.install.is_some() && !node.steps.contains(&Step::Drain));
+        assert_eq!(String::from_iter(spared.map(|node| node.name.as_str())), undrained);
+    }
+}
+
+#[test]
+fn a_change_to_etcd_is_never_put_back() {
+    for (patch, reverts) in [
+        ("machine: {nodeLabels: {a: b}}", true),
+        ("cluster: {etcd: {image: 'e.example/etcd:v3.7.1'}}", false),
+    ] {
+        let mut sim = quiet(1, 0, CORRECT);
+        sim.declare_patches(&[("cp-1", patch)]);
+        sim.until(event!(OperationPlanned));
+        let plans_it = event!(OperationPlanned { nodes } if nodes[0].steps.contains(&Step::Revert));
+        assert_eq!(sim.count(plans_it), usize::from(reverts));
+    }
+}

@@ -136,10 +136,14 @@ fn steps(view: &View, node: &Node, compared: &Compared) -> Vec<Step> {
     let awaits_reboot =
         node.config.as_ref().is_some_and(|held| compared.awaiting_reboot(held).next().is_some());
     let reboots = compared.must_stage || !compared.impact.reboot.is_empty() || awaits_reboot;
-    // After a guarded change the node may have used new keys or disks, which the old config cannot read. And the old
+    // After a guarded change the node may have used new keys or disks, and a newer etcd may have moved its data on.
+    // The old config could not read those. And the old
     // config is worth going back to only if the node was ready on it.
-    let reverts =
-        compared.impact.guarded.is_empty() && !compared.changes.is_empty() && node.health == Health::Ready;
+    let changes_etcd = compared.changes.iter().any(|change| change.path.starts_with("cluster.etcd"));
+    let reverts = !changes_etcd
+        && compared.impact.guarded.is_empty()
+        && !compared.changes.is_empty()
+        && node.health == Health::Ready;
     let revert: &[Step] = match (reverts, reboots) {
         (false, _) => &[],
         (true, false) => &[Step::Revert],
