@@ -14,7 +14,7 @@ mod samples;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_command_tells_a_roll_in_words() {
-    let rig = Rig::light(&format!("{OLD_API}, controlPlanes: 1, workers: 1")).await;
+    let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 1")).await;
     for (command, code, words) in [
         ("status --log log", 1, &["there is no log"][..]),
         ("check -f cluster.yaml", 0, &["lab: ok (Talos v1.13.9"]),

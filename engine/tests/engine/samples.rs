@@ -8,9 +8,9 @@ pub const HOLDS: &str = "\
 Looking | a fresh look
 TakingLease | writing the cluster's Lease
 Step | cp-1: drain: slow
-Backoff | cp-1: drain failed (cut); trying again at 02:00:00 UTC
-Coalescing | until 02:00:00 UTC in case more edits follow
-GateSettling | gate apps must stay open until 02:00:00 UTC
+Backoff | cp-1: drain failed (cut); trying again at 2026-01-01T02:00:00Z
+Coalescing | until 2026-01-01T02:00:00Z in case more edits follow
+GateSettling | gate apps must stay open until 2026-01-01T02:00:00Z
 Renaming | under its old name, old
 StillAlive | cp-1 does not answer the Talos API, but cut
 Credentials | the credentials do not work: cut

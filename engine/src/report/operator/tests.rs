@@ -128,7 +128,7 @@ fn an_order_is_removed_only_once_it_is_recorded_and_is_recorded_only_once() {
 
 #[test]
 fn an_order_that_changes_nothing_is_removed_and_an_unknown_one_is_named() {
-    let (order, writes) = reconcile(&declared(), vec![cluster(&[(ORDER, "cancel"), (ORDER_ID, "7")])]);
+    let (order, writes) = reconcile(&declared(), vec![cluster(&[(ORDER, "resume"), (ORDER_ID, "7")])]);
     assert!(order.is_none() && writes == annotate([(ORDER, None), (ORDER_ID, None)]));
     assert!(reconcile(&declared(), vec![cluster(&[(ORDER_ID, "7")])]).1 == annotate([(ORDER_ID, None)]));
     let warnings = read(vec![cluster(&[(ORDER, "puase")])]).warnings();
