@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use driftlog_engine::{
-    config::Patch,
+    config::{Patch, SchematicFile},
     log::{Hold, Problem},
     model::yaml,
     spec::parse_file,
@@ -35,6 +35,7 @@ fn every_file_in_the_manual_and_the_examples_is_valid() {
             _ if file.contains("kind: TalosCluster") => file.clone(),
             "compatibility" => json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "a"}, "spec": first}).to_string(),
             _ if first.get("machine").is_some() => { Patch::parse(file.as_bytes()).unwrap(); continue; }
+            "customization" => { SchematicFile::parse(file.as_bytes()).unwrap(); continue; }
             _ if first.get("workers").is_some() => { driftlog_lab::Scenario::parse(&file).unwrap(); continue; }
             // `newcomer` tries these.
             _ => { assert!(["fluxcd.io", "resource.customizations", "customManagers"].iter().any(|mark| file.contains(mark)), "{file}"); continue; }

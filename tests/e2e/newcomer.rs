@@ -13,8 +13,8 @@ use crate::{
     rig::{BINARY, Ran, Rig, command, condition, eventually, finish, terminate},
 };
 
-/// They build or test the project, or only prepare a shell.
-const NOT_EXAMPLES: [&str; 6] = ["cargo ", "scripts/test", "PATH=", "DRIFTLOG_SEEDS=", "export ", "$EDITOR "];
+/// They build or test the project, only prepare a shell, or need root.
+const NOT_EXAMPLES: [&str; 7] = ["sudo ", "cargo ", "scripts/test", "PATH=", "DRIFTLOG_SEEDS=", "export ", "$EDITOR "];
 
 struct Reader {
     rig: Rig,
@@ -146,20 +146,11 @@ impl Reader {
                 found["metadata"]["annotations"]["driftlog.dev/order"].is_null()
             })
             .await;
-        // The lab's kubelets cannot exec, so the command runs beside the pod, on its volume.
-        let exec = self.line("kubectl exec");
-        let (pod, inside) = exec.split_once(" -- ").unwrap();
-        let pod = self.sh(&format!("{} -o json", pod.replace("exec", "get pod"))).await.exits(0).json();
-        assert!(pod["spec"]["containers"][0]["env"].to_string().contains("DRIFTLOG_LOG"));
-        let claim = pod["spec"]["volumes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
-        let log = self.rig.lab.claim_dir("driftlog", claim.unwrap()).join("log");
-        finish(self.shell(inside).env("DRIFTLOG_LOG", log)).await.exits(0).says(&["declared Talos v1.13.9"]);
+                self.sh(&self.line("kubectl create rolebinding").replace("team", "driftlog")).await.exits(0);
+        let status = self.line("driftlog status --namespace team").replace("team", "driftlog");
+        self.sh(&status).await.exits(0).says(&["v1.13.9"]);
 
-        let stranger = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "edge-1", "namespace": "driftlog"}, "spec": {}});
+let stranger = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "edge-1", "namespace": "driftlog"}, "spec": {}});
         self.rig.apply(&[stranger]).await;
         let refused = self.rig.get_once("taloscluster edge-1", |found| found["status"].is_object()).await;
         assert_eq!(self.argo_health(&refused).await, "Degraded");
@@ -199,18 +190,11 @@ impl Reader {
         let recipient = key.to_public().to_string();
         fs::create_dir_all(self.rig.path(".config/sops/age")).unwrap();
         self.rig.write(".config/sops/age/keys.txt", key.to_string().expose_secret());
-        self.rig.write("home/.sops.yaml", &format!("creation_rules: [{{age: {recipient}}}]"));
-        let at_home = async |start: &str| self.sh(&format!("cd home && {}", self.line(start))).await.exits(0);
-        at_home("sops --encrypt").await;
-        assert!(!self.rig.read("home/worker.sops.yaml").contains(self.rig.lab.secret_marker()));
-        at_home("sops --decrypt").await;
-        self.sh("mkdir -p home/clusterconfig home/machineconfig/nodes").await.exits(0);
-        self.rig.write("home/clusterconfig/home-cp-1.yaml", &self.rig.lab.active_config("cp-1").unwrap());
-        at_home("cp clusterconfig").await;
-        self.types("driftlog plan -f home/cluster.yaml    # in sync").await.exits(0).says(&["in sync"]);
+        self.rig.write(".sops.yaml", &format!("creation_rules: [{{age: {recipient}}}]"));
+        self.types("driftlog import --dir encrypted --sops").await.exits(0);
+        self.sh("driftlog plan -f encrypted").await.exits(0);
 
-        self.sh("driftlog import --secrets --dir talos").await.exits(0);
-        self.sh(&self.line("sops encrypt").replace("age1…", &recipient)).await.exits(0);
+        self.types("driftlog import --secrets --sops").await.exits(0);
         assert!(!self.rig.read("talos/secrets.sops.yaml").contains(self.rig.lab.secret_marker()));
         // Flux sees what Git has.
         self.sh("cd talos && git init -q && git clean -qfX && rm -r .git").await.exits(0);

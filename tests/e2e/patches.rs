@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 
 use crate::rig::{Rig, condition, names_all};
 
-/// A sysctl, a mirror, a list item, a whole document and a secret, each in its version `n`.
+/// A sysctl, a mirror, a list item and a whole document with a secret, each in its version `n`. None needs a reboot.
 pub fn settings(n: u32) -> String {
     format!(
-        "machine:\n  sysctls: {{vm.swappiness: '{n}'}}\n  certSANs: [san-{n}.example]\n  registries:\n    \
-         mirrors: {{ghcr.io: {{endpoints: ['https://mirror-{n}.example']}}}}\n    \
-         config: {{private.example: {{auth: {{username: ann, password: hunter2-{n}}}}}}}\n---\n\
-         {{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: ups, environment: [LEVEL={n}]}}\n"
+        "machine:\n  sysctls: {{vm.swappiness: '{n}'}}\n  time: {{servers: [ntp-{n}.example]}}\n  registries:\n    \
+         mirrors: {{ghcr.io: {{endpoints: ['https://mirror-{n}.example']}}}}\n---\n\
+         {{apiVersion: v1alpha1, kind: KmsgLogConfig, name: remote, url: 'tcp://hunter2-{n}.example:514'}}\n"
     )
 }
 
@@ -34,27 +33,19 @@ impl Rig {
         let mut expected = original.to_vec();
         if let Some(n) = n {
             let patch: Vec<Value> = yaml::documents(settings(n).as_bytes()).unwrap();
-            let mut names = expected[0]["machine"]["certSANs"].as_array().cloned().unwrap_or_default();
-            names.push(patch[0]["machine"]["certSANs"][0].clone());
+            let mut names = expected[0]["machine"]["time"]["servers"].as_array().cloned().unwrap_or_default();
+            names.push(patch[0]["machine"]["time"]["servers"][0].clone());
             crate::rig::merge(&mut expected[0], &patch[0]);
-            expected[0]["machine"]["certSANs"] = names.into();
+            expected[0]["machine"]["time"]["servers"] = names.into();
             expected.push(patch[1].clone());
         }
-        // An empty list means the same as none.
-        let mut found = self.saved_documents(node);
-        for documents in [&mut found, &mut expected] {
-            documents[0]["machine"]
-                .as_object_mut()
-                .unwrap()
-                .retain(|_, value| *value != json!([]) && *value != json!({}));
-        }
-        found == expected
+        self.saved_documents(node) == expected
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn settings_are_added_changed_and_removed_under_random_kills_and_nothing_else_changes() {
-    let own = "{machine: {sysctls: {fs.nr_open: '9'}, certSANs: [own.example]}}";
+    let own = "{machine: {sysctls: {fs.nr_open: '9'}, time: {servers: [own.example]}}}";
     let rig =
         Rig::light(&format!("controlPlanes: 1, workers: 1, nodes: {{worker-1: {{patch: {own}}}}}")).await;
     let patches = json!([{"path": "all"}, {"path": "node/{node}"}]);

@@ -114,7 +114,8 @@ async fn a_pull_request_is_reviewed_with_no_cluster_and_no_key() {
         change(&checked, "machine.install.disk")["guarded"].is_string()
             && review["operations"][0]["danger"].is_string()
     );
-    assert_eq!(review["hops"].as_array().unwrap().len(), 2);
+    let minors = review["hops"].as_array().unwrap().iter().map(|hop| &hop["talos"].as_str().unwrap()[..5]);
+    assert_eq!(Vec::from_iter(minors), ["v1.11", "v1.12", "v1.13"]);
     assert!(has_fields(
         &review["extensions"][0],
         &json!({"added": ["siderolabs/zfs"], "removed": ["siderolabs/nut-client"]})

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Rig, command, finish, has_fields};
+use crate::rig::{Rig, command, finish, has_fields, planned_nodes};
 
 pub const FACTORY: &str =
     "factory: {customization: {systemExtensions: {officialExtensions: [siderolabs/nut-client]}}}";
@@ -27,10 +27,11 @@ async fn a_schematic_file_is_planned_by_its_extensions_and_registered_before_the
         .says(&["+ siderolabs/iscsi-tools", "- siderolabs/nut-client"]);
 
     // The factory has never heard of it, so `plan` has registered nothing.
-    let image = rig.plan().await["stages"][0]["nodes"][0]["install"]["image"].take();
+    let plan = rig.plan().await;
+    let image = planned_nodes(&plan).into_iter().find_map(|node| node["install"]["image"].as_str());
     let pull = format!(
         "--talosconfig talosconfig -n worker-1 image pull --namespace system {}",
-        image.as_str().unwrap()
+        image.unwrap()
     );
     finish(&mut command("talosctl", rig.dir.path(), &pull)).await.exits(1).says(&["not found"]);
 

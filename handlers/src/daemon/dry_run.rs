@@ -6,7 +6,7 @@ use std::{
 };
 
 use driftlog_engine::{
-    config::{OwnedValues, PublicValues},
+    config::{OwnedValues, OwnershipKey, PublicValues},
     decide::{GateWatch, Preview, Readings, Report, declare, preview},
     log::{Blocker, Event, Hold, Proposal, Record, Step},
     model::{NodeId, Time},
@@ -18,7 +18,7 @@ use driftlog_engine::{
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{ClusterRuntime, Host, PastOwnership, schematics::add_extension_changes};
+use super::{ClusterRuntime, Host, schematics::add_extension_changes};
 use crate::{
     clients::kubernetes::{ApiError, OwnPod},
     executor::kubernetes::{drain, manifests},
@@ -41,6 +41,13 @@ pub struct PlanReport {
     pub review: Review,
     #[serde(skip)]
     pub(crate) has_nodes_without_base: bool,
+}
+
+/// The values that a daemon has set on each node, as its log has them.
+#[derive(Default)]
+pub(crate) struct PastOwnership {
+    pub key: OwnershipKey,
+    pub nodes: BTreeMap<NodeId, OwnedValues>,
 }
 
 /// What is declared about the cluster, and what is known besides.

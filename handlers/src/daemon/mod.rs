@@ -10,7 +10,6 @@ mod handle;
 mod host;
 mod input;
 mod pass;
-mod past_ownership;
 mod schematics;
 mod silences;
 mod spawn;
@@ -37,10 +36,10 @@ use tokio::sync::mpsc;
 use crate::{health::Deadline, now};
 
 pub(crate) use cluster_runtime::ClusterRuntime;
-pub(crate) use config_loader::{OWNERSHIP_KEY_FILE, ownership_key};
+pub(crate) use config_loader::{OWNERSHIP_KEY_FILE, ownership_key, read_ownership_key};
 pub(crate) use counters::{Counters, Labels, labels};
 pub(crate) use driftlog_engine::runtime::Declared;
-pub(crate) use dry_run::{DryRun, dry_run, probe, probe_with};
+pub(crate) use dry_run::{DryRun, PastOwnership, dry_run, probe, probe_with};
 pub use dry_run::{DryRunError, PlanReport};
 pub(crate) use handle::DaemonHandle;
 pub use handle::Unavailable;
@@ -48,7 +47,6 @@ pub use host::FailedHook;
 pub(crate) use host::Host;
 pub(crate) use input::{Input, or_deleted};
 pub use pass::Pass;
-pub(crate) use past_ownership::PastOwnership;
 pub use status::{PageAddress, Status};
 
 pub struct Daemon {

@@ -10,7 +10,7 @@ use driftlog_engine::{
     config::{Change, Slot, is_encrypted, unpack},
     decide::{Audience, ConfigTexts},
     model::{Role, list},
-    report::{NodeConfigError, OwnPatch},
+    report::{NodeConfig, NodeConfigError, OwnPatch},
     spec::{PatchSource, Selector},
 };
 use serde::Serialize;
@@ -56,12 +56,39 @@ pub struct Adoption {
     pub changes: Vec<Change>,
 }
 
+/// A file that could take the values, or why it cannot be edited.
+type Candidate = Result<(OwnPatch, PathBuf), AdoptError>;
+
 impl Repository {
     pub async fn adopt(&self, cluster: &str, node: &str, paths: &[String]) -> Result<Adoption, AdoptError> {
         let Inspection { found, texts, .. } = self.inspect(cluster, node, None, false).await?;
-        let (own, path) = self.own_patch(cluster, node, found.role(), &texts)?;
-        let adopted = found
-            .adopt(&texts, own, paths)
+                let listed = self.listed_patch(cluster, node, found.role(), &texts);
+        let mut refusal = None;
+        // The listed patches are the ones in Git. The file in `nodes/` is over them, and may be encrypted.
+        for candidate in listed.into_iter().chain(self.patch_in_nodes(cluster, node, &texts)) {
+            let written = match candidate {
+                Ok((own, path)) => Self::write_adopted(&found, &texts, own, path, paths).await,
+                Err(error) => Err(error),
+            };
+            match written {
+                Err(error @ (AdoptError::Patch { .. } | AdoptError::Secrets { .. } | AdoptError::NotAFile(_))) => {
+                    refusal.get_or_insert(error);
+                }
+                ended => return ended,
+            }
+        }
+        Err(refusal.unwrap_or_else(|| AdoptError::NoPatch(node.to_owned())))
+    }
+
+    async fn write_adopted(
+        found: &NodeConfig,
+        texts: &ConfigTexts,
+        own: OwnPatch,
+        path: PathBuf,
+        paths: &[String],
+    ) -> Result<Adoption, AdoptError> {
+let adopted = found
+            .adopt(texts, own, paths)
             .map_err(|source| AdoptError::Patch { path: path.clone(), source })?;
         let Some((adopted, changes)) = adopted else { return Ok(Adoption::default()) };
         let failed = |source| AdoptError::File { path: path.clone(), source };
@@ -97,20 +124,19 @@ impl Repository {
         Ok(Adoption { file: Some(path), changes })
     }
 
-    /// The topmost text that is only for this node, or else the place where a new one would be read.
-    fn own_patch(
-        &self,
-        cluster: &str,
-        node: &str,
-        role: Role,
-        texts: &ConfigTexts,
-    ) -> Result<(OwnPatch, PathBuf), AdoptError> {
+        fn patch_in_nodes(&self, cluster: &str, node: &str, texts: &ConfigTexts) -> Option<Candidate> {
+        let (source, slot) = (&self.clusters[cluster].spec.machine_config, Slot::Node(node.to_owned()));
+        let path = match texts.slots.get(&slot).filter(|_| source.command.is_empty()) {
+            Some(own) => self.file_of(&own.origin),
+            None => Ok(resolve(self.folder(cluster), source.path.as_ref()?).join(config_folder::file_name(&slot))),
+        };
+        Some(path.map(|path| (OwnPatch::Slot, path)))
+    }
+
+    /// The last listed patch that is only for this node, or else the place where a new one would be read.
+    fn listed_patch(&self, cluster: &str, node: &str, role: Role, texts: &ConfigTexts) -> Option<Candidate> {
         let (source, folder) = (&self.clusters[cluster].spec.machine_config, self.folder(cluster));
-        let slot = Slot::Node(node.to_owned());
-        if let Some(own) = texts.slots.get(&slot).filter(|_| source.command.is_empty()) {
-            return Ok((OwnPatch::Slot, self.file_of(&own.origin)?));
-        }
-        let is_own = |Audience { selector, node: named, role: only }: &Audience| {
+let is_own = |Audience { selector, node: named, role: only }: &Audience| {
             let by_name = Selector { names: vec![node.to_owned()], ..Selector::default() };
             only.is_none_or(|only| only == role)
                 && (*selector == by_name
@@ -118,7 +144,7 @@ impl Repository {
         };
         let patches = texts.patches.as_deref().unwrap_or_default();
         if let Some(position) = patches.iter().rposition(|patch| is_own(&patch.audience)) {
-            return Ok((OwnPatch::Listed(position), self.file_of(&patches[position].source.origin)?));
+            return Some(self.file_of(&patches[position].source.origin).map(|path| (OwnPatch::Listed(position), path)));
         }
         let sources = source.patches.as_deref().unwrap_or_default();
         let is_per_node = |source: &PatchSource| {
@@ -136,13 +162,12 @@ impl Repository {
             );
             let is_a_file = [".yaml", ".yml"].iter().any(|ending| pattern.ends_with(ending));
             let path = if is_a_file { path } else { path.join("adopted.yaml") };
-            return Ok((OwnPatch::New(before.map(|patches| patches.len()).sum()), path));
+            return Some(Ok((OwnPatch::New(before.map(|patches| patches.len()).sum()), path)));
         }
-        let bases = source.path.as_ref().ok_or_else(|| AdoptError::NoPatch(node.to_owned()))?;
-        Ok((OwnPatch::Slot, resolve(folder, bases).join(config_folder::file_name(&slot))))
+                None
     }
 
-    /// A key of a generated ConfigMap or Secret has a file too.
+/// A key of a generated ConfigMap or Secret has a file too.
     fn file_of(&self, origin: &str) -> Result<PathBuf, AdoptError> {
         let generated = self.objects().flat_map(|found| {
             found.key_files.iter().map(move |(key, file)| (&found.stand_in.object, key, file))

@@ -144,8 +144,7 @@ impl Repository {
         if self.clusters[cluster].spec.machine_config.patches.is_none() {
             return Default::default();
         }
-        let read =
-            |log: &Path| PastOwnership::read(log).map_err(|why| format!(" ({}: {why})", log.display()));
+        let read = |log: &Path| super::past::read(log).map_err(|why| format!(" ({}: {why})", log.display()));
         match log.map_or(Err(String::new()), read) {
             Ok(past) => (past, None),
             Err(why) => {

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod live;
+mod past;
 mod sources;
 
 use std::{
