@@ -1008,6 +1008,27 @@ spec:
                       maxLength: 64
                       pattern: ^[0-9a-fA-F]{64}$
                       type: string
+                    schematicFrom:
+                      description: The same, as a file.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap in the same namespace. Only for the operator.
+                          properties:
+                            key:
+                              description: Needed only if it has several keys.
+                              type: string
+                            name:
+                              description: The ConfigMap's name.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9.-]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - configMapRef
+                      type: object
                     selector:
                       description: The nodes that this is for.
                       minProperties: 1
@@ -1065,8 +1086,8 @@ spec:
                   x-kubernetes-validations:
                   - message: set talosVersion, schematic, installer or rebootMode
                     rule: >-
-                      has(self.talosVersion) || has(self.schematic) || has(self.installer) ||
-                      has(self.rebootMode)
+                      has(self.talosVersion) || has(self.schematic) || has(self.schematicFrom) ||
+                      has(self.installer) || has(self.rebootMode)
                 maxItems: 1000
                 type: array
               paused:
@@ -1228,6 +1249,29 @@ spec:
                 maxLength: 64
                 pattern: ^[0-9a-fA-F]{64}$
                 type: string
+              schematicFrom:
+                description: >-
+                  The same, as the Image Factory's schematic file. driftlog works out its id and
+                  sends it to the factory.
+                properties:
+                  configMapRef:
+                    description: A ConfigMap in the same namespace. Only for the operator.
+                    properties:
+                      key:
+                        description: Needed only if it has several keys.
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9.-]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - configMapRef
+                type: object
               silences:
                 description: Alertmanager silences to hold while a node is drained or rebooted.
                 items:
@@ -1478,6 +1522,10 @@ spec:
                 description: Why something waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -1486,6 +1534,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -2215,6 +2270,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -2223,6 +2282,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -2330,6 +2396,11 @@ spec:
               reason:
                 description: Why, for the history.
                 type: string
+              targetNodes:
+                description: Only these nodes.
+                items:
+                  type: string
+                type: array
             required:
             - clusterRef
             type: object
@@ -2487,6 +2558,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -2495,6 +2570,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -2764,6 +2846,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -2772,6 +2858,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -3050,6 +3143,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -3058,6 +3155,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -3496,6 +3600,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -3504,6 +3612,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -3837,6 +3952,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -3845,6 +3964,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -4176,6 +4302,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -4184,6 +4314,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -4431,6 +4568,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -4439,6 +4580,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message
@@ -5248,6 +5396,10 @@ spec:
                 description: Why it waits.
                 items:
                   properties:
+                    ends:
+                      default: ""
+                      description: How or when it ends.
+                      type: string
                     message:
                       description: What is awaited, and what ends the wait.
                       type: string
@@ -5256,6 +5408,13 @@ spec:
                       type: boolean
                     reason:
                       description: Its name in the runbook.
+                      type: string
+                    remedy:
+                      default: ""
+                      description: What a person can do about it.
+                      type: string
+                    since:
+                      description: When it began.
                       type: string
                   required:
                   - message

@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// They build or test the project, only prepare a shell, or need root.
-const NOT_EXAMPLES: [&str; 7] = ["sudo ", "cargo ", "scripts/test", "PATH=", "DRIFTLOG_SEEDS=", "export ", "$EDITOR "];
+const NOT_EXAMPLES: [&str; 7] =
+    ["sudo ", "cargo ", "scripts/test", "PATH=", "DRIFTLOG_SEEDS=", "export ", "$EDITOR "];
 
 struct Reader {
     rig: Rig,
@@ -146,11 +147,11 @@ impl Reader {
                 found["metadata"]["annotations"]["driftlog.dev/order"].is_null()
             })
             .await;
-                self.sh(&self.line("kubectl create rolebinding").replace("team", "driftlog")).await.exits(0);
+        self.sh(&self.line("kubectl create rolebinding").replace("team", "driftlog")).await.exits(0);
         let status = self.line("driftlog status --namespace team").replace("team", "driftlog");
         self.sh(&status).await.exits(0).says(&["v1.13.9"]);
 
-let stranger = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "edge-1", "namespace": "driftlog"}, "spec": {}});
+        let stranger = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "edge-1", "namespace": "driftlog"}, "spec": {}});
         self.rig.apply(&[stranger]).await;
         let refused = self.rig.get_once("taloscluster edge-1", |found| found["status"].is_object()).await;
         assert_eq!(self.argo_health(&refused).await, "Degraded");

@@ -29,10 +29,8 @@ async fn a_schematic_file_is_planned_by_its_extensions_and_registered_before_the
     // The factory has never heard of it, so `plan` has registered nothing.
     let plan = rig.plan().await;
     let image = planned_nodes(&plan).into_iter().find_map(|node| node["install"]["image"].as_str());
-    let pull = format!(
-        "--talosconfig talosconfig -n worker-1 image pull --namespace system {}",
-        image.unwrap()
-    );
+    let pull =
+        format!("--talosconfig talosconfig -n worker-1 image pull --namespace system {}", image.unwrap());
     finish(&mut command("talosctl", rig.dir.path(), &pull)).await.exits(1).says(&["not found"]);
 
     rig.once().await.exits(0);

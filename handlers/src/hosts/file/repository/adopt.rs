@@ -62,7 +62,7 @@ type Candidate = Result<(OwnPatch, PathBuf), AdoptError>;
 impl Repository {
     pub async fn adopt(&self, cluster: &str, node: &str, paths: &[String]) -> Result<Adoption, AdoptError> {
         let Inspection { found, texts, .. } = self.inspect(cluster, node, None, false).await?;
-                let listed = self.listed_patch(cluster, node, found.role(), &texts);
+        let listed = self.listed_patch(cluster, node, found.role(), &texts);
         let mut refusal = None;
         // The listed patches are the ones in Git. The file in `nodes/` is over them, and may be encrypted.
         for candidate in listed.into_iter().chain(self.patch_in_nodes(cluster, node, &texts)) {
@@ -71,7 +71,9 @@ impl Repository {
                 Err(error) => Err(error),
             };
             match written {
-                Err(error @ (AdoptError::Patch { .. } | AdoptError::Secrets { .. } | AdoptError::NotAFile(_))) => {
+                Err(
+                    error @ (AdoptError::Patch { .. } | AdoptError::Secrets { .. } | AdoptError::NotAFile(_)),
+                ) => {
                     refusal.get_or_insert(error);
                 }
                 ended => return ended,
@@ -87,7 +89,7 @@ impl Repository {
         path: PathBuf,
         paths: &[String],
     ) -> Result<Adoption, AdoptError> {
-let adopted = found
+        let adopted = found
             .adopt(texts, own, paths)
             .map_err(|source| AdoptError::Patch { path: path.clone(), source })?;
         let Some((adopted, changes)) = adopted else { return Ok(Adoption::default()) };
@@ -124,11 +126,13 @@ let adopted = found
         Ok(Adoption { file: Some(path), changes })
     }
 
-        fn patch_in_nodes(&self, cluster: &str, node: &str, texts: &ConfigTexts) -> Option<Candidate> {
+    fn patch_in_nodes(&self, cluster: &str, node: &str, texts: &ConfigTexts) -> Option<Candidate> {
         let (source, slot) = (&self.clusters[cluster].spec.machine_config, Slot::Node(node.to_owned()));
         let path = match texts.slots.get(&slot).filter(|_| source.command.is_empty()) {
             Some(own) => self.file_of(&own.origin),
-            None => Ok(resolve(self.folder(cluster), source.path.as_ref()?).join(config_folder::file_name(&slot))),
+            None => {
+                Ok(resolve(self.folder(cluster), source.path.as_ref()?).join(config_folder::file_name(&slot)))
+            }
         };
         Some(path.map(|path| (OwnPatch::Slot, path)))
     }
@@ -136,7 +140,7 @@ let adopted = found
     /// The last listed patch that is only for this node, or else the place where a new one would be read.
     fn listed_patch(&self, cluster: &str, node: &str, role: Role, texts: &ConfigTexts) -> Option<Candidate> {
         let (source, folder) = (&self.clusters[cluster].spec.machine_config, self.folder(cluster));
-let is_own = |Audience { selector, node: named, role: only }: &Audience| {
+        let is_own = |Audience { selector, node: named, role: only }: &Audience| {
             let by_name = Selector { names: vec![node.to_owned()], ..Selector::default() };
             only.is_none_or(|only| only == role)
                 && (*selector == by_name
@@ -144,7 +148,9 @@ let is_own = |Audience { selector, node: named, role: only }: &Audience| {
         };
         let patches = texts.patches.as_deref().unwrap_or_default();
         if let Some(position) = patches.iter().rposition(|patch| is_own(&patch.audience)) {
-            return Some(self.file_of(&patches[position].source.origin).map(|path| (OwnPatch::Listed(position), path)));
+            return Some(
+                self.file_of(&patches[position].source.origin).map(|path| (OwnPatch::Listed(position), path)),
+            );
         }
         let sources = source.patches.as_deref().unwrap_or_default();
         let is_per_node = |source: &PatchSource| {
@@ -164,10 +170,10 @@ let is_own = |Audience { selector, node: named, role: only }: &Audience| {
             let path = if is_a_file { path } else { path.join("adopted.yaml") };
             return Some(Ok((OwnPatch::New(before.map(|patches| patches.len()).sum()), path)));
         }
-                None
+        None
     }
 
-/// A key of a generated ConfigMap or Secret has a file too.
+    /// A key of a generated ConfigMap or Secret has a file too.
     fn file_of(&self, origin: &str) -> Result<PathBuf, AdoptError> {
         let generated = self.objects().flat_map(|found| {
             found.key_files.iter().map(move |(key, file)| (&found.stand_in.object, key, file))
