@@ -45,6 +45,8 @@ enum Effect {
 #[derive(Clone, Copy, PartialEq)]
 enum Power {
     StaysUp,
+    /// It stays up, but its etcd member stops answering, so the Kubernetes API may too.
+    PausesEtcd,
     Reboots,
     /// It goes down and is not expected back.
     Leaves,
@@ -100,13 +102,13 @@ impl Step {
             Self::Settle => ("settle", Watches, StaysUp, InRepair::Skip, OnBackOut::Skip),
             Self::Rollback => ("roll back", Toggles, Reboots, InRepair::Run, OnBackOut::Skip),
             Self::Stay => ("stay drained", HandsOver, StaysUp, InRepair::Run, OnBackOut::Skip),
-            Self::LeaveEtcd => ("leave etcd", Commits, StaysUp, InRepair::Run, OnBackOut::Skip),
+            Self::LeaveEtcd => ("leave etcd", Commits, PausesEtcd, InRepair::Run, OnBackOut::Skip),
             Self::Shutdown => ("shut down", Commits, Leaves, InRepair::Run, OnBackOut::Skip),
             Self::Reset => ("wipe and reset", Wipes, Leaves, InRepair::Run, OnBackOut::Skip),
             Self::DeleteNode => ("delete the Node", Commits, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::Join => ("send its config", Commits, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::AwaitJoin => ("await the node", Completes, StaysUp, InRepair::Run, OnBackOut::Skip),
-            Self::Defragment => ("defragment", Disrupts, StaysUp, InRepair::Run, OnBackOut::Skip),
+            Self::Defragment => ("defragment", Disrupts, PausesEtcd, InRepair::Run, OnBackOut::Skip),
             Self::BackUpEtcd => ("back up etcd", Prepares, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::BackUpConfigs => ("back up configs", Prepares, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::CheckSnapshot => ("check the snapshot", Prepares, StaysUp, InRepair::Run, OnBackOut::Skip),
@@ -178,6 +180,10 @@ impl Step {
     }
 
     pub fn takes_down(self) -> bool {
+        matches!(self.traits().power, Power::Reboots | Power::Leaves)
+    }
+
+    pub(crate) fn interrupts_etcd(self) -> bool {
         self.traits().power != Power::StaysUp
     }
 

@@ -46,7 +46,7 @@ pub(crate) enum Lane {
     ExclusiveOrRepair,
     /// Never waits in the queue, because the running operation may be stuck on the fault that this one repairs.
     Repair,
-    /// Changes no node, so it runs at any time.
+    /// Runs at any time. It is only for plans whose steps all have the effect `Prepares`, as a backup's do.
     Background,
 }
 

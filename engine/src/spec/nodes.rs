@@ -42,7 +42,7 @@ pub struct NodeOperationSpec {
     /// For scale-up, in place of certFingerprint: send the cluster's secrets to whatever answers at the address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub insecure: bool,
-    /// For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down.
+    /// For decommission: erase its config and /var, before it is powered off. User volumes and other disks stay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub perform_wipe: bool,
     /// For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again.

@@ -126,6 +126,11 @@ impl Operation {
         if let OperationPhase::Ended(outcome, time) = self.phase { Some((outcome, time)) } else { None }
     }
 
+    /// Whether driftlog created it by itself.
+    pub fn is_automatic(&self) -> bool {
+        self.by.is_none()
+    }
+
     pub fn has_work(&self) -> bool {
         self.is_open() && !self.request.is_standing()
     }
@@ -276,6 +281,11 @@ impl NodeRun {
 
     pub fn is_over(&self) -> bool {
         matches!(self.phase, RunPhase::Done | RunPhase::Skipped)
+    }
+
+    /// For the run that holds an operation's two hooks: whether the before-hook has yet to end.
+    pub fn is_at_before_hook(&self) -> bool {
+        self.step() == Some(Step::BeforeOperation)
     }
 
     pub fn is_preparing(&self) -> bool {

@@ -46,10 +46,22 @@ pub struct TalosStep {
 impl TalosStep {
     /// A config in a Job's spec would expose the cluster's secrets, and applying it could cut off the Job itself.
     pub fn may_run_as_a_job(&self) -> bool {
-        !matches!(
-            self.action,
-            TalosAction::Configure { .. } | TalosAction::DryRun { .. } | TalosAction::Revert { .. }
-        ) && !self.id.step.only_backs_out()
+        use TalosAction::*;
+        match self.action {
+            Configure { .. } | DryRun { .. } | Revert { .. } => false,
+            // A Job needs the Kubernetes API, which may be down until the change has been put back.
+            Reboot { .. } => !self.id.step.only_backs_out(),
+            Pull { .. }
+            | PullComponents { .. }
+            | ForfeitLeadership
+            | Install { .. }
+            | Upgrade { .. }
+            | Rollback
+            | LeaveEtcd
+            | Defragment
+            | Shutdown
+            | Reset { .. } => true,
+        }
     }
 
     /// Shortens the deadline of a reboot. If the operator dies, nobody can delete its Job, and the Job must not

@@ -298,9 +298,7 @@ impl<'a> View<'a> {
         let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());
         let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
         let expected = self.in_flight().any(|run| {
-            let restarts = run
-                .has_begun(|step| step.takes_down() || matches!(step, Step::LeaveEtcd | Step::Defragment))
-                || run.has_begun(Step::configures);
+            let restarts = run.has_begun(Step::interrupts_etcd) || run.has_begun(Step::configures);
 
             let is_being_put_back = run.step().is_some_and(Step::only_backs_out);
             run.plan.role == Role::ControlPlane && (is_being_put_back || (restarts && !run.is_back()))

@@ -179,7 +179,8 @@ fn fail(context: &StepContext, failure: Failure, decision: &mut Decision) {
         run.since,
     );
     if let Some(problem) = problem {
-        // An after-hook that keeps failing must not hide the node's own problem, or keep the node cordoned.
+        // An after-hook that keeps failing is skipped, so that the node's other steps still run. A problem that the
+        // node already has matters more, so it is not replaced.
         let is_skipped = step.is_hook() && step.cleans_up() && !safe_to_uncordon;
         if !(is_skipped && view.cluster.interventions.contains_key(id)) {
             let stop =

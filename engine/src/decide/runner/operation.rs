@@ -92,7 +92,7 @@ fn choose_course(view: &View, operation: &Operation, decision: &mut Decision) ->
 
     // A waiting node is no longer what it was planned for. A person's operation plans its remaining nodes again,
     // because starting over would reboot the nodes that it has finished.
-    if operation.by.is_none() || operation.request.policy().staging == Staging::Rehearsed {
+    if operation.is_automatic() || operation.request.policy().staging == Staging::Rehearsed {
         Course::End(Outcome::Superseded, change)
     } else if operation.in_flight().next().is_some() {
         Course::Wait
@@ -169,7 +169,7 @@ fn end(view: &View, operation: &Operation, outcome: Outcome, cause: Seq, decisio
 
 fn run_after_hook(view: &View, operation: &Operation, hooks: &NodeRun, decision: &mut Decision) {
     // A before-hook that failed may have done half its work, so it is skipped and the after-hook still runs.
-    if hooks.cursor == 0
+    if hooks.is_at_before_hook()
         && hooks.attempt.is_none()
         && let Some(step) = hooks.step()
     {

@@ -50,6 +50,7 @@ pub fn advance(view: &View, decision: &mut Decision) {
         return;
     }
 
+    // A daemon that runs for one short command leaves every other operation alone, and names it.
     if view.can_plan() {
         let left_alone = view
             .cluster
@@ -87,7 +88,7 @@ fn advance_concurrent(view: &View, decision: &mut Decision) {
         view.cluster.active().filter(|running| running.runs_concurrently() && view.may_advance(running))
     {
         if let Some(cause) = outdated::overtaken(view, running) {
-            // If it were only superseded it would be planned again, and the two would undo each other for ever.
+            // A newer restore has begun. A superseded one would be planned again, and each would wipe what the other restored.
             decision.record(
                 Event::OperationFinished { operation: running.name.clone(), outcome: Outcome::Cancelled },
                 cause,

@@ -33,7 +33,7 @@ pub fn start_nodes(view: &View, operation: &Operation, decision: &mut Decision) 
         return;
     }
     // The before-hook runs before the first node. If a pause began the after-hook, that is finished first.
-    match operation.hooks.as_ref().filter(|hooks| hooks.cursor == 0 || hooks.attempt.is_some()) {
+    match operation.hooks.as_ref().filter(|hooks| hooks.is_at_before_hook() || hooks.attempt.is_some()) {
         Some(hooks) => attempt::advance(view, operation, hooks, decision),
         None => start_next_in_service(view, operation, decision),
     }

@@ -151,7 +151,7 @@ impl Host for InCluster {
             _ => None,
         };
         match self.cluster(key).zip(secret) {
-            // Kubernetes deletes the Jobs of a TalosCluster that is being deleted, so the daemon finishes that node.
+            // Kubernetes deletes the Jobs of a TalosCluster that is being deleted, so the daemon runs the step itself.
             Some((cluster, secret))
                 if step.may_run_as_a_job() && !cluster.is_deleting && !self.is_foreign(key) =>
             {
