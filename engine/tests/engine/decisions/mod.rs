@@ -15,6 +15,7 @@ mod real_talos;
 mod steering;
 mod steps;
 mod summaries;
+mod told;
 mod turns;
 mod upkeep;
 mod verdicts;
