@@ -38,15 +38,16 @@ function drift(name, cluster) {
   return lines.length ? h("ul.entries", lines) : ui.empty("None is recorded.");
 }
 
-/** @param {Api.OperationStatus | undefined} operation */
-function progress(operation) {
+/** @param {Api.ClusterStatus | undefined} cluster @param {string} name */
+function progress(cluster, name) {
+  const operation = cluster?.operations[name];
   if (!operation?.nodes.length) return null;
   const { nodes, stages } = operation;
   const done = nodes.filter(({ phase }) => phase === "Succeeded" || phase === "Skipped").length;
   return [
     ui.meter({ busy: done, plain: nodes.length - done }),
     `${done}/${nodes.length} · ${stages.at(-1)}`,
-    progressOf(operation) && h(".muted", progressOf(operation)),
+    progressOf(cluster, name) && h(".muted", progressOf(cluster, name)),
   ];
 }
 
@@ -71,7 +72,7 @@ function operations(name, cluster) {
     columns: [
       ["Operation", "name", (item) => ui.operationLink(name, item.name, { seq: item.seq })],
       ["State", "state", stateOf],
-      ["Progress", "text", (item) => progress(live(item))],
+      ["Progress", "text", (item) => progress(live(item) && cluster, item.name)],
       ["Created", "fact", (item) => ui.time(item.from)],
       ["Took", "fact", ({ from, to }) => to && duration(Date.parse(to) - Date.parse(from))],
       ["Kind", "minor", (item) => ui.muted(item.kind)],

@@ -55,7 +55,7 @@ export const markLink = (mark) => here({ why: mark.seq, at: mark.seq, about: nul
 /** A group is drawn as its most serious mark. @param {Api.Mark[]} group @param {Scale} scale */
 function markView(group, scale) {
   const mark = group.reduce((worst, other) => (severity(other) >= severity(worst) ? other : worst));
-  const more = group.length > 1 ? ` (the most serious of ${group.length} marks)` : "";
+  const more = group.length > 1 ? `, the most serious of ${group.length} marks` : "";
   const label = `${mark.outside ? "outside " : ""}${words(mark.kind)}: ${unmarked(mark.message)}${more}`;
   const when = mark.notBefore ? `Between ${stamp(mark.notBefore)} and ${stamp(mark.time)}` : stamp(mark.time, true);
   const selected = group.some(({ seq }) => String(seq) === route.params.why);

@@ -129,8 +129,8 @@ export function operationView(cluster, name) {
         ["created", ui.time(status.created)],
         [status.finished ? "took" : "so far", duration(length)],
         ["failed attempts", status.retryCount],
-        ["progress", progressOf(live)],
-        ["should end", live?.estimatedEnd && ui.time(live.estimatedEnd)],
+        ["progress", progressOf(current, name)],
+        ["should end", !isHeld && live?.estimatedEnd && ui.time(live.estimatedEnd)],
       ]),
       waits.length > 0 && ui.section("Waiting for", null, waitList(cluster, waits)),
       stages.length > 1 &&

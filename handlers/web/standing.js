@@ -51,8 +51,9 @@ export function operationState(cluster, name) {
 /** @param {string | null | undefined} text */
 export const remedy = (text) => text && h(".remedy", ui.sentence(text));
 
-/** Such as "hop 2 of 5, reboot 4 of 13, about 50 min left". @param {Api.OperationStatus | undefined} operation */
-export function progressOf(operation) {
+/** Such as "hop 2 of 5, reboot 4 of 13, about 50 min left". @param {Api.ClusterStatus | undefined} cluster @param {string} name */
+export function progressOf(cluster, name) {
+  const operation = cluster?.operations[name];
   if (!operation?.progress) return "";
   const { hop, hops, reboot, reboots, secondsLeft } = operation.progress;
   const left =
@@ -61,14 +62,15 @@ export function progressOf(operation) {
   const parts = [
     hops > 0 && `hop ${hop} of ${hops}`,
     reboots > 0 && `reboot ${reboot} of ${reboots}`,
-    left && `about ${left} left`,
+    left && `about ${left} left${cluster?.summary.heldOperations.includes(name) ? " once it goes on" : ""}`,
   ];
   return parts.filter(Boolean).join(", ");
 }
 
 /** @param {Api.ClusterStatus} cluster */
-export function details({ summary, operations }) {
-  const progress = Object.values(operations).map(progressOf).filter(Boolean);
+export function details(cluster) {
+  const { summary, operations } = cluster;
+  const progress = Object.keys(operations).flatMap((name) => progressOf(cluster, name) || []);
   return [
     summary.headline && h(".headline", ui.sentence(summary.headline)),
     remedy(summary.remedy),

@@ -159,6 +159,7 @@ test("every view tells the demo's story", async () => {
 
     await page.getByRole("link", { name: /^outside config/ }).click();
     await sees(region(page, "Replayed moment"), "drifted");
+    await sees(page.locator(".story"), /^At .* someone else changed/);
     assert.equal(await page.locator(".gap[title*=died]").count(), 1, "the story tells of one kill");
 
     await tab(page, "Config");

@@ -87,6 +87,7 @@ test("the fleet shows what runs, each standing and the end of a soak, and filter
       await becomes(() => page.locator("#clusters .name").allTextContents(), names);
     }
     await link(page, CANARY).click();
+    await sees(page.locator(".summary"), /reboot 2 of 2, about .* left once it goes on/);
     await sees(row(page, "nodes", "talos-prod-worker-01").locator(".is-state .bad"), "fell back");
     await page.goto(`${page.url()}/timeline`);
     await page.locator("a.operation.bad[title*='needs a person']").waitFor();

@@ -2,7 +2,7 @@
 
 use super::{Error, IndexedLog, Position, search::Search, segment};
 use crate::{
-    log::{Event, Record},
+    log::{Absence, Event, Record},
     model::{Span, Time},
 };
 
@@ -21,6 +21,9 @@ pub(super) fn unseen_since(log: &dyn IndexedLog, record: &Record) -> Result<Opti
     let last_seen = alike.up_to(record.seq - 1).last(1)?.pop().unwrap_or_default();
     let unseen = Search::new(log).any_key([segment::kind("NotWatched"), segment::blackout(cluster)]);
 
+    // Changed paths are known only if the same process read the config before, so the change is after its start.
+    let is_after_start =
+        matches!(&record.event, Event::ConfigObserved { changes, .. } if !changes.is_empty());
     // A daemon can start into a blackout, and be restarted in one, so such times are joined.
     let (mut found, mut next) = (None::<Position>, Position::of(record));
     let blackout = Search::new(log).key(segment::blackout(cluster)).up_to(record.seq).latest()?;
@@ -29,6 +32,7 @@ pub(super) fn unseen_since(log: &dyn IndexedLog, record: &Record) -> Result<Opti
         let is_near = is_joined || next.time <= earlier.time + FIRST_LOOK;
         let since: Option<Time> = match earlier.event {
             Event::HoldStarted { .. } => Some(earlier.time),
+            Event::NotWatched { why, .. } if is_after_start && why != Absence::Frozen => break,
             Event::NotWatched { since, .. } if is_near => Some(since),
             Event::HoldEnded { .. } if is_near => None,
             _ => break,

@@ -7,6 +7,9 @@ use crate::{
     report::CommandContext,
 };
 
+/// A shorter wait is among the records, but is not worth a sentence.
+const NOTABLE_WAIT: Span = Span::seconds(5);
+
 /// `records` are oldest first, and include `subject`.
 pub(super) fn summary(subject: &DescribedRecord, records: &[DescribedRecord]) -> Vec<String> {
     let all = |is_it: fn(&Event) -> bool| records.iter().filter(move |entry| is_it(&entry.record.event));
@@ -26,7 +29,11 @@ pub(super) fn summary(subject: &DescribedRecord, records: &[DescribedRecord]) ->
     let trouble = all(|event| matches!(event, Event::HumanInterventionRequired { .. }))
         .next_back()
         .or(all(|event| matches!(event, Event::StepFailed { .. })).next_back());
-    let hold = all(|event| matches!(event, Event::HoldStarted { .. })).next_back();
+    let is_notable = |hold: &&DescribedRecord| {
+        let is_asked_about = subject.record.event.hold().is_some();
+        is_asked_about || end_of(hold, records).is_none_or(|end| end >= hold.record.time + NOTABLE_WAIT)
+    };
+    let hold = all(|event| matches!(event, Event::HoldStarted { .. })).rfind(is_notable);
     let finished = all(|event| matches!(event, Event::OperationFinished { .. }))
         .next_back()
         .filter(|finished| created.is_some_and(|created| created.record.seq < finished.record.seq));
@@ -73,13 +80,9 @@ fn sentence(
             )
         }
         Event::HoldStarted { hold } => {
-            let is_end = |other: &&DescribedRecord| {
-                other.record.seq > record.seq
-                    && matches!(&other.record.event, Event::HoldEnded { hold: ended } if ended.key() == hold.key())
-            };
-            match records.iter().find(is_end) {
+            match end_of(entry, records) {
                 Some(end) => {
-                    format!("{when}, driftlog waited for {}: {hold}", between(record.time, end.record.time))
+                    format!("{when}, driftlog waited for {}: {hold}", between(record.time, end))
                 }
                 // A message that names a command has its remedy already.
                 None if CommandContext::has_suggestions(message) => {
@@ -103,6 +106,15 @@ fn sentence(
         }
         _ => format!("{when}, {message}"),
     }
+}
+
+/// When the hold that `started` records ended.
+fn end_of(started: &DescribedRecord, records: &[DescribedRecord]) -> Option<Time> {
+    let key = started.record.event.hold()?.key();
+    let mut later =
+        records.iter().map(|entry| &entry.record).filter(|record| record.seq > started.record.seq);
+    let end = later.find(|record| matches!(&record.event, Event::HoldEnded { hold } if hold.key() == key));
+    end.map(|end| end.time)
 }
 
 /// The time from one moment to another, to the nearest second.
