@@ -104,8 +104,9 @@ fn an_operation_keeps_every_stage_and_attempt_after_it_is_deleted_and_its_name_i
 fn the_view_of_an_operation_agrees_with_the_status_that_the_whole_log_gives() {
     let mut phases = BTreeSet::new();
     for seed in 0..8 {
-        let mut log = MemoryLog::default();
+        let (mut log, mut was_set_back) = (MemoryLog::default(), false);
         for record in eventful_log(seed) {
+            was_set_back |= matches!(record.event, Event::ClockSetBack { .. });
             let is_checked = record.seq % 25 == 0 || record.event.is_bad_news();
             log.push(record);
             if !is_checked {
@@ -116,7 +117,16 @@ fn the_view_of_an_operation_agrees_with_the_status_that_the_whole_log_gives() {
                     let view = log.operation(&cluster, &name, None);
                     // Only the status estimates, because that takes the timings of other operations.
                     let operation = OperationStatus { progress: None, estimated_end: None, ..operation };
-                    assert_eq!(view["status"], json!(operation), "seed {seed}, seq {}", log.state.seq());
+                    // A clock that is set back moves the end in the state, since the TTL counts from it. The view keeps the recorded one.
+                    let recorded = serde_json::from_value(view["status"]["finished"].clone()).unwrap();
+                    let finished =
+                        if was_set_back { operation.finished.and(recorded) } else { operation.finished };
+                    assert_eq!(
+                        view["status"],
+                        json!(OperationStatus { finished, ..operation.clone() }),
+                        "seed {seed}, seq {}",
+                        log.state.seq()
+                    );
                     phases.insert(format!("{:?}", operation.phase));
                 }
             }
