@@ -14,7 +14,7 @@ pub const ID: &str = "613e1592b2da41ae5e265e8789429f22e121aab91cb4deb6bc3c0b6262
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_schematic_file_is_planned_by_its_extensions_and_registered_before_the_first_pull() {
-    let rig = Rig::light(&format!("controlPlanes: 1, workers: 1, {FACTORY}")).await;
+    let rig = Rig::start(&format!("controlPlanes: 1, workers: 1, {FACTORY}")).await;
     rig.write("schematic.yaml", SCHEMATIC);
     rig.declare(json!({"schematicFrom": {"path": "schematic.yaml"}, "rollout": {"settle": "0s"}}));
     let change = rig.plan().await["review"]["extensions"][0].take();

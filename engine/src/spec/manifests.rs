@@ -33,15 +33,17 @@ pub struct Manifest {
 impl Manifest {
     /// With `is_named`, a person named this very file, so text that is no object is left in `own` to be refused.
     pub fn read(bytes: &[u8], is_named: bool) -> Result<Self, yaml::YamlError> {
-        let (text, mut manifest, mut line) = (yaml::text(bytes)?, Self::default(), 0);
+        // YAML reads all three kinds of line break alike.
+        let text = yaml::text(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+        let (mut manifest, mut line) = (Self::default(), 0);
         for document in split(&text) {
             let breaks = document.matches('\n').count();
             let parsed = yaml::secret_documents::<Value>(("\n".repeat(line) + document).as_bytes());
             line += breaks;
             let is_own = match parsed {
                 Ok(values) => values.first().is_some_and(|value| manifest.add(value, is_named)),
-                // The full message could quote a Secret.
-                Err(error) if document.contains("kind: Secret") && is_named => return Err(error),
+                // Flux would not apply this either. The full message could quote a Secret.
+                Err(error) if document.lines().any(is_kind_with_data) => return Err(error),
                 Err(_) => {
                     manifest.has_other_text = true;
                     is_named || (document.contains("driftlog.dev/v") && !document.contains("kind: Secret"))
@@ -84,6 +86,11 @@ impl Manifest {
     }
 }
 
+fn is_kind_with_data(line: &str) -> bool {
+    line.strip_prefix("kind:")
+        .is_some_and(|kind| matches!(kind.trim().trim_matches(['"', '\'']), "ConfigMap" | "Secret"))
+}
+
 /// In YAML, `---` at the start of a line always begins a document.
 fn split(text: &str) -> Vec<&str> {
     let is_marker = |at: &usize| text[at + 4..].chars().next().is_none_or(char::is_whitespace);
@@ -114,4 +121,26 @@ fn entries(document: &Value, object: &DataObject) -> Result<BTreeMap<String, Vec
         }
     }
     Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\n---\n\
+        apiVersion: v1\nkind: Secret\nmetadata: {name: b}\nstringData:\n  a: |\n    hunter2\n";
+
+    #[test]
+    fn every_kind_of_line_break_separates_documents() {
+        for line_break in ["\n", "\r\n", "\r"] {
+            let manifest = Manifest::read(FILE.replace('\n', line_break).as_bytes(), false).unwrap();
+            assert_eq!(manifest.objects[0].entries.as_ref().unwrap()["a"], b"hunter2\n");
+        }
+    }
+
+    #[test]
+    fn a_broken_secret_in_a_folder_is_refused_without_being_quoted() {
+        let refusal = Manifest::read(FILE.replace("a: |", "a: [").as_bytes(), false).err().unwrap();
+        assert!(!refusal.to_string().contains("hunter2"));
+    }
 }
