@@ -149,7 +149,7 @@ impl Review {
             Some(Stack { talos: spec.talos_version.clone()?, kubernetes: spec.kubernetes_version.clone()? })
         };
         match stack(was).zip(stack(is)) {
-            // A path that is refused is among the refusals.
+            // If there is no safe path, `Declaration::refusals` reports that.
             Some((from, to)) => self.hops = path::hops(&from, &to, &is.compatibility).unwrap_or_default(),
             None if self.versions.is_empty() => {}
             None => self.unchecked.push(

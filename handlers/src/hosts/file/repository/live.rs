@@ -77,7 +77,7 @@ impl Repository {
                 self.decrypt(&object).await?;
             }
             check_credentials(&*self.host(cluster), cluster, spec).await?;
-            // The operator reads no paths, so these files are for `driftlog run`.
+            // A spec with paths can only be for `driftlog run`, so `plan` refuses the fields that `run` would refuse.
             let has_paths = spec.talosconfig.iter().any(|source| source.path.is_some())
                 || spec.machine_config.path.is_some();
             if let Some((field, why)) =
