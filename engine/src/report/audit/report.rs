@@ -190,7 +190,8 @@ fn operation(log: &dyn IndexedLog, course: Course) -> Result<Row, Error> {
             }
             event => event.hold().map(|hold| (hold.reason(), hold.to_string())).unwrap_or_default(),
         };
-        row.holds.push(Held { reason, message, from, to });
+        // A report is passed on, so its commands must not be completed with the paths of whoever made it.
+        row.holds.push(Held { reason, message: message.replace('`', ""), from, to });
     }
     let orders = narrator.describe_all(course.records.clone().kinds(&["OrderGiven"]).all()?, None)?;
     row.orders = orders.into_iter().map(|order| order.message).collect();
