@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks the structure that docs/architecture.md describes.
+"""Checks the structure that docs/contributing/architecture.md describes.
 
 Every module says what it is for, no modules import each other in a circle,
 a layer uses only the layers below it, and the runner names no step or operation.

@@ -1,4 +1,4 @@
-//! The figures in `docs/figures.md`, each as a ratio to a baseline from the same run.
+//! The figures in `docs/reference/figures.md`, each as a ratio to a baseline from the same run.
 //!
 //! `cargo bench -- NAME` runs those whose name contains NAME.
 

@@ -66,13 +66,27 @@ pub fn with_examples(command: Command, path: &str) -> Command {
 
 #[cfg(all(test, feature = "lab"))]
 mod tests {
+    use std::{fs, path::Path};
+
     use clap::Parser;
+
+    /// The pages in `folder` and its subfolders, in name order.
+    fn pages_in(folder: &Path) -> String {
+        let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        paths
+            .iter()
+            .map(
+                |path| {
+                    if path.is_dir() { pages_in(path) } else { fs::read_to_string(path).unwrap_or_default() }
+                },
+            )
+            .collect()
+    }
 
     /// Each call of driftlog in the manual's shell blocks, up to where the shell takes over.
     fn in_the_manual() -> Vec<String> {
-        let pages =
-            std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path()).chain(["README.md".into()]);
-        let manual: String = pages.filter_map(|page| std::fs::read_to_string(page).ok()).collect();
+        let manual = pages_in(Path::new("docs")) + &fs::read_to_string("README.md").unwrap();
         let blocks = manual.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
         // A value that another program supplies is left out with its flag.
         let own_part = |call: &str| match call.split_once(" \"$(") {

@@ -1,4 +1,4 @@
-//! driftlog's append-only, hash-chained log on sled. `docs/log.md` describes the format and the rules.
+//! driftlog's append-only, hash-chained log on sled. `docs/reference/log.md` describes the format and the rules.
 //!
 //! This crate serves the `driftlog` binary and is no stable API.
 

@@ -311,7 +311,7 @@ async fn a_long_log_is_exported_in_parts_restored_identically_and_read_alike_wit
 
 #[test]
 fn the_manual_has_every_type_of_event() {
-    let manual = include_str!("../../docs/log.md");
+    let manual = include_str!("../../docs/reference/log.md");
     assert_eq!(
         Vec::from_iter(Event::KINDS.iter().filter(|kind| !manual.contains(&format!("`{kind}`")))),
         [&""; 0]

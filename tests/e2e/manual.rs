@@ -15,8 +15,19 @@ fn texts_in(folder: &str) -> Vec<String> {
     entries.filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok()).collect()
 }
 
+/// The pages in `folder` and its subfolders, in name order.
+fn pages_in(folder: &Path) -> String {
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+        .iter()
+        .map(|path| if path.is_dir() { pages_in(path) } else { fs::read_to_string(path).unwrap_or_default() })
+        .collect()
+}
+
 pub fn blocks(language: &str) -> Vec<String> {
-    let manual = texts_in("docs").concat() + include_str!("../../README.md");
+    let manual =
+        pages_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")) + include_str!("../../README.md");
     manual
         .split(&format!("```{language}\n"))
         .skip(1)

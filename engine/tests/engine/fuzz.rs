@@ -164,8 +164,13 @@ fn cluster_files() {
             .map(|rest| rest.split("```").next().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    let pages = ["cluster-file", "scheduling", "day-2", "fleet"]
-        .map(|page| fs::read_to_string(format!("../docs/{page}.md")).unwrap());
+    let pages = [
+        "reference/cluster-file",
+        "how-to/windows-gates-and-hooks",
+        "how-to/manage-nodes",
+        "how-to/upgrade-a-fleet",
+    ]
+    .map(|page| fs::read_to_string(format!("../docs/{page}.md")).unwrap());
     let samples: Vec<String> = pages
         .into_iter()
         .flat_map(blocks)
