@@ -1,4 +1,5 @@
-//! driftlog's append-only, hash-chained log on sled. `docs/reference/log.md` describes the format and the rules.
+//! driftlog's append-only, hash-chained log on sled. `docs/reference/log.md` describes the format, and
+//! `docs/concepts/log.md` the rules.
 //!
 //! This crate serves the `driftlog` binary and is no stable API.
 

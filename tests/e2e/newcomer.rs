@@ -84,6 +84,7 @@ impl Reader {
         self.sh("mkdir .talos && cp talosconfig .talos/config").await.exits(0);
         self.types("driftlog import --talosconfig ~/.talos/config").await.exits(0);
         self.types("driftlog plan -f home/cluster.yaml    # in sync").await.exits(0);
+        self.types("DRIFTLOG_LEVEL=debug driftlog plan").await.exits(0);
         self.edit(
             "home/cluster.yaml",
             "spec:\n",
@@ -103,7 +104,11 @@ impl Reader {
         self.rig
             .truth_once("the roll", |truth| truth.nodes.values().all(|node| node.talos == "v1.13.9"))
             .await;
-        self.status_says("in sync").await;
+        eventually("the cluster is ready", async || {
+            let status = self.sh("driftlog status --log ~/driftlog -o json").await.json();
+            (condition(&status["clusters"]["home"], "Ready")["status"] == "True").then_some(())
+        })
+        .await;
         self.rig.assert_rolled_once("v1.13.9");
         terminate(&mut daemon).await;
     }
@@ -141,15 +146,21 @@ impl Reader {
         cluster["metadata"]["generation"] = json!(99);
         assert_eq!(self.argo_health(&cluster).await, "Progressing");
 
-        self.types("kubectl annotate taloscluster home").await.exits(0);
-        self.rig
-            .get_once("taloscluster home", |found| {
-                found["metadata"]["annotations"]["driftlog.dev/order"].is_null()
-            })
-            .await;
+        for order in ["retry", "'pause --now'"] {
+            let start =
+                format!("kubectl annotate taloscluster home --namespace driftlog driftlog.dev/order={order}");
+            self.types(&start).await.exits(0);
+            self.rig
+                .get_once("taloscluster home", |found| {
+                    found["metadata"]["annotations"]["driftlog.dev/order"].is_null()
+                })
+                .await;
+        }
         self.sh(&self.line("kubectl create rolebinding").replace("team", "driftlog")).await.exits(0);
-        let status = self.line("driftlog status --namespace team").replace("team", "driftlog");
-        self.sh(&status).await.exits(0).says(&["v1.13.9"]);
+        self.sh(&self.line("driftlog status --namespace team").replace("team", "driftlog"))
+            .await
+            .exits(0)
+            .says(&["home: paused"]);
 
         let stranger = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "edge-1", "namespace": "driftlog"}, "spec": {}});
         self.rig.apply(&[stranger]).await;
@@ -160,6 +171,7 @@ impl Reader {
             .exits(0);
         self.rig.get_once("events", |events| events.to_string().contains("AnotherOperator")).await;
         self.rig.assert_never_denied();
+        self.types("helm upgrade driftlog").await.exits(0);
     }
 
     async fn argo_health(&self, object: &Value) -> String {

@@ -168,6 +168,8 @@ fn cluster_files() {
         "reference/cluster-file",
         "how-to/windows-gates-and-hooks",
         "how-to/manage-nodes",
+        "how-to/back-up-and-restore",
+        "how-to/go-back-after-a-bad-release",
         "how-to/upgrade-a-fleet",
     ]
     .map(|page| fs::read_to_string(format!("../docs/{page}.md")).unwrap());
