@@ -1,6 +1,9 @@
 //! How other tasks and threads of this process talk to the daemon's loop.
 
-use std::{sync::mpsc::RecvTimeoutError, time::Duration};
+use std::{
+    sync::{Arc, OnceLock, mpsc::RecvTimeoutError},
+    time::Duration,
+};
 
 use driftlog_engine::{
     decide::{OrderError, give_order, submit, withdraw},
@@ -16,6 +19,12 @@ use super::{Counters, Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(8);
 
+/// Longer than the files must hold still for an edit to count.
+const EDIT_COUNTS_WITHIN: Duration = Duration::from_secs(8);
+
+/// Asks the reader of the cluster file, if there is one, to answer once the daemon has what is on disk now.
+pub(super) type FileReader = Arc<OnceLock<mpsc::UnboundedSender<oneshot::Sender<()>>>>;
+
 /// Why the loop does not answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
@@ -30,6 +39,7 @@ pub(crate) struct DaemonHandle {
     pub log: LogHandle,
     pub counters: Counters,
     inbox: mpsc::UnboundedSender<Input>,
+    file_reader: FileReader,
 }
 
 /// While this lives, the engine is told that a command follows the operation.
@@ -41,7 +51,12 @@ pub(crate) struct Attendance {
 
 impl Daemon {
     pub(crate) fn handle(&self) -> DaemonHandle {
-        DaemonHandle { log: self.log.handle(), counters: self.counters.clone(), inbox: self.sender.clone() }
+        DaemonHandle {
+            log: self.log.handle(),
+            counters: self.counters.clone(),
+            inbox: self.sender.clone(),
+            file_reader: self.file_reader.clone(),
+        }
     }
 
     /// Stages a command's events and has the cluster decided again. Returns whether there were any.
@@ -76,6 +91,21 @@ impl DaemonHandle {
         _ = self.inbox.send(input);
     }
 
+    /// For the reader of the cluster file.
+    pub fn requests_to_read_files(&self) -> mpsc::UnboundedReceiver<oneshot::Sender<()>> {
+        let (sender, requests) = mpsc::unbounded_channel();
+        _ = self.file_reader.set(sender);
+        requests
+    }
+
+    /// Someone who edits a file and then gives a command means it for the edited file.
+    async fn await_edits(&self) {
+        let (sender, read) = oneshot::channel();
+        if self.file_reader.get().is_some_and(|reader| reader.send(sender).is_ok()) {
+            _ = tokio::time::timeout(EDIT_COUNTS_WITHIN, read).await;
+        }
+    }
+
     /// Blocks the calling thread.
     pub fn status(&self) -> Result<Status, Unavailable> {
         let (sender, answer) = std::sync::mpsc::channel();
@@ -88,6 +118,10 @@ impl DaemonHandle {
 
     /// Returns whether the order changed anything.
     pub async fn order(&self, cluster: String, order: OrderRequest, by: String) -> Answer<bool> {
+        // An order to stop must never wait.
+        if matches!(order.order, Order::Resume | Order::Retry | Order::Approve) {
+            self.await_edits().await;
+        }
         self.call(move |daemon, now| daemon.stage_order(&cluster, order, &by, now)).await
     }
 
@@ -102,6 +136,7 @@ impl DaemonHandle {
     }
 
     pub async fn submit(&self, cluster: String, spec: OperationSpec, by: String) -> Answer<Attendance> {
+        self.await_edits().await;
         self.call(move |daemon, now| {
             let (operation, proposals) = submit(daemon.state(), &cluster, spec, &by)?;
             daemon.stage_command(&cluster, proposals, now);

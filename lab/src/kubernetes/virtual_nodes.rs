@@ -17,7 +17,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Returns once each is Ready, and keeps it so.
 pub(crate) async fn start(world: &Arc<World>, names: &[String]) {
-    for name in names.iter().cloned() {
+    for name in names {
+        let name = name.clone();
         let nodes = Api::<Node>::all(world.client.clone());
         let taint = json!({"key": "virtual-kubelet.io/provider", "value": "lab", "effect": "NoSchedule"});
         let node = json!({"metadata": {"name": name, "labels": {"type": "virtual-kubelet"}}, "spec": {"taints": [taint]}});

@@ -97,9 +97,10 @@ fn assume_done(cluster: &mut Cluster, planned: &NodePlan, proxy_follows: bool) {
         for (component, version) in versions()
             .filter(|(of, _)| if *of == Component::Proxy { proxy_follows } else { *id == planned.node })
         {
-            match component {
-                Component::Kubelet => node.facts.kubelet = Some(version),
-                _ => _ = node.facts.components.entry(component).and_modify(|running| *running = version),
+            if component == Component::Kubelet {
+                node.facts.kubelet = Some(version);
+            } else {
+                node.facts.components.entry(component).and_modify(|running| *running = version);
             }
         }
         if *id == planned.node {

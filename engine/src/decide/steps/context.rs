@@ -29,7 +29,7 @@ pub enum Precondition {
     BackOut(&'static str),
 }
 
-#[expect(clippy::large_enum_variant, reason = "it lives for one call")]
+#[allow(clippy::large_enum_variant, reason = "it lives for one call")]
 pub enum Progress {
     Done(String),
     Working {

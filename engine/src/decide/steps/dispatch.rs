@@ -104,8 +104,13 @@ impl StepContext<'_> {
             DispatchGuard::InService(why) if self.is_unsent(attempt) => Progress::BackOut(why),
             DispatchGuard::Holds(holds) if self.is_unsent(attempt) => Progress::Held(holds),
             DispatchGuard::Refusal(why) if self.is_unsent(attempt) => self.refused(why),
-            _ if has_ended => self.call(attempt, action, doing.into()),
-            _ => watching("the call may have been sent"),
+            DispatchGuard::InService(_) | DispatchGuard::Holds(_) | DispatchGuard::Refusal(_) => {
+                if has_ended {
+                    self.call(attempt, action, doing.into())
+                } else {
+                    watching("the call may have been sent")
+                }
+            }
         }
     }
 

@@ -77,13 +77,16 @@ impl StepContext<'_> {
         }
         let running = self.view.kubernetes.and_then(|kubernetes| kubernetes.components.get(&plan.name));
         let lags = |(component, image): &(&Component, &String)| {
-            let found = match component {
-                Component::Kubelet => self.node.facts.kubelet.as_ref(),
-                _ if self.node.facts.is_unregistered => self.node.facts.components.get(component),
-                _ => running
+            let facts = &self.node.facts;
+            let found = if **component == Component::Kubelet {
+                facts.kubelet.as_ref()
+            } else if facts.is_unregistered {
+                facts.components.get(component)
+            } else {
+                running
                     .and_then(|running| running.get(component))
                     .filter(|pod| pod.ready)
-                    .map(|pod| &pod.version),
+                    .map(|pod| &pod.version)
             };
             found != version_of(image).as_ref()
         };

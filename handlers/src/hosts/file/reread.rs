@@ -59,8 +59,15 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
     let (mut declared, mut state) = (file.files, reader.intake.file_state());
     daemon.send(Input::FileState(state.clone()));
     daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
+    let (mut requests, mut waiting) = (daemon.requests_to_read_files(), Vec::new());
     loop {
-        tokio::time::sleep(READ_FILE_EVERY).await;
+        tokio::select! {
+            () = tokio::time::sleep(READ_FILE_EVERY) => {}
+            Some(request) = requests.recv() => {
+                waiting.push(request);
+                reader.configs_due = Instant::now();
+            }
+        }
         // A change to the file goes to the daemon before the configs are read, because their mount may hang.
         if !reader.read_file().await {
             reader.read_configs().await;
@@ -79,6 +86,9 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
             }
             state = now;
             daemon.send(Input::FileState(state.clone()));
+        }
+        if !state.is_edit_pending() {
+            waiting.drain(..).for_each(|request| _ = request.send(()));
         }
     }
 }

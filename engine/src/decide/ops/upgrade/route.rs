@@ -77,7 +77,7 @@ pub fn route<'a>(view: &View<'a>, upgrade: &UpgradeSpec, plan: &mut StagePlan) -
                     .map(|()| vec![Stack { talos: to, kubernetes: kubernetes.clone() }])
             }
             std::cmp::Ordering::Equal if end == kubernetes => Ok(Vec::new()),
-            _ => {
+            std::cmp::Ordering::Equal | std::cmp::Ordering::Greater => {
                 let (start, goal) = (
                     Stack { talos: from.clone(), kubernetes: kubernetes.clone() },
                     Stack { talos: to, kubernetes: end.clone() },
