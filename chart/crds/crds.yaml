@@ -2678,7 +2678,7 @@ spec:
                 - rollback
                 type: string
               performWipe:
-                description: "For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down."
+                description: "For decommission: erase its config and /var, before it is powered off. User volumes and other disks stay."
                 type: boolean
               runAgain:
                 description: "For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again."
@@ -5195,7 +5195,7 @@ spec:
                           - rollback
                           type: string
                         performWipe:
-                          description: "For decommission: erase its config and /var, and leave it in maintenance mode. User volumes and other disks stay. Otherwise it is shut down."
+                          description: "For decommission: erase its config and /var, before it is powered off. User volumes and other disks stay."
                           type: boolean
                         runAgain:
                           description: "For rollback and performWipe: do it although an earlier document did the very same. Without this, a renamed document does not run again."

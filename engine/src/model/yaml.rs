@@ -26,12 +26,17 @@ pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError>
         });
         let field =
             field.filter(|field| !field.is_empty()).map(|field| format!("{field}: ")).unwrap_or_default();
-        clip(&match wanted_form(error).zip(error.location()) {
+        let message = match wanted_form(error).zip(error.location()) {
             Some((form, at)) => {
                 format!("{field}it must be {form}, at line {}, column {}", at.line(), at.column())
             }
             None => format!("{field}{}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
-        })
+        };
+        // A long list of known fields is cut off, and with it the place at the message's end.
+        match error.location().filter(|_| clip(&message).ends_with('…')) {
+            Some(at) => clip(&format!("line {}, column {}: {message}", at.line(), at.column())),
+            None => clip(&message),
+        }
     })
 }
 

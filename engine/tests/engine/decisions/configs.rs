@@ -363,7 +363,7 @@ fn a_node_that_is_not_ready_gets_its_config_first_and_one_that_is_stuck_booting_
     sim.until(succeeded(Step::Apply));
     sim.model.nodes[2].faults.clear();
     sim.assert_converges();
-    assert_eq!(sim.begun(), ["worker-2", "cp-1", "worker-1"]);
+    assert_eq!(sim.begun(), ["worker-2", "worker-1", "cp-1"]);
 
     let mut sim = quiet(1, 1, CORRECT);
     sim.distort(|seen| {

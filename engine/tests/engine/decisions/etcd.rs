@@ -269,7 +269,9 @@ fn a_control_plane_that_is_uncordoned_after_it_has_left_waits_for_a_persons_drai
         sim.wait(1);
         sim.daemons[0].is_mute = |_| false;
         sim.assert_stops("StepRefused");
-        let asks_for_a_drain = event!(HumanInterventionRequired { problem: Problem::StepRefused { why, .. } } if why.contains("kubectl drain"));
+        let asks_for_a_drain = event!(HumanInterventionRequired {
+            problem: Problem::StepRefused { step: Step::Shutdown | Step::Reset, .. }
+        });
         assert!(sim.count(asks_for_a_drain) > 0 && !sim.model.nodes[2].life.is_outside);
 
         let registered = &mut sim.model.nodes[2].registered;

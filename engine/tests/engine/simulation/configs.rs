@@ -22,8 +22,10 @@ static PLAIN: LazyLock<[Config; 2]> = LazyLock::new(|| {
 /// `more` are fields of `machine`.
 pub fn text(role: Role, more: &str) -> String {
     let kind = if role == Role::Worker { "worker" } else { "controlplane" };
+    let of_control_planes = "etcd: {ca: {crt: YQ==}}, secretboxEncryptionSecret: YQ==, ca: {crt: YQ==}, aggregatorCA: {crt: YQ==}, serviceAccount: {key: YQ==}, network: {dnsDomain: local}, controlPlane: {endpoint: 'https://api'}";
+    let cluster = if role == Role::Worker { "" } else { of_control_planes };
     format!(
-        "version: v1alpha1\nmachine: {{type: {kind}, token: {SECRET}, ca: {{crt: YQ==}}, install: {{disk: sda, image: 'r.example/installer:v1.9.0'}}, kubelet: {{image: 'k.example/kubelet:v1.33.1'}}, {more}}}\ncluster: {{etcd: {{ca: {{crt: YQ==}}}}, secretboxEncryptionSecret: YQ==, ca: {{crt: YQ==}}, aggregatorCA: {{crt: YQ==}}, serviceAccount: {{key: YQ==}}, network: {{dnsDomain: local}}, controlPlane: {{endpoint: 'https://api'}}}}"
+        "version: v1alpha1\nmachine: {{type: {kind}, token: {SECRET}, ca: {{crt: YQ==}}, install: {{disk: sda, image: 'r.example/installer:v1.9.0'}}, kubelet: {{image: 'k.example/kubelet:v1.33.1'}}, {more}}}\ncluster: {{{cluster}}}"
     )
 }
 

@@ -155,10 +155,12 @@ fn play(sim: &mut Simulation, seed: u64) {
             break;
         }
         // A rollback that was cut off asks for a person, who then has it sent without a crash. So does a
-        // Kubernetes API that stays away after a control plane's reboot, since that node may be the cause.
+        // Kubernetes API that stays away after a control plane's reboot or new config, since that node may be the cause.
         let reason = sim.needs_person().unwrap_or_default();
         assert!(
-            round < 4 && (reason == "RollbackUnknown" || (reason == "NeverReady" && trouble == 0)),
+            round < 4
+                && (reason == "RollbackUnknown"
+                    || (matches!(reason.as_str(), "NeverReady" | "DidNotComeUp") && trouble == 0)),
             "{reason}"
         );
         sim.daemons[0].crash_rate = 0;
