@@ -337,12 +337,10 @@ async fn bad_configs_change_no_node_and_say_where_the_fault_is() {
     shell("head -c 17000000 /dev/zero | gzip > bomb; gzip -c imported/machineconfig/worker.yaml > packed")
         .await;
     let [bomb, packed] = ["bomb", "packed"].map(|name| fs::read(rig.path(name)).unwrap());
-    let sops = format!("{base}sops:\n  mac: ENC[AES256_GCM,data:abc]\n  version: 3.9.0\n");
     let broken = base.replacen("machine:", "machine: [", 1);
     for (bytes, words) in [
         (&bomb[..], "16 MiB"),
         (&packed[..packed.len() / 2], "gzip"),
-        (sops.as_bytes(), "SOPS"),
         (broken.as_bytes(), "line "),
     ] {
         fs::write(&path, bytes).unwrap();

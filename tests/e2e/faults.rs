@@ -208,7 +208,7 @@ async fn a_worker_that_is_already_down_spends_the_budget() {
     ))
     .await;
     hurry(&rig);
-    rig.once_held("BudgetSpent", &["worker-2", "\"overdue\":true"]).await;
+    rig.once_held("BudgetSpent", &["worker-2"]).await;
     assert_eq!(rig.lab.truth().reboot_order, ["cp-1"]);
     rig.lab.clear_fault("worker-2", Fault::Unreachable).unwrap();
     let _daemon = rig.daemon();

@@ -292,3 +292,102 @@ async fn the_manual_can_be_followed_line_by_line() {
     };
     assert_eq!(Vec::from_iter(lines().into_iter().filter(|line| !is_checked(line))), [""; 0]);
 }
+
+impl Reader {
+    /// Runs a guide's line beside the cluster file, on the daemon's log.
+    async fn follows(&self, start: &str) -> Ran {
+        self.sh(&format!("cd home && export DRIFTLOG_LOG=~/log && {}", self.line(start))).await
+    }
+
+    async fn cluster_once(&self, what: &str, holds: impl Fn(&Value) -> bool) {
+        eventually(what, async || {
+            let status = self.sh("driftlog status --log ~/log -o json").await;
+            (status.code == 0 && holds(&status.json()["clusters"]["home"])).then_some(())
+        })
+        .await;
+    }
+
+    async fn waits_for(&self, reason: &str) {
+        self.cluster_once(reason, |cluster| {
+            cluster["holds"].as_array().is_some_and(|holds| holds.iter().any(|hold| hold["reason"] == reason))
+        })
+        .await;
+    }
+
+    async fn is_true(&self, kind: &str) {
+        self.cluster_once(kind, |cluster| condition(cluster, kind)["status"] == "True").await;
+    }
+
+    async fn hot_fix(&self, value: &str) {
+        let patch = json!({"machine": {"sysctls": {"vm.max_map_count": value}}});
+        self.sh(&format!("talosctl -n 127.0.2.1 patch mc -p '{patch}'")).await.exits(0);
+        self.waits_for("ReportOnly").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
+    let scenario = "talos: v1.13.2, controlPlanes: 1, workers: 3, nodes: {worker-3: {faults: [fallback]}}";
+    let reader = Reader { rig: Rig::start(scenario).await, typed: RefCell::default() };
+    let file = "home/cluster.yaml";
+    reader.sh("mkdir .talos && cp talosconfig .talos/config").await.exits(0);
+    reader.types("driftlog import --talosconfig ~/.talos/config").await.exits(0);
+    reader.edit(file, "spec:\n", "spec:\n  drift: {versions: report}\n  rollout: {settle: 0s}\n");
+    let run = "exec driftlog run -f home/cluster.yaml --log ~/log --no-page";
+    let mut daemon = reader.shell(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    reader.is_true("Ready").await;
+
+    // Keep a hot-fix. The second one is undone.
+    reader.hot_fix("262144").await;
+    reader.follows("driftlog adopt worker-1").await.exits(0);
+    // The daemon has had no time to notice the edit, and must still sync to the edited files.
+    reader.follows("driftlog sync worker-1").await.exits(0);
+    reader.is_true("Ready").await;
+    reader.hot_fix("131072").await;
+    reader.follows("driftlog sync worker-1").await.exits(0);
+    assert!(reader.rig.lab.active_config("worker-1").unwrap().contains("262144"));
+    reader.is_true("Ready").await;
+
+    // Upgrade one node first.
+    reader.edit(file, "v1.13.2", "v1.13.9");
+    reader.waits_for("ReportOnly").await;
+    reader.follows("driftlog upgrade --nodes worker-1").await.exits(0);
+    assert_eq!(reader.rig.installs(), 1);
+    reader.edit(file, "versions: report", "versions: correct");
+    reader.waits_for("AfterCanary").await;
+
+    // Stop everything now.
+    reader.follows("driftlog pause --now --reason disk-alarm").await.exits(0);
+    reader.waits_for("Paused").await;
+    assert_eq!(reader.rig.installs(), 1);
+    reader.follows("driftlog resume").await.exits(0);
+    reader.waits_for("AfterCanary").await;
+    reader.follows("driftlog approve    #").await.exits(0);
+
+    // Recover after a fallback, and then skip the broken node.
+    reader.is_true("HumanInterventionRequired").await;
+    reader.follows("driftlog why worker-3").await.exits(0);
+    reader.follows("driftlog retry").await.exits(0);
+    reader.rig.truth_once("a second install", |truth| truth.nodes["worker-3"].installs.len() == 2).await;
+    reader.is_true("HumanInterventionRequired").await;
+    reader.edit(file, "settle: 0s", "settle: 0s, exclude: [{names: [worker-3]}]");
+    reader.is_true("Ready").await;
+
+    // Go back after a bad release, in both ways.
+    reader.follows("driftlog cancel --reason bad-release").await.exits(0);
+    reader.edit(file, "v1.13.9", "v1.13.2");
+    reader.waits_for("UnsafeMove").await;
+    reader.follows("driftlog node rollback worker-2").await.exits(0);
+    let go_back = block("yaml", "name: go-back");
+    let policy = go_back.split_once("---\n").unwrap().1;
+    reader.rig.write(file, &format!("{}---\n{policy}", reader.rig.read(file)));
+    reader
+        .rig
+        .truth_once("the way back", |truth| truth.nodes.values().all(|node| node.talos == "v1.13.2"))
+        .await;
+    reader.is_true("Ready").await;
+    terminate(&mut daemon).await;
+
+    // Run from CI.
+    reader.follows("driftlog run -f cluster.yaml --log log --once").await.exits(0);
+}

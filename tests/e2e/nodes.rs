@@ -206,8 +206,14 @@ async fn a_patch_that_correction_would_undo_is_refused_and_a_stuck_boot_is_cured
     let _daemon = rig.daemon();
     assert!(rig.held("Refused").await["why"].as_str().unwrap().contains("drift.config"));
     rig.declare(json!({"drift": {"config": "report"}, "rollout": {"nodeTimeout": "5s"}}));
-    rig.status_once("the stop", |status| condition(status, "Ready")["reason"] == "NeverReady").await;
+    rig.status_once("the stop", |status| condition(status, "Ready")["reason"] == "DidNotComeUp").await;
+    let is_back = |worker: &driftlog_lab::NodeTruth| worker.reboots == 2 && worker.up && !worker.cordoned;
+    rig.truth_once("it is put back", |truth| is_back(&truth.nodes["worker-1"])).await;
+    assert!(!rig.runs("worker-1", "stuck-booting"));
 
+    rig.edit_by_hand("worker-1", "reboot", &rig.read("patch.yaml")).await;
+    rig.truth_once("its reboot", |truth| truth.nodes["worker-1"].reboots == 3).await;
+    rig.status_once("it is stuck", |status| status["nodes"]["worker-1"]["health"] == "notReady").await;
     let reboot = rig.short("node reboot worker-1 -o json").await.exits(3).json();
     rig.assert_recorded(
         json!({"operation": reboot["name"].as_str().unwrap(), "problem": {"reason": "NeverReady"}}),
@@ -220,5 +226,5 @@ async fn a_patch_that_correction_would_undo_is_refused_and_a_stuck_boot_is_cured
         json!({"operation": "patch", "patch": {"path": "cure.yaml"}, "targetNodes": ["worker-1"]}),
     );
     rig.reaches("cure", "Succeeded").await;
-    assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 2);
+    assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 4);
 }

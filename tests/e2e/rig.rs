@@ -255,7 +255,7 @@ impl Rig {
             let status: Value =
                 serde_json::from_str(&self.cli("status --log log -o json").await.stdout).ok()?;
             Some(status["clusters"]["lab"].clone())
-                .filter(|cluster| status["running"] == true && holds(cluster))
+                .filter(|cluster| status["running"] == true && !cluster.is_null() && holds(cluster))
         })
         .await
     }
