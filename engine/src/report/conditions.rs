@@ -50,12 +50,13 @@ impl Cluster {
             deleting,
             invalid_config,
             rolling,
-            obstacle,
+            first_obstacle,
             drift,
             not_ready,
             unobserved,
+            ..
         } = self.findings(holds);
-        let waiting = obstacle.map(Cause::of_hold);
+        let waiting = first_obstacle.map(Cause::of_hold);
         let rolling = rolling.map(|progress| waiting.clone().unwrap_or(progress));
         let unchecked = unobserved.as_ref().or(invalid_config.as_ref());
         let not_ready = [&deleting, &needs_person, &invalid_config, &rolling, &drift, &not_ready];

@@ -30,7 +30,9 @@ pub(super) struct Findings<'a> {
     pub invalid_config: Option<Cause>,
     /// The progress of the disruptive operation, unless it is stopped or paused.
     pub rolling: Option<Cause>,
-    /// The hold that keeps the work from going on.
+    /// The first hold that keeps work from going on. Programs match on its reason in the conditions.
+    pub first_obstacle: Option<&'a Hold>,
+    /// The one of those holds that matters most to a person.
     pub obstacle: Option<&'a Hold>,
     pub drift: Option<Cause>,
     pub not_ready: Option<Cause>,
@@ -55,7 +57,7 @@ impl Cluster {
                 matches!(hold, Hold::ReportOnly { .. } | Hold::RolledBack { .. } | Hold::AfterCanary { .. });
             rolling.is_some() && (is_beside || (is_working && hold.needs_person()))
         };
-        let obstacles = holds.iter().filter(|hold| !hold.is_routine() && !is_passed(hold));
+        let obstacles = || holds.iter().filter(|hold| !hold.is_routine() && !is_passed(hold));
         Findings {
             needs_person: self.intervention_cause().or_else(|| first(&Hold::is_alarm)),
             deleting: self
@@ -65,7 +67,8 @@ impl Cluster {
             invalid_config: first(&|hold| {
                 matches!(hold, Hold::ConfigInvalid { .. } | Hold::ConfigUnreadable { .. })
             }),
-            obstacle: obstacles
+            first_obstacle: obstacles().next(),
+            obstacle: obstacles()
                 .min_by_key(|hold| (!hold.is_blackout(), matches!(hold, Hold::ReportOnly { .. }))),
             rolling,
             drift: self.drift_cause(),

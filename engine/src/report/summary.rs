@@ -111,6 +111,7 @@ impl State {
             deleting,
             invalid_config,
             rolling,
+            first_obstacle: _,
             obstacle,
             drift,
             not_ready,

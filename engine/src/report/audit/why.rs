@@ -76,6 +76,9 @@ pub(super) fn why(log: &dyn IndexedLog, about: &str, cluster: Option<&str>) -> R
     let (seqs, operations, omitted) = Default::default();
     let mut found = Explanation { log, cluster, machine, seqs, operations, omitted };
     records.iter().try_for_each(|record| found.explain(record))?;
+    if named.is_some() {
+        found.add_starting_point(&records[0])?;
+    }
     for seq in found.seqs.clone() {
         found.seqs.extend(dating::unseen_since(log, &log.record(seq)?)?.map(|unseen| unseen.seq));
     }
@@ -167,6 +170,19 @@ impl<'a> Explanation<'a> {
         // No operation caused the record, but the record may have raised a signal.
         let raised = causes::signals_raised(self.log, record, self.machine.as_ref())?;
         raised.iter().try_for_each(|raised| self.follow_signal(raised))
+    }
+
+    /// Work that a person asked for has no drift to show what the node ran and how it was, so both are added.
+    fn add_starting_point(&mut self, record: &Record) -> Result<(), Error> {
+        let Event::NodeStarted { .. } = record.event else { return Ok(()) };
+        let before = self.on_node(self.of_cluster()).up_to(record.seq);
+        if before.clone().kinds(&["NodeObserved"]).all()?.iter().any(|seq| self.seqs.contains(seq)) {
+            return Ok(());
+        }
+        for kind in ["NodeObserved", "NodeHealthChanged"] {
+            self.seqs.extend(before.clone().kinds(&[kind]).last(1)?);
+        }
+        Ok(())
     }
 
     /// A declaration can come from a FleetRollout, and an observation from a step.
