@@ -141,6 +141,8 @@ def simulate() -> str | None:
     for scenario in ["upgrades", "together", "slips"]:
         ran = subprocess.run(
             [*test, f"simulation::{scenario}"],
+            # Some rules are at stake in only a few seeds, so it takes more than a test run has.
+            env={**os.environ, "DRIFTLOG_SEEDS": "0..400"},
             cwd=COPY,
             capture_output=True,
             text=True,

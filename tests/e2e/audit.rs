@@ -260,7 +260,7 @@ async fn a_clock_that_jumps_and_steps_back_hides_nothing_from_replay() {
 }
 
 #[tokio::test]
-async fn a_long_log_is_exported_in_parts_restored_identically_and_read_alike_without_its_index() {
+async fn slow_a_long_log_is_exported_in_parts_restored_identically_and_read_alike_without_its_index() {
     let dir = TempDir::new().unwrap();
     let (dir, start) = (dir.path(), Time::from_timestamp(1_700_000_000, 0).unwrap());
     log_with(dir, (0..21_000).map(|second| start + chrono::TimeDelta::seconds(second)));

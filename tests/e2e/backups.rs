@@ -147,7 +147,7 @@ async fn a_cut_snapshot_is_neither_kept_nor_restored_and_a_restore_survives_a_ki
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_standing_backup_runs_before_an_upgrade_and_by_its_schedule_and_prunes_only_its_own() {
+async fn slow_a_standing_backup_runs_before_an_upgrade_and_by_its_schedule_and_prunes_only_its_own() {
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 0")).await;
     rig.short("etcd backup --to backups").await.exits(0);
     assert_eq!(rig.installs(), 0, "a command begins nothing else");

@@ -288,7 +288,7 @@ async fn identity_disk_and_secrets_change_only_when_a_person_allows_that_very_ch
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn bursts_are_coalesced_and_a_tug_of_war_or_drift_on_most_nodes_goes_to_a_person() {
+async fn slow_bursts_are_coalesced_and_a_tug_of_war_or_drift_on_most_nodes_goes_to_a_person() {
     let rig = Rig::imported("controlPlanes: 1, workers: 2").await;
     let _daemon = rig.daemon();
     let in_sync =
@@ -338,11 +338,9 @@ async fn bad_configs_change_no_node_and_say_where_the_fault_is() {
         .await;
     let [bomb, packed] = ["bomb", "packed"].map(|name| fs::read(rig.path(name)).unwrap());
     let broken = base.replacen("machine:", "machine: [", 1);
-    for (bytes, words) in [
-        (&bomb[..], "16 MiB"),
-        (&packed[..packed.len() / 2], "gzip"),
-        (broken.as_bytes(), "line "),
-    ] {
+    for (bytes, words) in
+        [(&bomb[..], "16 MiB"), (&packed[..packed.len() / 2], "gzip"), (broken.as_bytes(), "line ")]
+    {
         fs::write(&path, bytes).unwrap();
         let refused = rig.cli("check -f cluster.yaml").await.exits(2).says(&["worker.yaml", words]);
         rig.assert_no_secret_in(&refused.stderr);
@@ -377,7 +375,7 @@ async fn bad_configs_change_no_node_and_say_where_the_fault_is() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sync_that_is_killed_at_random_moments_reboots_each_node_once() {
+async fn slow_a_sync_that_is_killed_at_random_moments_reboots_each_node_once() {
     let rig = Rig::imported("talos: v1.13.2, controlPlanes: 1, workers: 2, nodes: {worker-2: {talos: v1.9.6, faults: [reply-lost]}}, kubernetes: v1.32.4").await;
     rig.declare(json!({"talosVersion": null, "rollout": {"nodeTimeout": "1m"}}));
     rig.edit_base("worker", FILE).await;

@@ -82,7 +82,7 @@ async fn each_node_is_upgraded_exactly_once_through_the_old_api() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_node_is_installed_and_rebooted_exactly_once_through_the_lifecycle_api() {
+async fn slow_each_node_is_installed_and_rebooted_exactly_once_through_the_lifecycle_api() {
     roll_under_fire(NEW_API).await;
 }
 

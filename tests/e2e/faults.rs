@@ -140,7 +140,7 @@ async fn a_failed_install_through_the_old_api_cannot_be_told_from_a_fallback() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn lost_replies_slow_boots_and_half_open_connections_cost_no_second_try() {
+async fn slow_lost_replies_slow_boots_and_half_open_connections_cost_no_second_try() {
     let rig = Rig::start(&format!(
         "{OLD_API}, workers: 2, nodes: {{cp-1: {{faults: [half-open]}}, cp-2: {{talos: v1.13.2, faults: [reply-lost]}},
          cp-3: {{faults: [reply-lost, slow-boot]}}, worker-1: {{talos: v1.13.2, faults: [half-open]}}, worker-2: {{talos: v1.13.2}}}}"

@@ -43,7 +43,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_wave_waits_for_a_canary_that_is_on_target_healthy_and_past_its_gates() {
+async fn slow_a_wave_waits_for_a_canary_that_is_on_target_healthy_and_past_its_gates() {
     let (canary, a, b) = tokio::join!(Rig::start(SMALL), Rig::start(SMALL), Rig::start(SMALL));
     let gate = json!({"name": "storage", "cel": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": "storage", "expression": "true"}});
     let health = json!({"interval": "100ms", "recoverAfter": "0s"});
@@ -101,7 +101,7 @@ async fn a_wave_waits_for_a_canary_that_is_on_target_healthy_and_past_its_gates(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_pause_does_not_hide_a_failure_and_an_edit_does_not_exceed_the_limit() {
+async fn slow_a_pause_does_not_hide_a_failure_and_an_edit_does_not_exceed_the_limit() {
     let (a, b) = tokio::join!(Rig::start(SMALL), Rig::start(SMALL));
     let one_wave = |talos: &str, limit: u32| {
         rollout(

@@ -25,7 +25,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_bundle_runs_its_parts_in_order_and_once_though_killed_at_every_step() {
+async fn slow_a_bundle_runs_its_parts_in_order_and_once_though_killed_at_every_step() {
     let rig = Rig::start("workers: 1").await;
     let reboot = |nodes: &[&str]| json!({"nodeOperation": {"operation": "reboot", "targetNodes": nodes}});
     let harden = json!({"nodeMaintenance": {"operation": "patch", "patch": {"path": concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hardening.yaml")}, "targetNodes": ["worker-1"]}});

@@ -44,7 +44,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn settings_are_added_changed_and_removed_under_random_kills_and_nothing_else_changes() {
+async fn slow_settings_are_added_changed_and_removed_under_random_kills_and_nothing_else_changes() {
     let own = "{machine: {sysctls: {fs.nr_open: '9'}, time: {servers: [own.example]}}}";
     let rig =
         Rig::light(&format!("controlPlanes: 1, workers: 1, nodes: {{worker-1: {{patch: {own}}}}}")).await;

@@ -15,28 +15,21 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sync_cures_a_node_beside_the_stopped_operation_that_harmed_it() {
+async fn a_config_that_harms_a_node_is_taken_back_and_the_stop_ends_with_the_next_edit() {
     let rig = Rig::imported("controlPlanes: 1, workers: 2").await;
     rig.declare(json!({"rollout": {"nodeTimeout": "5s"}}));
     let good = rig.read("imported/machineconfig/worker.yaml");
     rig.edit_base("worker", "machine: {env: {A: b}, sysctls: {lab.not-ready: '1'}}").await;
     let _daemon = rig.daemon();
-    rig.status_once("the stop", |status| condition(status, "Ready")["reason"] == "NeverReady").await;
+    rig.status_once("the stop", |status| condition(status, "Ready")["reason"] == "DidNotComeUp").await;
+    let is_back = |worker: &driftlog_lab::NodeTruth| worker.reboots == 2 && worker.up && !worker.cordoned;
+    rig.truth_once("it is put back", |truth| is_back(&truth.nodes["worker-1"])).await;
+    assert!(!rig.runs("worker-1", "not-ready") && rig.applies("worker-2").is_empty());
 
     rig.write("imported/machineconfig/worker.yaml", &good);
-    rig.request("MachineConfigSync", "cure", json!({}));
-    let status = rig.reaches("cure", "Succeeded").await;
-    assert_eq!(
-        condition(&status, "HumanInterventionRequired")["status"],
-        "True",
-        "only a person lifts the stop"
-    );
-    let truth = rig.lab.truth();
-    assert!(!rig.runs("worker-1", "not-ready") && truth.reboot_order == ["worker-1", "worker-1"]);
-    rig.order("retry").await;
-    assert!(
-        !rig.in_sync_on("v1.12.6").await.nodes["worker-1"].cordoned && rig.applies("worker-2").is_empty()
-    );
+    rig.in_sync_on("v1.12.6").await;
+    assert_eq!(rig.lab.truth().reboot_order, ["worker-1", "worker-1"]);
+    assert!(rig.applies("worker-2").is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -101,12 +101,12 @@ async fn each_node_keeps_its_schematic_platform_secure_boot_registry_and_cordon(
     let before = rig.lab.truth();
     rig.once().await.exits(0);
     let truth = rig.lab.truth();
-    let public = format!("factory.talos.dev/hcloud-installer/{id}");
+    let its_factory = format!("f.example:8443/hcloud-installer/{id}");
     for (name, repository) in [
         ("cp-1", "ghcr.io/siderolabs/installer"),
         ("worker-1", &signed),
         ("worker-2", &private),
-        ("worker-3", &public),
+        ("worker-3", &its_factory),
     ] {
         let (was, is) = (&before.nodes[name], &truth.nodes[name]);
         assert_eq!(is.installs, [format!("{repository}:v1.13.9")]);
@@ -157,7 +157,7 @@ async fn two_control_planes_on_the_oldest_talos_accept_the_pause_in_service() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_finished_operation_deletes_itself_and_stays_in_the_history() {
+async fn slow_a_finished_operation_deletes_itself_and_stays_in_the_history() {
     let rig = Rig::start(&format!("{NEW_API}, controlPlanes: 1, workers: 0")).await;
     rig.declare(json!({"operationTTL": "1s", "kubeconfig": null}));
     let _daemon = rig.daemon();

@@ -49,7 +49,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_main_job_completes_while_its_files_slip_and_its_clock_jumps() {
+async fn slow_the_main_job_completes_while_its_files_slip_and_its_clock_jumps() {
     let rig = Rig::imported("talos: v1.13.2, kubernetes: v1.33.1, controlPlanes: 3, workers: 1").await;
     rig.edit_base("worker", "machine: {nodeLabels: {rack: a}}").await;
     rig.declare(
@@ -101,7 +101,7 @@ async fn a_file_counts_only_when_it_is_whole_and_a_pause_counts_at_once() {
     writer.write_all(whole.replace("v1.12.6", "v1.13.9").as_bytes()).unwrap();
     let names = |file: &'static str| {
         move |status: &Value| {
-            names_all(&json!([status["daemonProblems"], status["clusters"]["lab"]["holds"]]), &[file])
+            names_all(&json!([status["specError"], status["clusters"]["lab"]["holds"]]), &[file])
         }
     };
     rig.daemon_status_once("the writer is named", names("cluster.yaml")).await;

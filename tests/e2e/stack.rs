@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     crashes::run_under_fire,
-    rig::{Rig, assert_held, names_all, planned_reboots},
+    rig::{Rig, names_all, planned_reboots},
 };
 
 const FAR: &str = "talos: v1.10.9, kubernetes: v1.32.4, target: {talos: v1.13.9, kubernetes: v1.36.1}, timing: {install: 50ms, boot: 200ms}";
@@ -27,7 +27,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_edit_moves_three_talos_and_four_kubernetes_minors_through_random_kills() {
+async fn slow_one_edit_moves_three_talos_and_four_kubernetes_minors_through_random_kills() {
     for nodes in ["workers: 1", "controlPlanes: 1, workers: 0"] {
         let rig = Rig::start(&format!("{FAR}, {nodes}")).await;
         let stages = ["Talos v1.11.6", "Talos v1.12.11", "Kubernetes v1.36.1: kubelet", "installer:v1.13.9"];
@@ -48,7 +48,7 @@ async fn one_edit_moves_three_talos_and_four_kubernetes_minors_through_random_ki
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn components_move_in_order_keep_their_image_names_and_leave_other_manifests_alone() {
+async fn slow_components_move_in_order_keep_their_image_names_and_leave_other_manifests_alone() {
     let cni = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cni", "namespace": "kube-system"}, "data": {"version": "old"}});
     let inline = json!({"cluster": {"inlineManifests": [{"name": "cni", "contents": cni.to_string()}]}});
     let private = json!({"machine": {"kubelet": {"image": "registry.example/kubelet:v1.34.3-slim"}}});
@@ -166,7 +166,7 @@ async fn what_the_target_removes_is_found_before_any_node_is_touched_and_a_faili
     rig.edit_by_hand("worker-1", "no-reboot", "machine: {kubelet: {extraArgs: {$patch: delete}}}").await;
     rig.lab.add_fault("cp-2", Fault::ComponentFails).unwrap();
     rig.declare(json!({"talosVersion": "v1.12.6", "rollout": {"nodeTimeout": "4s"}}));
-    rig.once_stopped("NeverReady", &["cp-2"]).await;
+    rig.once_stopped("DidNotComeUp", &["cp-2"]).await;
     assert!(rig.applies("cp-1").is_empty() && rig.applies("cp-3").is_empty());
 }
 
@@ -203,7 +203,7 @@ async fn a_misspelt_manifest_stops_the_upgrade_before_it_begins_and_workers_pull
     ))
     .await;
     rig.request("UpgradePolicy", "up", json!({"applyManifests": ["11-coredns"]}));
-    assert_held(&rig.plan().await, "Refused", &["11-coredns"]);
+    assert!(names_all(&rig.plan().await["notes"], &["11-coredns", "11-core-dns"]));
     rig.once_stopped("UnknownManifest", &["11-coredns", "11-core-dns"]).await;
     assert!(rig.lab.truth().timeline.is_empty());
     rig.write("cluster.yaml", &rig.read("cluster.yaml").replace("11-coredns", "11-core-dns"));

@@ -132,7 +132,7 @@ async fn a_canary_then_an_approval_for_each_node_with_one_excluded_and_one_stopp
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_second_roll_has_an_estimate_and_nodes_are_chosen_by_role() {
+async fn slow_a_second_roll_has_an_estimate_and_nodes_are_chosen_by_role() {
     let rig = Rig::start("talos: v1.12.5, target: {talos: v1.12.6}, controlPlanes: 1, workers: 2").await;
     rig.once().await.exits(0);
     rig.declare(json!({"talosVersion": "v1.12.7"}));

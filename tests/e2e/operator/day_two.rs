@@ -25,7 +25,7 @@ impl Rig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it() {
+async fn slow_the_operator_runs_a_bundle_on_its_own_cluster_and_refuses_to_restore_it() {
     let dir = TempDir::new().unwrap();
     let (rig, s3) =
         tokio::join!(Rig::with_operator("controlPlanes: 1, workers: 2", json!({})), S3::start(dir.path()));

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() {
+async fn slow_a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() {
     let scenario = format!(
         "{NEW_API}, controlPlanes: 1, workers: 2, timing: {{install: 4s}}, nodes: {{cp-1: {{talos: v1.13.9}}}}"
     );
@@ -92,7 +92,7 @@ async fn a_deletion_resumes_after_a_kill_in_every_stage_and_keeps_the_history() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_deletion_ends_when_the_cluster_is_gone_or_the_namespace_is_going() {
+async fn slow_a_deletion_ends_when_the_cluster_is_gone_or_the_namespace_is_going() {
     let (rig, other) = tokio::join!(
         Rig::with_operator("controlPlanes: 1, workers: 0", json!({"watchNamespaces": ["team"]})),
         Rig::start("talos: v1.13.2, controlPlanes: 1, workers: 1, nodes: {cp-1: {talos: v1.13.9}}"),

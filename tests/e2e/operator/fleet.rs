@@ -59,7 +59,7 @@ fn quick() -> Value {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn registered_clusters_roll_in_waves_stop_at_a_bad_canary_and_can_change_operators() {
+async fn slow_registered_clusters_roll_in_waves_stop_at_a_bad_canary_and_can_change_operators() {
     let home = Rig::with_operator(SMALL, json!({"watchNamespaces": ["team", "edge"]}));
     let (home, canary, a, b) = tokio::join!(home, Rig::start(SMALL), Rig::start(SMALL), Rig::start(SMALL));
     let second = "install second CHART --namespace second --create-namespace --set watchNamespaces={edge}";

@@ -15,7 +15,8 @@ fn object(kind: &str, name: &str, text: &str) -> Value {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_operator_adds_changes_and_removes_settings_although_it_is_killed_and_installs_a_schematic() {
+async fn slow_the_operator_adds_changes_and_removes_settings_although_it_is_killed_and_installs_a_schematic()
+{
     let rig = Rig::with_operator(&format!("controlPlanes: 1, workers: 1, {FACTORY}"), json!({})).await;
     let originals = ["cp-1", "worker-1"].map(|node| (node, rig.saved_documents(node)));
     let patches = json!([{"configMapRef": {"name": "shared"}}, {"secretRef": {"name": "secret"}}]);

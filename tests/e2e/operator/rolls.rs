@@ -135,7 +135,7 @@ async fn a_one_node_cluster_is_upgraded_by_the_operator_that_it_runs() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_operator_that_is_killed_at_random_moments_upgrades_each_node_once() {
+async fn slow_an_operator_that_is_killed_at_random_moments_upgrades_each_node_once() {
     let rig =
         Rig::with_operator(&format!("{NEW_API}, workers: 1, nodes: {{cp-2: {{talos: v1.12.6}}}}"), json!({}))
             .await;
@@ -183,7 +183,7 @@ async fn attempts_are_counted_across_restarts_until_they_succeed_or_are_used_up(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_finished_operation_deletes_itself_and_one_that_is_created_again_does_nothing() {
+async fn slow_a_finished_operation_deletes_itself_and_one_that_is_created_again_does_nothing() {
     let rig = Rig::with_operator(
         &format!("{OLD_API}, controlPlanes: 1, workers: 1, nodes: {{cp-1: {{talos: v1.13.9}}}}"),
         json!({}),

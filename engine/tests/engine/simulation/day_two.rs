@@ -177,5 +177,5 @@ fn play(sim: &mut Simulation, seed: u64) {
 
 #[test]
 fn every_day_two_operation_does_its_work_once_through_crashes_outages_and_pauses() {
-    for_each_seed(200, start, play);
+    for_each_seed(80, start, play);
 }

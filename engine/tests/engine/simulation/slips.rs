@@ -237,5 +237,5 @@ fn play(sim: &mut Simulation, seed: u64) {
 
 #[test]
 fn no_slip_starts_a_disruption_lifts_a_safeguard_or_stops_the_main_job() {
-    for_each_seed(60, start, play);
+    for_each_seed(30, start, play);
 }

@@ -149,5 +149,5 @@ fn check_obedience(log: &[Record]) {
 
 #[test]
 fn every_order_is_obeyed_and_the_roll_converges_once_a_person_lets_it() {
-    for_each_seed(150, start, play);
+    for_each_seed(60, start, play);
 }

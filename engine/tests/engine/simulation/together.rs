@@ -245,5 +245,5 @@ pub fn eventful_log(seed: u64) -> Vec<Record> {
 
 #[test]
 fn all_operations_together_keep_the_rules_and_converge_once_a_person_has_helped() {
-    for_each_seed(300, start, play);
+    for_each_seed(100, start, play);
 }

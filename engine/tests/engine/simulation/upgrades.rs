@@ -125,5 +125,5 @@ impl Simulation {
 
 #[test]
 fn every_seed_keeps_the_rules_and_converges_or_asks_a_person() {
-    for_each_seed(400, Simulation::from_seed, |simulation, _| simulation.play());
+    for_each_seed(150, Simulation::from_seed, |simulation, _| simulation.play());
 }
