@@ -163,9 +163,7 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
             .since
             .map(|since| format!("Since {}. ", since.format("%Y-%m-%dT%H:%M:%SZ")))
             .unwrap_or_default();
-        if wait.kind == WaitKind::Routine {
-            add("waiting", &wait.message);
-        } else if wait.message == summary.headline {
+        if wait.message == summary.headline {
             add("how long", &format!("{since}{}", wait.ends));
         } else {
             let title = match wait.kind {
