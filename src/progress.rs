@@ -73,7 +73,7 @@ impl Progress {
             return;
         }
         let clusters = daemon.decisions().iter().filter_map(|(name, decision)| {
-            let lines = cluster_lines(name, &daemon.state().cluster_status(name, Some(&decision.holds))?);
+            let lines = cluster_lines(name, &daemon.state().cluster_status(name, Some(decision))?);
             Some(lines.into_iter().map(|line| suggestions::complete(Some(name), &line)))
         });
         stderr::show_panel(Some(

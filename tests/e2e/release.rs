@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::rig::{NEW_API, Rig, command, driftlog, finish};
@@ -26,6 +26,12 @@ async fn unpack(log: &Path, into: &Path) {
 /// Keys and conditions may have been added since, and sentences reworded, but nothing else may have changed.
 fn assert_still_says(then: &Value, now: &Value, at: &str) {
     match (then, now) {
+        // Of several holds, a condition now names the most urgent, and not the first.
+        (Value::Object(_), Value::Object(_))
+            if then["reason"] == "ReportOnly" && now["reason"] == "UnsafeMove" =>
+        {
+            assert_eq!((&then["type"], &then["status"]), (&json!("Progressing"), &now["status"]), "{at}")
+        }
         (Value::Object(then), Value::Object(now)) => {
             then.iter().for_each(|(key, value)| assert_still_says(value, &now[key], &format!("{at}/{key}")))
         }

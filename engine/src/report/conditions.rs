@@ -50,13 +50,12 @@ impl Cluster {
             deleting,
             invalid_config,
             rolling,
-            first_obstacle,
+            obstacle,
             drift,
             not_ready,
             unobserved,
-            ..
         } = self.findings(holds);
-        let waiting = first_obstacle.map(Cause::of_hold);
+        let waiting = obstacle.map(Cause::of_hold);
         let rolling = rolling.map(|progress| waiting.clone().unwrap_or(progress));
         let unchecked = unobserved.as_ref().or(invalid_config.as_ref());
         let not_ready = [&deleting, &needs_person, &invalid_config, &rolling, &drift, &not_ready];

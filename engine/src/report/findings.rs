@@ -30,9 +30,7 @@ pub(super) struct Findings<'a> {
     pub invalid_config: Option<Cause>,
     /// The progress of the disruptive operation, unless it is stopped or paused.
     pub rolling: Option<Cause>,
-    /// The first hold that keeps work from going on. Programs match on its reason in the conditions.
-    pub first_obstacle: Option<&'a Hold>,
-    /// The one of those holds that matters most to a person.
+    /// Of the holds that keep work from going on, the one that matters most to a person.
     pub obstacle: Option<&'a Hold>,
     pub drift: Option<Cause>,
     pub not_ready: Option<Cause>,
@@ -57,7 +55,7 @@ impl Cluster {
                 matches!(hold, Hold::ReportOnly { .. } | Hold::RolledBack { .. } | Hold::AfterCanary { .. });
             rolling.is_some() && (is_beside || (is_working && hold.needs_person()))
         };
-        let obstacles = || holds.iter().filter(|hold| !hold.is_routine() && !is_passed(hold));
+        let obstacles = holds.iter().filter(|hold| !hold.is_routine() && !is_passed(hold));
         Findings {
             needs_person: self.intervention_cause().or_else(|| first(&Hold::is_alarm)),
             deleting: self
@@ -67,13 +65,23 @@ impl Cluster {
             invalid_config: first(&|hold| {
                 matches!(hold, Hold::ConfigInvalid { .. } | Hold::ConfigUnreadable { .. })
             }),
-            first_obstacle: obstacles().next(),
-            obstacle: obstacles()
-                .min_by_key(|hold| (!hold.is_blackout(), matches!(hold, Hold::ReportOnly { .. }))),
+            obstacle: obstacles.min_by_key(|hold| self.urgency(hold)),
             rolling,
             drift: self.drift_cause(),
             not_ready: self.not_ready_cause(),
             unobserved,
+        }
+    }
+
+    /// The lowest comes first, in the order of the states that these holds lead to.
+    fn urgency(&self, hold: &Hold) -> u8 {
+        match hold {
+            _ if hold.is_blackout() => 0,
+            _ if self.holds.get(&hold.key()).is_some_and(|held| held.overdue) => 1,
+            Hold::Paused { .. } => 2,
+            Hold::ReportOnly { .. } => 5,
+            _ if hold.needs_person() => 3,
+            _ => 4,
         }
     }
 

@@ -97,12 +97,12 @@ fn shortened(drift: &Drift) -> Drift {
 }
 
 impl State {
-    pub fn project(&self, name: &str, holds: &[Hold], now: Time) -> Option<Projection> {
-        let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(holds))?);
-        let is_blind = holds.iter().any(Hold::is_blackout);
+    pub fn project(&self, name: &str, live: &Decision, now: Time) -> Option<Projection> {
+        let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(live))?);
+        let is_blind = live.holds.iter().any(Hold::is_blackout);
         let waits = status.holds.iter().map(|held| {
             let WaitStatus { reason, since, ends, remedy, .. } =
-                self.hold_wait(cluster, &held.hold, is_blind);
+                self.hold_wait(cluster, &held.hold, Some(live), is_blind);
             Wait { reason, message: held.message.clone(), overdue: held.overdue, since, ends, remedy }
         });
         let mut waiting_for: Vec<Wait> = waits.take(MAX_WAITS).collect();

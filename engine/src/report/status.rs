@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Progress, RolloutStatus, Summary};
 use crate::{
+    decide::Decision,
     log::{DeletionStage, Drift, Hold, Outcome, Step, Warning},
     model::{Component, Health, NodeId, Role, Seq, Time, Version},
     spec::{
@@ -238,16 +239,16 @@ impl State {
     }
 
     /// The state with the holds of a running daemon's latest decisions.
-    pub fn live_overview<'a>(&self, now: Time, holds: impl Fn(&str) -> Option<&'a [Hold]>) -> Overview {
+    pub fn live_overview<'a>(&self, now: Time, live: impl Fn(&str) -> Option<&'a Decision>) -> Overview {
         let clusters = self
             .clusters
             .iter()
-            .map(|(name, cluster)| (name.clone(), cluster.status(self, name, holds(name), now)));
+            .map(|(name, cluster)| (name.clone(), cluster.status(self, name, live(name), now)));
         Overview { seq: self.seq, time: self.time, clusters: clusters.collect(), rollouts: self.rollouts() }
     }
 
-    pub fn cluster_status(&self, name: &str, holds: Option<&[Hold]>) -> Option<ClusterStatus> {
-        self.clusters.get(name).map(|cluster| cluster.status(self, name, holds, self.time))
+    pub fn cluster_status(&self, name: &str, live: Option<&Decision>) -> Option<ClusterStatus> {
+        self.clusters.get(name).map(|cluster| cluster.status(self, name, live, self.time))
     }
 }
 
@@ -264,9 +265,9 @@ impl ClusterStatus {
 }
 
 impl Cluster {
-    fn status(&self, state: &State, name: &str, live: Option<&[Hold]>, now: Time) -> ClusterStatus {
+    fn status(&self, state: &State, name: &str, live: Option<&Decision>, now: Time) -> ClusterStatus {
         let recorded: Vec<Hold> = self.holds.values().map(|recorded| recorded.hold.clone()).collect();
-        let holds = live.unwrap_or(&recorded);
+        let holds = live.map_or(&recorded, |decision| &decision.holds);
         let known = self.nodes.iter().map(|(id, node)| (&node.facts.name, node.facts.role, Some((id, node))));
         let nodes = known.chain(self.unidentified.iter().map(|(name, role)| (name, *role, None)));
         let operation = |(name, operation): (&String, _)| {
@@ -276,7 +277,7 @@ impl Cluster {
         let warning =
             |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.to_string() };
         ClusterStatus {
-            summary: state.summary(name, self, holds),
+            summary: state.summary(name, self, holds, live),
             id: self.talos_id.clone(),
             talos_version: self.spec.talos_version.clone(),
             kubernetes_version: self.spec.kubernetes_version.clone(),

@@ -9,6 +9,7 @@ use super::{
     findings::{Cause, Findings},
 };
 use crate::{
+    decide::Decision,
     log::{Hold, Standing},
     model::{Version, list},
     spec::DriftKind,
@@ -72,8 +73,14 @@ pub enum ClusterState {
 type Verdict = (ClusterState, String, Option<String>);
 
 impl State {
-    pub(super) fn summary(&self, name: &str, cluster: &Cluster, holds: &[Hold]) -> Summary {
-        let waits = self.waits(name, cluster, holds);
+    pub(super) fn summary(
+        &self,
+        name: &str,
+        cluster: &Cluster,
+        holds: &[Hold],
+        live: Option<&Decision>,
+    ) -> Summary {
+        let waits = self.waits(name, cluster, holds, live);
         let (state, headline, remedy) = self.verdict(name, cluster, holds, &waits);
         let held = cluster.open_operations().filter(|open| match state {
             _ if !open.has_work() => false,
@@ -111,7 +118,7 @@ impl State {
             deleting,
             invalid_config,
             rolling,
-            first_obstacle: _,
+
             obstacle,
             drift,
             not_ready,

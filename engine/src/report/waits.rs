@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    decide::Decision,
     log::{Hold, Standing},
     model::{Time, utc},
     state::{Cluster, Intervention, NodeRun, State},
@@ -18,7 +19,6 @@ pub struct WaitStatus {
     pub kind: WaitKind,
     pub node: Option<String>,
     pub message: String,
-    /// `None` only for a wait that is over in a moment.
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub since: Option<Time>,
     /// When it ends, fails or becomes overdue, if that is a matter of time.
@@ -61,11 +61,17 @@ impl Intervention {
 }
 
 impl State {
-    pub(super) fn waits(&self, name: &str, cluster: &Cluster, holds: &[Hold]) -> Vec<WaitStatus> {
+    pub(super) fn waits(
+        &self,
+        name: &str,
+        cluster: &Cluster,
+        holds: &[Hold],
+        live: Option<&Decision>,
+    ) -> Vec<WaitStatus> {
         // A pause is a hold only while there is work to hold.
         let pause = cluster.pause().filter(|pause| !holds.contains(pause));
         let is_blind = holds.iter().any(Hold::is_blackout);
-        let holds = holds.iter().chain(&pause).map(|hold| self.hold_wait(cluster, hold, is_blind));
+        let holds = holds.iter().chain(&pause).map(|hold| self.hold_wait(cluster, hold, live, is_blind));
         let stops = cluster.interventions.values().map(Intervention::wait);
         let mut waits =
             Vec::from_iter(stops.chain(holds).chain(self.rollout_waits(name).map(|(_, wait)| wait)));
@@ -74,7 +80,13 @@ impl State {
     }
 
     /// While driftlog `is_blind`, no deadline runs.
-    pub(super) fn hold_wait(&self, cluster: &Cluster, hold: &Hold, is_blind: bool) -> WaitStatus {
+    pub(super) fn hold_wait(
+        &self,
+        cluster: &Cluster,
+        hold: &Hold,
+        live: Option<&Decision>,
+        is_blind: bool,
+    ) -> WaitStatus {
         let recorded = cluster.holds.get(&hold.key());
         let run = |node: &str| -> Option<&NodeRun> {
             let mut runs = cluster.active().flat_map(|open| open.runs.iter().chain(&open.hooks));
@@ -87,6 +99,8 @@ impl State {
             Hold::Coalescing { .. } => cluster.config.as_ref().map(|config| config.changed),
             Hold::GateSettling { until, .. } => Some(*until - cluster.spec.rollout.settle.duration()),
             Hold::Paused { .. } => cluster.paused_since,
+            Hold::Looking => live.and_then(|decision| decision.looking_since),
+            Hold::TakingLease => live.and_then(|decision| decision.taking_lease_since),
             _ => recorded.map(|held| held.since),
         };
         let kind = match recorded {
@@ -113,6 +127,9 @@ impl State {
                 | Hold::OutsideWindow { opens: Some(until), .. },
                 ..,
             ) => at("It ends at", *until),
+            (Hold::Looking | Hold::TakingLease, ..) => {
+                (None, "It ends when the cluster answers, or when the call times out".into())
+            }
             (_, WaitKind::Stop | WaitKind::Person, _) => (None, BY_A_PERSON.into()),
             (_, WaitKind::Overdue, _) => (None, "It is overdue, and ends when its cause does".into()),
             (_, WaitKind::Hold, Some(since)) => at(

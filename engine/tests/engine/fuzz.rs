@@ -217,7 +217,7 @@ fn log_records() {
         for cluster in state.cluster_names() {
             state.project(
                 cluster,
-                &decide(&state, cluster, &Readings::default(), log[at].time).holds,
+                &decide(&state, cluster, &Readings::default(), log[at].time),
                 log[at].time,
             );
         }

@@ -33,7 +33,8 @@ impl Daemon {
         let decision = runtime::converge(&mut Deciding { daemon: self, status_anchor }, cluster, now);
         let earlier = self.decisions.remove(cluster).unwrap_or_default();
         trace_holds(&earlier.holds, decision.as_ref().map_or(&[], |decision| &decision.holds));
-        self.decisions.extend(decision.map(|decision| (cluster.to_owned(), decision)));
+        self.decisions
+            .extend(decision.map(|decision| (cluster.to_owned(), decision.continuing(&earlier, now))));
         Ok(())
     }
 

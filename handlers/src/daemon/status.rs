@@ -43,7 +43,7 @@ pub struct PageAddress {
 
 impl Daemon {
     pub fn status(&self) -> Status {
-        let overview = self.state().live_overview(now(), |cluster| Some(&self.decisions.get(cluster)?.holds));
+        let overview = self.state().live_overview(now(), |cluster| self.decisions.get(cluster));
         let expiry = |name: &String| Some((name.clone(), self.certificate_expiry(name)?));
         let mut failed_hooks = self.host.failed_hooks();
         failed_hooks.retain(|hook| overview.has_not_succeeded(&hook.cluster, &hook.operation));

@@ -17,6 +17,9 @@ pub struct Decision {
     /// Steps whose task may not start now, but is allowed to finish if it is already running.
     pub spared: BTreeSet<StepId>,
     pub holds: Vec<Hold>,
+    /// When the holds `Looking` and `TakingLease` began. They come and go too often to be recorded.
+    pub(crate) looking_since: Option<Time>,
+    pub(crate) taking_lease_since: Option<Time>,
     /// The machines to watch, by address.
     pub machines: BTreeMap<String, Watch>,
     pub kubernetes: Watch,
@@ -45,6 +48,16 @@ impl Decision {
     pub(crate) fn standstill() -> Self {
         let fitness = Fitness::Failed(Hold::DecisionLoop.to_string());
         Self { holds: vec![Hold::DecisionLoop], verdict: Verdict::Stuck, fitness, ..Self::default() }
+    }
+
+    /// A wait that the `earlier` decision had too keeps its start.
+    pub fn continuing(mut self, earlier: &Self, now: Time) -> Self {
+        let since = |hold, began: Option<Time>| self.holds.contains(&hold).then(|| began.unwrap_or(now));
+        (self.looking_since, self.taking_lease_since) = (
+            since(Hold::Looking, earlier.looking_since),
+            since(Hold::TakingLease, earlier.taking_lease_since),
+        );
+        self
     }
 
     /// The attempts whose task may be running, or `None` if it is too early to say.

@@ -52,8 +52,9 @@ impl Reconciler<'_> {
         if claim.is_foreign() {
             return Vec::new();
         }
-        let holds = self.decision.map_or(&[][..], |decision| &decision.holds);
-        let projection = self.state.project(self.key, holds, self.now);
+
+        let projection =
+            self.state.project(self.key, self.decision.unwrap_or(&Decision::default()), self.now);
         let mut writes = self.delete_unwanted_jobs();
         if let Some(cluster) = cluster {
             let meta = &cluster.object.meta;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::simulation::{Fault, eventful_log};
+use crate::simulation::{CLUSTER, Fault, eventful_log};
 
 #[track_caller]
 fn assert_agrees(status: &ClusterStatus) {
@@ -14,7 +14,10 @@ fn assert_agrees(status: &ClusterStatus) {
     assert_eq!(*state == NeedsPerson, holds(HUMAN_INTERVENTION_REQUIRED), "{status:#?}");
     let source = match state {
         NeedsPerson => Some(HUMAN_INTERVENTION_REQUIRED),
-        Rolling | Waiting | Unreachable => Some("Progressing"),
+        Rolling | Waiting | Unreachable | Overdue => Some("Progressing"),
+        WaitsForPerson | Paused if status.holds.iter().any(|held| held.message == *headline) => {
+            Some("Progressing")
+        }
         Drifted => Some("Drifted"),
         NotReady | Unknown | Deleting | InSync => Some("Ready"),
         _ => None,
@@ -24,11 +27,7 @@ fn assert_agrees(status: &ClusterStatus) {
     assert!(*state != Rolling || holds("Progressing"), "{status:#?}");
     assert!(remedy.is_some() || *state == Deleting || *state >= Rolling, "{status:#?}");
     for wait in waits {
-        let is_momentary = ["Looking", "TakingLease"].contains(&wait.reason.as_str());
-        assert!(
-            (wait.since.is_some() || is_momentary) && !wait.ends.is_empty() && !wait.remedy.is_empty(),
-            "{wait:?}"
-        );
+        assert!(wait.since.is_some() && !wait.ends.is_empty() && !wait.remedy.is_empty(), "{wait:?}");
     }
 }
 
@@ -88,4 +87,38 @@ fn a_node_that_an_override_holds_back_is_named() {
     let summary = sim.status().summary;
     assert!(summary.state == ClusterState::InSync && summary.notes.len() == 1, "{summary:?}");
     assert!(summary.notes[0].contains("worker-2") && !summary.notes[0].contains("worker-1"), "{summary:?}");
+}
+
+#[test]
+fn of_two_holds_the_conditions_name_the_one_that_the_headline_names() {
+    let mut sim = quiet(1, 1, "talosVersion: 1.13.2");
+    sim.wait(2);
+    let (state, report_only) = (&sim.daemons[0].state, Hold::ReportOnly { drift: DriftKind::MachineConfig });
+    let closed = Hold::UncordonPending { node: "worker-1".into(), why: "no".into() };
+    // The most urgent first.
+    let ranked = [Hold::TalosUnreachable { why: "no".into() }, Hold::Cancelled, closed, report_only];
+    for (place, urgent) in ranked.iter().enumerate() {
+        for other in &ranked[place + 1..] {
+            let mut decision = Decision::default();
+            decision.holds = vec![other.clone(), urgent.clone()];
+            let status = state.cluster_status(CLUSTER, Some(&decision)).unwrap();
+            assert_eq!(status.summary.headline, urgent.to_string());
+            assert_eq!(status.condition("Progressing").unwrap().reason, urgent.reason());
+        }
+    }
+}
+
+#[test]
+fn a_wait_that_the_log_does_not_record_has_a_start_too() {
+    let (mut sim, mut seen) = (workers(1), BTreeSet::new());
+    while sim.records("OperationFinished").is_empty() {
+        sim.tick();
+        let Some(status) = sim.daemons[0].state.cluster_status(CLUSTER, Some(&sim.daemons[0].decision))
+        else {
+            continue;
+        };
+        assert_agrees(&status);
+        seen.extend(status.summary.waits.into_iter().map(|wait| wait.reason));
+    }
+    assert!(seen.contains("Looking") && seen.contains("TakingLease"), "{seen:?}");
 }

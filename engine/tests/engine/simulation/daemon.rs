@@ -202,7 +202,8 @@ impl Daemon {
             if pass.has_crashed {
                 return self.crash();
             }
-            (self.decision, self.has_news) = (decision.unwrap_or_default(), false);
+            (self.decision, self.has_news) =
+                (decision.unwrap_or_default().continuing(&self.decision, model.now()), false);
             self.trace_decision();
             self.judge.check_decision(&self.decision, &self.readings, self.declaration.is_none());
             self.judge.check_overrides(&self.decision, self.declaration.as_ref(), model);

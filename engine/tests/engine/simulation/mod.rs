@@ -26,7 +26,8 @@ use std::{
 };
 
 pub use configs::{AT_BOOT, NETWORK, text as config_text};
-use daemon::{CLUSTER, Daemon};
+pub use daemon::CLUSTER;
+use daemon::Daemon;
 use driftlog_engine::spec::{ClusterSpec, Declaration, parse_file};
 
 use crate::prelude::*;
@@ -103,7 +104,7 @@ impl Simulation {
     }
 
     pub fn status(&self) -> ClusterStatus {
-        self.daemons[0].state.cluster_status(CLUSTER, Some(&self.daemons[0].decision.holds)).unwrap()
+        self.daemons[0].state.cluster_status(CLUSTER, Some(&self.daemons[0].decision)).unwrap()
     }
 
     pub fn needs_person(&self) -> Option<String> {

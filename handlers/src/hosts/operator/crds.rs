@@ -15,7 +15,7 @@ use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
 use serde_json::{Value, json};
 
-use super::objects::{GROUP, VERSION, api_resource};
+use super::objects::{GROUP, VERSION};
 use crate::client::relay;
 
 const CLUSTER: (&str, &str) = ("Cluster", ".spec.clusterRef.name");
@@ -66,8 +66,12 @@ pub fn crds() -> Vec<Value> {
 
 /// These live for moments and are no business of a person's, so `kubectl get driftlog` leaves them out.
 fn request_crd(role: UserRole) -> Value {
-    let (kind, plural) = (role.request_kind(), relay::api_resource(role.request_kind()).plural);
-    let (spec, status) = (schema::<relay::Request>(), schema::<relay::Answer>());
+    definition(role.request_kind(), schema::<relay::Request>(), schema::<relay::Answer>())
+}
+
+/// What the definitions of all kinds share.
+fn definition(kind: &str, spec: Value, status: Value) -> Value {
+    let plural = relay::api_resource(kind).plural;
     let root = json!({"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec, "status": status}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -158,40 +162,20 @@ fn crd<Spec: JsonSchema, Status: JsonSchema>(
     });
     // kstatus takes an object with no status at all for one that is done.
     status["default"] = json!({"observedGeneration": 0});
-    let mut root = json!({"type": "object", "description": spec["description"], "required": ["spec"], "properties": {"spec": spec, "status": status}});
+    let mut crd = definition(kind.name(), spec, status);
+    crd["spec"]["names"]["shortNames"] = json!([short_name]);
+    crd["spec"]["names"]["categories"] = json!(["driftlog"]);
+    let version = &mut crd["spec"]["versions"][0];
     if kind == Kind::TalosCluster {
         let message = "the name may have 63 characters at most, because it goes into labels";
-        root["x-kubernetes-validations"] =
+        version["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] =
             json!([{"rule": "self.metadata.name.size() <= 63", "message": message}]);
     }
     let columns =
         columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-    let plural = api_resource(kind).plural;
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{GROUP}")},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {
-                "kind": kind.name(),
-                "plural": plural,
-                "singular": kind.name().to_lowercase(),
-                "shortNames": [short_name],
-                "categories": ["driftlog"],
-            },
-            "versions": [{
-                "name": VERSION,
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "additionalPrinterColumns": columns.chain([age]).collect::<Vec<_>>(),
-                "schema": {"openAPIV3Schema": root},
-            }],
-        },
-    })
+    version["additionalPrinterColumns"] = columns.chain([age]).collect();
+    crd
 }
 
 fn schema<T: JsonSchema>() -> Value {

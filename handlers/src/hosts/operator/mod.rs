@@ -262,7 +262,7 @@ impl Operator {
 
     fn reconcile(&mut self, key: &str) {
         let (state, decision) = (self.daemon.state(), self.daemon.decisions().get(key));
-        let status = state.cluster_status(key, Some(decision.map_or(&[][..], |decision| &decision.holds)));
+        let status = state.cluster_status(key, decision.or(Some(&Default::default())));
         let Some(objects) = self.clusters.get(key) else { return };
         let reconciler = Reconciler {
             settings: &self.host.settings,
