@@ -92,11 +92,13 @@ pub enum Command {
     },
     /// Show the drift and what would be done about it, changing nothing. Also takes -o markdown
     Plan {
+        /// A cluster file, a file of manifests, or a folder as Flux would apply it; may be repeated. Without it, the
+        /// operator plans what its own objects declare
+        #[arg(short, long, required_unless_present = "namespace", value_name = "PATH")]
+        file: Vec<PathBuf>,
+        // The earlier rolls in its log give the estimate of the time.
         #[command(flatten)]
-        files: Files,
-        // Its earlier rolls give the estimate of the time.
-        #[command(flatten)]
-        log: LogFolder,
+        target: Target,
         /// Also list every node and step, and the pods whose emptyDir volumes are lost in a drain
         #[arg(short, long)]
         verbose: bool,

@@ -91,6 +91,15 @@ impl Target {
         self.daemon.folder()?.ok_or_else(|| Error::Invalid("this works only with --log".into()))
     }
 
+    /// The name that the log has for a cluster of a file.
+    pub fn key_of(&self, cluster: &str) -> String {
+        self.daemon.key_of(cluster)
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.daemon.namespace.is_some()
+    }
+
     /// The cluster's name as the log has it.
     pub fn cluster(&self) -> Option<String> {
         self.cluster.as_deref().map(|cluster| self.daemon.key_of(cluster))

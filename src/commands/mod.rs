@@ -72,9 +72,7 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Windows { file, cluster, from, count } => {
             windows::windows(&file.file, cluster.as_deref(), from, count.into(), format)
         }
-        Command::Plan { files, log, verbose } => {
-            block_on(plan::plan(&files.file, log.path().ok().as_deref(), verbose, output))
-        }
+        Command::Plan { file, target, verbose } => plan::plan(&file, &target, verbose, output),
         Command::Run(args) => block_on(run::run(args, format)),
         Command::Operator(args) => block_on(operator::operate(args, format)),
         Command::Register(args) => block_on(register::register(args, format)),

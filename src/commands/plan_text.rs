@@ -31,7 +31,10 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
         holds.map(|hold| (hold.node().map(str::to_owned), with_local_times(&hold.to_string())))
     };
 
-    section("in the way", cut([fold(holds(false), verbose), drain_blockers(report, verbose)].concat()));
+    section(
+        "in the way",
+        cut([preview.stops.clone(), fold(holds(false), verbose), drain_blockers(report, verbose)].concat()),
+    );
     section("waits", cut(fold(holds(true), verbose)));
     if !preview.stages.is_empty() {
         section("hops", hops(preview));

@@ -12,7 +12,7 @@ type Part = (String, &'static str, Vec<Section>);
 
 /// `unseen` has the reason for each cluster that could not be read.
 pub fn plan_as_markdown(
-    plans: &BTreeMap<&String, PlanReport>,
+    plans: &BTreeMap<String, PlanReport>,
     unseen: &[String],
     warnings: &[String],
     unchecked: &[String],
@@ -56,7 +56,10 @@ fn part(name: &str, PlanReport { preview, review, drain_blockers, .. }: &PlanRep
     let unchecked = sections.pop();
     sections.extend([
         Section { title: "Stages, with their nodes in order", lines: stages.collect() },
-        Section::of("In the way", preview.holds.iter().map(ToString::to_string).chain(blockers)),
+        Section::of(
+            "In the way",
+            preview.holds.iter().map(ToString::to_string).chain(preview.stops.clone()).chain(blockers),
+        ),
         Section::of("Warnings", preview.warnings.iter().chain(&preview.notes)),
     ]);
     sections.extend(unchecked);

@@ -40,6 +40,7 @@ mod slips;
 mod stack;
 mod steering;
 mod storage;
+mod suggestions;
 mod wedges;
 mod wording;
 mod workloads;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Readings, View,
@@ -22,7 +22,7 @@ use crate::{
     talos::path::Stack,
 };
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preview {
     pub drift: BTreeMap<DriftKind, Vec<Drift>>,
@@ -33,19 +33,19 @@ pub struct Preview {
     pub stages: Vec<PreviewedStage>,
     pub next_window: Option<Opening>,
     pub holds: Vec<Hold>,
+    /// The problems at which a daemon has stopped. Only that daemon's own plan has them.
+    pub stops: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
     /// The cluster that the credentials led to.
     pub reached: Option<Reached>,
     /// Without waits for windows and people. `None` until [`Preview::estimate`] has found times for all of the work.
     pub estimated_seconds: Option<u64>,
-    #[serde(skip)]
     rollout: RolloutPolicy,
-    #[serde(skip)]
     workers: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Reached {
     /// As in its machine configs.
     pub name: String,
@@ -53,14 +53,12 @@ pub struct Reached {
     pub nodes: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct PreviewedStage {
     pub name: String,
     /// In the order of the roll.
     pub nodes: Vec<NodePlan>,
-    #[serde(skip)]
     outline: StageOutline,
-    #[serde(skip)]
     start: Start,
 }
 
@@ -81,7 +79,7 @@ impl Preview {
     pub fn verdict(&self) -> PlanVerdict {
         if self.is_in_sync() {
             PlanVerdict::InSync
-        } else if self.holds.iter().any(|hold| !hold.is_by_choice()) {
+        } else if !self.stops.is_empty() || self.holds.iter().any(|hold| !hold.is_by_choice()) {
             PlanVerdict::Blocked
         } else if self.stages.is_empty() {
             PlanVerdict::Differs

@@ -105,7 +105,7 @@ impl Decision {
 
 impl Preview {
     pub fn is_in_sync(&self) -> bool {
-        self.drift.is_empty() && self.stages.is_empty() && self.holds.is_empty()
+        self.drift.is_empty() && self.stages.is_empty() && self.holds.is_empty() && self.stops.is_empty()
     }
 }
 

@@ -5,6 +5,7 @@ pub mod audit;
 mod check;
 mod command;
 mod conditions;
+mod daemon_plan;
 mod enforcement;
 mod findings;
 mod import;

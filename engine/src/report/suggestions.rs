@@ -87,6 +87,7 @@ impl CommandContext {
             }
             "verify" | "export" => daemon,
             "run" => vec![file, log],
+            "plan" if is_remote => [daemon, cluster].concat(),
             "plan" | "check" => vec![file],
             _ => Vec::new(),
         };

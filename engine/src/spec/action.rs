@@ -65,7 +65,8 @@ pub(crate) enum Staging {
 }
 
 /// How the nodes of a stage begin.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Start {
     /// Control planes one at a time, then workers up to `maxUnavailable`.
     Rolling,

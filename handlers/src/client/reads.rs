@@ -24,7 +24,7 @@ use super::{
     protocol::{ANCHOR_HEADER, API, CONTROL, Head},
 };
 use crate::{
-    daemon::{DaemonHandle, Status},
+    daemon::{DaemonHandle, Plans, Status},
     files::lock,
     suggestions,
 };
@@ -123,6 +123,12 @@ impl LogClient {
             (_, Some(json)) => Ok(serde_json::from_str(&json)?),
             (_, None) => Ok(Status { overview: self.whole_copy()?.overview.clone(), ..Status::default() }),
         }
+    }
+
+    /// What an operator would do about the clusters of its namespace, or `only` one of them.
+    pub fn plans(&self, only: Option<&str>) -> Result<Plans, Error> {
+        let json = self.get("plan", &[("cluster", only)])?.ok_or(Error::ReadOnly)?;
+        Ok(serde_json::from_str(&json)?)
     }
 
     pub fn query<T: DeserializeOwned>(&self, query: &audit::Query) -> Result<T, Error> {

@@ -15,7 +15,7 @@ use driftlog_engine::{
     spec::{Declaration, OperationSpec, Schematics},
     state::State,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::{ClusterRuntime, Host, schematics::add_extension_changes};
@@ -26,7 +26,7 @@ use crate::{
     observers::{Update, UpdateSender, gates},
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PlanReport {
     #[serde(flatten)]

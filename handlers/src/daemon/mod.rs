@@ -10,6 +10,7 @@ mod handle;
 mod host;
 mod input;
 mod pass;
+mod plan;
 mod schematics;
 mod silences;
 mod spawn;
@@ -47,6 +48,7 @@ pub use host::FailedHook;
 pub(crate) use host::Host;
 pub(crate) use input::{Input, or_deleted};
 pub use pass::Pass;
+pub use plan::Plans;
 pub use status::{PageAddress, Status};
 
 pub struct Daemon {

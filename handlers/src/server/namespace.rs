@@ -5,24 +5,30 @@ use std::sync::{Arc, Mutex};
 use axum::{
     Router,
     body::Body,
+    extract::{self, State},
     http::{Method, StatusCode, header},
     response::{IntoResponse, Response},
+    routing::get,
 };
 use driftlog_engine::{
     model::split_key,
     report::{audit::Query, operator::UserRole},
 };
 use serde::de::IgnoredAny;
+use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
-use super::{control, routes, routes::Rejection};
+use super::{
+    control, routes,
+    routes::{Parameters, Rejection},
+};
 use crate::{
     client::{
         LogClient,
         protocol::{API, Command},
         relay::Request,
     },
-    daemon::DaemonHandle,
+    daemon::{DaemonHandle, Plans},
     files::lock,
 };
 
@@ -42,7 +48,10 @@ impl NamespaceServer {
 
     pub fn open(&self, daemon: DaemonHandle) {
         let reads = routes::router(LogClient::in_namespace(daemon.clone(), &self.namespace));
-        *lock(&self.router) = reads.merge(control::router(daemon));
+        *lock(&self.router) = reads.merge(control::router(daemon.clone())).route(
+            &format!("{API}/plan"),
+            get(plan).with_state((daemon, self.namespace.clone(), Semaphore::new(1).into())),
+        );
     }
 
     pub fn namespace(&self) -> &str {
@@ -82,12 +91,32 @@ impl NamespaceServer {
             },
             None => {
                 let name = request.route().strip_prefix(API).and_then(|route| route.strip_prefix('/'));
-                let is_read = name
-                    .is_some_and(|name| ["head", "status"].contains(&name) || Query::ROUTES.contains(&name));
+                let is_read = name.is_some_and(|name| {
+                    ["head", "status", "plan"].contains(&name) || Query::ROUTES.contains(&name)
+                });
                 if is_read { Ok(()) } else { Err(Rejection::not_found()) }
             }
         }
     }
+}
+
+/// The headers are sent at once, because reading the clusters can take longer than a command waits for them.
+/// The requests of one namespace take turns, so that they cannot overload the operator or the nodes.
+async fn plan(
+    State((daemon, namespace, turn)): State<(DaemonHandle, String, Arc<Semaphore>)>,
+    extract::Query(mut given): extract::Query<Parameters>,
+) -> Result<Body, Rejection> {
+    let inputs = daemon.plan_inputs(namespace, given.remove("cluster")).await??;
+    if inputs.is_empty() {
+        return Err(Rejection::new(
+            StatusCode::BAD_REQUEST,
+            "the operator has no such cluster in this namespace",
+        ));
+    }
+    Ok(Body::from_stream(futures::stream::once(async move {
+        let _turn = turn.acquire().await;
+        serde_json::to_vec(&Plans::of(inputs).await)
+    })))
 }
 
 #[cfg(test)]
@@ -110,6 +139,7 @@ mod tests {
             (Some(UserRole::Viewer), Some(UserRole::Operator), Some(UserRole::Admin));
         for (path, body, is_home, least) in [
             ("/api/v1/status", Value::Null, false, viewer),
+            ("/api/v1/plan", Value::Null, false, viewer),
             ("/api/v1/history?cluster=team/edge", Value::Null, false, viewer),
             ("/api/v1/export?from=1", Value::Null, false, None),
             ("/api/v1/export?from=1", Value::Null, true, admin),

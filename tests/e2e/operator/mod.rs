@@ -9,7 +9,7 @@ mod fleet;
 mod jobs;
 mod orders;
 mod patches;
-mod remote;
+pub mod remote;
 mod rolls;
 
 use crate::operator_rig::{CHART, IMAGE, OPERATOR, helm, items, waits_for};

@@ -12,14 +12,14 @@ use crate::{
 };
 
 /// Someone with one role in one namespace. They have a token of their own, and no other right.
-struct Person<'a> {
+pub struct Person<'a> {
     rig: &'a Rig,
     name: String,
-    flags: String,
+    pub flags: String,
 }
 
 impl Rig {
-    async fn person(&self, namespace: &str, role: &str) -> Person<'_> {
+    pub async fn person(&self, namespace: &str, role: &str) -> Person<'_> {
         let account = format!("{namespace}-{role}");
         self.kubectl(&format!("create serviceaccount {account}")).await.exits(0);
         let binding = format!("{role} --role driftlog-{role} --serviceaccount default:{account}");
@@ -34,14 +34,14 @@ impl Rig {
         Person { rig: self, name: format!("system:serviceaccount:default:{account}"), flags }
     }
 
-    async fn scale_operator(&self, replicas: u32) {
+    pub async fn scale_operator(&self, replicas: u32) {
         self.in_namespace(&format!("scale statefulset driftlog --replicas {replicas}")).await.exits(0);
         self.get_once("pods driftlog-0", |pod| pod.is_null() == (replicas == 0)).await;
     }
 }
 
 impl Person<'_> {
-    async fn run(&self, args: &str) -> Ran {
+    pub async fn run(&self, args: &str) -> Ran {
         self.rig.cli(&format!("{args} {}", self.flags)).await
     }
 
@@ -85,6 +85,13 @@ async fn the_operator_role_steers_a_whole_roll_and_gets_its_report() {
     };
     person.status_once("driftlog/lab", "it waits", |status| is_held(status, "AwaitingApproval", &[])).await;
 
+    let plan = person.run("plan -o json").await.exits(3).json();
+    let stages = plan["clusters"]["driftlog/lab"]["stages"].as_array().unwrap();
+    let planned = stages.last().unwrap()["nodes"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(planned.iter().map(|node| &node["name"])), ["cp-1", "worker-1", "worker-2"]);
+    person.run("plan --cluster lab").await.exits(3).says(&["3 reboots", "keep-db", "--namespace driftlog"]);
+    person.run("plan --cluster other").await.exits(2);
+
     // The canary has the operator and the only API server on it, and the command follows it through the reboot.
     let approve_canary = async {
         let has_begun = |status: &Value| {
@@ -101,6 +108,12 @@ async fn the_operator_role_steers_a_whole_roll_and_gets_its_report() {
     person.run("approve").await.exits(0);
     person.approve("worker-1").await;
     person.approve("worker-2").await;
+    // With files, the operator only lends the times of its earlier rolls.
+    let spec = json!({"talosconfig": {"path": "talosconfig"}, "talosVersion": "v1.13.9"});
+    let file = json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "lab"}, "spec": spec});
+    rig.write("proposed.yaml", &file.to_string());
+    let plan = person.run("plan -f proposed.yaml -o json").await.exits(3).json();
+    assert!(plan["clusters"]["lab"]["estimatedSeconds"].is_u64(), "{plan:#}");
 
     let is_blocked = |status: &Value| status["holds"].to_string().contains("default/keep-db");
     person.status_once("driftlog/lab", "the drain is blocked", is_blocked).await;
@@ -177,6 +190,8 @@ async fn a_namespace_learns_nothing_of_another_and_a_log_that_will_not_open_is_t
         assert!([0, 3].contains(&answer.code), "{question}: {}", answer.stderr);
         seen += &answer.stdout;
     }
+    seen += &viewer.run("plan").await.exits(1).stderr;
+    viewer.run("plan --cluster driftlog/lab").await.exits(2);
     assert!(seen.contains("team/twin") && seen.contains("DaemonStarted"));
     assert!(["driftlog/lab", "spring", "#token"].iter().all(|other| !seen.contains(other)), "{seen}");
     let declared = admin.run("history --kind ClusterDeclared -o json").await.exits(0).json();

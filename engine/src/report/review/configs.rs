@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Review, Revision};
 use crate::{
@@ -18,7 +18,7 @@ const ROLES: [Role; 2] = [Role::ControlPlane, Role::Worker];
 /// Taken where no version is declared. It needs a reboot for more changes than later releases do.
 const ASSUMED_TALOS: &str = "v1.13.0";
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReviewedChange {
     #[serde(flatten)]
@@ -26,13 +26,13 @@ pub struct ReviewedChange {
     /// Names of nodes, roles, selectors, or `all nodes`.
     pub nodes: Vec<String>,
     /// Nodes among those, whose own patches hide the change.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub except: Vec<String>,
     pub reboot: bool,
     /// It could cut a node off, so it is tried first.
     pub network: bool,
     /// Why a person must allow it.
-    pub guarded: Option<&'static str>,
+    pub guarded: Option<String>,
 }
 
 pub(super) fn describe(selector: &Selector) -> String {
@@ -60,7 +60,7 @@ fn changes(from: &Config, to: &Config, talos: &Version, public: &PublicValues) -
         ReviewedChange {
             reboot: impact.reboot.iter().any(|path| covers(&path)),
             network: impact.network.iter().any(|path| covers(&path)),
-            guarded: guarded.map(guard_reason),
+            guarded: guarded.map(|change| guard_reason(change).into()),
             nodes: Vec::new(),
             except: Vec::new(),
             change,
@@ -78,7 +78,7 @@ impl Review {
         });
         let known = &mut self.config_changes[position];
         (known.reboot, known.network) = (known.reboot || new.reboot, known.network || new.network);
-        known.guarded = known.guarded.or(new.guarded);
+        known.guarded = known.guarded.take().or(new.guarded);
         if !known.nodes.iter().any(|other| other == whom) {
             known.nodes.push(whom.to_owned());
         }

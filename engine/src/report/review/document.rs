@@ -74,7 +74,7 @@ fn operation_line(NewOperation { name, kind, nodes, danger }: &NewOperation) -> 
     Line {
         text: format!("{kind} {name}"),
         nodes: nodes.join(", "),
-        warnings: danger.iter().map(ToString::to_string).collect(),
+        warnings: danger.iter().cloned().collect(),
     }
 }
 
@@ -91,7 +91,7 @@ fn config_line(ReviewedChange { change, nodes, except, reboot, network, guarded 
     let warnings = [
         reboot.then(|| "needs a reboot".to_owned()),
         network.then(|| "could cut a node off".to_owned()),
-        guarded.map(|why| format!("guarded: {why}")),
+        guarded.as_ref().map(|why| format!("guarded: {why}")),
     ];
     let except = if except.is_empty() { String::new() } else { format!(" except {}", except.join(", ")) };
     Line {

@@ -5,7 +5,7 @@ mod document;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use configs::ReviewedChange;
@@ -28,7 +28,7 @@ pub struct Revision<'a> {
     pub schematics: &'a Schematics,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Review {
     pub versions: Vec<VersionMove>,
@@ -44,17 +44,17 @@ pub struct Review {
     pub unchecked: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct VersionMove {
     /// Talos or Kubernetes.
-    pub of: &'static str,
+    pub of: String,
     /// `None` if it was not declared.
     pub from: Option<Version>,
     pub to: Version,
 }
 
 /// A change of schematic. The extensions are empty if one of the two schematics is known only by its id.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExtensionChange {
     pub nodes: Vec<String>,
     pub from: Option<String>,
@@ -63,13 +63,13 @@ pub struct ExtensionChange {
     pub removed: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NewOperation {
     pub name: String,
     pub kind: String,
     pub nodes: Vec<String>,
     /// What it wipes or restores.
-    pub danger: Option<&'static str>,
+    pub danger: Option<String>,
 }
 
 impl ExtensionChange {
@@ -142,7 +142,7 @@ impl Review {
         ];
         for (of, from, to) in own.into_iter().chain(overridden) {
             let Some(to) = to.filter(|to| from != Some(to)) else { continue };
-            let found = VersionMove { of, from: from.cloned(), to: to.clone() };
+            let found = VersionMove { of: of.into(), from: from.cloned(), to: to.clone() };
             self.versions.extend((!self.versions.contains(&found)).then_some(found));
         }
         let stack = |spec: &ClusterSpec| {
@@ -221,7 +221,7 @@ impl NewOperation {
             name: name.into(),
             kind: request.kind().to_string(),
             nodes: nodes.into_iter().collect(),
-            danger,
+            danger: danger.map(Into::into),
         }
     }
 }
