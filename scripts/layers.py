@@ -2,7 +2,8 @@
 """Checks the structure that docs/contributing/architecture.md describes.
 
 Every module says what it is for, no modules import each other in a circle,
-a layer uses only the layers below it, and the runner names no step or operation.
+a layer uses only the layers below it, the runner names no step or operation,
+and no error is a `String`.
 """
 
 import graphlib
@@ -22,6 +23,9 @@ LAYERS = {
 }
 RUNNER = "engine/src/decide/runner"
 SPECIFIC = re.compile(r"\b(?:Step|Action|OperationSpec)::[A-Z]|\.(?:upgrade|restore)\(")
+TEXT_ERROR = re.compile(
+    r"Result<(?:[^<>]|<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>)*,\s*String,?\s*>|type Err(?:or)? = String"
+)
 
 Module = tuple[str, ...]
 
@@ -106,7 +110,11 @@ class Crate:
 
 def faults() -> Iterator[str]:
     for folder in CRATES:
-        yield from Crate(folder).faults()
+        crate = Crate(folder)
+        yield from crate.faults()
+        for module, code in crate.code.items():
+            if TEXT_ERROR.search(code):
+                yield f"{'/'.join((folder, *module))} has a String as an error; use an enum"
     for folder in [*CRATES, "lab/src"]:
         for file in (ROOT / folder).rglob("*.rs"):
             if not file.read_text().startswith("//! "):

@@ -18,6 +18,26 @@ const LAYOUT: &str = "only controlplane.yaml, worker.yaml and nodes/NAME.yaml ar
 /// A link can lead in a circle.
 pub(crate) const DEEPEST_SEARCH: usize = 8;
 
+/// Why a folder of machine configs or patches cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FolderError {
+    #[error("{0}: {1}")]
+    Read(PathBuf, #[source] io::Error),
+    #[error("{0}: the folder holds no machine config")]
+    Empty(PathBuf),
+    #[error("{0} and {1} are for the same nodes; keep one")]
+    SameNodes(PathBuf, String),
+    #[error("{0} would not be used: {1}. Rename, move or delete it")]
+    Unused(PathBuf, &'static str),
+    #[error("{0}: nested deeper than the limit of {DEEPEST_SEARCH} folders")]
+    TooDeep(PathBuf),
+}
+
+pub(crate) fn read_source(path: &Path) -> Result<ConfigSource, FolderError> {
+    let bytes = read_regular(path).map_err(|error| FolderError::Read(path.into(), error))?;
+    Ok(ConfigSource { origin: path.display().to_string(), bytes })
+}
+
 pub fn file_name(slot: &Slot) -> PathBuf {
     match slot {
         Slot::Class(role) => format!("{role}.yaml").into(),
@@ -31,7 +51,7 @@ pub fn file_names(slot: &Slot) -> [PathBuf; 6] {
 }
 
 /// A file that is skipped would lose its settings at the next sync, so anything that looks like one is refused.
-pub(crate) fn read(folder: &Path) -> Result<ConfigSources, String> {
+pub(crate) fn read(folder: &Path) -> Result<ConfigSources, FolderError> {
     let (mut sources, nodes) = (ConfigSources::new(), folder.join("nodes"));
     let class =
         |name: &str| [Role::ControlPlane, Role::Worker].into_iter().find(|role| role.to_string() == name);
@@ -40,7 +60,7 @@ pub(crate) fn read(folder: &Path) -> Result<ConfigSources, String> {
         read_into(&mut sources, &nodes, &nodes, |name| Some(Slot::Node(name.to_owned())))?;
     }
     if sources.is_empty() {
-        return Err(format!("{}: it holds no machine config", folder.display()));
+        return Err(FolderError::Empty(folder.into()));
     }
     Ok(sources)
 }
@@ -50,19 +70,17 @@ fn read_into(
     folder: &Path,
     nodes: &Path,
     slot_of: impl Fn(&str) -> Option<Slot>,
-) -> Result<(), String> {
-    let refuse =
-        |path: &Path| format!("{} would not be used: {LAYOUT}. Rename, move or delete it", path.display());
+) -> Result<(), FolderError> {
+    let refuse = |path: &Path| FolderError::Unused(path.into(), LAYOUT);
     let mut others = Vec::new();
-    for (name, path) in entries(folder).map_err(|error| format!("{}: {error}", folder.display()))? {
+    for (name, path) in entries(folder).map_err(|error| FolderError::Read(folder.into(), error))? {
         let Some(stem) = ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)) else {
             others.push((name, path));
             continue;
         };
-        let (slot, origin) = (slot_of(stem).ok_or_else(|| refuse(&path))?, path.display().to_string());
-        let bytes = read_regular(&path).map_err(|error| format!("{origin}: {error}"))?;
-        if let Some(other) = sources.insert(slot, ConfigSource { origin: origin.clone(), bytes }) {
-            return Err(format!("{origin} and {} are for the same nodes; keep one", other.origin));
+        if let Some(other) = sources.insert(slot_of(stem).ok_or_else(|| refuse(&path))?, read_source(&path)?)
+        {
+            return Err(FolderError::SameNodes(path, other.origin));
         }
     }
     for (name, path) in others.into_iter().filter(|(_, path)| path != nodes) {
@@ -122,7 +140,7 @@ fn find_config(folder: &Path, depth: usize) -> Option<PathBuf> {
 mod tests {
     use super::*;
 
-    fn read_with(extra: &str) -> Result<usize, String> {
+    fn read_with(extra: &str) -> Result<usize, FolderError> {
         let folder = tempfile::tempdir().unwrap();
         for name in ["worker.yaml", "nodes/worker-1.yaml", extra] {
             crate::files::write_private(&folder.path().join(name), b"machine: {}").unwrap();
@@ -148,7 +166,11 @@ mod tests {
             "controlplane",
             "workers.yaml",
         ] {
-            assert!(read_with(name).is_err_and(|why| why.contains(name)), "{name}");
+            assert!(
+                read_with(name)
+                    .is_err_and(|why| matches!(why, FolderError::Unused(path, _) if path.ends_with(name))),
+                "{name}"
+            );
         }
     }
 
@@ -162,7 +184,7 @@ mod tests {
             "..data/worker.yaml",
             "docs/a.png",
         ] {
-            assert_eq!(read_with(name), Ok(2), "{name}");
+            assert_eq!(read_with(name).unwrap(), 2, "{name}");
         }
     }
 }

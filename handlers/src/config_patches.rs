@@ -7,15 +7,14 @@ use std::{
 };
 
 use driftlog_engine::{
-    config::ConfigSource,
     decide::{Audience, PatchText},
     model::Role,
     spec::PatchSource,
 };
 
 use crate::{
-    config_folder::{DEEPEST_SEARCH, entries, is_a_note, stem_of_config},
-    files::{read_regular, resolve},
+    config_folder::{DEEPEST_SEARCH, FolderError, entries, is_a_note, read_source, stem_of_config},
+    files::resolve,
 };
 
 const ENDINGS: [&str; 5] = [".yaml", ".yml", ".json", ".yaml.gz", ".yml.gz"];
@@ -31,7 +30,7 @@ pub(crate) struct Place {
 }
 
 /// The places of each entry of `sources`. An entry without a path has none.
-pub(crate) fn places(folder: &Path, sources: &[PatchSource]) -> Result<Vec<Vec<Place>>, String> {
+pub(crate) fn places(folder: &Path, sources: &[PatchSource]) -> Result<Vec<Vec<Place>>, FolderError> {
     let mut beside = Vec::new();
     let of_source = |source| places_of(folder, source, &mut beside);
     let mut all = sources.iter().map(of_source).collect::<Result<Vec<_>, _>>()?;
@@ -47,16 +46,19 @@ pub(crate) fn places(folder: &Path, sources: &[PatchSource]) -> Result<Vec<Vec<P
     }
     let is_used = |path: &Path| shortest.keys().any(|used| used.starts_with(path) || is_copy_of(path, used));
     match beside.iter().find(|path| !is_used(path)) {
-        Some(path) => Err(format!(
-            "{} would not be used: no entry of machineConfig.patches fits its name. Rename, move or delete it",
-            path.display()
-        )),
+        Some(path) => {
+            Err(FolderError::Unused(path.clone(), "no entry of machineConfig.patches fits its name"))
+        }
         None => Ok(all),
     }
 }
 
 /// `beside` gets the files next to the nodes' patches that look like patches too.
-fn places_of(folder: &Path, source: &PatchSource, beside: &mut Vec<PathBuf>) -> Result<Vec<Place>, String> {
+fn places_of(
+    folder: &Path,
+    source: &PatchSource,
+    beside: &mut Vec<PathBuf>,
+) -> Result<Vec<Place>, FolderError> {
     let Some(pattern) = &source.path else { return Ok(Vec::new()) };
     let audience = Audience::of(source);
     let mut patterns = vec![(pattern.clone(), None)];
@@ -78,7 +80,7 @@ fn places_of(folder: &Path, source: &PatchSource, beside: &mut Vec<PathBuf>) -> 
         let parent = resolve(folder, parent).join(".");
         let found = match entries(&parent) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            found => found.map_err(|error| format!("{}: {error}", parent.display()))?,
+            found => found.map_err(|error| FolderError::Read(parent, error))?,
         };
         for (name, path) in found {
             let path: PathBuf = path.components().collect();
@@ -99,26 +101,22 @@ fn places_of(folder: &Path, source: &PatchSource, beside: &mut Vec<PathBuf>) -> 
 
 impl Place {
     /// The file, or every patch in the folder and its subfolders, in name order.
-    pub fn read(&self) -> Result<Vec<PatchText>, String> {
+    pub fn read(&self) -> Result<Vec<PatchText>, FolderError> {
         let mut files = Vec::new();
         list(&self.path, DEEPEST_SEARCH, &mut files)?;
-        let read = |path: PathBuf| {
-            let origin = path.display().to_string();
-            let bytes = read_regular(&path).map_err(|error| format!("{origin}: {error}"))?;
-            Ok(PatchText { source: ConfigSource { origin, bytes }, audience: self.audience.clone() })
-        };
+        let read =
+            |path: PathBuf| Ok(PatchText { source: read_source(&path)?, audience: self.audience.clone() });
         files.into_iter().map(read).collect()
     }
 }
 
-fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), String> {
+fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), FolderError> {
     if !path.is_dir() {
         files.push(path.to_owned());
         return Ok(());
     }
-    let too_deep = || format!("{}: nested deeper than the limit of {DEEPEST_SEARCH} folders", path.display());
-    let depth = depth.checked_sub(1).ok_or_else(too_deep)?;
-    let found = entries(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let depth = depth.checked_sub(1).ok_or_else(|| FolderError::TooDeep(path.into()))?;
+    let found = entries(path).map_err(|error| FolderError::Read(path.into(), error))?;
     let is_patch = |name: &str| ENDINGS.iter().any(|ending| name.ends_with(ending));
     for (name, path) in &found {
         if name.starts_with("kustomization.") {
@@ -129,10 +127,7 @@ fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Strin
             list(path, depth, files)?;
         } else if !is_a_note(name) && !found.iter().any(|(other, of)| is_patch(other) && is_copy_of(path, of))
         {
-            return Err(format!(
-                "{} would not be used: a patch's name ends in .yaml, .yml or .json. Rename, move or delete it",
-                path.display()
-            ));
+            return Err(FolderError::Unused(path.clone(), "a patch's name ends in .yaml, .yml or .json"));
         }
     }
     Ok(())
@@ -148,7 +143,7 @@ mod tests {
     use super::*;
 
     /// Each file that is read, with the node or role that it is for.
-    fn read(files: &[&str], paths: &[&str]) -> Result<Vec<String>, String> {
+    fn read(files: &[&str], paths: &[&str]) -> Result<Vec<String>, FolderError> {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|name| crate::files::write_private(&folder.path().join(name), b"{}").unwrap());
         let source = |path: &&str| PatchSource { path: Some((*path).into()), ..PatchSource::default() };
@@ -203,7 +198,7 @@ mod tests {
             ("n/a.yml", "n/{node}.yaml", "a.yml"),
             ("node/a.yaml", "node/{node}", "a.yaml"),
         ] {
-            assert!(read(&[file], &[path]).is_err_and(|why| why.contains(named)), "{file}");
+            assert!(read(&[file], &[path]).is_err_and(|why| why.to_string().contains(named)), "{file}");
         }
     }
 }

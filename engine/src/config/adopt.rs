@@ -40,11 +40,11 @@ pub fn adopt(
     target: &Config,
     render: impl Fn(&[u8]) -> Option<Config>,
 ) -> Result<Adopted, ConfigError> {
-    let text = yaml::text(own).map_err(|error| ConfigError::new(error.to_string()))?;
+    let text = yaml::text(own)?;
     let mut old = Vec::new();
     for (line, body) in read::documents(text.as_bytes())? {
         if matches!(body, Node::List(_)) {
-            return Err(ConfigError::new("it is a JSON 6902 patch; write it as a merge patch first"));
+            return Err(ConfigError::AdoptJsonPatch);
         }
         old.push(Document::new(body).map_err(|error| error.on_line(line))?);
     }
@@ -64,8 +64,7 @@ pub fn adopt(
             let rendered = render(draft.text().as_bytes());
             rendered.is_some_and(|config| meaning(&Tree::of(&config), &address) == meaning(&wanted, &address))
         };
-        let cannot =
-            || ConfigError::at(&address.path(), "no patch of this node can give it the node's value");
+        let cannot = || ConfigError::CannotAdopt.at(&address.path());
         draft = edits(&draft, &address, &wanted).into_iter().find(works).ok_or_else(cannot)?;
         let written = wanted.get(&address).and(draft.tree.get(&address));
         if written.is_some_and(|node| !PublicValues::default().allow_node(&address, node)) {
@@ -86,9 +85,7 @@ pub fn adopt(
     let pairs = Vec::from_iter(old.iter().map(|document| (&document.body, now(document))));
     let text = rewrite::rewrite(&text, &before, &pairs, &after);
     if render(text.as_bytes()).as_ref() != Some(target) {
-        return Err(ConfigError::new(
-            "it cannot be edited in place, perhaps because of an anchor; edit it by hand",
-        ));
+        return Err(ConfigError::CannotEdit);
     }
     Ok(Adopted { text, secrets })
 }

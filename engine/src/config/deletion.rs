@@ -56,7 +56,7 @@ impl Extraction {
                 Ok(None)
             }
             Node::Map(map) if map.contains_key(DIRECTIVE) && !schema.is_free() => {
-                Err(ConfigError::at(path, "`$patch` can only be `delete`"))
+                Err(ConfigError::UnknownDirective.at(path))
             }
             Node::Map(map) if !map.is_empty() => {
                 let mut rest = Map::new();
@@ -88,7 +88,7 @@ impl Extraction {
     ) -> Result<Option<Node>, ConfigError> {
         if is_marker(item) {
             let Some((key, value)) = item.entries().find(|(key, _)| key.text() != DIRECTIVE) else {
-                return Err(ConfigError::at(path, "name a field that selects the item to delete"));
+                return Err(ConfigError::NoItemSelector.at(path));
             };
             self.deletions
                 .push(Deletion { keys: self.keys.clone(), selector: Some((key.clone(), value.clone())) });
@@ -97,10 +97,7 @@ impl Extraction {
         let before = self.deletions.len();
         let kept = self.without_markers(item, schema, path)?;
         if self.deletions.len() > before {
-            return Err(ConfigError::at(
-                path,
-                "cannot delete inside a list item; delete the item and add it again",
-            ));
+            return Err(ConfigError::DeleteInsideItem.at(path));
         }
         Ok(kept)
     }
@@ -114,7 +111,7 @@ impl Deletion {
     pub fn check(&self, id: &DocumentId) -> Result<(), ConfigError> {
         match self.keys.as_slice() {
             [only] if !id.is_v1alpha1() && id.is_header(only.text()) => {
-                Err(ConfigError::at(&self.path(id), "cannot delete what identifies a document"))
+                Err(ConfigError::DeleteHeader.at(&self.path(id)))
             }
             _ => Ok(()),
         }
@@ -165,7 +162,7 @@ impl Deletion {
             let removed = if let Some(Node::Map(map)) = parent { map.shift_remove(last) } else { None };
             // Deleting an unset field is fine. A key that is not there is more likely a typing mistake.
             return match (removed, parent_schema.field(last.text())) {
-                (None, None) => Err(ConfigError::at(&path, "cannot delete a key that is not there")),
+                (None, None) => Err(ConfigError::DeleteAbsentKey.at(&path)),
                 _ => Ok(()),
             };
         };
@@ -179,6 +176,6 @@ impl Deletion {
             items.remove(position);
             return Ok(());
         }
-        Err(ConfigError::at(&path, "no item matches the one to delete"))
+        Err(ConfigError::DeleteAbsentItem.at(&path))
     }
 }

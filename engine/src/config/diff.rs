@@ -9,7 +9,12 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Config, document_id::DocumentId, keys::valueless_keys, path::Path, printable::shown_value, scalar::Value,
+    Config,
+    document_id::DocumentId,
+    keys::{split_off_keys, valueless_keys},
+    path::Path,
+    printable::shown_value,
+    scalar::Value,
     schema::Schema,
 };
 
@@ -83,12 +88,16 @@ type Report<'r> = dyn FnMut(Difference) + 'r;
 pub(super) fn for_each_difference(from: &Config, to: &Config, report: &mut Report) {
     let (old, new) = (contents(from), contents(to));
     let documents = from.documents().chain(to.documents());
-    let valueless: Vec<&str> =
-        documents.flat_map(|document| valueless_keys(&document.body)).map(|key| key.text()).collect();
+    let hidden: Vec<&str> = documents
+        .flat_map(|document| {
+            [valueless_keys(&document.body), split_off_keys(&document.body, document.id.schema())].concat()
+        })
+        .map(|key| key.text())
+        .collect();
     for id in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         descend(
             Difference {
-                path: Path::new(id).hiding(&valueless),
+                path: Path::new(id).hiding(&hidden),
                 schema: id.schema(),
                 from: old.get(id),
                 to: new.get(id),

@@ -36,16 +36,16 @@ pub(super) struct Document {
 impl Document {
     pub fn new(body: Node) -> Result<Self, ConfigError> {
         if !matches!(body, Node::Map(_)) {
-            return Err(ConfigError::new("a document must be a map of fields"));
+            return Err(ConfigError::NotAMap);
         }
         let Some(kind) = body.text_at("kind") else {
             if V1ALPHA1_FIELDS.iter().any(|mark| body.get(mark).is_some()) {
                 return Ok(Self { id: DocumentId::default(), body });
             }
-            return Err(ConfigError::new("the document has no `kind`, `machine` or `cluster`"));
+            return Err(ConfigError::NoKind);
         };
         let Some(api_version) = body.text_at("apiVersion") else {
-            return Err(ConfigError::new("the document has a `kind` but no `apiVersion`"));
+            return Err(ConfigError::NoApiVersion);
         };
         let mut id =
             DocumentId { kind: kind.to_owned(), name: String::new(), api_version: api_version.to_owned() };
@@ -76,9 +76,7 @@ impl Document {
 pub(super) fn check_distinct<'a>(ids: impl IntoIterator<Item = &'a DocumentId>) -> Result<(), ConfigError> {
     let mut seen = BTreeSet::new();
     match ids.into_iter().find(|id| !seen.insert(*id)) {
-        Some(id) => {
-            Err(ConfigError::at(&Path::new(id), "this document appears twice in one file; join the two"))
-        }
+        Some(id) => Err(ConfigError::DuplicateDocument.at(&Path::new(id))),
         None => Ok(()),
     }
 }
@@ -89,7 +87,7 @@ pub(super) fn check_names(documents: &[Document]) -> Result<(), ConfigError> {
         let mut owners = BTreeMap::new();
         for Document { id, .. } in documents.iter().filter(|document| kinds.contains(&&*document.id.kind)) {
             if let Some(owner) = owners.insert(&id.name, &id.kind) {
-                return Err(ConfigError::at(&Path::new(id), &format!("a {owner} has the same name")));
+                return Err(ConfigError::SameName(owner.clone()).at(&Path::new(id)));
             }
         }
     }

@@ -28,22 +28,33 @@ impl Config {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("write the real key in place of <hidden>")]
+    Hidden,
+    #[error("write it as a diff prints it, such as machine.nodeLabels.rack. It covers all that is below it")]
+    Form,
+    #[error("Talos has no document of this kind")]
+    UnknownKind,
+    #[error("Talos has no field `{0}`")]
+    UnknownField(String),
+    #[error("`{0}` can only be named as a whole")]
+    Indivisible(String),
+}
+
 /// Refuses a path that no config can have, because it would match nothing and nobody would notice.
-pub fn check_path(path: &str) -> Result<(), ConfigError> {
-    let refuse = |why: &str| Err(ConfigError::new(why));
+pub fn check_path(path: &str) -> Result<(), PathError> {
     if path.contains("<hidden>") {
-        return refuse("write the real key in place of <hidden>");
+        return Err(PathError::Hidden);
     }
     if path.contains(char::is_whitespace) || path.ends_with(['.', '*']) {
-        return refuse(
-            "write it as a diff prints it, such as machine.nodeLabels.rack. It covers all that is below it",
-        );
+        return Err(PathError::Form);
     }
     let (mut address, mut rest) = (Address::root(&DocumentId::default()), format!(".{path}"));
     if path.starts_with(char::is_uppercase) {
         let (kind, below) = path.split_at(path.find(['/', '.']).unwrap_or(path.len()));
         if Schema::of_kind(kind).is_none() {
-            return refuse("Talos has no document of this kind");
+            return Err(PathError::UnknownKind);
         }
         // A name can have dots, so nothing shows where it ends.
         if below.starts_with('/') {
@@ -60,7 +71,7 @@ pub fn check_path(path: &str) -> Result<(), ConfigError> {
             (Form::Section(_), Some(below)) => {
                 let (field, below) = below.split_at(below.find(['.', '[']).unwrap_or(below.len()));
                 if schema.field(field).is_none() {
-                    return refuse(&format!("Talos has no field `{}`", address.key(field).path()));
+                    return Err(PathError::UnknownField(address.key(field).path().to_string()));
                 }
                 (address, rest) = (address.key(field), below);
             }
@@ -68,7 +79,7 @@ pub fn check_path(path: &str) -> Result<(), ConfigError> {
                 rest = rest.split_once(']').map_or("", |(_, below)| below);
                 address = address.join(address.segment_of(&Node::List(Vec::new())));
             }
-            _ => return refuse(&format!("`{}` can only be named as a whole", address.path())),
+            _ => return Err(PathError::Indivisible(address.path().to_string())),
         }
     }
     Ok(())

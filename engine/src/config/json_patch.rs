@@ -27,18 +27,15 @@ enum Action {
     Copy(Pointer),
 }
 
-const NOT_THERE: &str = "the config has nothing at that path";
-
 pub(super) fn parse(operations: &[Node]) -> Result<Vec<Operation>, ConfigError> {
-    let numbered = |(number, node)| {
-        operation(node).map_err(|cause| ConfigError::new(format!("JSON patch operation {number}: {cause}")))
-    };
+    let numbered =
+        |(number, node)| operation(node).map_err(|cause| cause.at(&format!("JSON patch operation {number}")));
     (1..).zip(operations).map(numbered).collect()
 }
 
-fn operation(node: &Node) -> Result<Operation, &'static str> {
-    let value = || node.get("value").cloned().ok_or("it needs a `value`");
-    let from = || pointer(node, "from").ok_or("it needs a `from` that starts with /");
+fn operation(node: &Node) -> Result<Operation, ConfigError> {
+    let value = || node.get("value").cloned().ok_or(ConfigError::NoValue);
+    let from = || pointer(node, "from").ok_or(ConfigError::NoPointer("from"));
     let action = match node.text_at("op") {
         Some("add") => Action::Add(value()?),
         Some("replace") => Action::Replace(value()?),
@@ -46,9 +43,9 @@ fn operation(node: &Node) -> Result<Operation, &'static str> {
         Some("remove") => Action::Remove,
         Some("move") => Action::Move(from()?),
         Some("copy") => Action::Copy(from()?),
-        _ => return Err("`op` must be add, remove, replace, move, copy or test"),
+        _ => return Err(ConfigError::UnknownOperation),
     };
-    Ok(Operation { path: pointer(node, "path").ok_or("it needs a `path` that starts with /")?, action })
+    Ok(Operation { path: pointer(node, "path").ok_or(ConfigError::NoPointer("path"))?, action })
 }
 
 fn pointer(operation: &Node, field: &str) -> Option<Pointer> {
@@ -63,7 +60,7 @@ pub(super) fn apply(operations: &[Operation], body: &mut Node) -> Result<(), Con
         operation.apply(body, &mut budget).map_err(|cause| {
             let path =
                 operation.path.iter().take(16).fold(Path::new(&v1alpha1), |path, token| path.key(token));
-            ConfigError::new(format!("JSON patch operation {number}, on {path}: {cause}"))
+            cause.at(&format!("JSON patch operation {number}, on {path}"))
         })?;
     }
     Ok(())
@@ -71,23 +68,22 @@ pub(super) fn apply(operations: &[Operation], body: &mut Node) -> Result<(), Con
 
 impl Operation {
     fn apply(&self, body: &mut Node, budget: &mut Budget) -> Result<(), ConfigError> {
-        let no_source = || ConfigError::new("the config has nothing at `from`");
+        let no_source = || ConfigError::NothingAtFrom;
         let value = match &self.action {
             Action::Remove => {
-                return take(body, &self.path).map(drop).ok_or_else(|| ConfigError::new(NOT_THERE));
+                return take(body, &self.path).map(drop).ok_or(ConfigError::NothingAtPath);
             }
             Action::Test(expected) => {
                 let found = find(body, &self.path).map_or(Value::Null, |node| Value::of(node, &FREE));
                 let holds = found == Value::of(expected, &FREE);
-                return holds.then_some(()).ok_or_else(|| ConfigError::new("the test failed"));
+                return holds.then_some(()).ok_or(ConfigError::TestFailed);
             }
             Action::Add(value) | Action::Replace(value) => value.clone(),
             Action::Move(from) => take(body, from).ok_or_else(no_source)?,
             Action::Copy(from) => find(body, from).ok_or_else(no_source)?.clone(),
         };
         budget.charge(&value, self.path.len())?;
-        put(body, &self.path, value, matches!(self.action, Action::Replace(_)))
-            .ok_or_else(|| ConfigError::new("the config has no such parent or list position"))
+        put(body, &self.path, value, matches!(self.action, Action::Replace(_))).ok_or(ConfigError::NoParent)
     }
 }
 

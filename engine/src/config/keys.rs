@@ -6,7 +6,7 @@ use super::{
     ConfigError, deletion,
     document::Document,
     node::{Key, Node},
-    path::Path,
+    path::{HIDDEN, Path},
     read,
     schema::{Form, Schema},
     unpack,
@@ -32,16 +32,26 @@ pub struct KeyUse {
     pub path: String,
     /// `None` if no release that driftlog knows has it.
     first_in: Option<Minor>,
+    /// For a key that may be a part of a secret: its column, and the path to print in place of `path`.
+    hidden: Option<(u32, String)>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("{0} is unknown to Talos")]
+    Unknown(KeyUse),
+    #[error("{key} needs Talos {}.{}, and is unknown to {runs}", needs.0, needs.1)]
+    TooNew { key: KeyUse, needs: Minor, runs: Version },
 }
 
 impl KeyUse {
     /// Why a node that runs `talos` would refuse it, if it would. Without a version, only if every node would.
-    pub fn refusal(&self, talos: Option<&Version>) -> Option<String> {
+    pub fn refusal(&self, talos: Option<&Version>) -> Option<KeyError> {
         match (self.first_in, talos) {
             (None, Some(talos)) if self.may_be_new_in(talos) => None,
-            (None, _) => Some(format!("{self} is unknown to Talos")),
-            (Some((major, minor)), Some(talos)) if talos.minor() < (major, minor) => {
-                Some(format!("{self} needs Talos {major}.{minor}, and is unknown to {talos}"))
+            (None, _) => Some(KeyError::Unknown(self.clone())),
+            (Some(needs), Some(talos)) if talos.minor() < needs => {
+                Some(KeyError::TooNew { key: self.clone(), needs, runs: talos.clone() })
             }
             (Some(_), _) => None,
         }
@@ -62,7 +72,10 @@ impl KeyUse {
 
 impl fmt::Display for KeyUse {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "line {}: `{}`", self.line, self.path)
+        match &self.hidden {
+            Some((column, path)) => write!(f, "line {}, column {column}: `{path}`", self.line),
+            None => write!(f, "line {}: `{}`", self.line, self.path),
+        }
     }
 }
 
@@ -82,12 +95,12 @@ impl Outline {
         if has_text && read::documents(bytes)?.is_empty() { Ok(Self::default()) } else { Self::read(bytes) }
     }
 
-    /// Also refuses valid YAML that is surely a mistake: an empty file, or a key in `{…}` with no value.
+    /// Also refuses valid YAML that is surely a mistake: an empty file, or a value in `{…}` that a comma has split.
     pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
         let bodies = read::documents(bytes)?;
         // A file that is cut after its first line says `machine:` and nothing else.
         if bodies.iter().all(|(_, body)| matches!(body, Node::Map(map) if map.values().all(Node::is_null))) {
-            return Err(ConfigError::new("it is empty. If that is meant, delete it"));
+            return Err(ConfigError::Empty);
         }
         let mut outline = Self::default();
         for (line, body) in bodies {
@@ -95,6 +108,10 @@ impl Outline {
             // A JSON patch has no keys of its own. Talos's dry run judges its result.
             if !matches!(body, Node::List(_)) {
                 let document = Document::new(body).map_err(|error| error.on_line(line))?;
+                if let Some(Key(key)) = split_off_keys(&document.body, document.id.schema()).first() {
+                    return Err(ConfigError::SplitValue
+                        .at(&format!("line {}, column {}", key.line, key.column_after_comma)));
+                }
                 outline.documents.push(Path::new(&document.id).to_string());
                 outline.keys.extend(uses_in(&document, line as u32));
             }
@@ -115,6 +132,7 @@ pub(super) fn uses_in(document: &Document, line: u32) -> Vec<KeyUse> {
             line,
             path: Path::new(id).to_string(),
             first_in: first_in.filter(|_| !id.schema().is_free()),
+            hidden: None,
         });
     }
     collect_uses(&document.body, id.schema(), &Path::new(id), kind, &mut uses);
@@ -131,14 +149,22 @@ fn collect_uses<'a>(node: &'a Node, schema: &Schema, path: &Path<'a>, entry: &st
     let is_header =
         |key: &str| !entry.contains('.') && !path.is_in_v1alpha1() && ["apiVersion", "kind"].contains(&key);
     for (key, value) in node.entries().filter(|(key, _)| key.text() != "$patch" && !is_header(key.text())) {
-        let (line, path) = (key.0.line, path.key(key.text()));
+        let (line, column, parent, path) = (key.0.line, key.0.column_after_comma, path, path.key(key.text()));
         match (&schema.form, schema.field(key.text())) {
             (Form::Map(inner), _) => collect_uses(value, inner, &path, &format!("{entry}.*"), uses),
-            (Form::Section(_), None) => uses.push(KeyUse { line, path: path.to_string(), first_in: None }),
+            (Form::Section(_), None) => {
+                let hidden = (column > 0).then(|| (column, parent.key(HIDDEN).to_string()));
+                uses.push(KeyUse { line, path: path.to_string(), first_in: None, hidden });
+            }
             (Form::Section(_), Some(field)) if !deletion::is_marker(value) => {
                 let entry = format!("{entry}.{}", key.text());
                 let first_in = FIRST_IN.get(entry.as_str()).copied();
-                uses.extend(first_in.map(|_| KeyUse { line, path: path.to_string(), first_in }));
+                uses.extend(first_in.map(|_| KeyUse {
+                    line,
+                    path: path.to_string(),
+                    first_in,
+                    hidden: None,
+                }));
                 collect_uses(value, field, &path, &entry, uses);
             }
             _ => {}
@@ -152,9 +178,20 @@ pub(super) fn valueless_keys(node: &Node) -> Vec<&Key> {
     own.chain(inner).collect()
 }
 
+/// The keys like `b` in `{password: a,b: c}`, unless Talos has a field of that name there.
+pub(super) fn split_off_keys<'a>(node: &'a Node, schema: &Schema) -> Vec<&'a Key> {
+    let own = node
+        .entries()
+        .map(|(key, _)| key)
+        .filter(|key| key.0.touches_comma && schema.field(key.text()).is_none());
+    let in_values = node.entries().flat_map(|(key, value)| split_off_keys(value, schema.child(key.text())));
+    own.chain(in_values)
+        .chain(node.items().iter().flat_map(|item| split_off_keys(item, schema.item())))
+        .collect()
+}
+
 pub(super) fn refuse_valueless_keys(node: &Node) -> Result<(), ConfigError> {
-    valueless_keys(node).first().map_or(Ok(()), |key| {
-        let cause = "a key in `{…}` has no value. If a value has a comma or a brace, put it in quotes";
-        Err(ConfigError::new(cause).on_line(key.0.line as usize))
-    })
+    valueless_keys(node)
+        .first()
+        .map_or(Ok(()), |key| Err(ConfigError::ValuelessKey.on_line(key.0.line as usize)))
 }

@@ -116,5 +116,5 @@ pub(super) fn check_types<'a>(node: &'a Node, schema: &Schema, path: &Path<'a>) 
         (_, Form::List(_)) => "expected a list",
         (_, Form::Map(_) | Form::Section(_)) => "expected a map",
     };
-    Err(ConfigError::at(path, expected))
+    Err(ConfigError::WrongType(expected).at(path))
 }

@@ -81,10 +81,9 @@ pub use guards::guard_reason;
 pub use identity::Identity;
 pub use ignore::check_path;
 pub use impact::{Impact, impact, refused_without_reboot};
-pub use keys::{KeyUse, Outline};
+pub use keys::{KeyError, KeyUse, Outline};
 pub use overlay::Overlay;
 pub use ownership::{OwnedValue, OwnedValues, Ownership, OwnershipKey};
-pub(crate) use patch::NO_BASE;
 pub use patch::{Patch, render_node};
 pub use public::PublicValues;
 pub use read::is_encrypted;
@@ -108,8 +107,7 @@ impl Config {
         for (line, body) in read::documents(bytes)? {
             let document = Document::new(body).map_err(|error| error.on_line(line))?;
             if deletion::is_marked(&document.body, document.id.schema()) {
-                return Err(ConfigError::new("`$patch: delete` belongs in a patch, not in a whole config")
-                    .on_line(line));
+                return Err(ConfigError::DeleteInConfig.on_line(line));
             }
             documents.push(document);
         }
@@ -120,9 +118,7 @@ impl Config {
         document::check_distinct(documents.iter().map(|document| &document.id))?;
         document::check_names(&documents)?;
         let Some(position) = documents.iter().position(|document| document.id.is_v1alpha1()) else {
-            return Err(ConfigError::new(
-                "there is no v1alpha1 document, the one with `machine` and `cluster`",
-            ));
+            return Err(ConfigError::NoV1alpha1);
         };
         Ok(Config { v1alpha1: documents.remove(position), others: documents })
     }

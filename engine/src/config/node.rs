@@ -26,6 +26,11 @@ pub(super) struct Scalar {
     /// Whether this is a key in `{…}` with no value. YAML reads `{password: a,b}` as having the key `b`, so
     /// such a key may be a part of a secret.
     pub lacks_value: bool,
+    /// Its column if this is a key in `{…}` that follows an unquoted value and a comma, or 0. YAML reads
+    /// `{password: a,b: c}` as having the key `b`, so such a key may be a part of a secret too.
+    pub column_after_comma: u32,
+    /// Whether there is no space between that comma and the key.
+    pub touches_comma: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +49,14 @@ pub(super) struct Key(pub Scalar);
 
 impl Scalar {
     pub fn new(text: &str, style: Style) -> Self {
-        Self { text: text.into(), style, line: 0, lacks_value: false }
+        Self {
+            text: text.into(),
+            style,
+            line: 0,
+            lacks_value: false,
+            column_after_comma: 0,
+            touches_comma: false,
+        }
     }
 
     pub fn is_null(&self) -> bool {

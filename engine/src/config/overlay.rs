@@ -28,11 +28,7 @@ pub struct Overlay {
 impl Overlay {
     /// Adds a patch on top of the earlier ones.
     pub fn add(&mut self, patch: &Patch) -> Result<(), ConfigError> {
-        let edits = patch.edits().ok_or_else(|| {
-            ConfigError::new(
-                "a JSON 6902 patch cannot be applied twice, so it needs a base; write it as a merge patch",
-            )
-        })?;
+        let edits = patch.edits().ok_or_else(|| ConfigError::JsonPatchWithoutBase)?;
         for edit in edits {
             match edit {
                 Edit::Delete(id) => {

@@ -92,12 +92,12 @@ impl Edit {
 
 fn edits_of(body: Node) -> Result<Vec<Edit>, ConfigError> {
     if matches!(body, Node::List(_)) {
-        return Err(ConfigError::new("a JSON patch must be the only document in its file"));
+        return Err(ConfigError::JsonPatchNotAlone);
     }
     let document = Document::new(body)?;
     if deletion::is_marker(&document.body) {
         if document.id.is_v1alpha1() {
-            return Err(ConfigError::new("the v1alpha1 document cannot be deleted"));
+            return Err(ConfigError::DeleteV1alpha1);
         }
         return Ok(vec![Edit::Delete(document.id)]);
     }
@@ -116,9 +116,7 @@ impl Config {
         match &patch.0 {
             Content::Merge(edits) => self.merged(edits),
             Content::Json(operations) if operations.is_empty() => Ok(self.clone()),
-            Content::Json(_) if !self.others.is_empty() => Err(ConfigError::new(
-                "a JSON 6902 patch needs a config of exactly one document; write it as a merge patch",
-            )),
+            Content::Json(_) if !self.others.is_empty() => Err(ConfigError::JsonPatchOnSeveral),
             Content::Json(operations) => {
                 let mut body = self.v1alpha1.body.clone();
                 json_patch::apply(operations, &mut body)?;
@@ -158,9 +156,6 @@ pub fn render_node(base: Option<&Config>, own: Option<&[u8]>) -> Result<Option<C
     match base {
         _ if patch.is_whole_config() => Config::parse(own).map(Some),
         Some(base) => base.patched(&patch).map(Some),
-        None => Err(ConfigError::new(NO_BASE)),
+        None => Err(ConfigError::NoBase),
     }
 }
-
-pub(crate) const NO_BASE: &str = "this is a patch, but the node's class has no base; add controlplane.yaml or \
-    worker.yaml, give the node a whole config, or list it in machineConfig.patches";

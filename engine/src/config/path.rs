@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use super::{document_id::DocumentId, schema::Form};
 
-const HIDDEN: &str = "<hidden>";
+pub(super) const HIDDEN: &str = "<hidden>";
 const MAX_NAME: usize = 100;
 const MAX_PATH: usize = 250;
 

@@ -20,10 +20,10 @@ const MAX_NODES: usize = 200_000;
 /// The documents that hold something, each with the line that it starts on.
 pub(super) fn documents(bytes: &[u8]) -> Result<Vec<(usize, Node)>, ConfigError> {
     let bytes = unpack(bytes)?;
-    let text = yaml::text(&bytes).map_err(|error| ConfigError::new(error.to_string()))?;
+    let text = yaml::text(&bytes)?;
     if let Some(at) = text.find('\0') {
         let line = 1 + text[..at].matches('\n').count();
-        return Err(ConfigError::new("not YAML: it holds a NUL byte").on_line(line));
+        return Err(ConfigError::NulByte.on_line(line));
     }
     let mut options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
@@ -36,6 +36,7 @@ pub(super) fn documents(bytes: &[u8]) -> Result<Vec<(usize, Node)>, ConfigError>
         parser: Parser::new_from_str_with_options(&text, options),
         text: &text,
         line: 1,
+        start: (0, 0),
         end: 0,
         document: 0,
         anchor_names: BTreeMap::new(),
@@ -75,11 +76,11 @@ impl Budget {
         self.nodes += 1;
         self.bytes += bytes;
         if depth > MAX_DEPTH {
-            Err(too_deep())
+            Err(ConfigError::TooDeep(MAX_DEPTH))
         } else if self.nodes > MAX_NODES {
-            Err(ConfigError::new(format!("expands to more than the limit of {MAX_NODES} keys and values")))
+            Err(ConfigError::TooManyNodes(MAX_NODES))
         } else if self.bytes > MAX_BYTES {
-            Err(ConfigError::new(format!("expands to more than the limit of {} MiB", MAX_BYTES >> 20)))
+            Err(ConfigError::ExpandsTooFar)
         } else {
             Ok(())
         }
@@ -93,6 +94,8 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     text: &'a str,
     line: usize,
+    /// The first byte of the last event, and its column.
+    start: (usize, usize),
     /// The byte after the last event.
     end: usize,
     document: usize,
@@ -114,7 +117,7 @@ impl<'a> Reader<'a> {
                     let line = self.line;
                     let body = self.node(first, 0)?;
                     if body.get("sops").is_some() {
-                        return Err(encrypted());
+                        return Err(ConfigError::Encrypted);
                     }
                     if !body.is_null() && !matches!(&body, Node::Map(map) if map.is_empty()) {
                         documents.push((line, body));
@@ -128,7 +131,7 @@ impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<Event<'a>, ConfigError> {
         loop {
             match self.parser.next() {
-                None => return Err(ConfigError::new("not valid YAML: it ends too early")),
+                None => return Err(ConfigError::EndsEarly),
                 Some(Err(error)) => {
                     self.line = error.marker().line();
                     return Err(invalid(&error));
@@ -138,6 +141,7 @@ impl<'a> Reader<'a> {
                 }
                 Some(Ok((event, span))) => {
                     (self.line, self.end) = (span.start.line(), span.end.byte_offset().unwrap_or_default());
+                    self.start = (span.start.byte_offset().unwrap_or_default(), span.start.col() + 1);
                     return Ok(event);
                 }
             }
@@ -159,7 +163,7 @@ impl<'a> Reader<'a> {
             }
             Event::SequenceStart { anchor_id, .. } => (self.list(depth)?, anchor_id),
             Event::MappingStart { anchor_id, .. } => (self.map(depth)?, anchor_id),
-            _ => return Err(ConfigError::new("not valid YAML: a value is missing")),
+            _ => return Err(ConfigError::MissingValue),
         };
         if anchor != 0 {
             // The copy shares its text with the original, so only its nodes cost anything.
@@ -173,9 +177,7 @@ impl<'a> Reader<'a> {
 
     fn alias(&mut self, anchor: Option<AnchorId>, depth: usize) -> Result<Node, ConfigError> {
         let Some(node) = anchor.and_then(|anchor| self.anchored.get(&anchor)) else {
-            return Err(ConfigError::new(
-                "an alias names no anchor that ends before it; quote a leading `*`",
-            ));
+            return Err(ConfigError::UnknownAlias);
         };
         self.budget.charge(node, depth)?;
         Ok(node.clone())
@@ -195,25 +197,30 @@ impl<'a> Reader<'a> {
     fn map(&mut self, depth: usize) -> Result<Node, ConfigError> {
         self.budget.charge_one(0, depth)?;
         let mut map = Map::new();
-        let mut inherited = Vec::new();
+        let (mut inherited, mut unquoted_end) = (Vec::new(), None);
         loop {
             let key = match self.next()? {
                 Event::MappingEnd { .. } => break,
                 event => self.node(event, depth + 1)?,
             };
             let Node::Scalar(mut key) = key else {
-                return Err(ConfigError::new(
-                    "a key is a list or a map. If this is a template, render it with machineConfig.command",
-                ));
+                return Err(ConfigError::ComplexKey);
             };
             if key.style == Style::Plain && &*key.text == "<<" {
                 inherited.extend(merged_maps(self.value(depth)?)?);
             } else if map.contains_key(&*key.text) {
-                return Err(ConfigError::new("this key appears twice in its map"));
+                return Err(ConfigError::DuplicateKey);
             } else {
                 let after_key = self.text.get(self.end..).unwrap_or_default();
                 key.lacks_value = after_key.trim_start().starts_with([',', '}', ']']);
-                map.insert(Key(key), self.value(depth)?);
+                let gap = unquoted_end.and_then(|end| self.text.get(end..self.start.0)).unwrap_or_default();
+                if gap.trim_matches(' ') == "," {
+                    (key.column_after_comma, key.touches_comma) = (self.start.1 as u32, gap.ends_with(','));
+                }
+                let value = self.value(depth)?;
+                unquoted_end = matches!(&value, Node::Scalar(scalar) if scalar.style == Style::Plain)
+                    .then_some(self.end);
+                map.insert(Key(key), value);
             }
         }
         for (key, value) in inherited.into_iter().flatten() {
@@ -233,14 +240,14 @@ fn merged_maps(value: Node) -> Result<Vec<Map>, ConfigError> {
     let sources = if let Node::List(items) = value { items } else { vec![value] };
     let map = |source| match source {
         Node::Map(map) => Ok(map),
-        _ => Err(ConfigError::new("`<<` takes a map or a list of maps")),
+        _ => Err(ConfigError::InvalidMerge),
     };
     sources.into_iter().map(map).collect()
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, ConfigError> {
     if text.starts_with("ENC[") && text.ends_with(']') {
-        return Err(encrypted());
+        return Err(ConfigError::Encrypted);
     }
     let style = match style {
         ScalarStyle::Plain { .. } => Style::Plain,
@@ -262,7 +269,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, C
 
 fn binary(text: &str) -> Result<Scalar, ConfigError> {
     let packed: String = text.split_ascii_whitespace().collect();
-    let bytes = BASE64_STANDARD.decode(&packed).map_err(|_| ConfigError::new("`!!binary` needs base64"))?;
+    let bytes = BASE64_STANDARD.decode(&packed).map_err(|_| ConfigError::NotBase64)?;
     Ok(match str::from_utf8(&bytes) {
         Ok(text) => Scalar::new(text, Style::DoubleQuoted),
         Err(_) => Scalar::new(&packed, Style::Binary),
@@ -271,22 +278,14 @@ fn binary(text: &str) -> Result<Scalar, ConfigError> {
 
 fn invalid(error: &ScanError) -> ConfigError {
     let cause = match error.kind() {
-        ErrorKind::RecursionLimitExceeded => return too_deep(),
+        ErrorKind::RecursionLimitExceeded => return ConfigError::TooDeep(MAX_DEPTH),
         // These are the parser's messages that can quote the input.
         ErrorKind::UnexpectedCharacter { .. } | ErrorKind::Custom(_) | ErrorKind::InputDecoding { .. } => {
             "unexpected character".to_owned()
         }
         _ => error.info(),
     };
-    ConfigError::new(format!("not valid YAML at column {}: {cause}", error.marker().col() + 1))
-}
-
-fn too_deep() -> ConfigError {
-    ConfigError::new(format!("nested deeper than the limit of {MAX_DEPTH} levels"))
-}
-
-fn encrypted() -> ConfigError {
-    ConfigError::new("encrypted with SOPS; decrypt it first, as with `sops --decrypt`")
+    ConfigError::Syntax { column: error.marker().col() + 1, cause }
 }
 
 /// Whether SOPS has encrypted this file. It then has a `mac`, whichever of its values are encrypted.

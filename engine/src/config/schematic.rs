@@ -8,6 +8,7 @@ use std::{cmp::Ordering, fmt};
 use super::{
     ConfigError,
     node::{Node, Scalar},
+    path::HIDDEN,
     read,
     scalar::{self, Value},
 };
@@ -65,8 +66,7 @@ pub struct SchematicFile {
 
 impl SchematicFile {
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        super::refuse_template("", bytes)
-            .map_err(|_| ConfigError::new("it is a template; give the file that it renders to"))?;
+        super::refuse_template("", bytes).map_err(|_| ConfigError::SchematicTemplate)?;
         let body = match read::documents(bytes)?.as_slice() {
             // A file that is cut after its first line would take every extension off the nodes.
             [(_, body)]
@@ -76,10 +76,9 @@ impl SchematicFile {
             }
             [(_, body)] => Some(body.clone()),
             [] => None,
-            [_, (line, _), ..] => return Err(ConfigError::new("a schematic is one document").on_line(*line)),
+            [_, (line, _), ..] => return Err(ConfigError::SeveralSchematics.on_line(*line)),
         };
-        let body = body
-            .ok_or_else(|| ConfigError::new("it is empty. For no extensions, write `customization: {}`"))?;
+        let body = body.ok_or(ConfigError::EmptySchematic)?;
         let mut text = String::new();
         write(&mut text, &decode(&body, &SCHEMATIC, "")?, 0, 0);
         let extensions = body.items_at("customization.systemExtensions.officialExtensions");
@@ -106,7 +105,7 @@ fn decode(node: &Node, wanted: &Type, path: &str) -> Result<Decoded, ConfigError
     let null = Node::Scalar(Scalar::new("", super::node::Style::Plain));
     let refuse = |expected: &str| {
         let place = if path.is_empty() { "the schematic" } else { path.trim_start_matches('.') };
-        Err(ConfigError::at(&place, &format!("expected {expected}")))
+        Err(ConfigError::Expected(expected.into()).at(&place))
     };
     let value = if let Node::Scalar(scalar) = node { Some(scalar::untyped(scalar)) } else { None };
     Ok(match (wanted, node, value) {
@@ -144,9 +143,8 @@ fn decode(node: &Node, wanted: &Type, path: &str) -> Result<Decoded, ConfigError
                 node.entries().find(|(key, _)| fields.iter().all(|(name, ..)| *name != key.text()))
             {
                 let names = Vec::from_iter(fields.iter().map(|(name, ..)| *name)).join(", ");
-                let cause =
-                    format!("the Image Factory has no field `{}` here, only {names}", clip(key.text()));
-                return Err(ConfigError::new(cause).on_line(key.0.line as usize));
+                let field = if key.0.column_after_comma == 0 { clip(key.text()) } else { HIDDEN.into() };
+                return Err(ConfigError::UnknownSchematicField { field, names }.on_line(key.0.line as usize));
             }
             let mut entries = Vec::new();
             for (name, field, is_always_written) in *fields {

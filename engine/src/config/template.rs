@@ -8,28 +8,22 @@ use super::{
 use crate::model::yaml;
 
 const ENDINGS: [&str; 7] = [".tpl", ".tmpl", ".gotmpl", ".tftpl", ".j2", ".jinja", ".jinja2"];
-const ADVICE: &str = "driftlog renders no templates; let your own tool do that, with machineConfig.command";
 
 /// `name` is the file's name, or the key in a ConfigMap.
 pub fn refuse_template(name: &str, bytes: &[u8]) -> Result<(), ConfigError> {
     let has_ending = |ending: &&str| name.ends_with(ending) || name.contains(&format!("{ending}."));
     if ENDINGS.iter().any(has_ending) {
-        return Err(ConfigError::new(format!("it is a template. {ADVICE}")));
+        return Err(ConfigError::Template);
     }
     let Ok(documents) = read::documents(bytes) else {
         let text = yaml::text(bytes).unwrap_or_default();
         let line = text.lines().position(|line| line.contains("{{") || line.contains("{%"));
-        return line.map_or(Ok(()), |line| {
-            Err(ConfigError::new(format!("it is not YAML, and looks like a template. {ADVICE}"))
-                .on_line(line + 1))
-        });
+        return line.map_or(Ok(()), |line| Err(ConfigError::LooksLikeTemplate.on_line(line + 1)));
     };
-    documents.iter().find_map(|(_, body)| placeholder_in(body)).map_or(Ok(()), |line| {
-        let cause = format!(
-            "this value has a placeholder. {ADVICE}. If it is meant as it is, write it as a `|-` block"
-        );
-        Err(ConfigError::new(cause).on_line(line as usize))
-    })
+    documents
+        .iter()
+        .find_map(|(_, body)| placeholder_in(body))
+        .map_or(Ok(()), |line| Err(ConfigError::Placeholder.on_line(line as usize)))
 }
 
 /// Blocks are passed over, because manifests and scripts have placeholders of their own.

@@ -41,15 +41,19 @@ pub(crate) const EMPTY_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb6
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schematic(pub(crate) String);
 
-impl FromStr for Schematic {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a schematic id, which has 64 hex digits")]
+pub struct NotASchematic(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Schematic {
+    type Err = NotASchematic;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let id = text.trim();
         if id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             Ok(Self(id.to_ascii_lowercase()))
         } else {
-            Err(format!("`{}` is not a schematic id, which has 64 hex digits", clip(text)))
+            Err(NotASchematic(clip(text)))
         }
     }
 }

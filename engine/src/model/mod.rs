@@ -1,5 +1,6 @@
 //! Plain values that every other layer uses: versions, ids, times and what is known about a machine.
 
+mod cause;
 mod component;
 mod image;
 mod key;
@@ -9,6 +10,7 @@ mod time;
 mod version;
 pub mod yaml;
 
+pub use cause::*;
 pub use component::*;
 pub use image::*;
 pub use key::*;

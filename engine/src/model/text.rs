@@ -91,10 +91,14 @@ pub fn bounded_name(stem: &str, suffix: &str) -> String {
     format!("{}-{suffix}", stem.trim_matches('-')).trim_start_matches('-').to_owned()
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("name: give 1 to 63 printable characters")]
+pub struct InvalidName;
+
 /// Checks the `name` of a gate or a window, which statuses and plans show.
-pub(crate) fn validate_display_name(name: &str) -> Result<(), String> {
+pub(crate) fn validate_display_name(name: &str) -> Result<(), InvalidName> {
     let is_valid = !name.trim().is_empty() && name.chars().count() <= 63 && !name.contains(char::is_control);
-    if is_valid { Ok(()) } else { Err("name: give 1 to 63 printable characters".into()) }
+    if is_valid { Ok(()) } else { Err(InvalidName) }
 }
 
 /// Joins the first few items and counts the rest, so that a message stays short in a large cluster.

@@ -55,17 +55,29 @@ impl std::ops::Add<Span> for Time {
     }
 }
 
-impl FromStr for Span {
-    type Err = String;
+const HINT: &str = "write it like 30s, 10m or 1h30m";
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let refuse = |why: &str| format!("`{}` {why}; write it like 30s, 10m or 1h30m", clip(text));
+#[derive(Debug, thiserror::Error)]
+pub enum SpanError {
+    #[error("`{0}` could mean minutes or months; {HINT}")]
+    Ambiguous(String),
+    #[error("`{0}` is not a duration; {HINT}")]
+    Invalid(String, #[source] humantime::DurationError),
+    #[error("`{0}` is longer than ten years; {HINT}")]
+    TooLong(String),
+}
+
+impl FromStr for Span {
+    type Err = SpanError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.contains('M') {
-            return Err(refuse("could mean minutes or months"));
+            return Err(SpanError::Ambiguous(clip(text)));
         }
-        let duration = humantime::parse_duration(text.trim()).map_err(|_| refuse("is not a duration"))?;
+        let duration =
+            humantime::parse_duration(text.trim()).map_err(|error| SpanError::Invalid(clip(text), error))?;
         if duration > Self::MAX.duration() {
-            return Err(refuse("is longer than ten years"));
+            return Err(SpanError::TooLong(clip(text)));
         }
         Ok(Self::millis(duration.as_millis() as u64))
     }
@@ -105,7 +117,7 @@ mod tests {
     #[test]
     fn ambiguous_spans_are_refused() {
         for typed in ["30", "10M", "-5s", "", "999999999999h"] {
-            assert!(typed.parse::<Span>().unwrap_err().contains("write it like"), "{typed}");
+            assert!(typed.parse::<Span>().is_err(), "{typed}");
         }
     }
 }

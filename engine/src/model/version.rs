@@ -30,14 +30,18 @@ impl Version {
     }
 }
 
-impl FromStr for Version {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a version; give all three numbers, as in v1.13.9")]
+pub struct NotAVersion(String, #[source] Option<semver::Error>);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Version {
+    type Err = NotAVersion;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let bare = text.trim().strip_prefix(['v', 'V']).unwrap_or(text.trim());
         match semver::Version::parse(bare) {
             Ok(version) if version.build.is_empty() && bare.len() < 64 => Ok(Self(version)),
-            _ => Err(format!("`{}` is not a version; give all three numbers, as in v1.13.9", clip(text))),
+            parsed => Err(NotAVersion(clip(text), parsed.err())),
         }
     }
 }

@@ -9,34 +9,52 @@ use serde_saphyr::{
     granit_parser::{Event, Parser},
 };
 
-use super::clip;
+use super::{Cause, clip};
 
 /// Far above any real cluster file, talosconfig or machine config.
 pub const MAX_BYTES: usize = 16 << 20;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct YamlError(String);
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum YamlError {
+    #[error("it is larger than the limit of {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("it is not valid UTF-16")]
+    NotUtf16,
+    #[error("line {0} is not UTF-8; save the file as UTF-8")]
+    NotUtf8(usize),
+    #[error("{explanation}")]
+    Invalid { explanation: String, source: Cause },
+    /// Only the line and the column, because the parser's error can quote a secret.
+    #[error("not the expected YAML{}", .0.map(|(line, column)| format!(" at line {line}, column {column}")).unwrap_or_default())]
+    Withheld(Option<(u64, u64)>),
+}
 
 /// Reads every document that is not empty. Errors name the field, the line and the cause.
 pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
     parse(bytes, |error, text| {
         let field = error.location().map(|at| {
-            field_at(text, (at.line() as usize, at.column() as usize), wanted_form(error).is_some())
+            field_at(text, (at.line() as usize, at.column() as usize), wanted_form(&error).is_some())
         });
-        let field =
-            field.filter(|field| !field.is_empty()).map(|field| format!("{field}: ")).unwrap_or_default();
-        let message = match wanted_form(error).zip(error.location()) {
+        if field == Some(None) {
+            return withheld(&error);
+        }
+        let field = field
+            .flatten()
+            .filter(|field| !field.is_empty())
+            .map(|field| format!("{field}: "))
+            .unwrap_or_default();
+        let message = match wanted_form(&error).zip(error.location()) {
             Some((form, at)) => {
                 format!("{field}it must be {form}, at line {}, column {}", at.line(), at.column())
             }
             None => format!("{field}{}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
         };
         // A long list of known fields is cut off, and with it the place at the message's end.
-        match error.location().filter(|_| clip(&message).ends_with('…')) {
+        let explanation = match error.location().filter(|_| clip(&message).ends_with('…')) {
             Some(at) => clip(&format!("line {}, column {}: {message}", at.line(), at.column())),
             None => clip(&message),
-        }
+        };
+        YamlError::Invalid { explanation, source: error.into() }
     })
 }
 
@@ -61,19 +79,23 @@ fn wanted_form(error: &Error) -> Option<&'static str> {
 }
 
 /// The path of the key or the value at this line and column, such as `spec.windows[0].start`.
-fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> String {
+///
+/// `None` if it has a key like `b` in `{password: a,b: c}`, which may be a part of a secret.
+fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> Option<String> {
     enum Level {
         List { items: usize },
-        Mapping { key: String, next_is_key: bool },
+        Mapping { key: Option<String>, next_is_key: bool },
     }
-    let (mut levels, mut field) = (Vec::new(), String::new());
+    let (mut levels, mut field) = (Vec::new(), Some(String::new()));
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         if (span.start.line(), span.start.col() + 1) > place {
             break;
         }
         let opened = match &event {
             Event::SequenceStart { .. } => Some(Level::List { items: 0 }),
-            Event::MappingStart { .. } => Some(Level::Mapping { key: String::new(), next_is_key: true }),
+            Event::MappingStart { .. } => {
+                Some(Level::Mapping { key: Some(String::new()), next_is_key: true })
+            }
             Event::Scalar { .. } | Event::Alias { .. } => None,
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 levels.pop();
@@ -85,15 +107,20 @@ fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> String {
             Some(Level::List { items }) => *items += 1,
             Some(Level::Mapping { key, next_is_key }) => {
                 if let (Event::Scalar { value, .. }, true) = (&event, *next_is_key) {
-                    *key = value.to_string();
+                    let before =
+                        span.start.byte_offset().and_then(|start| text.get(..start)).unwrap_or_default();
+                    let is_split_off =
+                        before.strip_suffix(',').is_some_and(|rest| !rest.ends_with(['"', '\'', ']', '}']))
+                            && !text[before.len()..].starts_with('"');
+                    *key = (!is_split_off).then(|| value.to_string());
                 }
                 *next_is_key = !*next_is_key;
             }
             None => {}
         }
         let name = |level: &Level| match level {
-            Level::List { items } => format!("[{}]", items - 1),
-            Level::Mapping { key, .. } => format!(".{key}"),
+            Level::List { items } => Some(format!("[{}]", items - 1)),
+            Level::Mapping { key, .. } => key.as_ref().map(|key| format!(".{key}")),
         };
         // Without brackets, a mapping begins at the same place as its first key, and a list as its first item.
         let is_exact = (span.start.line(), span.start.col() + 1) == place;
@@ -103,40 +130,41 @@ fn field_at(text: &str, place: (usize, usize), may_be_a_list: bool) -> String {
         }
         levels.extend(opened);
     }
-    field.trim_start_matches('.').to_owned()
+    Some(field?.trim_start_matches('.').to_owned())
 }
 
 /// Like [`documents`], but errors give only the place, because a parser's message can quote a value.
 pub fn secret_documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
-    parse(bytes, |error, _| match error.location() {
-        Some(at) => format!("not the expected YAML at line {}, column {}", at.line(), at.column()),
-        None => "not the expected YAML".to_owned(),
-    })
+    parse(bytes, |error, _| withheld(&error))
+}
+
+fn withheld(error: &Error) -> YamlError {
+    YamlError::Withheld(error.location().map(|at| (at.line(), at.column())))
 }
 
 fn parse<T: DeserializeOwned>(
     bytes: &[u8],
-    explain: impl Fn(&Error, &str) -> String,
+    explain: impl Fn(Error, &str) -> YamlError,
 ) -> Result<Vec<T>, YamlError> {
     let options = serde_saphyr::options! { with_snippet: false };
     let text = text(bytes)?;
     let documents: Vec<Option<T>> = serde_saphyr::from_str_multiple_with_options(&text, options)
-        .map_err(|error| YamlError(explain(&error, &text)))?;
+        .map_err(|error| explain(error, &text))?;
     Ok(documents.into_iter().flatten().collect())
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, which is what PowerShell's `>` writes.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
     if bytes.len() > MAX_BYTES {
-        return Err(YamlError(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(YamlError::TooLarge);
     }
     let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let content = &bytes[mark_length..];
     encoding.decode_without_bom_handling_and_without_replacement(content).ok_or_else(|| {
         if encoding != UTF_8 {
-            return YamlError("not valid UTF-16".into());
+            return YamlError::NotUtf16;
         }
         let line = content[..Encoding::utf8_valid_up_to(content)].split(|byte| *byte == b'\n').count();
-        YamlError(format!("line {line} is not UTF-8; save the file as UTF-8"))
+        YamlError::NotUtf8(line)
     })
 }

@@ -70,7 +70,7 @@ pub fn import(state: &State, cluster: &str, readings: &Readings) -> Imported {
                 let class = classes.entry(facts.role).or_default();
                 class.insert(facts.name.clone(), live.active.as_ref().clone());
             }
-            Some(Err(why)) => _ = imported.missing.insert(facts.name.clone(), why.clone()),
+            Some(Err(why)) => _ = imported.missing.insert(facts.name.clone(), why.to_string()),
             None => _ = imported.missing.insert(facts.name.clone(), silence(Some(&facts.address))),
         }
     }

@@ -36,9 +36,8 @@ pub enum NodeConfigError {
     Unreadable(String),
     #[error("no machine config is declared for {0}")]
     Undeclared(String),
-    /// The sentence of the hold `ConfigInvalid`.
-    #[error("{0}")]
-    Invalid(String),
+    #[error(transparent)]
+    Invalid(crate::decide::DeclaredError),
     #[error("the node does not differ from its declared config at `{0}`")]
     NoDifference(String),
     #[error(transparent)]

@@ -6,12 +6,13 @@ use crate::{
     decide::{ConfigTexts, Decision, declare},
     fleet::Candidate,
     log::{Anchor, Event, Proposal, Warning},
+    model::Cause,
     spec::{Declaration, Labels, Schematics},
     state::State,
 };
 
 /// A cluster's machine configs: `None` if it declares none, or why they cannot be read.
-pub type DeclaredSources = Option<Result<Arc<ConfigTexts>, String>>;
+pub type DeclaredSources = Option<Result<Arc<ConfigTexts>, Cause>>;
 
 /// What people declare about a cluster, and who said so.
 #[derive(Clone, Debug, Default, PartialEq)]

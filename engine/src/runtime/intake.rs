@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     decide::ConfigTexts,
-    model::yaml,
+    model::{Cause, yaml},
     spec::{ClusterSpec, Documents, Schematics},
 };
 
@@ -29,7 +29,7 @@ const TARGETS: [&str; 4] =
 pub struct Files {
     pub documents: Documents,
     /// By cluster, for those that declare machine configs.
-    pub configs: BTreeMap<String, Result<Arc<ConfigTexts>, String>>,
+    pub configs: BTreeMap<String, Result<Arc<ConfigTexts>, Cause>>,
     pub schematics: Schematics,
 }
 
@@ -109,7 +109,7 @@ pub struct Intake {
     /// Why the files are not the ones in force, once they have held still.
     problem: Option<String>,
     /// What was last read, and since when, if that has not been dealt with.
-    pending: Option<(Result<Files, String>, Duration)>,
+    pending: Option<(Result<Files, Cause>, Duration)>,
 }
 
 impl Intake {
@@ -140,7 +140,7 @@ impl Intake {
     }
 
     /// Takes the files as they are after a change. `now` is from a clock that never jumps.
-    pub fn changed(&mut self, read: Result<Files, String>, pauses: &Pauses, now: Duration) {
+    pub fn changed(&mut self, read: Result<Files, Cause>, pauses: &Pauses, now: Duration) {
         let Documents { clusters, rollouts, .. } = &mut self.in_force.documents;
         for (name, cluster) in clusters {
             cluster.spec.paused |= pauses.covers("TalosCluster", name);
@@ -173,7 +173,7 @@ impl Intake {
         }
         match self.pending.take() {
             Some((Ok(files), _)) => (self.in_force, self.problem) = (files, None),
-            Some((Err(why), _)) => self.problem = Some(why),
+            Some((Err(why), _)) => self.problem = Some(why.to_string()),
             None => {}
         }
     }

@@ -290,13 +290,13 @@ impl ClusterSpec {
         )?;
         self.hooks.validate()?;
         Silence::validate_all(&self.silences)?;
-        let within = |field: String| move |why: String| SpecError { field, why };
-        self.compatibility.validate().map_err(within("compatibility".into()))?;
+
+        self.compatibility.validate().map_err(SpecError::at("compatibility".into()))?;
         for (index, window) in self.windows.iter().enumerate() {
-            window.validate().map_err(within(format!("windows[{index}]")))?;
+            window.validate().map_err(SpecError::at(format!("windows[{index}]")))?;
         }
         for (index, gate) in self.gates.iter().enumerate() {
-            gate.validate().map_err(within(format!("gates[{index}]")))?;
+            gate.validate().map_err(SpecError::at(format!("gates[{index}]")))?;
         }
         let most = format!("has more than the limit of {} entries", Self::MAX_OVERRIDES);
         ensure(self.overrides.len() <= Self::MAX_OVERRIDES, "overrides", &most)?;

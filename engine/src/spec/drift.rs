@@ -55,8 +55,7 @@ impl DriftPolicy {
     pub(super) fn validate(&self) -> Result<(), SpecError> {
         for (index, IgnoredPath { path, selector }) in self.ignore.iter().enumerate() {
             let field = format!("drift.ignore[{index}]");
-            check_path(path)
-                .map_err(|why| SpecError { field: format!("{field}.path"), why: why.to_string() })?;
+            check_path(path).map_err(SpecError::at(format!("{field}.path")))?;
             selector.iter().try_for_each(|selector| selector.validate(&format!("{field}.selector")))?;
         }
         Ok(())

@@ -173,15 +173,21 @@ enum Body {
     Operation(Box<OperationSpec>),
 }
 
+#[derive(Debug, thiserror::Error)]
+enum HeaderError {
+    #[error("apiVersion must be {API_VERSION}, not `{0}`")]
+    ApiVersion(String),
+    #[error("unknown kind `{0}`, expected one of {1}")]
+    Kind(String, String),
+}
+
 struct ApiVersion;
 
 impl std::str::FromStr for ApiVersion {
-    type Err = String;
+    type Err = HeaderError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        (text.trim() == API_VERSION)
-            .then_some(Self)
-            .ok_or_else(|| format!("apiVersion must be {API_VERSION}, not `{}`", clip(text)))
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        (text.trim() == API_VERSION).then_some(Self).ok_or_else(|| HeaderError::ApiVersion(clip(text)))
     }
 }
 
@@ -199,16 +205,15 @@ enum Kind {
 }
 
 impl std::str::FromStr for Kind {
-    type Err = String;
+    type Err = HeaderError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let operations = super::OperationKind::all().map(|kind| (kind.name(), Self::Operation(kind)));
         let kinds = Vec::from_iter(
             [("TalosCluster", Self::Cluster), ("FleetRollout", Self::Rollout)].into_iter().chain(operations),
         );
         kinds.iter().find(|(name, _)| *name == text).map(|(_, kind)| *kind).ok_or_else(|| {
-            let names = Vec::from_iter(kinds.iter().map(|(name, _)| *name));
-            format!("unknown kind `{}`, expected one of {}", clip(text), names.join(", "))
+            HeaderError::Kind(clip(text), Vec::from_iter(kinds.iter().map(|(name, _)| *name)).join(", "))
         })
     }
 }

@@ -8,13 +8,22 @@ use serde_json::Value;
 use super::{DataObject, Labels, is_own_kind};
 use crate::model::{clip, yaml};
 
+/// Each names the object and the key. The decoder's error is not kept, because it quotes a byte of the value.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EntryError {
+    #[error("{0} must be text; put `|` after the key")]
+    NotText(String),
+    #[error("{0} is not base64")]
+    NotBase64(String),
+}
+
 /// A ConfigMap or a Secret in a file. It stands in for the one in the cluster.
 #[derive(Clone)]
 pub struct StandIn {
     pub object: DataObject,
     pub labels: Labels,
     /// Its keys and values, or why they cannot be read. Only an object that is used is refused for that.
-    pub entries: Result<BTreeMap<String, Vec<u8>>, String>,
+    pub entries: Result<BTreeMap<String, Vec<u8>>, EntryError>,
     pub is_encrypted: bool,
 }
 
@@ -38,10 +47,11 @@ impl Manifest {
         let (mut manifest, mut line) = (Self::default(), 0);
         for document in split(&text) {
             let breaks = document.matches('\n').count();
-            let parsed = yaml::secret_documents::<Value>(("\n".repeat(line) + document).as_bytes());
+            let in_place = "\n".repeat(line) + document;
+            let parsed = yaml::secret_documents::<Value>(in_place.as_bytes());
             line += breaks;
             let is_own = match parsed {
-                Ok(values) => values.first().is_some_and(|value| manifest.add(value, is_named)),
+                Ok(values) => values.first().is_some_and(|value| manifest.add(value, &in_place, is_named)),
                 // Flux would not apply this either. The full message could quote a Secret.
                 Err(error) if document.lines().any(is_kind_with_data) => return Err(error),
                 Err(_) => {
@@ -55,7 +65,7 @@ impl Manifest {
     }
 
     /// Returns whether the document is driftlog's own.
-    fn add(&mut self, document: &Value, is_named: bool) -> bool {
+    fn add(&mut self, document: &Value, source: &str, is_named: bool) -> bool {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (version, kind) = (text(&document["apiVersion"]), text(&document["kind"]));
         let name = text(&document["metadata"]["name"]);
@@ -78,7 +88,7 @@ impl Manifest {
         let labels = document["metadata"]["labels"].as_object().into_iter().flatten();
         self.objects.push(StandIn {
             labels: labels.map(|(key, value)| (key.clone(), text(value))).collect(),
-            entries: entries(document, &object),
+            entries: entries(document, source, &object),
             is_encrypted: document["sops"].is_object(),
             object,
         });
@@ -100,7 +110,11 @@ fn split(text: &str) -> Vec<&str> {
     [0].into_iter().chain(starts.iter().copied()).zip(ends).map(|(start, end)| &text[start..end]).collect()
 }
 
-fn entries(document: &Value, object: &DataObject) -> Result<BTreeMap<String, Vec<u8>>, String> {
+fn entries(
+    document: &Value,
+    source: &str,
+    object: &DataObject,
+) -> Result<BTreeMap<String, Vec<u8>>, EntryError> {
     let (encoded, plain) = match object {
         DataObject::ConfigMap(_) => ("binaryData", "data"),
         DataObject::Secret(_) => ("data", "stringData"),
@@ -108,14 +122,21 @@ fn entries(document: &Value, object: &DataObject) -> Result<BTreeMap<String, Vec
     let mut entries = BTreeMap::new();
     for field in [encoded, plain] {
         for (key, value) in document[field].as_object().into_iter().flatten() {
-            let refuse = |why: &str| clip(&format!("{object}: {field}.{key} {why}"));
-            let text = value.as_str().ok_or_else(|| refuse("must be text; put `|` after the key"))?;
+            // In `{password: a,b: c}`, the key `b` is a part of the secret.
+            let after_comma = |(index, line): (usize, &str)| {
+                let (at, _) =
+                    line.match_indices(key).find(|(at, _)| line[..*at].trim_end().ends_with(','))?;
+                Some(format!("<hidden> at line {}, column {}", index + 1, line[..at].chars().count() + 1))
+            };
+            let shown = || source.lines().enumerate().find_map(after_comma).unwrap_or_else(|| key.clone());
+            let place = || clip(&format!("{object}: {field}.{}", shown()));
+            let text = value.as_str().ok_or_else(|| EntryError::NotText(place()))?;
             let bytes = if field == plain {
                 text.into()
             } else {
                 BASE64_STANDARD
                     .decode(text.replace(char::is_whitespace, ""))
-                    .map_err(|_| refuse("is not base64"))?
+                    .map_err(|_| EntryError::NotBase64(place()))?
             };
             entries.insert(key.clone(), bytes);
         }
@@ -136,6 +157,19 @@ mod tests {
             let manifest = Manifest::read(FILE.replace('\n', line_break).as_bytes(), false).unwrap();
             assert_eq!(manifest.objects[0].entries.as_ref().unwrap()["a"], b"hunter2\n");
         }
+    }
+
+    #[test]
+    fn a_part_of_a_secret_that_became_a_key_is_not_named() {
+        let refusal = |data: &str| {
+            let file = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: b}}\ndata: {data}");
+            Manifest::read(file.as_bytes(), false).unwrap().objects.remove(0).entries.unwrap_err().to_string()
+        };
+        assert_eq!(
+            refusal("{password: YWJj,secretpart: x}"),
+            "Secret b: data.<hidden> at line 4, column 23 is not base64"
+        );
+        assert_eq!(refusal("\n  password: x"), "Secret b: data.password is not base64");
     }
 
     #[test]

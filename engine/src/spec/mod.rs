@@ -46,16 +46,32 @@ pub use schematic_source::*;
 pub use selector::*;
 pub use silence::*;
 
+use crate::model::Cause;
+
 /// A spec that parses but cannot be meant.
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("spec.{field}: {why}")]
-pub struct SpecError {
-    field: String,
-    why: String,
+pub enum SpecError {
+    #[error("spec.{field}: {rule}")]
+    BreaksRule { field: String, rule: String },
+    #[error("spec.{field}: {source}")]
+    Unusable { field: String, source: Cause },
 }
 
-fn ensure(holds: bool, field: &str, why: &str) -> Result<(), SpecError> {
-    if holds { Ok(()) } else { Err(SpecError { field: field.to_owned(), why: why.to_owned() }) }
+impl SpecError {
+    fn at<E: Into<Cause>>(field: String) -> impl FnOnce(E) -> Self {
+        |source| Self::Unusable { field, source: source.into() }
+    }
+
+    /// Makes the field's path start at `parent`.
+    fn below(mut self, parent: &str) -> Self {
+        let (Self::BreaksRule { field, .. } | Self::Unusable { field, .. }) = &mut self;
+        *field = format!("{parent}.{field}");
+        self
+    }
+}
+
+fn ensure(holds: bool, field: &str, rule: &str) -> Result<(), SpecError> {
+    if holds { Ok(()) } else { Err(SpecError::BreaksRule { field: field.to_owned(), rule: rule.to_owned() }) }
 }
 
 /// Bounds the time and the log records that one failing step can take.

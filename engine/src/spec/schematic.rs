@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{ClusterSpec, SchematicSource, SpecError, ensure};
-use crate::{config::SchematicFile, model::clip};
+use crate::{config::SchematicFile, model::Cause, talos::InstallerError};
 
 /// By id.
 pub type Schematics = BTreeMap<String, SchematicFile>;
@@ -35,7 +35,7 @@ impl ClusterSpec {
     /// Sets `schematic` beside each `schematicFrom`. `read` gives the file, or `None` if it cannot be known here.
     pub fn resolve_schematics(
         &mut self,
-        mut read: impl FnMut(&SchematicSource) -> Result<Option<Vec<u8>>, String>,
+        mut read: impl FnMut(&SchematicSource) -> Result<Option<Vec<u8>>, Cause>,
     ) -> Result<Schematics, SpecError> {
         let overrides = self
             .overrides
@@ -46,17 +46,12 @@ impl ClusterSpec {
         let mut files = Schematics::new();
         for (position, (source, id, installer)) in places.enumerate() {
             let Some(source) = source else { continue };
-            let refuse = |why: String| SpecError {
-                field: field_at(position),
-                why: clip(&format!("{}: {why}", source.origin())),
-            };
+            let refuse = |why: Cause| SpecError::at(field_at(position))(Cause::at(source.origin(), why));
             let Some(bytes) = read(source).map_err(refuse)? else { continue };
-            let file = SchematicFile::parse(&bytes).map_err(|error| refuse(error.to_string()))?;
+            let file = SchematicFile::parse(&bytes).map_err(|error| refuse(error.into()))?;
             // An installer beside it names the factory and the platform. Its own schematic is replaced.
-            if installer.as_ref().is_some_and(|installer| installer.schematic().is_none()) {
-                return Err(refuse(
-                    "the installer is no Image Factory name, so it cannot carry a schematic".into(),
-                ));
+            if let Some(installer) = installer.as_ref().filter(|installer| installer.schematic().is_none()) {
+                return Err(refuse(InstallerError::NoSchematic(installer.clone()).into()));
             }
             files.insert(id.insert(file.id()).to_string(), file);
         }

@@ -31,19 +31,22 @@ pub struct ConfigMapKey {
     pub key: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("configMapRef.key must be one of its keys: {}", .0.join(", "))]
+pub struct NoSuchKey(Vec<String>);
+
 impl SchematicSource {
     pub fn object(&self) -> Option<DataObject> {
         self.config_map_ref.as_ref().map(|to| DataObject::ConfigMap(to.name.clone()))
     }
 
     /// The schematic among the entries of its ConfigMap.
-    pub fn pick(&self, entries: &BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>, String> {
+    pub fn pick(&self, entries: &BTreeMap<String, Vec<u8>>) -> Result<Vec<u8>, NoSuchKey> {
         let found = match self.config_map_ref.as_ref().and_then(|to| to.key.as_ref()) {
             Some(key) => entries.get(key),
             None => entries.values().next().filter(|_| entries.len() == 1),
         };
-        let keys = || Vec::from_iter(entries.keys().map(String::as_str)).join(", ");
-        found.cloned().ok_or_else(|| format!("configMapRef.key must be one of its keys: {}", keys()))
+        found.cloned().ok_or_else(|| NoSuchKey(entries.keys().cloned().collect()))
     }
 
     pub(super) fn origin(&self) -> String {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SpecError, ensure};
-use crate::model::{Span, clip};
+use crate::model::{Cause, Span, clip};
 
 /// In a matcher's value, this stands for the name of the node that is out.
 const NODE: &str = "{node}";
@@ -77,10 +77,8 @@ impl Silence {
         ensure(self.duration >= Span::seconds(2), &format!("{at}.duration"), "must be 2s or more")?;
         let mut narrows = false;
         for (index, text) in self.matchers.iter().enumerate() {
-            let matcher = Matcher::parse(text).map_err(|why| SpecError {
-                field: format!("{at}.matchers[{index}]"),
-                why: format!("`{}`: {why}", clip(text)),
-            })?;
+            let matcher = Matcher::parse(text).map_err(|why| Cause::at(format!("`{}`", clip(text)), why));
+            let matcher = matcher.map_err(SpecError::at(format!("{at}.matchers[{index}]")))?;
             let matches_empty = matcher.value.is_empty() || (matcher.is_regex && matcher.value == ".*");
             narrows |= matcher.is_equal && !matches_empty;
         }
@@ -149,7 +147,12 @@ mod tests {
 
     #[test]
     fn a_silence_that_would_not_work_or_would_hide_everything_is_refused() {
-        let field = |url, matchers| silence(url, matchers).validate("s").err().map(|error| error.field);
+        let field = |url, matchers| {
+            silence(url, matchers)
+                .validate("s")
+                .err()
+                .map(|(SpecError::BreaksRule { field, .. } | SpecError::Unusable { field, .. })| field)
+        };
         assert_eq!(field("https://am:9093/prefix/", &["a=b", "c!=d"]), None);
         for url in ["am:9093", "http://", "http://ann:secret@am", "http://am?token=secret"] {
             assert_eq!(field(url, &["a=b"]).unwrap(), "s.url", "{url}");

@@ -41,6 +41,24 @@ pub struct Compatibility {
     pub kubernetes: Vec<Version>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum TableError {
+    #[error("{0}: give at most {MAX_ENTRIES} entries")]
+    TooMany(&'static str),
+    #[error("talos[{0}].{1}")]
+    InRelease(usize, #[source] Box<Self>),
+    #[error("{0}: `{1}` is not a minor; write two numbers in quotes, as in \"1.15\"")]
+    NotAMinor(&'static str, String),
+    #[error("kubernetesMin: it is above kubernetesMax")]
+    Backwards,
+    #[error("latestPatch: {0} is not a patch of Talos {1}")]
+    OtherMinor(Version, String),
+    #[error("talos[{0}]: {1} is listed twice; keep one")]
+    TalosTwice(usize, String),
+    #[error("kubernetes: {0} is the second patch of its minor; keep one")]
+    KubernetesTwice(Version),
+}
+
 static BUILT_IN: LazyLock<Compatibility> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/compatibility.json")).expect("the built-in table is valid")
 });
@@ -62,22 +80,19 @@ impl Release {
         })
     }
 
-    fn validate(&self) -> Result<Minor, String> {
-        let read = |field: &str, text: &str| {
-            parse_minor(text).filter(|_| text.len() <= 16).ok_or_else(|| {
-                format!(
-                    "{field}: `{}` is not a minor; write two numbers in quotes, as in \"1.15\"",
-                    clip(text)
-                )
-            })
+    fn validate(&self) -> Result<Minor, TableError> {
+        let read = |field, text: &str| {
+            parse_minor(text)
+                .filter(|_| text.len() <= 16)
+                .ok_or_else(|| TableError::NotAMinor(field, clip(text)))
         };
         let talos = read("talos", &self.talos)?;
         if read("kubernetesMin", &self.kubernetes_min)? > read("kubernetesMax", &self.kubernetes_max)? {
-            return Err("kubernetesMin: it is above kubernetesMax".into());
+            return Err(TableError::Backwards);
         }
         match &self.latest_patch {
             Some(patch) if patch.minor() != talos => {
-                Err(format!("latestPatch: {patch} is not a patch of Talos {}", self.talos))
+                Err(TableError::OtherMinor(patch.clone(), self.talos.clone()))
             }
             _ => Ok(talos),
         }
@@ -90,22 +105,21 @@ impl Compatibility {
         &BUILT_IN
     }
 
-    /// An error starts with the field that it is about.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), TableError> {
         for (field, entries) in [("talos", self.talos.len()), ("kubernetes", self.kubernetes.len())] {
             if entries > MAX_ENTRIES {
-                return Err(format!("{field}: give at most {MAX_ENTRIES} entries"));
+                return Err(TableError::TooMany(field));
             }
         }
         let mut seen = BTreeSet::new();
         for (index, release) in self.talos.iter().enumerate() {
-            if !seen.insert(release.validate().map_err(|why| format!("talos[{index}].{why}"))?) {
-                return Err(format!("talos[{index}]: {} is listed twice; keep one", release.talos));
+            if !seen.insert(release.validate().map_err(|why| TableError::InRelease(index, why.into()))?) {
+                return Err(TableError::TalosTwice(index, release.talos.clone()));
             }
         }
         seen.clear();
         match self.kubernetes.iter().find(|patch| !seen.insert(patch.minor())) {
-            Some(patch) => Err(format!("kubernetes: {patch} is the second patch of its minor; keep one")),
+            Some(patch) => Err(TableError::KubernetesTwice(patch.clone())),
             None => Ok(()),
         }
     }

@@ -14,6 +14,39 @@ const METAL: &str = "metal";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Installer(String);
 
+/// Why an installer's name is invalid, or no installer can be chosen for a node.
+#[derive(Debug, thiserror::Error)]
+pub enum InstallerError {
+    #[error("installer `{0}` needs a registry and a path, as in factory.talos.dev/metal-installer/SCHEMATIC")]
+    NoRegistry(String),
+    #[error("installer `{0}` must come without tag or digest: the tag is the declared Talos version")]
+    HasTag(String),
+    #[error("installer `{0}` is not an image name")]
+    NotAnImage(String),
+    #[error("{0} is not an Image Factory installer, so it cannot carry a schematic")]
+    NoSchematic(Installer),
+    #[error("{0} is not published for {1}")]
+    NotPublished(Installer, Version),
+    #[error("the node uses Secure Boot, and {0} is not signed for that")]
+    NotSigned(Installer),
+    #[error("the node's config names no installer")]
+    NotConfigured,
+    #[error(
+        "the node uses Secure Boot and its image was built by {factory}, but its config names {registry}, which may sign with another key"
+    )]
+    OtherSigner { factory: String, registry: String },
+    #[error("the node uses Secure Boot, and driftlog cannot tell which Image Factory signed its image")]
+    UnknownSigner,
+    #[error("the node has extensions but no schematic, and its config names no image that holds them")]
+    UnknownExtensions,
+    #[error("the Image Factory has no installer name for platform {0}")]
+    UnknownPlatform(String),
+    #[error(
+        "{0} does not have the image that the node needs, and driftlog does not switch to another registry by itself"
+    )]
+    OtherRegistry(Installer),
+}
+
 /// What a name of the form `PREFIX/[PLATFORM-]installer[-secureboot]/SCHEMATIC` says.
 struct FactoryName<'a> {
     stem: &'a str,
@@ -56,25 +89,33 @@ impl Installer {
         self.0 != STOCK_INSTALLER || talos.minor() < (1, 14)
     }
 
-    fn with_schematic(&self, schematic: &str) -> Option<Self> {
-        self.factory().map(|name| Self(format!("{}/{schematic}", name.stem)))
+    /// This repository with the wanted schematic in its name, if it has an image for `talos`.
+    fn adapted(mut self, wanted: &Wanted, talos: &Version) -> Result<Self, InstallerError> {
+        if let Some(schematic) = &wanted.schematic {
+            let Some(name) = self.factory() else { return Err(InstallerError::NoSchematic(self)) };
+            self = Self(format!("{}/{schematic}", name.stem));
+        }
+        if self.is_published_for(talos) {
+            Ok(self)
+        } else {
+            Err(InstallerError::NotPublished(self, talos.clone()))
+        }
     }
 }
 
 impl FromStr for Installer {
-    type Err = String;
+    type Err = InstallerError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim();
-        let refuse = |why: &str| Err(format!("installer `{}` {why}", clip(text)));
         let allowed = |c: char| c.is_ascii_alphanumeric() || "./-_:[]".contains(c);
         let Some((_, path)) = name.split_once('/') else {
-            return refuse("needs a registry and a path, as in factory.talos.dev/metal-installer/SCHEMATIC");
+            return Err(InstallerError::NoRegistry(clip(text)));
         };
         if path.contains([':', '@']) {
-            refuse("must come without tag or digest: the tag is the declared Talos version")
+            Err(InstallerError::HasTag(clip(text)))
         } else if name.len() > 255 || !name.chars().all(allowed) || name.split('/').any(str::is_empty) {
-            refuse("is not an image name")
+            Err(InstallerError::NotAnImage(clip(text)))
         } else {
             Ok(Self(name.to_owned()))
         }
@@ -94,26 +135,18 @@ serde_as_text!(Installer, {
 });
 
 /// The image to install, and what the node must run after booting it.
-pub(crate) fn choose(node: &NodeFacts, wanted: &Wanted) -> Result<(String, Build), String> {
+pub(crate) fn choose(node: &NodeFacts, wanted: &Wanted) -> Result<(String, Build), InstallerError> {
     let mut expected = node.build.clone();
     expected.talos = wanted.talos.clone().unwrap_or(expected.talos);
     let installer = match &wanted.installer {
         Some(declared) => declared.clone(),
         None => inherit(node, wanted, &expected)?,
     };
-    let installer = match &wanted.schematic {
-        Some(schematic) => installer
-            .with_schematic(&schematic.0)
-            .ok_or_else(|| format!("{installer} is no Image Factory name, so it cannot carry a schematic"))?,
-        None => installer,
-    };
-    if !installer.is_published_for(&expected.talos) {
-        return Err(format!("{installer} is not published for {}", expected.talos));
-    }
+    let installer = installer.adapted(wanted, &expected.talos)?;
     if node.build.secure_boot
         && (installer.0 == STOCK_INSTALLER || installer.factory().is_some_and(|name| !name.secure_boot))
     {
-        return Err(format!("it uses Secure Boot, and {installer} is not signed for that"));
+        return Err(InstallerError::NotSigned(installer));
     }
     expected.schematic = installer.schematic().map(str::to_owned);
     if let Some(name) =
@@ -129,22 +162,9 @@ pub(crate) fn for_new_node(
     configured: Option<&str>,
     wanted: &Wanted,
     talos: &Version,
-) -> Result<String, String> {
-    let installer = wanted
-        .installer
-        .clone()
-        .or(configured.and_then(Installer::of_image))
-        .ok_or("its config names no installer; set `installer`")?;
-    let installer = match &wanted.schematic {
-        Some(schematic) => installer
-            .with_schematic(&schematic.0)
-            .ok_or_else(|| format!("{installer} cannot carry a schematic; set `installer`"))?,
-        None => installer,
-    };
-    installer
-        .is_published_for(talos)
-        .then(|| format!("{installer}:{talos}"))
-        .ok_or_else(|| format!("{installer} is not published for {talos}; set `installer`"))
+) -> Result<String, InstallerError> {
+    let installer = wanted.installer.clone().or(configured.and_then(Installer::of_image));
+    Ok(format!("{}:{talos}", installer.ok_or(InstallerError::NotConfigured)?.adapted(wanted, talos)?))
 }
 
 fn names_platform(flavour: &str) -> bool {
@@ -152,7 +172,7 @@ fn names_platform(flavour: &str) -> bool {
 }
 
 /// The installer in the node's config if it agrees with what the node runs, or else one from the node's own factory.
-fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Installer, String> {
+fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Installer, InstallerError> {
     let running = &node.build;
     let home_built = running.schematic.is_none() && node.has_extensions;
     let agrees = |configured: &Installer| match configured.factory() {
@@ -175,22 +195,22 @@ fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Instal
     if let Some(configured) = configured.clone().filter(agrees) {
         // Firmware trusts one signer. A registry of another name may be a mirror, but only a person can know.
         return match &node.factory {
-            Some(factory) if running.secure_boot && configured.registry() != factory => Err(format!(
-                "it uses Secure Boot and was built by {factory}, but its config names {}, which may sign with another key",
-                configured.registry()
-            )),
+            Some(factory) if running.secure_boot && configured.registry() != factory => {
+                Err(InstallerError::OtherSigner {
+                    factory: factory.clone(),
+                    registry: configured.registry().into(),
+                })
+            }
             _ => Ok(configured),
         };
     }
     if home_built && wanted.schematic.is_none() {
-        return Err(
-            "it has extensions but no schematic, and its config names no image that holds them".into()
-        );
+        return Err(InstallerError::UnknownExtensions);
     }
     if running.platform == "container"
         || !running.platform.chars().all(|c| c.is_ascii_lowercase() || c == '-')
     {
-        return Err(format!("the Image Factory has no installer name for platform {}", running.platform));
+        return Err(InstallerError::UnknownPlatform(running.platform.clone()));
     }
     let signed = if running.secure_boot { "-secureboot" } else { "" };
     let factory = factory_for(node, configured.as_ref())?;
@@ -198,20 +218,20 @@ fn inherit(node: &NodeFacts, wanted: &Wanted, expected: &Build) -> Result<Instal
 }
 
 /// Where to get an image for a node whose config names another image than the node runs.
-fn factory_for<'a>(node: &'a NodeFacts, configured: Option<&'a Installer>) -> Result<&'a str, String> {
+fn factory_for<'a>(
+    node: &'a NodeFacts,
+    configured: Option<&'a Installer>,
+) -> Result<&'a str, InstallerError> {
     let built_by = node.factory.as_deref();
     if node.build.secure_boot {
-        return built_by
-            .ok_or("it uses Secure Boot, and nothing shows which factory signed its image".into());
+        return built_by.ok_or(InstallerError::UnknownSigner);
     }
     let named = configured.and_then(Installer::factory).and_then(|name| Some(name.stem.rsplit_once('/')?.0));
     if let Some(factory) = named.filter(|named| *named != PUBLIC_FACTORY).or(built_by).or(named) {
         return Ok(factory);
     }
     match configured.filter(|configured| configured.0 != STOCK_INSTALLER) {
-        Some(own) => Err(format!(
-            "{own} does not have the image that it needs, and driftlog changes no registry unasked"
-        )),
+        Some(own) => Err(InstallerError::OtherRegistry(own.clone())),
         None => Ok(PUBLIC_FACTORY),
     }
 }

@@ -171,7 +171,7 @@ mod tests {
         install: &str,
         in_schematic: Option<&str>,
         to: char,
-    ) -> Result<(String, bool), String> {
+    ) -> Result<(String, bool), Vec<String>> {
         let config =
             Config::parse(format!("version: v1alpha1\nmachine: {{install: {{{install}}}}}").as_bytes())
                 .unwrap();
@@ -180,7 +180,7 @@ mod tests {
             KernelCmdline { args, is_uki: false, in_schematic: in_schematic.map(|arg| vec![arg.into()]) };
         match cmdline.keep(&config, &build("1.13.2", 'a'), &build("1.13.9", to), &["spare".into()]) {
             Ok(kept) => Ok((Vec::from_iter(kept.names).join(" "), kept.needs_upgrade_call)),
-            Err(Refusal::DropsKernelArgs { names, .. }) => Err(names.join(" ")),
+            Err(Refusal::DropsKernelArgs { names, .. }) => Err(names),
             Err(other) => panic!("{other}"),
         }
     }
@@ -192,7 +192,7 @@ mod tests {
             keep("ip=dhcp console=ttyS1", "extraKernelArgs: ['ip=dhcp console=ttyS1']", None, 'a'),
             Ok(("console ip".into(), true))
         );
-        assert_eq!(keep("ip=dhcp pti=off", "", Some("ip=dhcp"), 'b'), Err("ip pti".into()));
+        assert_eq!(keep("ip=dhcp pti=off", "", Some("ip=dhcp"), 'b'), Err(vec!["ip".into(), "pti".into()]));
         assert_eq!(keep("ip=dhcp a=1", "extraKernelArgs: [-ip, a=2]", None, 'a'), Ok((String::new(), true)));
     }
 
@@ -201,8 +201,8 @@ mod tests {
         let uki = "grubUseUKICmdline: true";
         assert_eq!(keep("a=1", uki, Some("a=1"), 'a'), Ok(("a".into(), false)));
         assert_eq!(keep("a=1", uki, None, 'a'), Ok(("a".into(), false)));
-        assert_eq!(keep("net.ifnames=0 cma=128MB", uki, Some("a=1"), 'a'), Err("net.ifnames".into()));
-        assert_eq!(keep("a=1 b=2", uki, Some("a=1"), 'a'), Err("b".into()));
+        assert_eq!(keep("net.ifnames=0 cma=128MB", uki, Some("a=1"), 'a'), Err(vec!["net.ifnames".into()]));
+        assert_eq!(keep("a=1 b=2", uki, Some("a=1"), 'a'), Err(vec!["b".into()]));
         assert_eq!(keep("a=1", uki, Some("a=1"), 'b'), Ok((String::new(), false)));
     }
 }

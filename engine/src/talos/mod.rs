@@ -10,5 +10,5 @@ pub mod removals;
 
 pub use compatibility::*;
 pub use install_log::*;
-pub use installer::{Installer, Wanted};
+pub use installer::{Installer, InstallerError, Wanted};
 pub use kernel_args::*;

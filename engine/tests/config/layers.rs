@@ -23,7 +23,7 @@ fn declared(patches: &[(&str, &str, Audience)], slots: &[(Slot, &str)]) -> Resul
         patches: Some(patches.iter().map(patch).collect()),
         ..ConfigTexts::default()
     };
-    DeclaredConfig::of_texts(&texts, &OwnershipKey::default())
+    DeclaredConfig::of_texts(&texts, &OwnershipKey::default()).map_err(|error| error.to_string())
 }
 
 #[test]

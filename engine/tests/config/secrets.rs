@@ -82,3 +82,31 @@ fn errors_never_quote_the_input() {
         assert!(!format!("{error} {error:?}").contains("marker"), "{error}");
     }
 }
+
+#[test]
+fn a_part_of_a_secret_after_a_comma_is_located_and_not_named() {
+    use driftlog_engine::{config::Outline, model::yaml, spec::parse_file};
+
+    let refusal = |text: &str| match Outline::read(text.as_bytes()) {
+        Ok(outline) => outline.keys.iter().find_map(|key| key.refusal(None)).map(|why| why.to_string()),
+        Err(why) => Some(why.to_string()),
+    };
+    let auth =
+        |fields: &str| format!("machine:\n  registries:\n    config:\n      a:\n        auth: {fields}");
+    let (glued, env) = ("{password: abc,marker: x}", "machine:\n  env: {TOKEN: abc,marker: x}");
+    let cluster = "kind: TalosCluster\nspec:\n  talosconfig: {path: abc,marker: x}";
+    for (printed, place) in [
+        (refusal(&auth(glued)).unwrap(), "line 5, column 30"),
+        (refusal(&auth("{password: abc, marker: x}")).unwrap(), "line 5, column 31"),
+        (refusal(env).unwrap(), "line 2, column 20"),
+        (parse_file(cluster.as_bytes()).unwrap_err().to_string(), "line 3, column 27"),
+        (yaml::secret_documents::<u8>(glued.as_bytes()).unwrap_err().to_string(), "line 1, column 1"),
+    ] {
+        assert!(printed.contains(place) && !printed.contains("marker"), "{printed}");
+    }
+    assert!(config(WORKER).diff(&config(env)).iter().all(|change| !format!("{change:?}").contains("marker")));
+    assert!(
+        refusal(&auth("\n          username: a\n          pasword: b")).unwrap().contains("auth.pasword")
+    );
+    assert_eq!(refusal(&auth("{username: a,password: b}")), None);
+}

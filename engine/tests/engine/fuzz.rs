@@ -150,7 +150,7 @@ fn times_and_durations() {
     ];
     fuzz(20_000, &samples, |text, _| {
         if let Ok(span) = text.parse::<Span>() {
-            assert!(span.to_string().parse() == Ok(span) && now + span >= now);
+            assert!(span.to_string().parse().ok() == Some(span) && now + span >= now);
         }
         Moment::typed(text, &now.with_timezone(&chrono_tz::Europe::Berlin)).is_ok()
     });

@@ -19,7 +19,7 @@ const AFTER: &str = "2026-05-01T03:01:00Z";
 fn example(text: &str, index: usize) -> Gate {
     let documents: Vec<Value> = yaml::documents(text.as_bytes()).unwrap();
     let gate: Gate = serde_json::from_value(documents[0]["spec"]["gates"][index].clone()).unwrap();
-    assert_eq!(gate.validate(), Ok(()));
+    gate.validate().unwrap();
     gate
 }
 
@@ -239,7 +239,7 @@ fn a_faulty_gate_is_refused_by_field_and_never_opens() {
         ("cel.observedAt", json!(""), "cel.observedAt: "),
     ] {
         let gate: Gate = serde_json::from_value(with(&good, path, value)).unwrap();
-        let error = gate.validate().unwrap_err();
+        let error = gate.validate().unwrap_err().to_string();
         assert!(error.contains(field), "{error}");
         if path != "name" {
             assert_eq!(verdict(&gate, json!({})), "Invalid");

@@ -31,7 +31,10 @@ fn no_node_begins_on_a_flawed_etcd_or_a_stale_reading() {
     let flaws: [Flaw; 10] = [
         (hold!(EtcdUnhealthy { node, why } if node == "cp-1" && why.contains("corrupt")), |seen| {
             each_machine(seen, "cp-1", |sample| {
-                sample.result.iter_mut().for_each(|machine| machine.etcd = Some(Err("corrupt".into())))
+                sample
+                    .result
+                    .iter_mut()
+                    .for_each(|machine| machine.etcd = Some(Err(std::io::Error::other("corrupt").into())))
             })
         }),
         (hold!(NodeDown), |seen| {

@@ -104,7 +104,7 @@ fn grid(
 #[test]
 fn over_the_whole_table_a_safe_path_is_found_whenever_one_exists() {
     let table = Compatibility::built_in();
-    assert_eq!(table.validate(), Ok(()));
+    table.validate().unwrap();
     let (first, last) = (table.talos.first().unwrap(), table.talos.last().unwrap());
     let talos = minor(&first.talos)..=minor(&last.talos);
     let kubernetes = minor(&first.kubernetes_min) - 1..=minor(&last.kubernetes_max) + 1;
@@ -197,7 +197,7 @@ fn the_spec_extends_and_overrides_the_table() {
     let patched =
         json!({"talos": "1.14", "latestPatch": "v1.14.3", "kubernetesMin": "1.36", "kubernetesMax": "1.37"});
     extra = table(json!({"talos": [newer, patched], "kubernetes": ["v1.37.8"]}));
-    assert_eq!(extra.validate(), Ok(()));
+    extra.validate().unwrap();
     assert_eq!(
         path_with("1.13.9/1.36.1", "1.15.0/1.38.0", &extra).unwrap(),
         "1.14.3/1.36.1 1.15.0/1.36.1 1.15.0/1.37.8 1.15.0/1.38.0"
@@ -214,9 +214,15 @@ fn a_faulty_table_is_refused_by_field() {
     {
         let mut release = good.clone();
         release[field] = value.into();
-        let error = table(json!({"talos": [release]})).validate().unwrap_err();
+        let error = table(json!({"talos": [release]})).validate().unwrap_err().to_string();
         assert!(error.starts_with(&format!("talos[0].{field}: ")), "{error}");
     }
-    assert!(table(json!({"talos": [good, good]})).validate().unwrap_err().contains("talos"));
-    assert!(table(json!({"kubernetes": ["1.38.1", "1.38.2"]})).validate().unwrap_err().contains("1.38"));
+    assert!(table(json!({"talos": [good, good]})).validate().unwrap_err().to_string().contains("talos"));
+    assert!(
+        table(json!({"kubernetes": ["1.38.1", "1.38.2"]}))
+            .validate()
+            .unwrap_err()
+            .to_string()
+            .contains("1.38")
+    );
 }

@@ -152,10 +152,14 @@ fn spellings_of_one_schedule_agree() {
 
 #[test]
 fn a_faulty_window_is_refused_by_field() {
-    assert!("Berlin".parse::<Zone>().unwrap_err().contains("Europe/Berlin"));
-    assert!(window("@daily", 0, "UTC").validate().unwrap_err().starts_with("durationMinutes"));
+    assert!("Berlin".parse::<Zone>().unwrap_err().to_string().contains("Europe/Berlin"));
+    assert!(window("@daily", 0, "UTC").validate().unwrap_err().to_string().starts_with("durationMinutes"));
     assert!(
-        Window { name: " ".into(), ..window("@daily", 1, "UTC") }.validate().unwrap_err().starts_with("name")
+        Window { name: " ".into(), ..window("@daily", 1, "UTC") }
+            .validate()
+            .unwrap_err()
+            .to_string()
+            .starts_with("name")
     );
 }
 
@@ -186,7 +190,7 @@ fn extreme_durations_and_times_are_answered() {
 fn a_window_is_in_utc_unless_it_says_otherwise() {
     let mut written = json!({"name": "weekend", "start": "0 2 * * SAT", "durationMinutes": 240});
     let read: Window = serde_json::from_value(written.clone()).unwrap();
-    assert_eq!(read.validate(), Ok(()));
+    read.validate().unwrap();
     written["timezone"] = "UTC".into();
     assert_eq!(json!(read), written);
 }

@@ -79,7 +79,7 @@ fn a_mistake_in_a_crontab_is_explained() {
         ("0 0 31 2,4 *", "never fires"),
         ("@reboot", "@weekly"),
     ] {
-        let error = text.parse::<Cron>().unwrap_err();
+        let error = text.parse::<Cron>().unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use driftlog_engine::{
     config::{ConfigSource, Slot},
     decide::{ConfigTexts, RenderTarget},
-    model::clip,
+    model::Cause,
 };
 use folder::FolderWatch;
 use tokio::sync::watch;
@@ -29,8 +29,7 @@ pub(crate) struct Request {
 pub(crate) struct Rendered {
     pub of: Arc<ConfigTexts>,
     pub request: Request,
-    /// The error is the sentence for the hold.
-    pub result: Result<ConfigTexts, String>,
+    pub result: Result<ConfigTexts, Cause>,
 }
 
 /// Answers each request, and answers again whenever the result may have changed.
@@ -64,11 +63,10 @@ pub(crate) async fn keep_rendering(
     }
 }
 
-pub(crate) async fn decrypted(texts: &ConfigTexts) -> Result<ConfigTexts, String> {
+pub(crate) async fn decrypted(texts: &ConfigTexts) -> Result<ConfigTexts, Cause> {
     let mut plain = texts.clone();
     for ConfigSource { origin, bytes } in plain.sources_mut() {
-        *bytes =
-            sops::decrypt(std::mem::take(bytes)).await.map_err(|why| clip(&format!("{origin}: {why}")))?;
+        *bytes = sops::decrypt(std::mem::take(bytes)).await.map_err(|why| Cause::at(origin, why))?;
     }
     Ok(plain)
 }
@@ -79,14 +77,14 @@ async fn render(
     texts: &ConfigTexts,
     targets: &[RenderTarget],
     outputs: &mut BTreeMap<RenderTarget, Vec<u8>>,
-) -> Result<ConfigTexts, String> {
+) -> Result<ConfigTexts, Cause> {
     let mut rendered = decrypted(texts).await?;
     let Some(command) = rendered.command.take() else { return Ok(rendered) };
     for target in targets {
         let origin = format!("machineConfig.command for {}", target.name);
         if !outputs.contains_key(target) {
             let output = command::run(&command, cluster, target).await;
-            outputs.insert(target.clone(), output.map_err(|why| clip(&format!("{origin}: {why}")))?);
+            outputs.insert(target.clone(), output.map_err(|why| Cause::at(&origin, why))?);
         }
         rendered
             .slots

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{DeclaredConfig, LiveConfig, Machine, NodeDeclaration, NodeInputs, config_patches::blame};
+use super::{
+    DeclaredConfig, DeclaredError, LiveConfig, Machine, NodeDeclaration, NodeInputs, declared_error::blame,
+};
 use crate::{
     config::{self, Change, Config, Impact, OwnedValues, Ownership, Patch},
     model::{Seq, Version},
@@ -67,7 +69,7 @@ pub struct Comparison {
     inputs: (Arc<DeclaredConfig>, Arc<LiveConfig>, String, Version),
     node: Option<Arc<NodeInputs>>,
     /// `Ok(None)` if nothing is declared for the node.
-    pub(crate) result: Result<Option<Arc<Compared>>, String>,
+    pub(crate) result: Result<Option<Arc<Compared>>, DeclaredError>,
 }
 
 impl Comparison {
@@ -102,7 +104,7 @@ fn compare(
     live: &LiveConfig,
     machine: &Machine,
     node: &NodeInputs,
-) -> Result<Option<Arc<Compared>>, String> {
+) -> Result<Option<Arc<Compared>>, DeclaredError> {
     let Some((wanted, patched)) = wanted(declared, &live.active, machine, node)? else { return Ok(None) };
     let (talos, wanted_hash) = (&machine.build.talos, wanted.hash());
     let differs = wanted_hash != live.active_hash;
@@ -131,7 +133,7 @@ pub(crate) fn wanted(
     live: &Config,
     machine: &Machine,
     node: &NodeInputs,
-) -> Result<Option<(Config, Option<Patched>)>, String> {
+) -> Result<Option<(Config, Option<Patched>)>, DeclaredError> {
     let name = &machine.name;
     if let Some(source) = &declared.patch {
         let patched = Patch::parse(&source.bytes).and_then(|patch| live.patched(&patch));
@@ -161,12 +163,12 @@ pub(crate) fn wanted(
 /// The configs that a patch or a restore supplies, and how they compare with the live ones.
 #[derive(Clone, Debug)]
 pub struct SuppliedConfig {
-    pub(crate) config: Result<Arc<DeclaredConfig>, String>,
+    pub(crate) config: Result<Arc<DeclaredConfig>, DeclaredError>,
     pub(crate) comparisons: BTreeMap<String, Comparison>,
 }
 
 impl SuppliedConfig {
-    pub fn new(config: Result<DeclaredConfig, String>) -> Self {
+    pub fn new(config: Result<DeclaredConfig, DeclaredError>) -> Self {
         Self { config: config.map(Arc::new), comparisons: BTreeMap::new() }
     }
 }

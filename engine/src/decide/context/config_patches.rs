@@ -1,12 +1,7 @@
 //! The patches that a spec lists, parsed.
 
-use std::fmt;
-
-use super::{Audience, PatchText, Subject};
-use crate::{
-    config::{Config, ConfigSource, Outline, Overlay, Patch, refuse_template},
-    model::clip,
-};
+use super::{Audience, DeclaredError, PatchText, Subject, declared_error::blame};
+use crate::config::{Config, ConfigSource, Outline, Overlay, Patch, refuse_template};
 
 #[derive(Debug)]
 pub(crate) struct ListedPatch {
@@ -16,13 +11,8 @@ pub(crate) struct ListedPatch {
     pub outline: Outline,
 }
 
-/// An error that names the file or the object.
-pub(super) fn blame(origin: &str, why: impl fmt::Display) -> String {
-    clip(&format!("{origin}: {why}"))
-}
-
 impl ListedPatch {
-    pub fn parse(PatchText { source, audience }: &PatchText) -> Result<Self, String> {
+    pub fn parse(PatchText { source, audience }: &PatchText) -> Result<Self, DeclaredError> {
         let ConfigSource { origin, bytes } = source;
         let name = origin.rsplit('/').next().unwrap_or(origin);
         let parsed = refuse_template(name, bytes)
@@ -31,11 +21,10 @@ impl ListedPatch {
         Ok(Self { origin: origin.clone(), audience: audience.clone(), patch, outline })
     }
 
-    pub fn is_for(&self, subject: &Subject) -> Result<bool, String> {
-        self.audience.includes(subject).ok_or_else(|| {
-            let why =
-                format!("it selects nodes by their labels, and those of {} cannot be read", subject.name);
-            blame(&self.origin, why)
+    pub fn is_for(&self, subject: &Subject) -> Result<bool, DeclaredError> {
+        self.audience.includes(subject).ok_or_else(|| DeclaredError::UnknownLabels {
+            origin: self.origin.clone(),
+            node: subject.name.into(),
         })
     }
 }
@@ -49,7 +38,7 @@ pub enum NodeDeclaration {
 }
 
 impl NodeDeclaration {
-    pub(super) fn add(&mut self, origin: &str, patch: &Patch) -> Result<(), String> {
+    pub(super) fn add(&mut self, origin: &str, patch: &Patch) -> Result<(), DeclaredError> {
         match self {
             Self::Whole(config) => config.patched(patch).map(|patched| *config = patched),
             Self::Patches(overlay) => overlay.add(patch),

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Audience, ConfigTexts, Subject, SubjectLabels,
-    config_patches::{ListedPatch, NodeDeclaration, blame},
+    Audience, ConfigTexts, DeclaredError, Subject, SubjectLabels,
+    config_patches::{ListedPatch, NodeDeclaration},
+    declared_error::blame,
 };
 use crate::{
     config::{
-        self, Config, ConfigSource, ConfigSources, Fault, Host, KeyUse, Outline, Overlay, OwnershipKey,
-        Patch, Slot,
+        self, Config, ConfigError, ConfigSource, ConfigSources, Fault, Host, KeyUse, Outline, Overlay,
+        OwnershipKey, Patch, Slot,
     },
     log::Warning,
-    model::{Build, Role, Version, clip, sha256_hex},
+    model::{Build, Role, Version, sha256_hex},
     spec::{ClusterSpec, Selector},
 };
 
@@ -36,12 +37,12 @@ pub struct DeclaredConfig {
 }
 
 impl DeclaredConfig {
-    pub fn parse(sources: &ConfigSources) -> Result<Self, String> {
+    pub fn parse(sources: &ConfigSources) -> Result<Self, DeclaredError> {
         Self::of_texts(&sources.clone().into(), &OwnershipKey::default())
     }
 
     /// Finds everything that is wrong whichever node it is for. Errors name the source.
-    pub fn of_texts(texts: &ConfigTexts, key: &OwnershipKey) -> Result<Self, String> {
+    pub fn of_texts(texts: &ConfigTexts, key: &OwnershipKey) -> Result<Self, DeclaredError> {
         let (mut bases, mut nodes, mut hashes) = (BTreeMap::new(), BTreeMap::new(), String::new());
         let (mut documents, mut keys) = (Vec::new(), BTreeMap::new());
         for (slot, source) in &texts.slots {
@@ -87,7 +88,7 @@ impl DeclaredConfig {
     }
 
     /// Each patch must fit what is under it. Only the cluster knows a node's role, so either may do.
-    fn check_fit(&self) -> Result<(), String> {
+    fn check_fit(&self) -> Result<(), DeclaredError> {
         let fits = |name, role| {
             self.for_node(&Subject { name, role, labels: SubjectLabels::Assumed(None) }).map(drop)
         };
@@ -135,7 +136,7 @@ impl DeclaredConfig {
     }
 
     /// A node's base, the listed patches and its own patch, in that order. `None` if nothing is declared for it.
-    pub fn for_node(&self, subject: &Subject) -> Result<Option<NodeDeclaration>, String> {
+    pub fn for_node(&self, subject: &Subject) -> Result<Option<NodeDeclaration>, DeclaredError> {
         let (mut base, mut own_patch) = (self.bases.get(&subject.role).cloned(), None);
         if let Some(ConfigSource { origin, bytes }) = self.nodes.get(subject.name) {
             let patch = Patch::parse(bytes).map_err(|error| blame(origin, error))?;
@@ -149,7 +150,7 @@ impl DeclaredConfig {
             (Some(base), _) => NodeDeclaration::Whole(base),
             (None, _) if self.patches.is_some() => NodeDeclaration::Patches(Overlay::default()),
             (None, None) => return Ok(None),
-            (None, Some((origin, _))) => return Err(blame(origin, config::NO_BASE)),
+            (None, Some((origin, _))) => return Err(blame(origin, ConfigError::NoBase)),
         };
         for listed in self.listed_patches() {
             if listed.is_for(subject)? {
@@ -189,23 +190,31 @@ impl DeclaredConfig {
         name: &str,
         role: Role,
         build: &Build,
-    ) -> Option<String> {
+    ) -> Option<DeclaredError> {
         self.unknown_key(rendered, name, role, &build.talos).or_else(|| {
             // The sync may be changing the node's role, and the rules are about the role that it will have.
             let host = Host::new(build, rendered.role().unwrap_or(role));
             let faults = rendered.faults_after(live, host);
-            Some(clip(&format!("the config for {name}: {}", faults.first()?)))
+            Some(DeclaredError::Refused { node: name.into(), fault: faults.first()?.clone() })
         })
     }
 
     /// The first key in `rendered` that `talos` lacks. A key that the node's own file deletes does not count.
-    fn unknown_key(&self, rendered: &Config, name: &str, role: Role, talos: &Version) -> Option<String> {
+    fn unknown_key(
+        &self,
+        rendered: &Config,
+        name: &str,
+        role: Role,
+        talos: &Version,
+    ) -> Option<DeclaredError> {
         let used = rendered.keys();
         let without_places = |path: &str| path.replace(|c: char| c.is_ascii_digit(), "");
         let is_used =
             |key: &KeyUse| used.iter().any(|other| without_places(&other.path) == without_places(&key.path));
         let mut keys = self.keys_for(name, role).into_iter().filter(|(_, key)| is_used(key));
-        keys.find_map(|(origin, key)| Some(clip(&format!("{origin}: {}", key.refusal(Some(talos))?))))
+        keys.find_map(|(origin, key)| {
+            Some(DeclaredError::Key { origin: origin.clone(), source: key.refusal(Some(talos))? })
+        })
     }
 
     /// Checks the keys against the Talos versions that `spec` declares, which needs no cluster.
@@ -308,9 +317,9 @@ impl DeclaredConfig {
         added_to_each.reduce(common_faults).unwrap_or_default()
     }
 
-    pub fn of_patch(source: ConfigSource) -> Result<Self, String> {
+    pub fn of_patch(source: ConfigSource) -> Result<Self, DeclaredError> {
         let outline = Patch::parse(&source.bytes).and_then(|_| Outline::read(&source.bytes));
-        let outline = outline.map_err(|error| clip(&format!("{}: {error}", source.origin)))?;
+        let outline = outline.map_err(|error| blame(&source.origin, error))?;
         Ok(Self {
             hash: sha256_hex(&source.bytes),
             bases: BTreeMap::new(),
@@ -324,18 +333,14 @@ impl DeclaredConfig {
     }
 
     /// The config for a machine that joins the cluster, and so has no labels yet.
-    pub(crate) fn for_new_node(&self, name: &str, role: Role) -> Result<Config, String> {
+    pub(crate) fn for_new_node(&self, name: &str, role: Role) -> Result<Config, DeclaredError> {
         if !name.is_empty() && !self.mentioned_nodes().iter().any(|mentioned| *mentioned == name) {
-            return Err(format!(
-                "no config or patch is declared for `{name}`; leave out targetNodes to use the base alone"
-            ));
+            return Err(DeclaredError::NothingForNode(name.into()));
         }
         match self.for_node(&Subject { name, role, labels: SubjectLabels::Known(&BTreeMap::new()) })? {
             Some(NodeDeclaration::Whole(config)) => Ok(config),
-            Some(NodeDeclaration::Patches(_)) => Err(format!(
-                "a new node needs a whole config, and only patches are declared for the class {role}"
-            )),
-            None => Err(format!("no config is declared for the class {role}")),
+            Some(NodeDeclaration::Patches(_)) => Err(DeclaredError::OnlyPatches(role)),
+            None => Err(DeclaredError::NothingForClass(role)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a node's wanted config depends on, besides the declared texts and the config that it runs.
 
-use super::{Subject, SubjectLabels};
+use super::{DeclaredError, Subject, SubjectLabels};
 use crate::{
     config::OwnedValues,
     model::{Role, Seq},
@@ -26,12 +26,12 @@ impl NodeInputs {
         }
     }
 
-    pub(super) fn ignored_paths(&self, name: &str, role: Role) -> Result<Vec<String>, String> {
+    pub(super) fn ignored_paths(&self, name: &str, role: Role) -> Result<Vec<String>, DeclaredError> {
         let (subject, mut paths) = (self.subject(name, role), Vec::new());
         for IgnoredPath { path, selector } in &self.ignore {
             let applies = selector.as_ref().map_or(Some(true), |selector| subject.matches(selector));
             let unknown =
-                || format!("drift.ignore selects nodes by their labels, and those of {name} cannot be read");
+                || DeclaredError::UnknownLabels { origin: "drift.ignore".into(), node: name.into() };
             paths.extend(applies.ok_or_else(unknown)?.then(|| path.clone()));
         }
         Ok(paths)

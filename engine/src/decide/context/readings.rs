@@ -6,8 +6,9 @@ use std::{
 };
 
 use super::{
-    AccessReading, Comparison, ConfigLoad, DeclaredConfig, GateReading, KubernetesAction, KubernetesReading,
-    Machine, NodeInputs, Outage, Report, Sample, StatusAnchor, SuppliedConfig, TalosReading,
+    AccessReading, Comparison, ConfigLoad, DeclaredConfig, DeclaredError, GateReading, KubernetesAction,
+    KubernetesReading, Machine, NodeInputs, Outage, Report, Sample, StatusAnchor, SuppliedConfig,
+    TalosReading,
 };
 use crate::{
     log::{DeletionStage, StepId, Warning},
@@ -28,7 +29,7 @@ pub struct Readings {
     pub machines: BTreeMap<String, Sample<Machine>>,
     pub kubernetes: Option<Sample<KubernetesReading>>,
     /// `None` if the cluster declares none.
-    pub declared_config: Option<Result<Arc<DeclaredConfig>, String>>,
+    pub declared_config: Option<Result<Arc<DeclaredConfig>, DeclaredError>>,
     pub config_load: ConfigLoad,
     /// [`Readings::follow_state`] keeps them current.
     pub node_inputs: BTreeMap<NodeId, Arc<NodeInputs>>,

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    config::{Change, Config},
+    config::{Change, Config, ConfigError},
     log::{Anchor, PastOperation},
-    model::{Build, Component, Concern, NodeId, Role, Seq, Time, Version},
+    model::{Build, Cause, Component, Concern, NodeId, Role, Seq, Time, Version},
     spec::{
         Credential,
         gate::{Closed, Gate},
@@ -64,13 +64,13 @@ pub struct Machine {
     pub kernel: Arc<KernelCmdline>,
     /// Its kubelet registers no Node.
     pub is_unregistered: bool,
-    pub config: Result<Arc<LiveConfig>, String>,
+    pub config: Result<Arc<LiveConfig>, ConfigError>,
     pub stage: MachineStage,
     /// Whether Talos reports the machine as ready. It is meaningful only in the stage `Running`.
     pub ready: bool,
     pub unmet: Vec<String>,
     /// Control planes only.
-    pub etcd: Option<Result<Etcd, String>>,
+    pub etcd: Option<Result<Etcd, Cause>>,
     /// Control planes only: the state of the service, which is `Preparing` while it waits for data.
     pub etcd_service: String,
     pub vitals: Option<Vitals>,

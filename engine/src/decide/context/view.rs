@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use super::{
-    Compared, Comparison, DeclaredConfig, Index, KubernetesNode, KubernetesReading, Lease, LeaseWrite,
-    Machine, MachineStage, Outage, Readings, Seen,
+    Compared, Comparison, DeclaredConfig, DeclaredError, Index, KubernetesNode, KubernetesReading, Lease,
+    LeaseWrite, Machine, MachineStage, Outage, Readings, Seen,
 };
 use crate::{
     config::Config,
     log::{Anchor, Hold, Step},
-    model::{Health, NodeId, Role, Seq, Span, Time, Version, bounded_name, clip, sha256_hex},
+    model::{Health, NodeId, Role, Seq, Span, Time, Version, bounded_name, sha256_hex},
     spec::{ConfigInput, LeaseNeed, OperationSpec, RolloutPolicy},
     state::{Attempt, Cluster, Node, NodeRun, Operation, State},
     talos::Wanted,
@@ -75,7 +75,7 @@ impl<'a> View<'a> {
     }
 
     /// `None` if there are none, or they have yet to be read.
-    pub fn configs(&self) -> Option<&'a Result<std::sync::Arc<DeclaredConfig>, String>> {
+    pub fn configs(&self) -> Option<&'a Result<std::sync::Arc<DeclaredConfig>, DeclaredError>> {
         match &self.input {
             Some(input) => self.readings.offers.get(input).map(|offer| &offer.config),
             None => self.readings.declared_config.as_ref(),
@@ -229,7 +229,7 @@ impl<'a> View<'a> {
     }
 
     /// Why the declared configs cannot be used. A patch that names no node is an error, since it is likely misspelt.
-    pub fn config_error(&self) -> Option<String> {
+    pub fn config_error(&self) -> Option<DeclaredError> {
         let declared = match self.configs()? {
             Ok(declared) => declared,
             Err(why) => return Some(why.clone()),
@@ -248,7 +248,8 @@ impl<'a> View<'a> {
             .into_iter()
             .find(|(name, _)| !names.contains(name) && !is_to_join(name))
             .filter(|_| self.input.is_none() && self.kubernetes.is_some() && self.is_complete());
-        let stray = stray.map(|(name, origin)| clip(&format!("{origin}: the cluster has no node `{name}`")));
+        let stray = stray
+            .map(|(name, origin)| DeclaredError::NoSuchNode { origin: origin.clone(), node: name.clone() });
         stray.or_else(|| {
             self.answering().find_map(|seen| self.comparison_of(seen)?.result.as_ref().err().cloned())
         })

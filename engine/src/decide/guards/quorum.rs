@@ -20,7 +20,7 @@ pub fn control_plane_holds(view: &View) -> Vec<Hold> {
     let mut healthy = Vec::new();
     for (id, node) in view.nodes_of(Role::ControlPlane) {
         match view.machine(id).and_then(|machine| machine.etcd.as_ref()) {
-            Some(Err(why)) => holds.push(unhealthy(&node.facts.name, why)),
+            Some(Err(why)) => holds.push(unhealthy(&node.facts.name, &why.to_string())),
             Some(Ok(etcd)) if node.health == Health::Ready => healthy.push((&node.facts.name, etcd)),
             _ => holds.push(health::down(node)),
         }

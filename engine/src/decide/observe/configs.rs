@@ -34,9 +34,9 @@ pub fn record(view: &View, decision: &mut Decision) {
         decision.record(Event::ConfigDeclared { hash, by, documents, lost, revision }, None);
     }
     if view.cluster.spec.drift.config != DriftMode::Ignore && view.readings.declared_config.is_some() {
-        decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why }));
+        decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why: why.to_string() }));
         let unreadable = view.answering().filter_map(|seen| {
-            seen.machine.config.as_ref().err().map(|why| (seen.machine.name.clone(), why.clone()))
+            seen.machine.config.as_ref().err().map(|why| (seen.machine.name.clone(), why.to_string()))
         });
         decision.hold_all(unreadable.map(|(node, why)| Hold::ConfigUnreadable { node, why }));
     }

@@ -20,7 +20,7 @@ pub fn plan(view: &View, spec: &NodeOperationSpec, input: PlanInput, plan: &mut 
     };
     let identity = match joining_config(view, spec) {
         Ok(config) => config.identity(),
-        Err(why) => return plan.refuse(why),
+        Err(why) => return plan.refuse(why.to_string()),
     };
     let join = JoinPlan {
         addresses: identity.addresses.into_iter().chain([address.clone()]).collect(),

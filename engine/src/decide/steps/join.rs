@@ -6,13 +6,31 @@ use super::{
 };
 use crate::{
     config::Config,
-    decide::context::{LocalAction, Payload, View},
+    decide::context::{DeclaredError, LocalAction, Payload, View},
     log::{Problem, Step},
     model::{Component, Health, Role, image_at},
     spec::{NodeOperationSpec, OperationSpec},
     state::Attempt,
-    talos::{installer, path},
+    talos::{InstallerError, Refusal, installer, path},
 };
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("the cluster declares no machine config; `driftlog import --help` shows how to write one")]
+    Undeclared,
+    #[error(transparent)]
+    Config(#[from] DeclaredError),
+    #[error("machine.type in the new node's config is not {0}")]
+    OtherRole(Role),
+    #[error("no API server is known, so driftlog cannot choose the new node's Kubernetes version")]
+    NoApiServer,
+    #[error("no control plane is known, so driftlog cannot choose the new node's Talos version")]
+    NoControlPlane,
+    #[error(transparent)]
+    Unsupported(#[from] Refusal),
+    #[error("{0}; set `installer`")]
+    Installer(#[from] InstallerError),
+}
 
 impl StepContext<'_> {
     pub fn join(&self, attempt: &Attempt, expired: bool) -> Progress {
@@ -43,7 +61,7 @@ impl StepContext<'_> {
                         },
                         "sending its config",
                     ),
-                    Err(why) => self.refused(&why),
+                    Err(why) => self.refused(&why.to_string()),
                 };
             }
             (_, Some(node), _) if node.health == Health::Ready => {
@@ -57,25 +75,20 @@ impl StepContext<'_> {
 }
 
 /// The declared config of a new node, with the versions that the cluster runs.
-pub fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, String> {
+pub fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, JoinError> {
     let (name, role) =
         (spec.target_nodes.first().map_or("", String::as_str), spec.node_role.unwrap_or(Role::Worker));
-    let declared = view
-        .readings
-        .declared_config
-        .as_ref()
-        .ok_or("the cluster declares no machine config; `driftlog import --help` shows how to write one")?
-        .as_ref()?;
+    let declared = view.readings.declared_config.clone().ok_or(JoinError::Undeclared)??;
     let mut config = declared.for_new_node(name, role)?;
     if config.is_control_plane() != Some(role == Role::ControlPlane) {
-        return Err(format!("its config's machine.type is not {role}"));
+        return Err(JoinError::OtherRole(role));
     }
     let control_planes = || view.nodes_of(Role::ControlPlane).map(|(_, node)| &node.facts);
     // No kubelet may be newer than the oldest API server.
     let kubernetes = control_planes()
         .filter_map(|facts| facts.components.get(&Component::ApiServer))
         .min()
-        .ok_or("no API server is known")?;
+        .ok_or(JoinError::NoApiServer)?;
     for component in Component::ALL {
         let runs = component == Component::Kubelet
             || (role == Role::ControlPlane
@@ -88,9 +101,8 @@ pub fn joining_config(view: &View, spec: &NodeOperationSpec) -> Result<Config, S
     let mut wanted =
         view.cluster.spec.wanted(None, name, role, Some(&Default::default())).unwrap_or_default();
     wanted.talos = wanted.talos.or(control_planes().map(|facts| facts.build.talos.clone()).min());
-    let talos = wanted.talos.as_ref().ok_or("no control plane is known")?;
-    path::supports(talos, kubernetes, &view.cluster.spec.compatibility)
-        .map_err(|refusal| refusal.to_string())?;
+    let talos = wanted.talos.as_ref().ok_or(JoinError::NoControlPlane)?;
+    path::supports(talos, kubernetes, &view.cluster.spec.compatibility)?;
     Ok(config.with_image(
         Component::Installer,
         &installer::for_new_node(config.image(Component::Installer), &wanted, talos)?,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     decide::{ConfigTexts, Entries, PatchText},
-    model::clip,
+    model::Cause,
     runtime::DeclaredSources,
     spec::{ClusterSpec, DataObject, Schematics},
 };
@@ -19,8 +19,12 @@ pub enum Referenced {
     /// The API server has yet to say whether it exists.
     Awaited,
     Present(Box<Meta>, Entries),
-    Unreadable(String),
+    Unreadable(Cause),
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the spec is invalid, so its patches are not read")]
+struct InvalidSpec;
 
 pub type ReferencedObjects = BTreeMap<DataObject, Referenced>;
 
@@ -35,7 +39,7 @@ impl ClusterObjects {
         let Ok(spec) = parsed else { return Schematics::new() };
         let resolved = spec.resolve_schematics(|source| {
             match source.object().and_then(|object| referenced.get(&object)) {
-                Some(Referenced::Present(_, entries)) => source.pick(entries).map(Some),
+                Some(Referenced::Present(_, entries)) => Ok(Some(source.pick(entries)?)),
                 Some(Referenced::Unreadable(why)) => Err(why.clone()),
                 Some(Referenced::Awaited) | None => {
                     self.awaits_schematic = true;
@@ -51,13 +55,13 @@ impl ClusterObjects {
 
     /// The labelled Secrets, and the patches in `referenced`.
     pub fn config_texts(&self, referenced: &ReferencedObjects) -> DeclaredSources {
-        let slots = self.machine_configs().map(|slots| slots.map_err(|error| error.to_string()));
+        let slots = self.machine_configs();
         if self.declared_cluster()?.object.spec.json["machineConfig"]["patches"].is_null() {
             return slots.map(|slots| Ok(Arc::new(slots?.into())));
         }
         let with_patches = || {
             // The bases alone would take every patch off the nodes.
-            let spec = self.valid_spec().ok_or("the spec is invalid, so its patches are not read")?;
+            let spec = self.valid_spec().ok_or(InvalidSpec)?;
             let (mut texts, mut patches) =
                 (ConfigTexts::from(slots.transpose()?.unwrap_or_default()), Vec::new());
             for (_, source) in spec.machine_config.patch_sources() {
@@ -67,7 +71,7 @@ impl ClusterObjects {
                     Referenced::Present(_, entries) => {
                         patches.extend(PatchText::of_entries(source, &object, entries))
                     }
-                    Referenced::Unreadable(why) => return Err(clip(&format!("{object}: {why}"))),
+                    Referenced::Unreadable(why) => return Err(Cause::at(object, why.clone())),
                 }
             }
             Ok(Arc::new(ConfigTexts { patches: Some(patches), ..texts }))

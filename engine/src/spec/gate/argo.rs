@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Closed, Query,
+    Closed, GateError, Query,
     object::{Object, rfc3339},
 };
 use crate::model::{Time, clip};
@@ -44,13 +44,13 @@ impl ArgoGate {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub(super) fn validate(&self) -> Result<(), GateError> {
         let is_word =
             |text: &str| (1..=253).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic());
         if !self.revision.as_deref().is_none_or(is_word) {
-            return Err("revision: give a full commit hash or a chart version, or leave it out".into());
+            return Err(GateError::Revision);
         }
-        self.query().validate()
+        Ok(self.query().validate()?)
     }
 
     pub(super) fn judge(&self, app: &Object, last_disruption: Option<Time>) -> Result<(), Closed> {

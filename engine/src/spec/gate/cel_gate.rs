@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Closed, Query,
-    expression::{Expression, MAX_BYTES, Scope, on_large_stack},
+    Closed, GateError, Query,
+    expression::{EvaluationError, Expression, MAX_BYTES, Scope, on_large_stack},
     object::Object,
 };
 use crate::model::Time;
@@ -56,26 +56,29 @@ impl CelGate {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), String> {
-        on_large_stack(|| self.compile().map(drop)).map_err(|why| format!("expression: {why}"))?
+    pub(super) fn validate(&self) -> Result<(), GateError> {
+        on_large_stack(|| self.compile().map(drop)).map_err(|why| GateError::Expression("expression", why))?
     }
 
-    fn compile(&self) -> Result<(Expression<'_>, Option<Expression<'_>>), String> {
+    fn compile(&self) -> Result<(Expression<'_>, Option<Expression<'_>>), GateError> {
         self.query().validate()?;
-        let expression = Expression::compile(&self.expression).map_err(|why| format!("expression: {why}"))?;
+        let expression =
+            Expression::compile(&self.expression).map_err(|why| GateError::Expression("expression", why))?;
         let observed_at = self.observed_at.as_deref().map(Expression::compile).transpose();
-        Ok((expression, observed_at.map_err(|why| format!("observedAt: {why}"))?))
+        Ok((expression, observed_at.map_err(|why| GateError::Expression("observedAt", why))?))
     }
 
     pub(super) fn judge(&self, objects: &[Object], last_disruption: Option<Time>) -> Result<(), Closed> {
-        on_large_stack(|| self.judge_each(objects, last_disruption))
-            .map_err(|why| Closed::EvaluationFailed { object: self.query().to_string(), why })?
+        on_large_stack(|| self.judge_each(objects, last_disruption)).map_err(|why| {
+            Closed::EvaluationFailed { object: self.query().to_string(), why: why.to_string() }
+        })?
     }
 
     fn judge_each(&self, objects: &[Object], last_disruption: Option<Time>) -> Result<(), Closed> {
-        let (expression, observed_at) = self.compile().map_err(|why| Closed::Invalid { why })?;
+        let (expression, observed_at) =
+            self.compile().map_err(|why| Closed::Invalid { why: why.to_string() })?;
         for object in objects {
-            let failed = |field: &str, why: String| Closed::EvaluationFailed {
+            let failed = |field: &str, why: EvaluationError| Closed::EvaluationFailed {
                 object: object.name.clone(),
                 why: format!("{field} {why}"),
             };

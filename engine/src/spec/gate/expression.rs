@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use cel::{
     Context, Env, ExecutionError, IdedExpr, Value,
     common::ast::{EntryExpr, Expr},
-    parser::Parser,
+    parser::{ParseError, Parser},
 };
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
@@ -27,13 +27,59 @@ const FUNCTIONS: &str =
 
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("the CEL interpreter could not start: {0}")]
+    NoThread(#[from] std::io::Error),
+    #[error("the CEL interpreter crashed")]
+    Panicked,
+    #[error("it is longer than {MAX_BYTES} bytes; split it over several gates")]
+    TooLong,
+    #[error("it nests more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("it is not CEL at line {}, column {}: {}", .0.pos.0, .0.pos.1, clip(&.0.msg))]
+    Syntax(#[source] Box<ParseError>),
+    #[error("it is not CEL")]
+    NotCel,
+    #[error("`{0}` is unknown; start from `object` or `status`")]
+    UnknownVariable(String),
+    #[error("there is no such function as `{0}`; there are {FUNCTIONS}")]
+    UnknownFunction(String),
+    #[error("it nests or chains more than {MAX_LOOP_DEPTH} of all, exists, filter and map")]
+    TooManyLoops,
+    #[error("it builds a protobuf message, which a gate does not support")]
+    BuildsMessage,
+}
+
+/// It keeps none of the `cel` crate's errors, because they quote the object's values, which may be secret.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EvaluationError {
+    #[error("gives something other than true or false")]
+    NotBoolean,
+    #[error("gives something other than an RFC 3339 time")]
+    NotTime,
+    #[error("reads `{0}`, which is not there; has() tests for a field")]
+    NoSuchField(String),
+    #[error("reads a key that is not there")]
+    NoSuchKey,
+    #[error("reads past the end of a list")]
+    OutOfBounds,
+    #[error("divides by zero")]
+    DivisionByZero,
+    #[error("overflows a number")]
+    Overflow,
+    #[error("applies an operator or a function to a value of the wrong type")]
+    WrongType,
+    #[error("cannot be converted to a CEL value")]
+    NotConvertible,
+}
+
 /// Runs `work` on a thread with a large stack, because the `cel` crate overflows an ordinary one at a dozen
 /// nested parentheses. A panic in that crate becomes an error too.
-pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, CompileError> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| format!("the CEL interpreter could not start: {error}"))?;
-        thread.join().map_err(|_| "the CEL interpreter broke down".into())
+        thread?.join().map_err(|_| CompileError::Panicked)
     })
 }
 
@@ -43,63 +89,57 @@ pub(super) struct Expression<'a> {
 }
 
 impl<'a> Expression<'a> {
-    pub fn compile(source: &'a str) -> Result<Self, String> {
+    pub fn compile(source: &'a str) -> Result<Self, CompileError> {
         if source.len() > MAX_BYTES {
-            return Err(format!("it is longer than {MAX_BYTES} bytes; split it over several gates"));
+            return Err(CompileError::TooLong);
         }
         let tree =
             Parser::new().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|failure| {
-                match failure.errors.first() {
-                    Some(error) if error.msg.contains("Recursion limit") => {
-                        format!("it nests more than {MAX_DEPTH} levels deep")
-                    }
-                    Some(error) => clip(&format!(
-                        "it is not CEL at line {}, column {}: {}",
-                        error.pos.0, error.pos.1, error.msg
-                    )),
-                    None => "it is not CEL".into(),
+                match failure.errors.into_iter().next() {
+                    Some(error) if error.msg.contains("Recursion limit") => CompileError::TooDeep,
+                    Some(error) => CompileError::Syntax(error.into()),
+                    None => CompileError::NotCel,
                 }
             })?;
         check(&tree, &VARIABLES, 0)?;
         Ok(Self { source, tree })
     }
 
-    pub fn boolean(&self, scope: &Scope) -> Result<bool, String> {
+    pub fn boolean(&self, scope: &Scope) -> Result<bool, EvaluationError> {
         match self.evaluate(scope)? {
             Value::Bool(answer) => Ok(answer),
-            _ => Err("gives something other than true or false".into()),
+            _ => Err(EvaluationError::NotBoolean),
         }
     }
 
-    pub fn time(&self, scope: &Scope) -> Result<Time, String> {
+    pub fn time(&self, scope: &Scope) -> Result<Time, EvaluationError> {
         let time = if let Value::String(text) = self.evaluate(scope)? { rfc3339(&text) } else { None };
-        time.ok_or_else(|| "gives something other than an RFC 3339 time".into())
+        time.ok_or(EvaluationError::NotTime)
     }
 
-    /// Replaces the `cel` crate's messages, because they quote the object's values, which may be secret.
-    fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
+    fn evaluate(&self, scope: &Scope) -> Result<Value, EvaluationError> {
         scope.0.resolve(&self.tree).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) if self.source.contains(key.as_str()) => {
-                format!("reads `{}`, which is not there; has() tests for a field", clip(&key))
+                EvaluationError::NoSuchField(clip(&key))
             }
-            ExecutionError::NoSuchKey(_) => "reads a key that is not there".into(),
-            ExecutionError::IndexOutOfBounds(_) => "reads past the end of a list".into(),
+            ExecutionError::NoSuchKey(_) => EvaluationError::NoSuchKey,
+            ExecutionError::IndexOutOfBounds(_) => EvaluationError::OutOfBounds,
             ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
-                "divides by zero".into()
+                EvaluationError::DivisionByZero
             }
-            ExecutionError::Overflow(..) => "overflows a number".into(),
-            _ => "applies an operator or a function to a value that it does not take".into(),
+            ExecutionError::Overflow(..) => EvaluationError::Overflow,
+            _ => EvaluationError::WrongType,
         })
     }
 }
 
 /// Finds what could never evaluate, so that a typo is an error in the spec and not a gate that stays shut.
-fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), String> {
+fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), CompileError> {
     let inner = |tree: &IdedExpr| check(tree, variables, loops);
     match &tree.expr {
         Expr::Literal(_) => Ok(()),
         Expr::Ident(name) if variables.contains(&name.as_str()) || TYPES.contains(&name.as_str()) => Ok(()),
-        Expr::Ident(name) => Err(format!("`{}` is unknown; start from `object` or `status`", clip(name))),
+        Expr::Ident(name) => Err(CompileError::UnknownVariable(clip(name))),
         Expr::Select(select) => inner(&select.operand),
         Expr::List(list) => list.elements.iter().try_for_each(inner),
         Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
@@ -110,13 +150,11 @@ fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), String
             let name = call.func_name.as_str();
             let is_operator = !name.starts_with(|c: char| c.is_ascii_alphabetic());
             if !is_operator && !FUNCTIONS.split(", ").any(|known| known == name) {
-                return Err(format!("there is no such function as `{}`; there are {FUNCTIONS}", clip(name)));
+                return Err(CompileError::UnknownFunction(clip(name)));
             }
             call.target.as_deref().into_iter().chain(&call.args).try_for_each(inner)
         }
-        Expr::Comprehension(_) if loops == MAX_LOOP_DEPTH => {
-            Err(format!("it nests or chains more than {MAX_LOOP_DEPTH} of all, exists, filter and map"))
-        }
+        Expr::Comprehension(_) if loops == MAX_LOOP_DEPTH => Err(CompileError::TooManyLoops),
         Expr::Comprehension(each) => {
             check(&each.iter_range, variables, loops + 1)?;
             let mut variables = variables.to_vec();
@@ -126,7 +164,7 @@ fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), String
             let body = [&each.accu_init, &each.loop_cond, &each.loop_step, &each.result];
             body.into_iter().try_for_each(|tree| check(tree, &variables, loops + 1))
         }
-        Expr::Struct(_) | Expr::Unspecified => Err("it builds a message, which a gate cannot".into()),
+        Expr::Struct(_) | Expr::Unspecified => Err(CompileError::BuildsMessage),
     }
 }
 
@@ -134,13 +172,13 @@ fn check(tree: &IdedExpr, variables: &[&str], loops: usize) -> Result<(), String
 pub(super) struct Scope(Context<'static, 'static>);
 
 impl Scope {
-    pub fn of(object: &Json) -> Result<Self, String> {
+    pub fn of(object: &Json) -> Result<Self, EvaluationError> {
         // Empty rather than null, so that `has(status.x)` works before a controller has written any.
         let no_status = Json::Object(Default::default());
         let status = object.get("status").filter(|status| !status.is_null()).unwrap_or(&no_status);
         let mut context = Context::with_env(STANDARD_LIBRARY.clone());
         for (name, json) in VARIABLES.into_iter().zip([object, status]) {
-            context.add_variable(name, Signed(json)).map_err(|_| "has no form in CEL")?;
+            context.add_variable(name, Signed(json)).map_err(|_| EvaluationError::NotConvertible)?;
         }
         Ok(Self(context))
     }

@@ -5,6 +5,7 @@
 mod argo;
 mod cel_gate;
 mod closed;
+mod error;
 mod expression;
 mod object;
 mod query;
@@ -12,16 +13,16 @@ mod query;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::error::EXACTLY_ONE;
 use crate::model::{Time, clip, validate_display_name};
 
 pub use self::{
     argo::ArgoGate,
     cel_gate::CelGate,
     closed::Closed,
+    error::GateError,
     query::{Fetched, Query},
 };
-
-const EXACTLY_ONE: &str = "give exactly one of cel and argoCD";
 
 /// A condition that must hold before each node begins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,13 +41,12 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// An error starts with the field that it is about, if it is about one.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), GateError> {
         validate_display_name(&self.name)?;
         match (&self.cel, &self.argo_cd) {
-            (Some(cel), None) => cel.validate().map_err(|why| format!("cel.{why}")),
-            (None, Some(argo)) => argo.validate().map_err(|why| format!("argoCD.{why}")),
-            _ => Err(EXACTLY_ONE.into()),
+            (Some(cel), None) => cel.validate().map_err(|why| GateError::Within("cel", why.into())),
+            (None, Some(argo)) => argo.validate().map_err(|why| GateError::Within("argoCD", why.into())),
+            _ => Err(GateError::NotExactlyOne),
         }
     }
 

@@ -24,6 +24,22 @@ pub enum Fetched {
     Failed(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("apiVersion: `{0}` is not an API version such as v1 or apps/v1")]
+    ApiVersion(String),
+    #[error("kind: `{0}` is not a kind such as Deployment")]
+    Kind(String),
+    #[error("kind: a gate may not read a Secret; check the status of an object that uses the Secret")]
+    Secret,
+    #[error("{0}: `{1}` is not a Kubernetes name")]
+    Name(&'static str, String),
+    #[error("labelSelector: give a name or a selector, not both")]
+    NameAndSelector,
+    #[error("labelSelector: `{0}` is not a label selector such as app=db,tier!=test")]
+    Selector(String),
+}
+
 /// Names and kinds become parts of a URL's path, so they must not contain what leads to another resource.
 fn is_path_segment(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-._:".contains(c);
@@ -31,28 +47,28 @@ fn is_path_segment(text: &str) -> bool {
 }
 
 impl Query {
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub(super) fn validate(&self) -> Result<(), QueryError> {
         if !self.api_version.splitn(2, '/').all(is_path_segment) {
-            return Err(format!("apiVersion: `{}` is not like v1 or apps/v1", clip(&self.api_version)));
+            return Err(QueryError::ApiVersion(clip(&self.api_version)));
         }
         if !is_path_segment(&self.kind) {
-            return Err(format!("kind: `{}` is not a kind such as Deployment", clip(&self.kind)));
+            return Err(QueryError::Kind(clip(&self.kind)));
         }
         if matches!(self.kind.to_ascii_lowercase().as_str(), "secret" | "secrets") {
-            return Err("kind: a gate may not read a Secret; use the status of what depends on it".into());
+            return Err(QueryError::Secret);
         }
         for (field, name) in [("namespace", &self.namespace), ("name", &self.name)] {
             if let Some(name) = name.as_deref().filter(|name| !is_path_segment(name)) {
-                return Err(format!("{field}: `{}` is not a Kubernetes name", clip(name)));
+                return Err(QueryError::Name(field, clip(name)));
             }
         }
         let Some(selector) = &self.label_selector else { return Ok(()) };
         if self.name.is_some() {
-            return Err("labelSelector: give a name or a selector, not both".into());
+            return Err(QueryError::NameAndSelector);
         }
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-._/=!,()<> ".contains(c);
         if selector.len() > 1024 || !selector.chars().all(allowed) {
-            return Err(format!("labelSelector: `{}` is not like app=db,tier!=test", clip(selector)));
+            return Err(QueryError::Selector(clip(selector)));
         }
         Ok(())
     }

@@ -50,8 +50,7 @@ impl BundleSpec {
                     &at,
                     "is a schedule, a drain or an etcd restore, which cannot be part of a bundle",
                 )?;
-                part.validate_own()
-                    .map_err(|error| SpecError { field: format!("{at}.{}", error.field), ..error })?;
+                part.validate_own().map_err(|error| error.below(&at))?;
             }
         }
         Ok(())

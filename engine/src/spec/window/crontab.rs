@@ -28,6 +28,31 @@ impl Cron {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a crontab schedule: {1}")]
+pub struct NotASchedule(String, #[source] CronError);
+
+#[derive(Debug, thiserror::Error)]
+enum CronError {
+    #[error("the {} must be {} to {}, not `{text}`", field.name, field.first, field.last)]
+    Value { field: Field, text: String },
+    #[error("the range `{0}` runs backwards; write it as two ranges with a comma between them")]
+    Backwards(String),
+    #[error("a step in the {} must be 1 to {}", .0.name, .0.last + 1)]
+    Step(Field),
+    #[error("use @hourly, @daily, @weekly, @monthly or @yearly")]
+    Nickname,
+    #[error("it is longer than {MAX_BYTES} characters")]
+    TooLong,
+    #[error("give five fields: minute, hour, day of the month, month and day of the week")]
+    FieldCount,
+    #[error("{}", clip(&.0.to_string()))]
+    Rejected(#[from] cron::error::Error),
+    #[error("it never fires, because none of its months has such a day")]
+    NeverFires,
+}
+
+#[derive(Clone, Copy, Debug)]
 struct Field {
     name: &'static str,
     first: u8,
@@ -49,17 +74,17 @@ fn number(text: &str) -> Option<u8> {
 }
 
 impl Field {
-    fn value(&self, text: &str) -> Result<u8, String> {
+    fn value(&self, text: &str) -> Result<u8, CronError> {
         let mut words = (self.first..).zip(self.words.split(' '));
         let named = words.find(|(_, word)| text.len() >= 3 && word.starts_with(text));
         let value = named.map(|(value, _)| value).or_else(|| number(text));
-        value.filter(|value| (self.first..=self.last).contains(value)).ok_or_else(|| {
-            format!("the {} must be {} to {}, not `{}`", self.name, self.first, self.last, clip(text))
-        })
+        value
+            .filter(|value| (self.first..=self.last).contains(value))
+            .ok_or_else(|| CronError::Value { field: *self, text: clip(text) })
     }
 
     /// The values as a list in the `cron` crate's numbering.
-    fn translate(&self, text: &str) -> Result<String, String> {
+    fn translate(&self, text: &str) -> Result<String, CronError> {
         let is_weekday = self.name == WEEKDAY.name;
         let mut values = BTreeSet::new();
         for item in text.split(',') {
@@ -78,11 +103,11 @@ impl Field {
             // `sat-sun` ends on the Sunday that is 7.
             let high = if is_weekday && high == 0 && low > 0 { 7 } else { high };
             if low > high {
-                return Err(format!("the range `{range}` runs backwards; write it as two, with a comma"));
+                return Err(CronError::Backwards(range.into()));
             }
             let Some(step) = step.map_or(Some(1), number).filter(|step| (1..=self.last + 1).contains(step))
             else {
-                return Err(format!("a step in the {} must be 1 to {}", self.name, self.last + 1));
+                return Err(CronError::Step(*self));
             };
             let in_item = (low..=high).step_by(step.into());
             values.extend(in_item.map(|value| if is_weekday { value % 7 + 1 } else { value }));
@@ -91,33 +116,32 @@ impl Field {
     }
 }
 
-fn expand_nickname(text: &str) -> Result<&str, String> {
+fn expand_nickname(text: &str) -> Result<&str, CronError> {
     Ok(match text {
         "@yearly" | "@annually" => "0 0 1 1 *",
         "@monthly" => "0 0 1 * *",
         "@weekly" => "0 0 * * 0",
         "@daily" | "@midnight" => "0 0 * * *",
         "@hourly" => "0 * * * *",
-        _ if text.starts_with('@') => return Err("use @hourly, @daily, @weekly, @monthly or @yearly".into()),
+        _ if text.starts_with('@') => return Err(CronError::Nickname),
         _ => text,
     })
 }
 
-fn translate(text: &str) -> Result<Vec<Schedule>, String> {
+fn translate(text: &str) -> Result<Vec<Schedule>, CronError> {
     if text.len() > MAX_BYTES {
-        return Err(format!("it is longer than {MAX_BYTES} characters"));
+        return Err(CronError::TooLong);
     }
     let text = text.to_ascii_lowercase();
     let fields: Vec<&str> = expand_nickname(&text)?.split_whitespace().collect();
     let [minute, hour, day, month, weekday] = fields[..] else {
-        return Err("give five fields: minute, hour, day of the month, month and day of the week".into());
+        return Err(CronError::FieldCount);
     };
     let (minutes, hours, months) =
         (MINUTE.translate(minute)?, HOUR.translate(hour)?, MONTH.translate(month)?);
     let (days, weekdays) = (DAY.translate(day)?, WEEKDAY.translate(weekday)?);
     let schedule = |days: &str, weekdays: &str| {
         Schedule::from_str(&format!("0 {minutes} {hours} {days} {months} {weekdays}"))
-            .map_err(|error| clip(&error.to_string()))
     };
     // Vixie cron looks at the first character only: `*/2` is unrestricted, and `1-31` is restricted.
     let schedules = if day.starts_with('*') || weekday.starts_with('*') {
@@ -126,19 +150,19 @@ fn translate(text: &str) -> Result<Vec<Schedule>, String> {
         vec![schedule(&days, "*")?, schedule("*", &weekdays)?]
     };
     if schedules.iter().all(|schedule| schedule.after(&Time::UNIX_EPOCH).next().is_none()) {
-        return Err("it never fires, because none of its months has such a day".into());
+        return Err(CronError::NeverFires);
     }
     Ok(schedules)
 }
 
 impl FromStr for Cron {
-    type Err = String;
+    type Err = NotASchedule;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         match translate(&text) {
             Ok(schedules) => Ok(Self { text, schedules }),
-            Err(why) => Err(format!("`{}` is not a crontab schedule: {why}", clip(&text))),
+            Err(why) => Err(NotASchedule(clip(&text), why)),
         }
     }
 }

@@ -7,7 +7,7 @@ use chrono::{DateTime, TimeDelta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Time, validate_display_name};
+use crate::model::{InvalidName, Time, validate_display_name};
 
 pub use self::{crontab::Cron, zone::Zone};
 
@@ -41,12 +41,19 @@ pub struct Opening {
     pub closes: Time,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum WindowError {
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    #[error("durationMinutes: give 1 to {MAX_MINUTES}")]
+    Duration,
+}
+
 impl Window {
-    /// An error starts with the field that it is about.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), WindowError> {
         validate_display_name(&self.name)?;
         if !(1..=MAX_MINUTES).contains(&self.duration_minutes) {
-            return Err(format!("durationMinutes: give 1 to {MAX_MINUTES}"));
+            return Err(WindowError::Duration);
         }
         Ok(())
     }

@@ -23,14 +23,16 @@ impl Zone {
     }
 }
 
-impl FromStr for Zone {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a time zone; give an IANA name such as Europe/Berlin or UTC")]
+pub struct NotAZone(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Zone {
+    type Err = NotAZone;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let zone = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(text.trim()));
-        zone.copied().map(Self).ok_or_else(|| {
-            format!("`{}` is not a time zone; give an IANA name such as Europe/Berlin or UTC", clip(text))
-        })
+        zone.copied().map(Self).ok_or_else(|| NotAZone(clip(text)))
     }
 }
 

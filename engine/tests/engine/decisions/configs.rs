@@ -110,7 +110,10 @@ fn a_config_that_cannot_be_used_changes_no_node() {
     type Case = (fn(&mut Simulation), IsHold);
     let cases: [Case; 5] = [
         (
-            |sim| sim.model.care.declared = Some(Err("torn".into())),
+            |sim| {
+                sim.model.care.declared =
+                    Some(Err(driftlog_engine::model::Cause::from(std::io::Error::other("torn")).into()))
+            },
             hold!(ConfigInvalid { why } if why == "torn"),
         ),
         (
@@ -120,7 +123,8 @@ fn a_config_that_cannot_be_used_changes_no_node() {
         (
             |sim| {
                 sim.distort(|seen| {
-                    _ = machine(seen, "worker-1").map(|machine| machine.config = Err("torn".into()))
+                    _ = machine(seen, "worker-1")
+                        .map(|machine| machine.config = Err(driftlog_engine::config::ConfigError::EndsEarly))
                 })
             },
             hold!(ConfigUnreadable { node } if node == "worker-1"),
@@ -146,7 +150,8 @@ fn a_config_that_cannot_be_used_changes_no_node() {
     sim.ask("MachineConfigSync", "forceApply: true");
     sim.assert_refused(hold!(ConfigInvalid));
     let mut sim = quiet(1, 1, "drift: {config: ignore}");
-    sim.model.care.declared = Some(Err("torn".into()));
+    sim.model.care.declared =
+        Some(Err(driftlog_engine::model::Cause::from(std::io::Error::other("torn")).into()));
     sim.wait(1);
     sim.assert_converges();
 }

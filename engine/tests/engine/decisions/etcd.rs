@@ -58,7 +58,7 @@ pub(super) fn ill_members<const COUNT: usize>(seen: &mut Readings) {
     for number in 1..=COUNT {
         machine(seen, &format!("cp-{number}"))
             .into_iter()
-            .for_each(|machine| machine.etcd = Some(Err("alarm".into())));
+            .for_each(|machine| machine.etcd = Some(Err(std::io::Error::other("alarm").into())));
     }
 }
 

@@ -267,7 +267,7 @@ fn a_pause_counts_in_a_file_that_is_not_yaml() {
     {
         let mut intake = Intake::new(files.clone());
         let pauses = Pauses::in_file(format!("{file}{more}").as_bytes());
-        intake.changed(Err("broken".into()), &pauses, Default::default());
+        intake.changed(Err(std::io::Error::other("broken").into()), &pauses, Default::default());
         assert_eq!(intake.in_force().documents.clusters["home"].spec.paused, is_paused, "{more}");
     }
 }

@@ -35,7 +35,14 @@ fn what_cannot_be_done_to_a_node_is_refused_with_the_reason() {
             "operation: scale-up, targetNodeIP: 192.0.2.9, nodeRole: worker, targetNodes: [db-1]",
             "db-1",
         ),
-        (|sim| sim.model.care.declared = Some(Err("torn".into())), SCALE_UP, "torn"),
+        (
+            |sim| {
+                sim.model.care.declared =
+                    Some(Err(driftlog_engine::model::Cause::from(std::io::Error::other("torn")).into()))
+            },
+            SCALE_UP,
+            "torn",
+        ),
     ];
     for (before, spec, data) in cases {
         let mut sim = quiet(1, 1, "paused: false");

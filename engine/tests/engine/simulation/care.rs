@@ -37,7 +37,7 @@ impl Life {
 /// And of the cluster.
 #[derive(Default)]
 pub struct Care {
-    pub declared: Option<Result<std::sync::Arc<DeclaredConfig>, String>>,
+    pub declared: Option<Result<std::sync::Arc<DeclaredConfig>, driftlog_engine::decide::DeclaredError>>,
     declared_fields: &'static str,
     pub backups: BTreeSet<Time>,
     pub renewals: u32,

@@ -189,7 +189,7 @@ impl Model {
                 storage_version: None,
                 members: self.members().map(member).collect(),
             }),
-            false => Err("no leader".to_owned()),
+            false => Err(std::io::Error::other("no leader").into()),
         };
         Ok(Machine {
             id: NodeId(format!("id-{}", node.name)),

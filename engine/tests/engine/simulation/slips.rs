@@ -51,8 +51,8 @@ fn file(name: &str, lines: &[&str], operation: &str) -> String {
     )
 }
 
-fn read(text: &str) -> Result<Files, String> {
-    let documents = parse_file(text.as_bytes()).map_err(|error| error.to_string())?;
+fn read(text: &str) -> Result<Files, driftlog_engine::model::Cause> {
+    let documents = parse_file(text.as_bytes())?;
     Ok(Files { documents, ..Files::default() })
 }
 

@@ -33,7 +33,7 @@ pub(crate) const SYSTEM_IMAGES: ContainerdInstance = ContainerdInstance {
 
 /// A reply has one message for each node that was asked, and driftlog asks one at a time.
 fn first<T>(messages: impl IntoIterator<Item = T>) -> Result<T> {
-    messages.into_iter().next().ok_or_else(|| CallError::Invalid("the reply is empty".into()))
+    messages.into_iter().next().ok_or(CallError::Incomplete("the reply is empty"))
 }
 
 async fn read_to_end(mut stream: Streaming<Data>) -> Result<Vec<u8>> {
@@ -41,7 +41,7 @@ async fn read_to_end(mut stream: Streaming<Data>) -> Result<Vec<u8>> {
     while let Some(data) = with_timeout(async { Ok(stream.message().await?) }).await? {
         bytes.extend(data.bytes);
         if bytes.len() > MAX_MESSAGE_BYTES {
-            return Err(CallError::Invalid("the reply has no end".into()));
+            return Err(CallError::Incomplete("the reply has no end"));
         }
     }
     Ok(bytes)
@@ -71,7 +71,7 @@ impl Node {
     pub async fn boot_id(&self) -> Result<String> {
         let id = clip(&self.read_file("/proc/sys/kernel/random/boot_id").await?);
         // A stream that is cut can still end with status OK, and half a boot id would look like a reboot.
-        if id.len() == 36 { Ok(id) } else { Err(CallError::Invalid("the boot id is incomplete".into())) }
+        if id.len() == 36 { Ok(id) } else { Err(CallError::Incomplete("the boot id is incomplete")) }
     }
 
     /// The last `lines` lines of machined's log, or all that the node still has.
@@ -108,7 +108,7 @@ impl Node {
 
     pub async fn kubeconfig(&self) -> Result<Vec<u8>> {
         let packed = read_to_end(reply(self.machine().kubeconfig(())).await?).await?;
-        first_file(&packed).ok_or_else(|| CallError::Invalid("the kubeconfig cannot be unpacked".into()))
+        first_file(&packed).ok_or(CallError::Incomplete("the kubeconfig cannot be unpacked"))
     }
 
     pub async fn new_client_certificate(
@@ -136,7 +136,7 @@ impl Node {
                 return Ok(name);
             }
         }
-        Err(CallError::Invalid("the pull ended without naming the image".into()))
+        Err(CallError::Incomplete("the pull ended without naming the image"))
     }
 
     /// Dropping the stream does not stop the installer.
@@ -153,7 +153,7 @@ impl Node {
             Err(error) if error.code() == Some(Code::InvalidArgument) => Ok(None),
             Err(error) if error.code() == Some(Code::FailedPrecondition) => Ok(Some(error.to_string())),
             Err(error) => Err(error),
-            Ok(_) => Err(CallError::Invalid("the node accepted an installer without a name".into())),
+            Ok(_) => Err(CallError::Incomplete("the node accepted an installer without a name")),
         }
     }
 
@@ -209,9 +209,7 @@ impl Node {
 
     pub async fn reset(&self, partitions: &[String], reboot: bool) -> Result<()> {
         if partitions.is_empty() {
-            return Err(CallError::Invalid(
-                "a reset that names no partition would erase the whole disk".into(),
-            ));
+            return Err(CallError::Incomplete("a reset that names no partition would erase the whole disk"));
         }
         let wipe = |label: &String| machine::ResetPartitionSpec { label: label.clone(), wipe: true };
         let request = machine::ResetRequest {

@@ -26,8 +26,7 @@ pub(crate) async fn read(node: &Node) -> Result<RawConfig, CallError> {
     let mut take = |id: &str| {
         found.iter().position(|(metadata, _)| metadata.id == id).map(|index| found.swap_remove(index))
     };
-    let (metadata, active) =
-        take("v1alpha1").ok_or_else(|| CallError::Invalid("it has no config yet".into()))?;
+    let (metadata, active) = take("v1alpha1").ok_or(CallError::Missing("config"))?;
     let saved = take("persistent");
     let updated = |metadata: &Metadata| metadata.updated.map(|time| (time.seconds, time.nanos));
     Ok(RawConfig {
@@ -46,7 +45,7 @@ pub(crate) struct ConfigCache {
     first: Option<Arc<Config>>,
     /// The last config that could be parsed, even if it is from an earlier boot.
     previous: Option<Arc<LiveConfig>>,
-    last: Option<(CacheKey, Result<Arc<LiveConfig>, String>)>,
+    last: Option<(CacheKey, Result<Arc<LiveConfig>, ConfigError>)>,
 }
 
 /// The hashes of the active and the saved config, and how often the active one was replaced.
@@ -57,12 +56,12 @@ impl ConfigCache {
         (self.first, self.last) = (None, None);
     }
 
-    pub fn update(&mut self, raw: &RawConfig, talos: &Version) -> Result<Arc<LiveConfig>, String> {
+    pub fn update(&mut self, raw: &RawConfig, talos: &Version) -> Result<Arc<LiveConfig>, ConfigError> {
         let key = (sha256_hex(&raw.active), raw.saved.as_ref().map(sha256_hex), raw.replacements);
         if let Some((_, unchanged)) = self.last.as_ref().filter(|(last, _)| *last == key) {
             return unchanged.clone();
         }
-        let parsed = self.parse(raw, talos).map(Arc::new).map_err(|error| error.to_string());
+        let parsed = self.parse(raw, talos).map(Arc::new);
         self.previous = parsed.clone().ok().or(self.previous.take());
         self.last.insert((key, parsed)).1.clone()
     }

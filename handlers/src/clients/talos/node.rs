@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use driftlog_engine::model::{clip, yaml::YamlError};
+use driftlog_engine::model::{NotAVersion, clip, yaml::YamlError};
 use driftlog_proto::cosi::resource::{self as cosi, state_client::StateClient};
 use futures::{TryStreamExt, future::BoxFuture};
 use prost::Message;
@@ -32,9 +32,16 @@ pub(crate) enum CallError {
     Decode(String, #[source] prost::DecodeError),
     #[error(transparent)]
     Yaml(#[from] YamlError),
-    /// The request or the reply cannot be used, for this reason.
+    #[error(transparent)]
+    Version(#[from] NotAVersion),
+    /// The reply is well formed, and lacks what it should have.
     #[error("{0}")]
-    Invalid(String),
+    Incomplete(&'static str),
+    #[error("it has no {0} yet")]
+    Missing(&'static str),
+    /// What Talos or etcd says is wrong with the member.
+    #[error("{0}")]
+    EtcdUnhealthy(String),
 }
 
 impl CallError {

@@ -38,7 +38,7 @@ const EXTENSIONS: Kind = Kind("runtime", "ExtensionStatuses.runtime.talos.dev");
 const SECURITY: Kind = Kind("runtime", "SecurityStates.talos.dev");
 
 async fn required<T: prost::Message + Default>(node: &Node, kind: Kind, id: &str) -> Result<T, CallError> {
-    node.get(kind, id).await?.ok_or_else(|| CallError::Invalid(format!("it has no {} yet", kind.1)))
+    node.get(kind, id).await?.ok_or(CallError::Missing(kind.1))
 }
 
 /// Talos 1.14 has no such resource if the config has no cluster id.
@@ -126,7 +126,7 @@ pub(crate) async fn machine(
     machine.etcd = match etcd {
         // A broken connection says nothing about etcd.
         Some(Err(error @ CallError::Status(_))) if error.code().is_none() => return Err(error),
-        other => other.map(|etcd| etcd.map_err(|error| error.to_string())),
+        other => other.map(|etcd| etcd.map_err(Into::into)),
     };
     machine.etcd_service = etcd_service.unwrap_or_default();
     machine.vitals = vitals.or(machine.vitals);
@@ -153,17 +153,17 @@ async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> 
         node.read_file("/proc/cmdline"),
     )?;
     if node.boot_id().await? != boot.boot_id {
-        return Err(CallError::Invalid("it rebooted while it was being read".into()));
+        return Err(CallError::Incomplete("it rebooted while it was being read"));
     }
     let role = match kind.machine_type() {
         MachineType::Init | MachineType::ControlPlane => Role::ControlPlane,
         MachineType::Worker => Role::Worker,
-        MachineType::Unknown => return Err(CallError::Invalid("it does not know its type yet".into())),
+        MachineType::Unknown => return Err(CallError::Incomplete("it does not know its type yet")),
     };
     let extensions: Vec<_> = extensions.into_iter().filter_map(|(_, layer)| layer.metadata).collect();
     let schematic = extensions.iter().find(|extension| extension.name == "schematic");
     let build = Build {
-        talos: version.version.unwrap_or_default().tag.parse().map_err(CallError::Invalid)?,
+        talos: version.version.unwrap_or_default().tag.parse()?,
         schematic: schematic.map(|extension| clip(&extension.version)),
         platform: clip(&version.platform.unwrap_or_default().name),
         secure_boot: security.secure_boot,
@@ -184,7 +184,7 @@ async fn read_boot(node: &Node, boot: &BootState) -> Result<Machine, CallError> 
         build,
         boot_id: boot.boot_id.clone(),
         install_image: None,
-        config: Err(String::new()),
+        config: Err(driftlog_engine::config::ConfigError::NotRead),
         has_extensions: extensions.iter().any(|extension| extension.name != "schematic"),
         stage: boot.stage,
         ready: false,
@@ -224,10 +224,10 @@ fn judge_etcd(
     let health = service.health.unwrap_or_default();
     if !health.healthy {
         let why = Some(health.last_message.as_str()).filter(|message| !message.is_empty());
-        return Err(CallError::Invalid(clip(why.unwrap_or("its health check has not passed"))));
+        return Err(CallError::EtcdUnhealthy(clip(why.unwrap_or("its health check has not passed"))));
     }
     if !status.errors.is_empty() {
-        return Err(CallError::Invalid(clip(&status.errors.join(", "))));
+        return Err(CallError::EtcdUnhealthy(clip(&status.errors.join(", "))));
     }
     let members = members.iter().map(|member| EtcdMember {
         id: member.id,

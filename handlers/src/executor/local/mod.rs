@@ -17,7 +17,7 @@ use std::{
 use driftlog_engine::{
     config::{Config, ConfigSource},
     decide::{DeclaredConfig, LocalAction, LocalStep, Report, SuppliedConfig},
-    model::{Component, clip, version_of},
+    model::{Cause, Component, version_of},
     runtime::HOLD_STILL,
     spec::{ConfigInput, UNCHECKED_MACHINE},
     talos::{Refusal, path},
@@ -156,10 +156,10 @@ impl LocalSteps {
                     let configs = self
                         .saved_configs(store, name)
                         .await
-                        .map_err(|error| error.to_string())
+                        .map_err(|error| Cause::from(error).into())
                         .and_then(|sources| DeclaredConfig::parse(&sources));
                     let is_read = configs.is_ok();
-                    offer(SuppliedConfig::new(configs.map_err(|why| clip(&why))));
+                    offer(SuppliedConfig::new(configs));
                     if is_read {
                         return;
                     }
@@ -170,7 +170,7 @@ impl LocalSteps {
                 let place = self.host.resolve(&self.cluster, source, "patch");
                 let (mut offered, mut last, mut changed) = (None, None, Instant::now());
                 loop {
-                    let read = place.read().await.map_err(|outage| outage.to_string());
+                    let read = place.read().await.map_err(Cause::from);
                     let is_unchanged = last.replace(read.clone()).as_ref() == Some(&read);
                     if !is_unchanged {
                         changed = Instant::now();
@@ -181,7 +181,8 @@ impl LocalSteps {
                         offered = Some(read.clone());
                         let origin = place.to_string();
                         offer(SuppliedConfig::new(
-                            read.and_then(|bytes| DeclaredConfig::of_patch(ConfigSource { origin, bytes })),
+                            read.map_err(Into::into)
+                                .and_then(|bytes| DeclaredConfig::of_patch(ConfigSource { origin, bytes })),
                         ));
                     }
                     tokio::time::sleep(REREAD_EVERY / 10).await;

@@ -256,5 +256,5 @@ async fn run_installer(node: &Node, pulled: &str) -> Result<(i32, String), CallE
             None => {}
         }
     }
-    Err(CallError::Invalid("the installer's stream ended without an exit code".into()))
+    Err(CallError::Incomplete("the installer's stream ended without an exit code"))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use driftlog_engine::{
     decide::{ConfigTexts, RenderCommand},
-    model::Span,
+    model::{Cause, Span},
     spec::{Documents, FileError, MachineConfigSource, SchematicSource, Schematics},
 };
 
@@ -19,8 +19,8 @@ use crate::{
 
 const COMMAND_TIMEOUT: Span = Span::seconds(60);
 
-/// A cluster's machine configs, or the sentence for the engine's hold if they cannot be read.
-pub(super) type Configs = Result<Arc<ConfigTexts>, String>;
+/// A cluster's machine configs, or why they cannot be read.
+pub(super) type Configs = Result<Arc<ConfigTexts>, Cause>;
 
 /// By cluster, for those that declare machine configs.
 pub(super) fn sources(documents: &Documents) -> BTreeMap<String, MachineConfigSource> {
@@ -36,9 +36,8 @@ pub(super) fn first_path(folder: &Path, source: &MachineConfigSource) -> PathBuf
 }
 
 /// `None` for one in a ConfigMap.
-pub(super) fn read_schematic(folder: &Path, source: &SchematicSource) -> Result<Option<Vec<u8>>, String> {
-    let read = |path: &String| read_regular(&resolve(folder, path)).map_err(|error| error.to_string());
-    source.path.as_ref().map(read).transpose()
+pub(super) fn read_schematic(folder: &Path, source: &SchematicSource) -> Result<Option<Vec<u8>>, Cause> {
+    Ok(source.path.as_ref().map(|path| read_regular(&resolve(folder, path))).transpose()?)
 }
 
 /// Gives each `schematicFrom` its id, and returns the files.
@@ -61,8 +60,8 @@ pub(super) fn read(folder: &Path, source: &MachineConfigSource) -> Configs {
         texts.slots = config_folder::read(&resolve(folder, path))?;
     }
     if let Some((program, arguments)) = source.command.split_first() {
-        let folder = std::path::absolute(folder.join("."))
-            .map_err(|error| format!("{}: {error}", folder.display()))?;
+        let folder =
+            std::path::absolute(folder.join(".")).map_err(|error| Cause::at(folder.display(), error))?;
         texts.command = Some(RenderCommand {
             program: if program.contains('/') { resolve(&folder, program) } else { program.into() },
             arguments: arguments.to_vec(),

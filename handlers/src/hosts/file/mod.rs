@@ -19,6 +19,7 @@ use std::{
 use driftlog_engine::{
     config::OwnershipKey,
     decide::DeclaredConfig,
+    model::Cause,
     runtime::{Files, OperatorOnly},
     spec::{ClusterSpec, Declaration, Documents, FileError, parse_file},
 };
@@ -63,8 +64,6 @@ pub enum StartError {
     #[error("the key in the log's folder: {0}")]
     Key(#[from] io::Error),
 }
-
-type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 fn field_error(cluster: &str, field: &str, source: impl Into<Cause>) -> InputError {
     InputError::Field { cluster: cluster.into(), field: field.into(), source: source.into() }
@@ -142,9 +141,9 @@ impl ClusterFile {
     fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
         let mut parsed = BTreeMap::new();
         for (cluster, sources) in &self.files.configs {
-            let config = sources
-                .clone()
-                .and_then(|texts| DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default()));
+            let config = sources.clone().and_then(|texts| {
+                Ok(DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default())?)
+            });
             parsed
                 .insert(cluster.as_str(), config.map_err(|why| field_error(cluster, "machineConfig", why))?);
         }

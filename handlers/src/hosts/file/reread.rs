@@ -11,6 +11,7 @@ use std::{
 
 use driftlog_engine::{
     fleet::DeclaredRollout,
+    model::Cause,
     runtime::{Files, HOLD_STILL, Intake, Pauses},
     spec::{Documents, Schematics},
 };
@@ -34,10 +35,10 @@ struct Reader {
     is_pipe: bool,
     intake: Intake,
     started: Instant,
-    /// What was last read, whether it counts yet or not. The errors are sentences for the status.
-    text: Result<Vec<u8>, String>,
-    documents: Result<Documents, String>,
-    files: Result<Files, String>,
+    /// What was last read, whether it counts yet or not.
+    text: Result<Vec<u8>, Cause>,
+    documents: Result<Documents, Cause>,
+    files: Result<Files, Cause>,
     configs_due: Instant,
 }
 
@@ -101,12 +102,12 @@ impl Reader {
             return false;
         }
         let text = without_stalling(&self.path, read_regular).await;
-        let text = text.map_err(|source| InputError::Read { path: self.path.clone(), source }.to_string());
+        let text = text.map_err(|source| InputError::Read { path: self.path.clone(), source }.into());
         if text == self.text {
             return false;
         }
-        let parse = |bytes: &Vec<u8>| parse_runnable(&self.path, bytes).map_err(|error| error.to_string());
-        self.documents = text.as_ref().map_err(String::clone).and_then(parse);
+        let parse = |bytes: &Vec<u8>| parse_runnable(&self.path, bytes).map_err(Cause::from);
+        self.documents = text.as_ref().map_err(Cause::clone).and_then(parse);
         self.text = text;
         let others = self.files.as_ref().unwrap_or(self.intake.in_force()).clone();
         self.pass_to_intake(self.documents.clone().map(|documents| Files { documents, ..others }));
@@ -137,7 +138,7 @@ impl Reader {
         }
     }
 
-    fn pass_to_intake(&mut self, files: Result<Files, String>) {
+    fn pass_to_intake(&mut self, files: Result<Files, Cause>) {
         let pauses = self.text.as_deref().map(Pauses::in_file).unwrap_or_default();
         self.intake.changed(files.clone(), &pauses, self.started.elapsed());
         self.files = files;
@@ -149,7 +150,7 @@ async fn read_all(folder: &Path, documents: &Documents) -> BTreeMap<String, conf
     for (cluster, source) in configs::sources(documents) {
         let (path, folder) = (configs::first_path(folder, &source), folder.to_owned());
         let read = without_stalling(&path, move |_| Ok(configs::read(&folder, &source))).await;
-        all.insert(cluster, read.unwrap_or_else(|error| Err(format!("{}: {error}", path.display()))));
+        all.insert(cluster, read.unwrap_or_else(|error| Err(Cause::at(path.display(), error))));
     }
     all
 }
@@ -164,10 +165,7 @@ async fn revision_of(path: &Path, files: &Files) -> Option<String> {
     revision::of(answering.await.ok()?).await
 }
 
-async fn resolve_schematics(
-    file: &Path,
-    mut documents: Documents,
-) -> Result<(Documents, Schematics), String> {
+async fn resolve_schematics(file: &Path, mut documents: Documents) -> Result<(Documents, Schematics), Cause> {
     if documents.clusters.values().all(|cluster| cluster.spec.schematic_sources().next().is_none()) {
         return Ok((documents, Schematics::new()));
     }
@@ -175,7 +173,9 @@ async fn resolve_schematics(
         let schematics = configs::resolve_schematics(&file.with_file_name(""), &mut documents);
         Ok((documents, schematics.map_err(std::io::Error::other)?))
     };
-    without_stalling(file, resolve).await.map_err(|error| format!("{}: {error}", file.display()))
+    without_stalling(file, resolve)
+        .await
+        .map_err(|error| InputError::Read { path: file.into(), source: error }.into())
 }
 
 fn declaration(Files { documents, configs, schematics }: &Files, revision: Option<String>) -> Input {

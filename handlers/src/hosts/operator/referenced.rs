@@ -70,6 +70,14 @@ impl References {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum WatchError {
+    #[error("it does not exist")]
+    Missing,
+    #[error("{}", root_cause(.0))]
+    Failed(#[source] watcher::Error),
+}
+
 impl Watch {
     fn start<K: Watched<DynamicType = (), Scope = NamespaceResourceScope>>(
         client: &Client,
@@ -89,10 +97,10 @@ impl Watch {
                     *seen =
                         Referenced::Present(to_meta(Kind::Secret, found.meta()).into(), entries_of(&found));
                 }
-                (Ok(_), None) => *seen = Referenced::Unreadable("it does not exist".into()),
+                (Ok(_), None) => *seen = Referenced::Unreadable(WatchError::Missing.into()),
                 // While the API server is away, what it said last still holds.
                 (Err(_), Some(_)) => return,
-                (Err(error), None) => *seen = Referenced::Unreadable(root_cause(&error)),
+                (Err(error), None) => *seen = Referenced::Unreadable(WatchError::Failed(error).into()),
             }
             drop(seen);
             changes.send_modify(|changes| _ = changes.clusters.insert(cluster.clone()));

@@ -46,7 +46,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
             && (sync.names.is_empty() || sync.names.contains(&&node.facts.name))
     };
     let unusable = match (view.config_error(), view.configs()) {
-        (Some(why), _) => Some(why),
+        (Some(why), _) => Some(why.to_string()),
         (_, None) if view.input.is_some() => return plan.block(Hold::Looking),
         (_, None) => Some("the cluster declares no machine config".to_owned()),
         _ => None,

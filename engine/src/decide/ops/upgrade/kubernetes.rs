@@ -23,7 +23,7 @@ const MAX_SKEW: u64 = 3;
 fn live_config<'a>(view: &View<'a>, id: &NodeId, node: &Node) -> Result<&'a Config, Hold> {
     match view.machine(id).map(|machine| &machine.config) {
         Some(Ok(live)) => Ok(&live.active),
-        Some(Err(why)) => Err(Hold::ConfigUnreadable { node: node.facts.name.clone(), why: why.clone() }),
+        Some(Err(why)) => Err(Hold::ConfigUnreadable { node: node.facts.name.clone(), why: why.to_string() }),
         None => Err(health::down(node)),
     }
 }

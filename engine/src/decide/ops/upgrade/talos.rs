@@ -46,7 +46,7 @@ pub fn hop(view: &View, route: &Route, plan: &mut StagePlan) {
         let ((image, to), images) = match (chosen, kubernetes::pins(view, id, node)) {
             (Ok(chosen), Ok(pins)) => (chosen, pins),
             (Err(why), _) => {
-                plan.block(Hold::NoInstaller { node: name, why });
+                plan.block(Hold::NoInstaller { node: name, why: why.to_string() });
                 continue;
             }
             (_, Err(hold)) => {

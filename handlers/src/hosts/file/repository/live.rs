@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use driftlog_engine::{
     config::PublicValues,
     decide::{ConfigTexts, Entries},
-    model::{clip, list},
+    model::clip,
     report::{NodeConfig, NodeConfigError},
     runtime::{DeclaredSources, OperatorOnly},
     spec::{ConfigInput, DataObject, Declaration, Manifest},
@@ -15,7 +15,7 @@ use tower::BoxError;
 
 use super::{
     super::{FileHost, InputError, check_credentials, field_error},
-    Repository,
+    ObjectError, Repository,
 };
 use crate::{
     clients::credentials::Secret,
@@ -89,7 +89,7 @@ impl Repository {
                 spec.schematic_sources().filter_map(|(field, source)| Some((field, source.object()?)))
             {
                 if matches!(self.find(&object), Ok(None)) {
-                    return Err(field_error(cluster, &field, format!("{object} is not among these files")));
+                    return Err(field_error(cluster, &field, ObjectError::Missing(object)));
                 }
             }
             self.plain_configs(cluster)?;
@@ -130,12 +130,8 @@ impl Repository {
         let texts = self.texts(cluster, &mut left_out).transpose()?;
         Some(texts.and_then(|mut texts| {
             texts.command.iter_mut().for_each(|command| command.shows_errors = shows_errors);
-            let missing = Vec::from_iter(left_out.keys());
-            if missing.is_empty() {
-                Ok(Arc::new(texts))
-            } else {
-                Err(clip(&format!("it needs {}", list(&missing))))
-            }
+            let missing = Vec::from_iter(left_out.into_keys());
+            if missing.is_empty() { Ok(Arc::new(texts)) } else { Err(ObjectError::LeftOut(missing).into()) }
         }))
     }
 

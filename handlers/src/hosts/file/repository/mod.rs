@@ -15,7 +15,7 @@ use std::{
 use driftlog_engine::{
     config::{ConfigSource, OwnershipKey, PublicValues, is_encrypted},
     decide::{ConfigTexts, DeclaredConfig, Entries, PatchText},
-    model::{clip, list},
+    model::{Cause, clip, list},
     report::operator::{CLUSTER_LABEL, ClusterSecret, MACHINE_CONFIG_KEY, Meta, read_configs},
     spec::{DataObject, Declaration, Documents, FileError, ParsedFile, PatchSource, Schematics},
 };
@@ -26,6 +26,23 @@ use crate::{config_patches, files::read_regular};
 
 pub use adopt::{AdoptError, Adoption};
 pub use live::InspectError;
+
+/// Why the ConfigMaps and Secrets in the files cannot stand in for those of the cluster.
+#[derive(Debug, thiserror::Error)]
+enum ObjectError {
+    #[error("{0} is in both {1} and {2}; keep one")]
+    Twice(DataObject, PathBuf, PathBuf),
+    #[error(
+        "{1}: kustomize adds a hash to the name of {0}, and not to the reference. Set disableNameSuffixHash: true"
+    )]
+    Renamed(DataObject, PathBuf),
+    #[error("{0} is not among these files")]
+    Missing(DataObject),
+    #[error("it needs {}", list(.0))]
+    LeftOut(Vec<String>),
+    #[error("the configs are declared both in labelled Secrets and with a path or a command; keep one")]
+    TwoSources,
+}
 
 pub struct Repository {
     pub documents: Documents,
@@ -69,7 +86,7 @@ impl Repository {
             let resolved = spec.resolve_schematics(|source| match source.object() {
                 None => configs::read_schematic(repository.folder(cluster), source),
                 Some(object) => match repository.find(&object)? {
-                    Some(found) => source.pick(found.stand_in.entries.as_ref()?).map(Some),
+                    Some(found) => Ok(Some(source.pick(&found.stand_in.entries.clone()?)?)),
                     None => Ok(None),
                 },
             });
@@ -97,17 +114,10 @@ impl Repository {
         all.iter().filter(move |found| !is_a_copy(found))
     }
 
-    fn find(&self, object: &DataObject) -> Result<Option<&Found>, String> {
+    fn find(&self, object: &DataObject) -> Result<Option<&Found>, ObjectError> {
         match Vec::from_iter(self.objects().filter(|found| found.stand_in.object == *object)).as_slice() {
-            [one, other, ..] => Err(format!(
-                "{object} is in both {} and {}; keep one",
-                one.file.display(),
-                other.file.display()
-            )),
-            [only] if only.is_renamed => Err(format!(
-                "{}: kustomize adds a hash to the name of {object}, and not to the reference. Set disableNameSuffixHash: true",
-                only.file.display()
-            )),
+            [one, other, ..] => Err(ObjectError::Twice(object.clone(), one.file.clone(), other.file.clone())),
+            [only] if only.is_renamed => Err(ObjectError::Renamed(object.clone(), only.file.clone())),
             found => Ok(found.first().copied()),
         }
     }
@@ -128,7 +138,7 @@ impl Repository {
         object: &DataObject,
         found: Option<&'a Found>,
         left_out: &mut BTreeMap<String, Option<Vec<u8>>>,
-    ) -> Result<Option<&'a Entries>, String> {
+    ) -> Result<Option<&'a Entries>, Cause> {
         match found {
             None => _ = left_out.insert(format!("{object}, which is not among these files"), None),
             Some(found)
@@ -137,7 +147,9 @@ impl Repository {
             {
                 left_out.insert(format!("{object}, which is encrypted"), read_regular(&found.file).ok());
             }
-            Some(found) => return found.stand_in.entries.as_ref().map(Some).map_err(Clone::clone),
+            Some(found) => {
+                return found.stand_in.entries.as_ref().map(Some).map_err(|why| why.clone().into());
+            }
         }
         Ok(None)
     }
@@ -147,7 +159,7 @@ impl Repository {
         source: &PatchSource,
         places: &[config_patches::Place],
         left_out: &mut BTreeMap<String, Option<Vec<u8>>>,
-    ) -> Result<Vec<PatchText>, String> {
+    ) -> Result<Vec<PatchText>, Cause> {
         let Some(object) = source.object() else {
             return Ok(places
                 .iter()
@@ -164,7 +176,7 @@ impl Repository {
         &self,
         cluster: &str,
         left_out: &mut BTreeMap<String, Option<Vec<u8>>>,
-    ) -> Result<Option<ConfigTexts>, String> {
+    ) -> Result<Option<ConfigTexts>, Cause> {
         let (source, folder) = (&self.clusters[cluster].spec.machine_config, self.folder(cluster));
         let mut texts = Arc::unwrap_or_clone(configs::read(folder, source)?);
         let mut secrets = Vec::new();
@@ -173,9 +185,9 @@ impl Repository {
         }
         if !secrets.is_empty() {
             if source.path.is_some() || texts.command.is_some() {
-                return Err("both a path or a command and labelled Secrets hold its configs; keep one".into());
+                return Err(ObjectError::TwoSources.into());
             }
-            texts.slots = read_configs(&secrets).map_err(|error| error.to_string())?;
+            texts.slots = read_configs(&secrets)?;
         }
         if let Some(sources) =
             source.patches.as_ref().filter(|all| all.iter().any(|one| one.object().is_some()))
@@ -193,7 +205,8 @@ impl Repository {
     }
 
     pub fn plain_configs(&self, cluster: &str) -> Result<PlainConfigs, InputError> {
-        let (mut left_out, invalid) = (BTreeMap::new(), |why| field_error(cluster, "machineConfig", why));
+        let (mut left_out, invalid) =
+            (BTreeMap::new(), |why: Cause| field_error(cluster, "machineConfig", why));
         let Some(texts) = self.texts(cluster, &mut left_out).map_err(invalid)? else {
             return Ok(PlainConfigs::default());
         };
@@ -207,8 +220,8 @@ impl Repository {
                 .iter()
                 .map(|_| ("what machineConfig.command prints, because no command is run".into(), None)),
         );
-        let declared =
-            DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default()).map_err(invalid)?;
+        let declared = DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default())
+            .map_err(|why| invalid(why.into()))?;
         Ok(PlainConfigs { declared: Some(declared), left_out })
     }
 
