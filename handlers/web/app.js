@@ -83,10 +83,10 @@ function warnings() {
   if (locked) return null;
   if (lost) {
     const since = heard ? `What is shown is from ${stamp(heard)}. ` : "";
-    return notice("bad", h("b", "The server is lost. "), since, `Still trying (${lost}).`);
+    return notice("bad", h("b", "The connection to the server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
-  const stopped = head?.running === false && `Nothing is watched, and the log ends at ${stamp(head.time)}.`;
+  const stopped = head?.running === false && `driftlog is not watching the clusters, and the log ends at ${stamp(head.time)}.`;
   return [
     stopped && notice("unwatched", h("b", "The daemon is not running. "), stopped),
     head && loadStatus().data?.daemonProblems?.map((problem) => notice("bad", sentence(problem))),

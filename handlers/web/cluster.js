@@ -31,7 +31,7 @@ const conditions = (all) =>
 function drift(name, cluster) {
   const lines = openSignals(cluster).map(({ drift, nodes, remaining, detected, operation }) => {
     const left = [`${remaining.length} of ${count(nodes.length, "node")} left: `, names(`${name} ${drift}`, remaining)];
-    const owner = operation ? ui.operationLink(name, operation) : "no operation has it";
+    const owner = operation ? ui.operationLink(name, operation) : "no operation corrects it";
     const diff = drift === "machineConfig" && [" · ", ui.link(href(["cluster", name, "config"]), "see the diff")];
     return ui.entry(h("span.state.warn", drift), left, h(".muted", "detected ", ui.ago(detected), " · ", owner, diff));
   });

@@ -26,7 +26,7 @@ function changesSince(cluster, from) {
   const matches = matcher(route.params.q);
   return when(loaded, ({ changes, gaps }) => [
     gaps.length > 0 &&
-      notice("unwatched", `The log has ${count(gaps.length, "gap")} since then, in which nothing was watched.`),
+      notice("unwatched", `The log has ${count(gaps.length, "gap")} since then, in which driftlog was not watching.`),
     table({
       id: "changes",
       label: "Changes since",

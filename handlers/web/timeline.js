@@ -62,7 +62,7 @@ function gapsOf({ gaps, from, truncated }, scale, loadingRange) {
     const why = truncated || loadingRange ? "not loaded" : "before the first record";
     all.unshift({ from: iso(scale.start), to: from.time, why });
   }
-  if (server.lost) all.push({ from: iso(server.heard), to: null, why: "the server is lost" });
+  if (server.lost) all.push({ from: iso(server.heard), to: null, why: "the connection is lost" });
   return lanes.distinct(all, scale);
 }
 

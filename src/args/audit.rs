@@ -16,7 +16,7 @@ pub struct History {
     /// Only this node
     #[arg(long)]
     pub node: Option<String>,
-    /// Only these types of event or their beginnings, such as hold,StepFailed; `outside` is what driftlog did not do
+    /// Only the event types that begin with these names, such as hold,StepFailed; `outside` is what driftlog did not do
     #[arg(long, value_delimiter = ',')]
     pub kind: Vec<String>,
     /// Only this operation or signal
@@ -53,13 +53,13 @@ pub struct Servers {
     /// Serve no page, and no metrics with it
     #[arg(long, conflicts_with = "listen")]
     pub no_page: bool,
-    /// Told when an operation starts or ends, and whenever a person should look
+    /// A URL that gets a notice when an operation starts or ends, and whenever a person is needed
     #[arg(long, env = "DRIFTLOG_WEBHOOK", hide_env_values = true, value_name = "URL")]
     pub webhook: Option<String>,
-    /// What the webhook is sent
+    /// The format of the webhook's notices
     #[arg(long, default_value = "json", value_parser = PossibleValuesParser::new(WebhookFormat::NAMES).try_map(|name| name.parse::<WebhookFormat>()))]
     pub webhook_format: WebhookFormat,
-    /// The notices that it is sent [default: all but backup]
+    /// The kinds of notice that the webhook gets [default: all but backup]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(NoticeKind::NAMES).try_map(|name| name.parse::<NoticeKind>()))]
     pub webhook_events: Vec<NoticeKind>,
 }

@@ -24,7 +24,7 @@ pub enum Config {
         #[command(flatten)]
         of_node: RenderNode,
     },
-    /// Show the differences in meaning, without secrets
+    /// Show the settings that differ between two machine configs, without secrets
     Diff { from: PathBuf, to: PathBuf },
 }
 
@@ -65,13 +65,13 @@ pub struct SyncConfig {
     /// Only the nodes of this role
     #[arg(long, conflicts_with = "nodes", value_parser = ["controlplane", "worker"])]
     pub role: Option<String>,
-    /// A guarded change to let through, as the refusal names it; may be repeated
+    /// A guarded change to allow, as the refusal names it; may be repeated
     #[arg(long, value_name = "CHANGE")]
     pub allow: Vec<String>,
     /// Apply even where nothing differs, or someone has staged or is trying a config
     #[arg(long)]
     pub force: bool,
-    /// Why, for the history
+    /// Your reason, which is recorded in the history
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]

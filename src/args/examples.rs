@@ -18,6 +18,7 @@ const EXAMPLES: &[&str] = &[
     "unregister edge-1 --namespace fleet",
     "crds",
     "status --log log",
+    "explain FellBack",
     "upgrade --nodes cp-1 --now --log log",
     "approve --log log",
     "pause --now --reason incident --log log",

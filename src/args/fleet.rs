@@ -27,7 +27,7 @@ pub struct Register {
     /// The new cluster's own kubeconfig context [default: ask Talos for one]
     #[arg(long)]
     pub context: Option<String>,
-    /// For a FleetRollout to choose it by; may be repeated
+    /// A label by which a FleetRollout can select the cluster; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,
     /// Declare the versions that it runs, instead of leaving them to a FleetRollout
@@ -42,7 +42,7 @@ pub struct Register {
 pub struct Unregister {
     #[command(flatten)]
     pub place: Place,
-    /// How long the operator may take to let go of it
+    /// How long the operator may take to release the cluster
     #[arg(long, default_value = "30m")]
     pub timeout: Span,
 }

@@ -31,8 +31,7 @@ pub use target::*;
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
                           3 something differs, is refused, is held or needs a person.";
 
-const MOMENTS: &str =
-    "A moment is a seq, a time ago (2h), a local time (03:15, yesterday, 2026-01-31 02:15) or RFC 3339.";
+const MOMENTS: &str = "A moment is a record number (seq), a time ago (2h), a local time (03:15, yesterday, 2026-01-31 02:15) or RFC 3339.";
 
 /// Keeps Talos Linux clusters at their declared version, one safe and recorded step at a time
 #[derive(Parser)]
@@ -51,24 +50,24 @@ pub fn command() -> clap::Command {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Tell the whole story on a simulated cluster
+    /// Show an upgrade, a crash and a config drift on a simulated cluster
     #[cfg(feature = "lab")]
     Demo {
         /// Where the cluster's files and the log go [default: a new temporary folder]
         #[arg(long)]
         dir: Option<PathBuf>,
-        /// Then serve the page on its history, until Ctrl-C
+        /// Then serve the web page with the demo's history, until Ctrl-C
         #[arg(long)]
         serve: bool,
     },
-    /// Read a live cluster, and write files against which it has no drift
+    /// Read a live cluster, and write the files that declare it as it is now
     Import(Import),
     /// Render or compare machine configs
     #[command(subcommand)]
     Config(Config),
-    /// Show the hops from one pair of versions to another, offline
+    /// Show each upgrade on the way from one Talos and Kubernetes version to another, offline
     Path(Move),
-    /// List the next openings of a cluster's windows
+    /// List a cluster's next maintenance windows
     Windows {
         #[command(flatten)]
         file: File,
@@ -78,7 +77,7 @@ pub enum Command {
         /// A time such as 2026-01-31T02:15:00Z [default: now]
         #[arg(long, value_name = "TIME")]
         from: Option<Time>,
-        /// How many
+        /// How many windows to list
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=10_000))]
         count: u16,
     },
@@ -103,7 +102,7 @@ pub enum Command {
         #[arg(short, long)]
         verbose: bool,
     },
-    /// Keep the clusters in a file at what it declares
+    /// Run the daemon, which keeps the clusters at what a cluster file declares
     Run(Run),
     /// Run in Kubernetes, on TalosCluster objects. The chart starts this
     Operator(Operator),
@@ -123,6 +122,11 @@ pub enum Command {
         #[arg(short, long)]
         watch: bool,
     },
+    /// Say what a reason such as FellBack means, and what to do about it. Works offline
+    Explain {
+        /// The reason of a stop, a wait or a warning, in upper or lower case [default: list the reasons]
+        reason: Option<String>,
+    },
     /// Upgrade to the declared versions, or try the declared Talos on some nodes first
     Upgrade(Upgrade),
     /// Let the operation or the node that waits for approval begin
@@ -132,7 +136,7 @@ pub enum Command {
         #[command(flatten)]
         steer: Steer,
     },
-    /// Begin no further node; one in flight is finished, unless --now is given
+    /// Start work on no further node; a node that has begun is finished, unless --now is given
     Pause {
         /// Also put a node back into service if it is not yet being installed or rebooted
         #[arg(long)]
@@ -140,18 +144,18 @@ pub enum Command {
         #[command(flatten)]
         steer: Steer,
     },
-    /// Go on after a pause
+    /// Continue after a pause
     Resume(Steer),
-    /// Go on after driftlog gave up, with fresh attempts
+    /// Continue after driftlog stopped at a failure, and try the failed step again
     Retry(Steer),
-    /// End the open operations and release their cordons
+    /// End the open operations, and uncordon the nodes that they cordoned
     Cancel {
         /// End only this one
         operation: Option<String>,
         #[command(flatten)]
         steer: Steer,
     },
-    /// Go on with a log that has lost records, or in place of one that is lost
+    /// Continue although the log has lost records, or an earlier log is lost
     AcceptLoss(Steer),
     /// Read the cluster's nodes again now
     Refresh(Steer),
@@ -221,7 +225,7 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         source: LogLocation,
-        /// An anchor that the log must reach, from the cluster's Lease or status: its JSON, or a file with that
+        /// The anchor (a record's number and hash) that the log must contain, from the cluster's Lease or status: as JSON, or a file with the JSON
         #[arg(long, value_name = "JSON|FILE")]
         anchor: Option<String>,
     },
@@ -233,7 +237,7 @@ pub enum Command {
         #[command(flatten)]
         log: LogFolder,
     },
-    /// Serve the page for a log, an export or an operator's namespace
+    /// Serve the web page for a log, an export or an operator's namespace
     Serve {
         #[command(flatten)]
         daemon: Daemon,
@@ -314,10 +318,10 @@ pub struct Run {
     pub file: File,
     #[command(flatten)]
     pub log: LogFolder,
-    /// Exit 0 once in sync, or 3 when a person is needed, the time is up or it is stopped
+    /// Exit 0 once in sync, or 3 when a person is needed, --timeout has passed or the process is stopped
     #[arg(long)]
     pub once: bool,
-    /// With --once: how long to go on. A node in flight is taken up by the next run [default: no limit]
+    /// With --once: how long to run. The next run continues a node that is not finished [default: no limit]
     #[arg(long, requires = "once")]
     pub timeout: Option<Span>,
     #[command(flatten)]
@@ -328,7 +332,7 @@ pub struct Run {
 pub struct Operator {
     #[command(flatten)]
     pub log: LogFolder,
-    /// Tells it from other operators that watch the same namespaces
+    /// This operator's name, to tell it apart from other operators that watch the same namespaces
     #[arg(long, default_value = "driftlog")]
     pub name: String,
     /// The namespaces to watch
@@ -337,16 +341,16 @@ pub struct Operator {
     /// Where metrics and probes are served
     #[arg(long, default_value = "127.0.0.1")]
     pub address: std::net::IpAddr,
-    /// Their port
+    /// The port for metrics and probes
     #[arg(long, default_value_t = 8080)]
     pub port: u16,
-    /// The image of this very driftlog, for the Jobs
+    /// The image for the Jobs, which must be this same build of driftlog
     #[arg(long, value_name = "IMAGE")]
     pub job_image: String,
-    /// Its pull policy
+    /// The pull policy of the Jobs' image
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub job_image_pull_policy: String,
-    /// A Secret for pulling it; may be repeated
+    /// A Secret for pulling the Jobs' image; may be repeated
     #[arg(long, value_name = "NAME")]
     pub job_image_pull_secret: Vec<String>,
     /// The Jobs' ServiceAccount, which needs no rights

@@ -33,7 +33,7 @@ pub struct ChosenNodes {
     /// Every node that `rollout.exclude` does not match
     #[arg(long)]
     pub all: bool,
-    /// Every such node of this role
+    /// Every node of this role that `rollout.exclude` does not match
     #[arg(long, value_parser = ["controlplane", "worker"])]
     pub role: Option<String>,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub enum Node {
     Reboot(ChosenNodes),
     /// Drain nodes and boot their previous Talos image
     Rollback(ChosenNodes),
-    /// Hold a node out of service until it is uncordoned
+    /// Drain a node, and keep it drained until it is uncordoned
     Drain {
         name: String,
         #[command(flatten)]

@@ -4,7 +4,7 @@ use super::{Operate, Target};
 
 #[derive(clap::Args)]
 pub struct Steer {
-    /// Why, for the history
+    /// Your reason, which is recorded in the history
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]
@@ -19,7 +19,7 @@ pub struct Upgrade {
     /// Do not wait for a maintenance window, this once
     #[arg(long)]
     pub now: bool,
-    /// Why, for the history
+    /// Your reason, which is recorded in the history
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]

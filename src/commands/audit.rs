@@ -39,7 +39,7 @@ fn lines_in_full(entry: &DescribedRecord) -> Vec<String> {
 
 fn gap_line(Gap { from, to, why }: &Gap) -> String {
     let end = to.map(|to| format!(" to {}", clock(to))).unwrap_or(" on".into());
-    format!("GAP: nothing was seen from {}{end}, because {why}", clock(*from))
+    format!("GAP: driftlog did not watch from {}{end}, because {why}", clock(*from))
 }
 
 /// An answer from a part of a damaged log is printed, and the command fails all the same.

@@ -48,7 +48,9 @@ pub fn check(files: &[PathBuf], older: &[PathBuf], output: Output) -> Outcome {
         if let Some(config) = &configs.declared {
             let (refused_keys, unknown_keys) = config.check_keys(&declaration.spec);
             refusals.extend(refused_keys);
-            checked.warnings.extend(unknown_keys.iter().map(|warning| format!("{name}: {warning}")));
+            checked
+                .warnings
+                .extend(unknown_keys.iter().map(|warning| format!("{name}: {}", warning.message())));
         }
         let mut review = match &old {
             Some(old) => review(name, old, &new, &configs, &public),

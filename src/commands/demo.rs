@@ -176,7 +176,7 @@ fn prepare(dir: Option<PathBuf>) -> Result<PathBuf, Error> {
         ["log", "cluster.yaml", "talosconfig", "kubeconfig", "imported"].into_iter().find(is_foreign)
     {
         return Err(Error::Invalid(format!(
-            "{} is in the way and is not the demo's; choose another --dir",
+            "{} already exists, and the demo did not create it; choose another --dir",
             dir.join(name).display()
         )));
     }

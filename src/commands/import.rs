@@ -100,13 +100,13 @@ pub async fn import(args: Import, format: Format) -> Outcome {
     }
     if has_cluster_file {
         note(&printable(&format!(
-            "{} is yours, and is left as it is. To use the imported configs, it needs `machineConfig: {{path: machineconfig}}`.",
+            "{} already exists, and is left as it is. To use the imported configs, it needs `machineConfig: {{path: machineconfig}}`.",
             cluster_file.display()
         )));
     }
     if !factors && !listed.is_empty() {
         note(
-            "warning: the imported configs hold all that your patches have set. Run `driftlog plan`: list items may now be declared twice.",
+            "warning: the imported configs already contain everything that your patches set. Run `driftlog plan`: list items may now be declared twice.",
         );
     }
     note(if args.sops {

@@ -6,6 +6,7 @@ mod check;
 mod config;
 #[cfg(feature = "lab")]
 mod demo;
+mod explain;
 mod import;
 #[cfg(feature = "lab")]
 mod lab;
@@ -45,7 +46,7 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         | (Output::Markdown, Command::Check { .. } | Command::Plan { .. }) => Format::Text,
         (Output::Markdown | Output::Csv, _) => {
             return Err(Error::Invalid(
-                "this command does not have that form; use -o text or -o json".into(),
+                "this command does not have that output format; use -o text or -o json".into(),
             ));
         }
     };
@@ -79,6 +80,7 @@ pub fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Unregister(args) => block_on(register::unregister(args, format)),
         Command::Step(args) => block_on(operator::step(args, format)),
         Command::Completions { shell } => completions(shell),
+        Command::Explain { reason } => explain::explain(reason.as_deref(), format),
         Command::Crds => operator::crds(format),
         Command::Status { target, watch: false } => status::status(&target, format),
         Command::Status { target, watch: true } => status::watch(&target, format),

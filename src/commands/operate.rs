@@ -258,12 +258,12 @@ impl Follower<'_> {
                 return Ok(format!("{name} has ended, and nothing more is done"));
             } else if !is_withdrawn {
                 return Ok(format!(
-                    "{name} has begun to wipe, so it can only go forward. Give the same command again, or keep a \
+                    "{name} has begun to wipe a node, so it cannot be cancelled. Give the same command again, or keep a \
                      daemon running, to finish it"
                 ));
             } else if began.elapsed() > CLEANUP_WAIT {
                 return Ok(format!(
-                    "{name} begins no further node, but one is still in flight. A daemon on this log finishes that one"
+                    "{name} begins no further node, but its work on one node is not finished. Run a daemon on this log to finish that node"
                 ));
             }
             std::thread::sleep(POLL);

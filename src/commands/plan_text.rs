@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use driftlog_engine::{
     decide::{PlanVerdict, Preview},
-    log::{Blocker, NodePlan},
+    log::{Blocker, NodePlan, before_pointer},
     model::{Role, Span, list},
     report::roughly,
     spec::DriftKind,
@@ -28,7 +28,7 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
     let cut = |body| if verbose { body } else { first_few(body) };
     let holds = |by_choice| {
         let holds = preview.holds.iter().filter(move |hold| hold.is_by_choice() == by_choice);
-        holds.map(|hold| (hold.node().map(str::to_owned), with_local_times(&hold.to_string())))
+        holds.map(|hold| (hold.node().map(str::to_owned), with_local_times(&hold.message())))
     };
 
     section(
@@ -51,7 +51,7 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
     section("extensions", extensions.iter().skip(1).map(|line| line.trim_start().to_owned()).collect());
     section("config changes", config_changes(preview, verbose));
     if verbose {
-        section("steps in order; a stage pulls before its first cordon", steps(preview));
+        section("steps in order; each stage pulls its images before it cordons a node", steps(preview));
         let lost = empty_dirs.iter().map(|(node, pods)| format!("{node}: {}", pods.join(", ")));
         section("pods whose emptyDir volumes are lost in the drain", lost.collect());
     } else {
@@ -123,7 +123,7 @@ fn fold(sentences: impl Iterator<Item = (Option<String>, String)>, verbose: bool
     }
     let line = |(_, first, others): (String, String, Vec<String>)| match others.is_empty() {
         true => first,
-        false => format!("{first} (the same for {})", names(&others, verbose)),
+        false => before_pointer(&first, &format!(" (the same for {})", names(&others, verbose))),
     };
     alike.into_iter().map(line).collect()
 }
@@ -196,8 +196,10 @@ fn reboots(preview: &Preview) -> String {
 
 fn time(preview: &Preview) -> String {
     match preview.estimated_seconds {
-        Some(seconds) => format!("{}, by the earlier rolls in the log", roughly(Span::seconds(seconds))),
-        None => "not known, because no log with an earlier roll of this kind was found".into(),
+        Some(seconds) => {
+            format!("{}, estimated from earlier operations in the log", roughly(Span::seconds(seconds)))
+        }
+        None => "not known, because no log with an earlier operation of this kind was found".into(),
     }
 }
 

@@ -70,7 +70,7 @@ pub fn verify(source: &args::LogLocation, outside: Option<&str>, format: Format)
     };
     let ((seq, head), anchored) = (records.chain.head(), records.chain.anchor().map(|anchor| anchor.seq));
     format.print(&json!({"ok": true, "records": seq, "head": head, "anchored": anchored.is_some(), "anchoredSeq": anchored}), || {
-        let end = anchored.map_or("An export cannot vouch for its own end: give --anchor.".into(), |seq| format!("It reaches its anchor, seq {seq}."));
+        let end = anchored.map_or("Records could be missing from the end of this export. To check that, give --anchor.".into(), |seq| format!("It reaches its anchor, seq {seq}."));
         vec![format!("The chain of {seq} records is whole, with head {head}. {end}")]
     })?;
     Ok(Answer::Yes)

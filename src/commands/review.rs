@@ -58,7 +58,7 @@ fn part(name: &str, PlanReport { preview, review, drain_blockers, .. }: &PlanRep
         Section { title: "Stages, with their nodes in order", lines: stages.collect() },
         Section::of(
             "In the way",
-            preview.holds.iter().map(ToString::to_string).chain(preview.stops.clone()).chain(blockers),
+            preview.holds.iter().map(|hold| hold.message()).chain(preview.stops.clone()).chain(blockers),
         ),
         Section::of("Warnings", preview.warnings.iter().chain(&preview.notes)),
     ]);

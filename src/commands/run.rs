@@ -46,7 +46,8 @@ pub async fn run(args: Run, format: Format) -> Outcome {
         }
     };
     let status = suggestions::complete_all(daemon.status()).map_err(Error::could_not)?;
-    let unreachable = once.unreachable(daemon.decisions()).map(|(name, why)| format!("{name}: {why}"));
+    let unreachable =
+        once.unreachable(daemon.decisions()).map(|(name, why)| format!("{name}: {}", why.message()));
     let last_notices = background.servers.close();
     progress.records(&daemon.stop()?);
     last_notices.await;

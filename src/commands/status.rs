@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use driftlog_engine::{
+    log::split_pointer,
     model::{Health, Version, list},
     report::{
         ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase,
@@ -137,11 +138,9 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
     let summary = &cluster.summary;
     let mut lines = vec![format!("{name}: {}", headline(cluster))];
     let mut add = |title: &str, text: &str| lines.push(format!("  {title}: {}", with_local_times(text)));
-    summary
-        .remedy
-        .iter()
-        .filter(|remedy| !repeats(&summary.headline, remedy))
-        .for_each(|remedy| add("to do", remedy));
+    if let Some(remedy) = summary.remedy.as_ref().and_then(|remedy| not_yet_said(&summary.headline, remedy)) {
+        add("to do", remedy);
+    }
     if let Some(pause) = &cluster.pause {
         add(
             "paused by",
@@ -171,11 +170,9 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
                 WaitKind::Overdue => "overdue",
                 WaitKind::Person | WaitKind::Hold | WaitKind::Routine => "waiting",
             };
-            let remedy = if repeats(&wait.message, &wait.remedy) {
-                String::new()
-            } else {
-                format!(". {}", wait.remedy)
-            };
+            let is_shown_above = summary.remedy.as_ref() == Some(&wait.remedy);
+            let remedy = not_yet_said(&wait.message, &wait.remedy).filter(|_| !is_shown_above);
+            let remedy = remedy.map(|remedy| format!(". {remedy}")).unwrap_or_default();
             add(title, &format!("{}. {since}{}{remedy}", wait.message, wait.ends));
         }
     }
@@ -198,9 +195,11 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
     lines
 }
 
-/// Whether the message already suggests the command that the remedy does.
-fn repeats(message: &str, remedy: &str) -> bool {
-    remedy.split('`').nth(1).is_some_and(|quoted| message.contains(&format!("`{quoted}`")))
+/// The remedy, or only its pointer if the message already suggests the same command.
+fn not_yet_said<'a>(message: &str, remedy: &'a str) -> Option<&'a str> {
+    let (action, pointer) = split_pointer(remedy);
+    let repeats = action.split('`').nth(1).is_some_and(|quoted| message.contains(&format!("`{quoted}`")));
+    if repeats { pointer } else { Some(remedy) }
 }
 
 fn standing(operation: &OperationStatus, is_held: bool) -> String {

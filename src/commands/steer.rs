@@ -61,7 +61,7 @@ fn effect(OrderRequest { order, details }: &OrderRequest, before: &ClusterStatus
     match order {
         Order::Refresh => "its nodes are being read again".into(),
         Order::Pause if details.now => format!("paused; a drained node goes back into service, but {FINISHED_FIRST}"),
-        Order::Pause => "paused; a node in flight is finished first, and may still reboot. To stop it if it is not yet being \
+        Order::Pause => "paused; a node whose work has begun is finished first, and may still reboot. To stop it if it is not yet being \
                          installed, run `driftlog pause --now`".into(),
         Order::Resume if before.paused_by_spec => "resumed, but the spec still says `paused: true`".into(),
         Order::Resume => "resumed".into(),
@@ -70,7 +70,7 @@ fn effect(OrderRequest { order, details }: &OrderRequest, before: &ClusterStatus
             Some(operation) => format!("cancelling {operation}; {FINISHED_FIRST}"),
             None => format!("cancelling; {FINISHED_FIRST}"),
         },
-        Order::AcceptLoss => "the loss is accepted; another holder's Lease is taken over once it has expired".into(),
+        Order::AcceptLoss => "the loss is accepted; another driftlog's Lease is taken over once it has expired".into(),
         Order::Approve => {
             let shown = before.holds.iter().find_map(|held| match &held.hold {
                 Hold::AwaitingApproval { operation, node, plan, summary } if details.plan.as_ref().is_none_or(|named| named == plan) => {
@@ -89,8 +89,8 @@ fn no_effect(order: Order) -> &'static str {
         Order::Pause => "already paused",
         Order::Resume => "not paused",
         Order::Retry => "nothing has failed, so there is nothing to try again",
-        Order::Cancel => "no operation is open that has not been cancelled",
-        Order::AcceptLoss => "no loss has been found",
+        Order::Cancel => "there is no operation left to cancel",
+        Order::AcceptLoss => "driftlog has found no lost records and no lost log",
         Order::Approve => "nothing waits for approval",
     }
 }

@@ -24,7 +24,7 @@ pub fn windows(
         Vec::from_iter(window::openings(windows, from.unwrap_or_else(driftlog_handlers::now)).take(count));
     format.print(&openings, || {
         if windows.is_empty() {
-            return vec![format!("{name} has no windows, so it is always open")];
+            return vec![format!("{name} has no maintenance windows, so work may begin at any time")];
         }
         table(
             openings

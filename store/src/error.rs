@@ -23,9 +23,9 @@ pub enum Error {
     NoStart { first: Seq },
     #[error("there is a log in {0} already; restore into another folder")]
     Exists(PathBuf),
-    #[error("the anchor is of the log {anchored}, and this is the log {found}")]
+    #[error("the anchor belongs to the log {anchored}, and this is the log {found}")]
     OtherLog { anchored: String, found: String },
-    #[error("another driftlog is writing the log in {0}; only one can")]
+    #[error("another driftlog is writing the log in {0}; only one can write it at a time")]
     Locked(PathBuf),
     #[error(
         "the log has format {found}, and this driftlog reads up to format {FORMAT}; use a newer driftlog"
@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{}. {DAMAGE_ADVICE}", self.without_advice())]
     Damaged { path: PathBuf, source: Damage },
     #[error(
-        "the log is shortened: seq {} to {anchored} were written and are missing. Put a full copy back, or check \
+        "the end of the log is lost: seq {} to {anchored} were written and are missing. Put a full copy back, or check \
          the nodes and run `driftlog accept-loss`",
         head + 1
     )]
@@ -72,7 +72,7 @@ pub enum Damage {
     Utf16,
     #[error("it is cut off or garbled ({0})")]
     Garbled(#[source] io::Error),
-    #[error("sled cannot read it")]
+    #[error("the log's database (sled) cannot read it")]
     Corrupt,
     #[error(transparent)]
     Sled(sled::Error),
@@ -88,13 +88,13 @@ pub enum Damage {
     Changed,
     #[error("it does not match the anchor")]
     NotAnchored,
-    #[error("it is part {found} of an event where part {due} is due")]
+    #[error("it is part {found} of an event where part {due} is expected")]
     WrongPart { found: usize, due: usize },
     #[error("an event that spans several records lacks its last parts")]
     Unfinished,
 }
 
-const DAMAGE_ADVICE: &str = "Nothing is done with it. Put a backup in its place, or run `driftlog verify` to see what can be saved and how";
+const DAMAGE_ADVICE: &str = "driftlog does not use a damaged log. Put a backup in its place, or run `driftlog verify` to see what can be saved and how";
 
 fn how_to_rebuild(readable: Seq, source_flag: &str) -> String {
     if readable == 0 {

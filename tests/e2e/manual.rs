@@ -1,10 +1,9 @@
-//! The manual's examples are valid, and its runbook is complete. `newcomer` runs its command lines.
+//! The manual's examples are valid. `newcomer` runs its command lines.
 
 use std::{fs, path::Path};
 
 use driftlog_engine::{
     config::{Patch, SchematicFile},
-    log::{Hold, Problem},
     model::yaml,
     spec::parse_file,
 };
@@ -57,23 +56,4 @@ fn every_file_in_the_manual_and_the_examples_is_valid() {
             "{file}"
         );
     }
-}
-
-#[test]
-fn the_runbook_has_every_reason_to_wait_and_to_stop() {
-    // serde lists the variants when it refuses one.
-    let unknown = json!({"reason": ""});
-    let lists = [
-        serde_json::from_value::<Hold>(unknown.clone()).unwrap_err(),
-        serde_json::from_value::<Problem>(unknown).unwrap_err(),
-    ];
-    let lists = lists.map(|error| error.to_string()).concat();
-    let reasons: Vec<&str> =
-        lists.split('`').skip(1).step_by(2).filter(|reason| !reason.is_empty()).collect();
-    let runbook = include_str!("../../docs/runbook.md");
-    assert!(reasons.len() > 40);
-    assert_eq!(
-        Vec::from_iter(reasons.into_iter().filter(|reason| !runbook.contains(&format!("`{reason}`")))),
-        [""; 0]
-    );
 }

@@ -117,6 +117,12 @@ async fn from_status_history_conditions_the_page_and_notices_of_a_daemon() {
 
     for place in &shown {
         assert!(suggested(place).iter().any(|line| line.starts_with("retry")), "{place:#}");
+        assert!(suggested(place).contains("explain FellBack"), "{place:#}");
+    }
+    let text = finish(&mut with_log("status")).await.exits(0).stdout;
+    for (_, problem) in samples(PROBLEMS) {
+        let pointer = format!("`driftlog explain {}`", problem["reason"].as_str().unwrap());
+        assert_eq!(text.matches(&pointer).count(), 1, "{pointer} in {text}");
     }
     assert_all_run(suggested(&shown.into()), "/nowhere".as_ref()).await;
 }

@@ -11,6 +11,13 @@ async fn each_command_tells_a_roll_in_words() {
     let rig = Rig::start(&format!("{OLD_API}, controlPlanes: 1, workers: 1")).await;
     for (command, code, words) in [
         ("status --log log", 1, &["there is no log"][..]),
+        (
+            "explain fellback",
+            0,
+            &["FellBack (driftlog has stopped)", "Talos booted the old one", "docs/how-to/"],
+        ),
+        ("explain", 0, &["Warnings:", "FellBack"]),
+        ("explain Fell", 2, &["there is no reason `Fell`", "FellBack"]),
         ("check -f cluster.yaml", 0, &["lab: ok (Talos v1.13.9"]),
         (
             "plan -f cluster.yaml",

@@ -59,7 +59,7 @@ fn operations(view: &View, deletion: &Deletion, decision: &mut Decision) -> Opti
     }
     Some(
         view.in_flight()
-            .map(|run| format!("{} was still in flight and may be cordoned", run.plan.name))
+            .map(|run| format!("driftlog was still working on {}, which may be cordoned", run.plan.name))
             .collect(),
     )
 }
@@ -94,5 +94,5 @@ fn clean_up(view: &View, deletion: &Deletion, decision: &mut Decision) -> Option
     // Giving up on the last stage would leave the object waiting for a finalizer that nobody removes.
     let gives_up =
         deletion.stage != DeletionStage::Complete && check_timeout(view, deletion, SHORT_WAIT, decision);
-    gives_up.then(|| vec![format!("some {:?} are still there", deletion.stage)])
+    gives_up.then(|| vec![format!("some objects of the deletion stage {:?} still exist", deletion.stage)])
 }

@@ -23,7 +23,7 @@ fn blackout(decision: &Decision) -> Option<String> {
         .holds
         .iter()
         .find(|hold| hold.is_blackout())
-        .map(|hold| format!("it cannot be seen ({})", hold.reason()))
+        .map(|hold| format!("driftlog cannot reach the cluster ({})", hold.reason()))
 }
 
 fn fitness(view: &View, decision: &mut Decision) -> Fitness {

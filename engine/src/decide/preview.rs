@@ -153,7 +153,7 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
             preview.holds.extend(plan.holds);
             preview
                 .notes
-                .extend(plan.problems.iter().map(|(id, problem)| problem.explain(view.cluster.name_of(id))));
+                .extend(plan.problems.iter().map(|(id, problem)| problem.message(view.cluster.name_of(id))));
             if !plan.blocked && !plan.nodes.is_empty() {
                 preview.stages.push(PreviewedStage {
                     name: plan.stage.to_string(),
@@ -175,7 +175,7 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
 }
 
 fn add_warnings(view: &View, preview: &mut Preview) {
-    preview.warnings.extend(view.cluster.warnings.iter().map(ToString::to_string));
+    preview.warnings.extend(view.cluster.warnings.iter().map(|warning| warning.message()));
     let mut losing = BTreeMap::<String, Vec<&str>>::new();
     for seen in view.answering().filter(|seen| !view.cluster.excluded.contains(&seen.machine.name)) {
         let (Ok(live), Some(compared)) = (&seen.machine.config, view.compared(&seen.machine.id)) else {

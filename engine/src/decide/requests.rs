@@ -13,7 +13,7 @@ use crate::{
 pub enum OrderError {
     #[error("the log has no cluster named `{0}`")]
     UnknownCluster(String),
-    #[error("the spec says `paused: true`; change that to go on")]
+    #[error("the spec says `paused: true`; remove that to continue")]
     PausedBySpec,
     #[error("there is no open operation `{name}`. {}", open_ones(.open))]
     UnknownOperation { name: String, open: Vec<String> },

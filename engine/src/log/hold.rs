@@ -268,7 +268,7 @@ impl fmt::Display for Blocker {
         match self {
             Self::Budget { pod, budget } => write!(f, "pod {pod} is protected by disruption budget {budget}"),
             Self::Pod { pod, why } => write!(f, "pod {pod} {why}"),
-            Self::Unowned { pod } => write!(f, "pod {pod} has no owner to bring it back"),
+            Self::Unowned { pod } => write!(f, "pod {pod} has no owner, so nothing would create it again"),
             Self::More { count } => write!(f, "{count} more"),
             Self::Volume { volume } => write!(f, "volume {volume} is still attached"),
         }
@@ -278,7 +278,7 @@ impl fmt::Display for Blocker {
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Looking => f.write_str("taking a fresh look at the cluster"),
+            Self::Looking => f.write_str("reading the cluster's current state"),
             Self::TakingLease => f.write_str("writing the cluster's Lease"),
             Self::Step { node, step, detail } => write!(f, "{node}: {step}: {detail}"),
             Self::Backoff { node, step, until, failure } => {
@@ -295,7 +295,7 @@ impl fmt::Display for Hold {
                 write!(f, "etcd on {node} is not healthy ({why}), so no node is taken down")
             }
             Self::BudgetSpent { down, max_unavailable } => {
-                write!(f, "maxUnavailable is {max_unavailable}, and already down: {}", list(down))
+                write!(f, "no further worker is taken down, because maxUnavailable is {max_unavailable} and these are already down: {}", list(down))
             }
             Self::DrainBlocked { node, blockers } => write!(
                 f,
@@ -303,7 +303,7 @@ impl fmt::Display for Hold {
                  or at once with `driftlog retry`",
                 list(blockers)
             ),
-            Self::UncordonPending { node, why } => write!(f, "{node} is yet to be uncordoned: {why}"),
+            Self::UncordonPending { node, why } => write!(f, "{node} could not be uncordoned yet: {why}"),
             Self::LeaseNotWritten { why } => {
                 write!(f, "the Lease kube-system/driftlog cannot be written: {why}")
             }
@@ -311,7 +311,7 @@ impl fmt::Display for Hold {
                 write!(f, "another driftlog ({holder}) holds the Lease")
             }
             Self::Fenced { holder, nodes } => {
-                write!(f, "another driftlog ({holder}) holds the Lease, with {} in flight", list(nodes))
+                write!(f, "another driftlog ({holder}) holds the Lease, and is working on {}", list(nodes))
             }
             Self::NodeDegraded { node, why } => {
                 write!(f, "{node} is degraded ({why}), so no node is drained")
@@ -325,15 +325,15 @@ impl fmt::Display for Hold {
             }
             Self::Drained { node } => write!(
                 f,
-                "{node} is held out of service, and no other node begins. `kubectl uncordon {node}` ends that"
+                "{node} stays drained as requested, and no other node begins. To end that, run `kubectl uncordon {node}`"
             ),
             Self::RolledBack { node, from } => write!(
                 f,
-                "{node} was rolled back from {from}, and stays off it until another version is declared or an UpgradePolicy asks for it"
+                "{node} was rolled back from {from}, so driftlog does not upgrade it again until another version is declared or an UpgradePolicy asks for this one"
             ),
             Self::UnownedPods { node, pods } => write!(
                 f,
-                "draining {node} would delete pods for good, because they have no owner to bring them back: {}. \
+                "draining {node} would delete pods that have no owner, and nothing would create them again: {}. \
                  Delete them yourself, or set `rollout.evictUnownedPods: true`",
                 list(pods)
             ),
@@ -345,23 +345,22 @@ impl fmt::Display for Hold {
             ),
             Self::OtherOperation { operation } => write!(
                 f,
-                "{operation} is open, and this command does not carry it on. Finish it with `driftlog run --once`, \
+                "{operation} is open, and this command does not continue it. Finish it with `driftlog run --once`, \
                  or end it with `driftlog cancel`"
             ),
             Self::DeclaredTwice { other } => {
-                write!(f, "this is the same cluster as {other}. Nothing is done under this name; keep one of the two")
+                write!(f, "this is the same cluster as {other}. driftlog does nothing under this name. Remove one of the two TalosClusters")
             }
             Self::Renaming { former } => write!(f, "this cluster is still being released under its old name, {former}"),
             Self::StillAlive { node, why } => {
-                write!(f, "{node} does not answer the Talos API, but {why}, so it is not taken for dead")
+                write!(f, "{node} does not answer the Talos API, but {why}, so driftlog does not treat it as dead")
             }
-            Self::EditPending => f.write_str("the files have just changed, and no node begins until they hold still"),
+            Self::EditPending => f.write_str("the files have just changed, and no node begins until they have stopped changing"),
             Self::DecisionLoop => f.write_str(
-                "driftlog's decisions about this cluster did not come to an end, which is a bug. It does nothing \
-                 more here. Report it with the output of `driftlog history`, then run `driftlog retry`",
+                "driftlog kept making decisions about this cluster in a loop, which is a bug. It has stopped working on this cluster. Report it with the output of `driftlog history`, then run `driftlog retry`",
             ),
             Self::Paused { by_spec: true } => f.write_str("paused by `paused: true` in the spec"),
-            Self::Paused { by_spec: false } => f.write_str("paused; `driftlog resume` goes on"),
+            Self::Paused { by_spec: false } => f.write_str("paused; to continue, run `driftlog resume`"),
             Self::AwaitingApproval { operation, node: None, plan, summary } => {
                 write!(f, "{operation} waits for approval: {summary}. To let it begin, run `driftlog approve {plan}`")
             }
@@ -385,7 +384,7 @@ impl fmt::Display for Hold {
                 list(names)
             ),
             Self::Cancelled => {
-                f.write_str("the correction was cancelled; `driftlog retry` or a new target starts another")
+                f.write_str("someone cancelled the correction of the drift. To start another, run `driftlog retry` or declare a new version")
             }
             Self::Coalescing { until } => {
                 write!(f, "waiting until {} in case more edits follow", utc(*until))
@@ -394,17 +393,17 @@ impl fmt::Display for Hold {
                 write!(f, "gate {gate} must stay open until {}", utc(*until))
             }
             Self::OutsideWindow { window: Some(window), opens: Some(opens) } => {
-                write!(f, "no window is open; {window} opens at {opens}")
+                write!(f, "no maintenance window is open; {window} opens at {opens}")
             }
-            Self::OutsideWindow { .. } => f.write_str("no window is open, and none will open again"),
+            Self::OutsideWindow { .. } => f.write_str("no maintenance window is open, and none will open again"),
             Self::GateClosed { gate, why } => write!(f, "gate {gate} is closed: {why}"),
             Self::ConfigPending { node, trying: true } => write!(
                 f,
-                "{node} runs a config in try mode, which any apply would make stay; it is left until Talos undoes that"
+                "{node} runs a config in try mode, and applying a config now would make that one permanent. driftlog waits until Talos reverts it"
             ),
             Self::ConfigPending { node, trying: false } => write!(
                 f,
-                "{node} has a staged config, which a patch would throw away; reboot it or apply its config"
+                "{node} has a staged config, which a change by driftlog would discard. Reboot the node, or apply its config again"
             ),
             Self::ConfigInvalid { why } => {
                 write!(f, "the declared machine config cannot be used, so no node is changed: {why}")
@@ -413,30 +412,29 @@ impl fmt::Display for Hold {
             Self::GuardedChange { node, changes } => write!(
                 f,
                 "the sync would change {node}'s identity, disk or secrets, or give it another node's hostname or address. \
-     If that is meant, say so in the operation or in a MachineConfigSync with `allow: {changes:?}`"
+     If you intend that, create a MachineConfigSync, or edit the operation, with `allow: {changes:?}`"
             ),
             Self::CannotTry { node, changes } => write!(
                 f,
-                "the change needs a reboot of {node} and could also cut it off, and Talos cannot try such a config. Declare \
+                "the change needs a reboot of {node} and could also cut it off the network, and Talos's try mode cannot test such a config. Declare \
      the two parts one after the other, or create a MachineConfigSync with `allow: {changes:?}`"
             ),
             Self::ClosesPort { node, from, changes } => write!(
                 f,
-                "the firewall rules would close a port of {node} that {from} needs, and open connections would hide that from a \
-                 try. If they reach each other another way, create a MachineConfigSync with `allow: {changes:?}`"
+                "the firewall rules would close a port of {node} that {from} needs, and Talos's try mode would not show that, because open connections stay open. If the nodes reach each other another way, create a MachineConfigSync with `allow: {changes:?}`"
             ),
             Self::RemovedSettings { node, found } => {
                 write!(f, "the config of {node} must change first: {}", list(found))
             }
             Self::KubernetesAhead { node, running, declared } => write!(
                 f,
-                "{node} runs Kubernetes {running}, which is ahead of {declared}; driftlog never takes Kubernetes back"
+                "{node} runs Kubernetes {running}, which is ahead of {declared}; driftlog never downgrades Kubernetes"
             ),
             Self::ReportOnly { drift: DriftKind::MachineConfig } => {
                 f.write_str("machineConfig differs, and `drift.config` is `report`")
             }
             Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
-            Self::UnsafeMove { node, refusal } => write!(f, "{node} is left as it is: {refusal}"),
+            Self::UnsafeMove { node, refusal } => write!(f, "{node} is not upgraded: {refusal}"),
             Self::NoInstaller { node, why } => {
                 write!(
                     f,
@@ -445,23 +443,21 @@ impl fmt::Display for Hold {
             }
             Self::TargetNotDeclared { operation, target, declared } => write!(
                 f,
-                "{operation} asks for {target}, but the cluster declares {declared}, so correction would undo it. \
-                 Make the two agree"
+                "{operation} asks for {target}, but the cluster declares {declared}, so driftlog would undo the upgrade as drift. Give both the same version"
             ),
             Self::WrongCluster { api, pinned, found } => write!(
                 f,
-                "the {api} credentials lead to another cluster ({found}, not {pinned}). Nothing is done until \
-                 they are put right"
+                "the {api} credentials lead to another cluster ({found}, not {pinned}). driftlog does nothing until the credentials are corrected"
             ),
             Self::LogBehind { anchor } => write!(
                 f,
-                "the cluster has seen record {} of this log, which is not in this copy. Put the newer log back, \
+                "the cluster's Lease names record {} of this log, which is not in this copy, so this copy is out of date. Put the newer log back, \
                  or check the nodes and run `driftlog accept-loss`",
                 anchor.seq
             ),
             Self::HolderGone { holder, nodes } => write!(
                 f,
-                "another driftlog ({holder}) stopped with {} in flight. Start it again, or if its log is lost, \
+                "another driftlog ({holder}) stopped while it was working on {}. Start it again, or if its log is lost, \
                  check those nodes and run `driftlog accept-loss`",
                 list(nodes)
             ),

@@ -70,47 +70,46 @@ impl Problem {
                 "The operation has stopped. Fix the cause, then run `driftlog retry`"
             }
             Self::FellBack { .. } => {
-                "Another install could overwrite its only working slot. Find the cause on its console, then run \
+                "Another install could overwrite the node's only working boot slot. Find the cause on the node's console, then run \
                  `driftlog retry`"
             }
             Self::InstallUnknown { .. } => {
-                "A second install in this boot could destroy the way back, so it stays cordoned. `driftlog retry` \
-                 reboots it and checks what comes up"
+                "A second install before a reboot could overwrite the node's working image, so the node stays cordoned. `driftlog retry` reboots it and checks which version comes up"
             }
             Self::NodeLost { .. } | Self::NeverReady { .. } => {
-                "It is left as it is and no other node begins. Look at its console, then run `driftlog retry`"
+                "driftlog leaves the node as it is, and no other node begins. Look at its console, then run `driftlog retry`"
             }
             Self::DidNotComeUp { .. } => {
-                "driftlog puts back the config that it had before. Declare another change, or fix the cause and run \
+                "driftlog restores the node's previous config. Declare another change, or fix the cause and run \
                  `driftlog retry`"
             }
             Self::WrongBuild { .. } | Self::LostExtensions | Self::LostKernelArgs { .. } => {
-                "It stays cordoned. Put it right and run `driftlog retry`, or accept it with `driftlog cancel`"
+                "The node stays cordoned. Correct it and run `driftlog retry`, or accept it with `driftlog cancel`"
             }
             Self::Renamed { .. } => {
-                "The other nodes may do the same. Pin their hostnames, delete the old Node, then run `driftlog retry`"
+                "The other nodes may do the same. Set their hostnames in their machine configs, delete the old Node, then run `driftlog retry`"
             }
             Self::ConfigRefused { .. } => {
-                "It has its old config. Declare another, or fix the cause and run `driftlog retry`"
+                "The node still has its old config. Declare another config, or fix the cause and run `driftlog retry`"
             }
             Self::MassDrift { .. } => {
-                "If that was meant, bring the declared config up to date. `driftlog retry` changes them all back"
+                "If the change was intended, update the declared config. To undo it on all these nodes, run `driftlog retry`"
             }
             Self::RemovedApis { .. } => {
-                "No node is changed. Move those clients on, then `driftlog retry` goes ahead without asking again"
+                "No node was changed. Update the clients that use those APIs, then run `driftlog retry`, which does not check again"
             }
             Self::StepRefused { .. } => {
                 "Fix the cause and run `driftlog retry`, or end the operation with `driftlog cancel`"
             }
             Self::RollbackUnknown => {
-                "It has not rebooted, so the call most likely never arrived. Since a second one would undo the first, only `driftlog retry` sends it again"
+                "The node has not rebooted, so the call most likely never arrived. A second rollback would undo the first, so driftlog sends the call again only if you run `driftlog retry`"
             }
             Self::TakenBack { .. } => {
-                "It stays there, and no other node begins. `driftlog retry` goes on with the others, and `driftlog cancel` does not"
+                "The node stays on its old version, and no other node begins. To upgrade the other nodes, run `driftlog retry`. To end the upgrade, run `driftlog cancel`"
             }
-            Self::UnknownManifest { .. } => "No node is changed. Put `applyManifests` right",
+            Self::UnknownManifest { .. } => "No node was changed. Correct `applyManifests`",
             Self::KeepsDrifting { .. } | Self::ConfigUndone => {
-                "Find what keeps changing it, then run `driftlog retry`"
+                "Find what keeps changing the node, then run `driftlog retry`"
             }
         }
     }
@@ -123,27 +122,37 @@ impl fmt::Display for Problem {
             Self::RetriesExhausted { step, attempts, last } => {
                 write!(f, "{step} failed {attempts} times ({last})")
             }
-            Self::FellBack { from } => write!(f, "fell back: it was given {from} and booted its old image"),
+            Self::FellBack { from } => {
+                write!(f, "fell back: {from} was installed, but the node booted its old image")
+            }
             Self::InstallUnknown { why } => write!(f, "the outcome of its install is unknown ({why})"),
             Self::NodeLost { why } => write!(f, "did not come back in time ({why})"),
-            Self::NeverReady { why } => write!(f, "did not get ready ({why})"),
+            Self::NeverReady { why } => write!(f, "did not become ready ({why})"),
             Self::WrongBuild { expected, found } => write!(f, "runs {found}, not {expected}"),
-            Self::ConfigRefused { why } => write!(f, "did not take the config: {why}"),
-            Self::ConfigUndone => f.write_str("took the config, and something changed it again at once"),
+            Self::ConfigRefused { why } => write!(f, "did not accept the config: {why}"),
+            Self::ConfigUndone => f.write_str("accepted the config, and something changed it again at once"),
             Self::MassDrift { nodes } => {
                 write!(f, "is one of {nodes} nodes whose config changed while the declared one did not")
             }
-            Self::RemovedApis { found } => write!(f, "APIs are in use that the target removes: {found}"),
+            Self::RemovedApis { found } => {
+                write!(f, "clients still use APIs that the new Kubernetes version removes: {found}")
+            }
             Self::StepRefused { step, why } => write!(f, "cannot {step}: {why}"),
-            Self::RollbackUnknown => f.write_str("it is unknown whether it got the call to roll back"),
+            Self::RollbackUnknown => {
+                f.write_str("driftlog cannot tell whether the node received the call to roll back")
+            }
             Self::UnknownManifest { why } => f.write_str(why),
-            Self::TakenBack { from } => write!(f, "someone took it back from {from} during the upgrade"),
+            Self::TakenBack { from } => {
+                write!(f, "someone rolled the node back from {from} during the upgrade")
+            }
             Self::LostKernelArgs { names } => {
                 write!(f, "came back without the kernel arguments {}", list(names))
             }
             Self::DidNotComeUp { why } => write!(f, "did not come up after the change ({why})"),
             Self::LostExtensions => f.write_str("came back without its extensions"),
-            Self::Renamed { from, to } => write!(f, "left as {from} and came back as {to}"),
+            Self::Renamed { from, to } => {
+                write!(f, "was called {from} before the reboot, and came back as {to}")
+            }
             Self::KeepsDrifting { corrections } => write!(f, "drifted again after {corrections} corrections"),
         }
     }

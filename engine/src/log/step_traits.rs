@@ -82,10 +82,12 @@ impl Step {
             Self::Apply => ("apply config", Configures, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::Stage => ("stage config", Configures, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::Unstage => ("unstage config", Configures, StaysUp, InRepair::Run, OnBackOut::RunOnlyThen),
-            Self::Revert => ("put back", Configures, StaysUp, InRepair::Skip, OnBackOut::RunOnlyThen),
-            Self::RevertReboot => ("reboot back", Commits, Reboots, InRepair::Skip, OnBackOut::RunOnlyThen),
+            Self::Revert => ("revert config", Configures, StaysUp, InRepair::Skip, OnBackOut::RunOnlyThen),
+            Self::RevertReboot => {
+                ("reboot to revert", Commits, Reboots, InRepair::Skip, OnBackOut::RunOnlyThen)
+            }
             Self::UncordonEarly => {
-                ("uncordon for the log", Disrupts, StaysUp, InRepair::Skip, OnBackOut::Skip)
+                ("uncordon for driftlog's volume", Disrupts, StaysUp, InRepair::Skip, OnBackOut::Skip)
             }
             Self::Heartbeat => ("await heartbeat", Watches, StaysUp, InRepair::Run, OnBackOut::Skip),
             Self::Patch => ("set images", Configures, StaysUp, InRepair::Run, OnBackOut::Skip),

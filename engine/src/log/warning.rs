@@ -72,7 +72,7 @@ impl fmt::Display for Warning {
             }
             Self::UnknownOrder { value } => write!(
                 f,
-                "the annotation driftlog.dev/order is `{value}`, which is no order. Use pause, pause --now, resume, retry, \
+                "the annotation driftlog.dev/order is `{value}`, which is not a known order. Use pause, pause --now, resume, retry, \
                  approve [PLAN], cancel [OPERATION], accept-loss or refresh"
             ),
             Self::SecretNotRead { secret } => write!(

@@ -1,7 +1,10 @@
 //! Tells someone whose order had nothing to act on what would have an effect.
 
 use super::{ClusterStatus, HUMAN_INTERVENTION_REQUIRED, Phase, Truth};
-use crate::{log::Hold, spec::DriftKind};
+use crate::{
+    log::{Hold, before_pointer},
+    spec::DriftKind,
+};
 
 impl ClusterStatus {
     pub fn what_would_act(&self) -> Vec<String> {
@@ -19,16 +22,16 @@ impl ClusterStatus {
             };
             advice.push(match &held.hold {
                 Hold::OutsideWindow { .. } if upgrade_waits() => {
-                    format!("{}. To upgrade now, run `driftlog upgrade --now`", held.message)
+                    before_pointer(&held.message, ". To upgrade now, run `driftlog upgrade --now`")
                 }
                 Hold::ReportOnly { drift } if *drift != DriftKind::MachineConfig => {
-                    format!("{}. To correct it once, run `driftlog upgrade`", held.message)
+                    before_pointer(&held.message, ". To correct it once, run `driftlog upgrade`")
                 }
                 _ => held.message.clone(),
             });
         }
         if self.paused && !self.holds.iter().any(|held| matches!(held.hold, Hold::Paused { .. })) {
-            advice.push(Hold::Paused { by_spec: self.paused_by_spec }.to_string());
+            advice.push(Hold::Paused { by_spec: self.paused_by_spec }.message());
         }
         advice.dedup();
         if advice.is_empty() {

@@ -43,7 +43,7 @@ impl Declaration {
         let mut refusals =
             BTreeSet::from_iter(checks.into_iter().filter_map(|check| Some(check.err()?.to_string())));
         for (name, request) in &self.operations {
-            refusals.extend(request.conflict_with_declared(name, spec).map(|hold| hold.to_string()));
+            refusals.extend(request.conflict_with_declared(name, spec).map(|hold| hold.message()));
             refusals.extend(request.leak().map(|why| format!("{name}: {why}")));
         }
         refusals.into_iter().collect()

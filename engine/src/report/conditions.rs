@@ -5,11 +5,14 @@ use super::{
     findings::{Cause, Findings},
 };
 use crate::{
-    log::Hold,
+    log::{Hold, Warning, with_pointer},
     model::{Concern, list},
     spec::DriftKind,
     state::{Cluster, NodeState},
 };
+
+/// The reason of the warning that a certificate expires soon.
+pub(super) const NEEDS_RENEWAL: &str = "NeedsRenewal";
 
 impl Cause {
     fn condition(self, kind: &str, status: Truth) -> Condition {
@@ -60,7 +63,8 @@ impl Cluster {
         let unchecked = unobserved.as_ref().or(invalid_config.as_ref());
         let not_ready = [&deleting, &needs_person, &invalid_config, &rolling, &drift, &not_ready];
         let not_ready = not_ready.into_iter().flatten().next().cloned();
-        let ignored = self.warnings.first().map(|first| Cause::new(first.reason(), list(&self.warnings)));
+        let warnings = with_pointer(list(&self.warnings), self.warnings.iter().map(Warning::reason));
+        let ignored = self.warnings.first().map(|first| Cause::new(first.reason(), warnings));
 
         let mut conditions = vec![
             checked("Ready", Truth::False, not_ready, unchecked, "InSync"),
@@ -123,13 +127,15 @@ impl Cluster {
         let worst = if silent.is_empty() { "Degraded" } else { "Unreachable" };
         let saturated = having(&[Concern::Memory, Concern::Processes]);
         let broken = silent.into_iter().chain(differing).chain(stale).collect();
-        let expiring = self.access.warnings().collect();
+        let expiring = Vec::from_iter(self.access.warnings());
+        let expiring = (!expiring.is_empty())
+            .then(|| Cause::new(NEEDS_RENEWAL, with_pointer(list(&expiring), [NEEDS_RENEWAL.into()])));
         [
             check("NodeHealthSummary", Truth::False, worst, unhealthy, "Healthy"),
             check("CapacitySaturation", Truth::True, "Saturated", saturated, "BelowThreshold"),
             check("DiskPressure", Truth::True, "DiskFilling", having(&[Concern::Disk]), "BelowThreshold"),
             check("NodeInfrastructureReady", Truth::False, "NotReady", broken, "Ready"),
-            check("CredentialsExpiring", Truth::True, "NeedsRenewal", expiring, "NotDue"),
+            checked("CredentialsExpiring", Truth::True, expiring, unobserved, "NotDue"),
         ]
     }
 }

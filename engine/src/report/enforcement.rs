@@ -39,7 +39,7 @@ impl Cluster {
         }
         let ignored = Vec::from_iter(self.spec.drift.ignore.iter().map(|rule| &rule.path));
         if !ignored.is_empty() {
-            sentences.push(format!("drift.ignore leaves these to someone else: {}", list(&ignored)));
+            sentences.push(format!("drift.ignore excludes these fields: {}", list(&ignored)));
         }
         (!sentences.is_empty()).then(|| Condition {
             kind: "ConfigEnforced".into(),

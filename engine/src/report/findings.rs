@@ -2,7 +2,7 @@
 //! cannot disagree.
 
 use crate::{
-    log::Hold,
+    log::{Hold, with_pointer},
     model::{Health, list},
     state::Cluster,
 };
@@ -20,7 +20,7 @@ impl Cause {
     }
 
     pub fn of_hold(hold: &Hold) -> Self {
-        Self::new(hold.reason(), hold.to_string())
+        Self::new(hold.reason(), hold.message())
     }
 }
 
@@ -44,7 +44,7 @@ impl Cluster {
             |matches: &dyn Fn(&Hold) -> bool| holds.iter().find(|hold| matches(hold)).map(Cause::of_hold);
         let mut unobserved = first(&|hold| hold.is_blackout() || hold.is_alarm());
         if unobserved.is_none() && (holds.contains(&Hold::Looking) || self.has_unseen_nodes()) {
-            let unseen = Cause::new("NotObserved", "not every node has been seen");
+            let unseen = Cause::new("NotObserved", "driftlog has not reached every node");
             unobserved = first(&|hold| !hold.is_routine()).or(Some(unseen));
         }
         let rolling = self.rolling_cause(holds);
@@ -88,7 +88,8 @@ impl Cluster {
     fn intervention_cause(&self) -> Option<Cause> {
         let first = self.interventions.values().next()?;
         let problems = self.interventions.values().map(|open| open.problem.explain(&open.name));
-        Some(Cause::new(first.problem.reason(), Vec::from_iter(problems).join(". ")))
+        let reasons = self.interventions.values().map(|open| open.problem.reason());
+        Some(Cause::new(first.problem.reason(), with_pointer(Vec::from_iter(problems).join(". "), reasons)))
     }
 
     fn drift_cause(&self) -> Option<Cause> {

@@ -101,9 +101,9 @@ impl State {
         let (cluster, status) = (self.clusters.get(name)?, self.cluster_status(name, Some(live))?);
         let is_blind = live.holds.iter().any(Hold::is_blackout);
         let waits = status.holds.iter().map(|held| {
-            let WaitStatus { reason, since, ends, remedy, .. } =
+            let WaitStatus { reason, message, since, ends, remedy, .. } =
                 self.hold_wait(cluster, &held.hold, Some(live), is_blind);
-            Wait { reason, message: held.message.clone(), overdue: held.overdue, since, ends, remedy }
+            Wait { reason, message, overdue: held.overdue, since, ends, remedy }
         });
         let mut waiting_for: Vec<Wait> = waits.take(MAX_WAITS).collect();
         if let rest @ 1.. = status.holds.len() - waiting_for.len() {

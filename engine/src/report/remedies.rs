@@ -9,6 +9,10 @@ const NOTHING: &str = "Nothing needs to be done";
 
 impl Hold {
     pub(super) fn remedy(&self) -> String {
+        self.point_from(self.action())
+    }
+
+    fn action(&self) -> String {
         match self {
             Self::Step { step: Step::Drain, .. } => {
                 "If a pod cannot be evicted, scale its workload up or relax its disruption budget"
@@ -22,7 +26,7 @@ impl Hold {
             | Self::EditPending => NOTHING,
             Self::Backoff { .. } => "Fix the cause of the failure before the next attempt",
             Self::StillAlive { node, .. } => {
-                return format!("Switch {node} off, or bring its Talos API back");
+                return format!("Power {node} off, or bring its Talos API back");
             }
             Self::Credentials { .. } => "Give the cluster a talosconfig that works",
             Self::TalosUnreachable { .. } => {
@@ -48,11 +52,13 @@ impl Hold {
             Self::GateClosed { gate, .. } => {
                 return format!("Fix what the gate {gate} checks, or remove the gate");
             }
-            Self::ConfigPending { trying: true, .. } => "Wait until Talos undoes the try",
+            Self::ConfigPending { trying: true, .. } => {
+                "Wait until try mode ends and Talos reverts the config"
+            }
             Self::ConfigPending { node, trying: false } => {
                 return format!("To put the staged config into effect, run `driftlog node reboot {node}`");
             }
-            Self::NodeDegraded { node, .. } => return format!("Fix that on {node}"),
+            Self::NodeDegraded { node, .. } => return format!("Repair {node}"),
             Self::ConfigInvalid { .. } | Self::RemovedSettings { .. } => "Correct the machine config",
             Self::ConfigUnreadable { .. } => "Check that the talosconfig has the role os:admin",
             Self::GuardedChange { .. } | Self::CannotTry { .. } | Self::ClosesPort { .. } => {
@@ -77,7 +83,7 @@ impl Hold {
                 "Declare what the nodes run, or correct them once with `driftlog upgrade`"
             }
             Self::AwaitingApproval { plan, .. } => return format!("Run `driftlog approve {plan}`"),
-            Self::AfterCanary { .. } => "If the canary is well, run `driftlog approve`",
+            Self::AfterCanary { .. } => "If the canary nodes work, run `driftlog approve`",
             Self::ExclusionNamesNoNode { .. } => "Correct the name in `rollout.exclude`, or remove it",
             Self::ExcludedNodeBehind { .. } => {
                 "Remove the node from `rollout.exclude`, or declare an older version"

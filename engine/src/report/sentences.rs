@@ -5,9 +5,10 @@ use std::{
     fmt::Display,
 };
 
+use super::conditions::NEEDS_RENEWAL;
 use crate::{
     config::OwnedValue,
-    log::{Drift, Event, NodePlan, OrderRequest, Origin, Outcome, Record},
+    log::{Drift, Event, NodePlan, OrderRequest, Origin, Outcome, Record, Warning, with_pointer},
     model::{Health, NodeFacts, NodeId, Version, clip, list, utc},
     spec::{DriftKind, OperationSpec},
     state::State,
@@ -36,7 +37,7 @@ pub(crate) fn describe(
         Event::DaemonStarted { version } => format!("driftlog {version} started"),
         Event::DaemonStopped => "driftlog stopped".into(),
         Event::NotWatched { since, why } => {
-            format!("GAP: nothing was seen since {}, because {why}", utc(*since))
+            format!("GAP: driftlog did not watch the cluster since {}, because {why}", utc(*since))
         }
         Event::ClockSetBack { from } => {
             format!("the clock was set back from {}, so every timer starts again", utc(*from))
@@ -46,16 +47,16 @@ pub(crate) fn describe(
         ),
         Event::OperationsRecalled { operations } => {
             let names = listed(operations.iter().map(|past| &past.name));
-            format!("the cluster's Lease tells of earlier operations: {names}")
+            format!("the cluster's Lease lists earlier operations: {names}")
         }
         Event::WarningsChanged { warnings } if warnings.is_empty() => "there are no warnings any more".into(),
         Event::WarningsChanged { warnings } => format!("warning: {}", list(warnings)),
         Event::NodeRolledBack { talos, kubernetes, .. } => {
             let left = versions(talos.as_ref().map(|build| &build.talos), kubernetes.as_ref());
-            format!("someone took {node} back from {left}, and driftlog leaves it there")
+            format!("someone rolled {node} back from {left}, and driftlog does not upgrade it again")
         }
         Event::OperationResumed { former, .. } => {
-            format!("{operation} goes on from where {former} was taken away")
+            format!("{operation} continues the work of {former}, which was removed")
         }
         Event::OperationAlreadyRan { ended, .. } => {
             format!("{operation} ran before, until {}, and does not run again", utc(*ended))
@@ -122,7 +123,7 @@ pub(crate) fn describe(
             format!("{node} runs config {hash:.15}{changed}{pending}{staged}{awaits}")
         }
         Event::ConfigDeclared { hash: Some(hash), by, lost, revision, .. } => {
-            let lost = clause(", which have lost whole documents: ", &list(lost));
+            let lost = clause(", from which whole documents were removed: ", &list(lost));
             format!("{by} declared the machine configs {hash:.12}{}{lost}", at_revision(revision))
         }
         Event::ConfigDeclared { hash: None, .. } => "no machine config is declared any more".into(),
@@ -145,7 +146,7 @@ pub(crate) fn describe(
                 if released.is_empty() {
                     String::new()
                 } else {
-                    format!("; places given up: {}", released.len())
+                    format!("; fields that driftlog no longer manages: {}", released.len())
                 },
             ];
             format!("the patches of {node}: {}", parts.concat().trim_start_matches("; "))
@@ -153,11 +154,17 @@ pub(crate) fn describe(
         Event::NodeSetAside { .. } => format!("{node} waits for a person, and its after-hook runs"),
         Event::NodeRemoved { .. } => format!("{node} has left the cluster"),
         Event::UnidentifiedNodesChanged { names } if names.is_empty() => "every Node has answered".into(),
-        Event::UnidentifiedNodesChanged { names } => format!("never answered: {}", listed(names.keys())),
+        Event::UnidentifiedNodesChanged { names } => {
+            format!("these Nodes have never answered the Talos API: {}", listed(names.keys()))
+        }
         Event::NodeFellBack { from, .. } => format!("{node} fell back from {from}"),
-        Event::FallbackCleared { from, .. } => format!("{node} may try {from} again"),
-        Event::InstallConfirmed { .. } => format!("{node} is safe on its new image"),
-        Event::StrayCordonFound { .. } => format!("{node} has a cordon of driftlog's that nothing is using"),
+        Event::FallbackCleared { from, .. } => format!("{node} may be upgraded to {from} again"),
+        Event::InstallConfirmed { .. } => {
+            format!("{node} has booted its new image, and will no longer fall back")
+        }
+        Event::StrayCordonFound { .. } => {
+            format!("{node} was cordoned by driftlog, but no operation needs that cordon")
+        }
         Event::StrayCordonLifted { .. } => format!("{node} is uncordoned"),
         Event::DriftDetected { signal, kind: DriftKind::MachineConfig, nodes, .. } => {
             format!("DriftSignal {signal}: {}", config_differences(nodes))
@@ -201,11 +208,11 @@ pub(crate) fn describe(
             let names = listed(nodes.iter().map(|node| &node.name));
             format!("{operation}: {stage}, on {names}{}", clause(". ", &wipes))
         }
-        Event::OperationWithdrawn { .. } => format!("{operation} is no longer asked for"),
+        Event::OperationWithdrawn { .. } => format!("the request for {operation} was withdrawn"),
         Event::OperationFinished { outcome, .. } => match outcome {
             Outcome::Succeeded => format!("{operation} succeeded"),
             Outcome::Cancelled => format!("{operation} was cancelled"),
-            Outcome::Superseded => format!("{operation} was superseded; what is left is planned afresh"),
+            Outcome::Superseded => format!("{operation} was superseded; the remaining work is planned again"),
         },
         Event::OperationDeleted { .. } => format!("{operation} deleted after its TTL"),
         Event::NodeStarted { .. } => format!("{node} begins"),
@@ -217,7 +224,9 @@ pub(crate) fn describe(
         Event::StepStarted { step, attempt, .. } => format!("{node}: {step} started, attempt {attempt}"),
         Event::StepSucceeded { step, evidence, .. } => format!("{node}: {step} done: {evidence}"),
         Event::StepSkipped { step, why, .. } => format!("{node}: {step} skipped: {why}"),
-        Event::StepPostponed { step, .. } => format!("{node}: {step} is put off until the cluster is well"),
+        Event::StepPostponed { step, .. } => {
+            format!("{node}: {step} is postponed until the cluster is healthy")
+        }
         Event::StepFailed { step, failure, .. } => format!("{node}: {step} failed: {failure}"),
         Event::HumanInterventionRequired { problem, .. } => {
             format!("HumanInterventionRequired: {}", problem.explain(&node))
@@ -227,7 +236,20 @@ pub(crate) fn describe(
         }
     };
     let outside = if event.is_outside() { "; driftlog did not do this" } else { "" };
-    sentence.replace(char::is_control, " ") + outside
+    with_pointer(sentence.replace(char::is_control, " ") + outside, reasons(event))
+}
+
+/// The entries of the runbook that explain the event.
+fn reasons(event: &Event) -> Vec<String> {
+    match event {
+        Event::HoldStarted { hold } | Event::HoldOverdue { hold } if !hold.is_routine() => {
+            vec![hold.reason()]
+        }
+        Event::HumanInterventionRequired { problem, .. } => vec![problem.reason()],
+        Event::WarningsChanged { warnings } => warnings.iter().map(Warning::reason).collect(),
+        Event::AccessObserved { .. } if event.is_bad_news() => vec![NEEDS_RENEWAL.into()],
+        _ => Vec::new(),
+    }
 }
 
 fn at_revision(revision: &Option<String>) -> String {

@@ -275,7 +275,7 @@ impl Cluster {
             (name.clone(), OperationStatus { progress, estimated_end, ..self.operation_status(operation) })
         };
         let warning =
-            |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.to_string() };
+            |warning: &Warning| WarningStatus { warning: warning.clone(), message: warning.message() };
         ClusterStatus {
             summary: state.summary(name, self, holds, live),
             id: self.talos_id.clone(),
@@ -308,7 +308,7 @@ impl Cluster {
     fn hold_status(&self, hold: &Hold) -> HoldStatus {
         let recorded = self.holds.get(&hold.key());
         let (since, overdue) = (recorded.map(|held| held.since), recorded.is_some_and(|held| held.overdue));
-        HoldStatus { hold: hold.clone(), message: hold.to_string(), since, overdue }
+        HoldStatus { hold: hold.clone(), message: hold.message(), since, overdue }
     }
 
     pub(super) fn operation_status(&self, operation: &Operation) -> OperationStatus {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     decide::Decision,
-    log::{Hold, Standing},
+    log::{Hold, Standing, with_pointer},
     model::{Time, utc},
     state::{Cluster, Intervention, NodeRun, State},
 };
@@ -55,7 +55,7 @@ impl Intervention {
             since: Some(self.since),
             until: None,
             ends: BY_A_PERSON.into(),
-            remedy: self.problem.advice().into(),
+            remedy: with_pointer(self.problem.advice(), [self.problem.reason()]),
         }
     }
 }
@@ -114,7 +114,7 @@ impl State {
         };
         let (until, ends) = match (hold, kind, since) {
             (Hold::Step { .. }, ..) if is_blind => {
-                (None, "Its deadline stands still until the cluster answers".into())
+                (None, "Its timeout does not run until the cluster answers".into())
             }
             (Hold::Step { node, step, .. }, _, Some(started)) if let Some(run) = run(node) => {
                 let watched = self.watching_since.max(cluster.blackout_ended);
@@ -131,9 +131,9 @@ impl State {
                 (None, "It ends when the cluster answers, or when the call times out".into())
             }
             (_, WaitKind::Stop | WaitKind::Person, _) => (None, BY_A_PERSON.into()),
-            (_, WaitKind::Overdue, _) => (None, "It is overdue, and ends when its cause does".into()),
+            (_, WaitKind::Overdue, _) => (None, "It is overdue, and ends when its cause is gone".into()),
             (_, WaitKind::Hold, Some(since)) => at(
-                "It ends when its cause does, and is overdue at",
+                "It ends when its cause is gone, and is overdue at",
                 since + cluster.spec.rollout.node_timeout,
             ),
             _ => (None, "It ends in a moment".into()),
@@ -159,20 +159,21 @@ impl State {
                 (Standing::Failed | Standing::Refused, _) => (WaitKind::Person, BY_A_PERSON.into()),
                 (Standing::Waiting, _) if fleet.spec.paused => (WaitKind::Person, BY_A_PERSON.into()),
                 (_, Some(until)) => (WaitKind::Hold, format!("It ends at {}", utc(until))),
-                _ => (WaitKind::Hold, "It ends when its cause does".into()),
+                _ => (WaitKind::Hold, "It ends when its cause is gone".into()),
             };
             let place =
                 format!("in wave {} of {rollout}, the cluster {}", wave.name, status.standing.phrase());
             let colon = if status.message.is_empty() { "" } else { ": " };
+            let reason = format!("Rollout{:?}", status.standing);
             let wait = WaitStatus {
-                reason: format!("Rollout{:?}", status.standing),
+                remedy: with_pointer(status.remedy?, [reason.clone()]),
+                reason,
                 kind,
                 node: None,
                 message: format!("{place}{colon}{}", status.message),
                 since: status.since,
                 until: status.until,
                 ends,
-                remedy: status.remedy?,
             };
             Some((status.standing, wait))
         })

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 /// Each line has a variant, a part of its sentence, and the fields that differ from those in `fields`.
 pub const HOLDS: &str = "\
-Looking | a fresh look
+Looking | the cluster's current state
 TakingLease | writing the cluster's Lease
 Step | cp-1: drain: slow
 Backoff | cp-1: drain failed (cut); trying again at 2026-01-01T02:00:00Z
@@ -18,12 +18,12 @@ TalosUnreachable | no Talos endpoint answers: cut
 KubernetesUnreachable | Kubernetes does not answer: cut
 NodeDown | cp-1 is not ready: cut
 EtcdUnhealthy | etcd on cp-1 is not healthy (cut)
-BudgetSpent | maxUnavailable is 1, and already down: cp-2
+BudgetSpent | maxUnavailable is 1 and these are already down: cp-2
 DrainBlocked | cp-1 could not be drained and is back in service: pod db is protected by disruption budget keep
-UncordonPending | cp-1 is yet to be uncordoned: cut
+UncordonPending | cp-1 could not be uncordoned yet: cut
 LeaseNotWritten | cannot be written: cut
-Fenced | another driftlog (other) holds the Lease, with cp-2 in flight
-OutsideWindow | no window is open; night opens at 2026-01-01 02:00
+Fenced | another driftlog (other) holds the Lease, and is working on cp-2
+OutsideWindow | no maintenance window is open; night opens at 2026-01-01 02:00
 GateClosed | gate apps is closed: driftlog may not read x; grant it get and list | why: {kind: Forbidden, wanted: x, why: cut}
 ConfigPending | cp-1 runs a config in try mode
 NodeDegraded | cp-1 is degraded (cut)
@@ -31,12 +31,12 @@ NodeGone | run `driftlog node decommission cp-1`
 ConfigInvalid | no node is changed: cut
 ConfigUnreadable | the config of cp-1 cannot be read: cut
 GuardedChange | MachineConfigSync with `allow: [\"hostname\"]`
-CannotTry | Talos cannot try such a config
+CannotTry | try mode cannot test such a config
 ClosesPort | a port of cp-1 that cp-2 needs | from: cp-2
 RemovedSettings | the config of cp-1 must change first: flag | found: [flag]
 KubernetesAhead | cp-1 runs Kubernetes v1.34.1, which is ahead of v1.33.1
 Refused | mine is refused, and changes nothing more: cut
-Drained | `kubectl uncordon cp-1` ends that
+Drained | run `kubectl uncordon cp-1`
 UnownedPods | db. Delete them yourself, or set `rollout.evictUnownedPods: true`
 OverrideNamesNoNode | a node that the cluster does not have: cp1
 OtherOperation | mine is open
@@ -44,12 +44,12 @@ DeclaredTwice | the same cluster as twin
 DecisionLoop | which is a bug
 EditPending | the files have just changed
 RolledBack | cp-1 was rolled back from v1.13.9
-Paused | `driftlog resume` goes on
+Paused | run `driftlog resume`
 AwaitingApproval | cp-1 waits for approval: Talos v1.13.9. To let it begin, run `driftlog approve 1a2b` | plan: 1a2b, summary: Talos v1.13.9
 AfterCanary | on cp-2, so the other nodes wait
 ExcludedNodeBehind | cp-1 is excluded and stays at Kubernetes v1.34.1 | of: Kubernetes
 ExclusionNamesNoNode | a node that the cluster does not have: cp1
-Cancelled | `driftlog retry` or a new target
+Cancelled | `driftlog retry` or declare a new version
 ReportOnly | talosVersion differs, and `drift.versions` is `report`
 UnsafeMove | Raise talosVersion | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}
 UnsafeMove | spec.compatibility | refusal: {kind: UnknownTalos, minor: '1.15'}
@@ -57,28 +57,28 @@ NoInstaller | no installer can be chosen for cp-1: cut
 TargetNotDeclared | mine asks for v1.35.1, but the cluster declares v1.33.1
 WrongCluster | the Talos credentials lead to another cluster (theirs, not ours)
 LogBehind | record 7 of this log, which is not in this copy | anchor: {logId: a, seq: 7, hash: b}
-HolderGone | stopped with cp-2 in flight. Start it again, or if its log is lost";
+HolderGone | stopped while it was working on cp-2. Start it again, or if its log is lost";
 
 pub const PROBLEMS: &str = "\
 RetriesExhausted | drain failed 3 times (cut)
-FellBack | fell back: it was given v1.13.9
+FellBack | fell back: v1.13.9 was installed
 InstallUnknown | the outcome of its install is unknown (cut)
 NodeLost | did not come back in time (cut)
-NeverReady | did not get ready (cut)
+NeverReady | did not become ready (cut)
 WrongBuild | runs v1.13.9 on metal, not v1.13.9 on hcloud | found: {talos: v1.13.9, platform: metal, secureBoot: false}
 LostExtensions | without its extensions
 LostKernelArgs | without the kernel arguments cp1
 DidNotComeUp | did not come up after the change (cut)
-ConfigRefused | did not take the config: cut
+ConfigRefused | did not accept the config: cut
 ConfigUndone | something changed it again
 MassDrift | one of 4 nodes | nodes: 4
-RemovedApis | that the target removes: theirs
+RemovedApis | that the new Kubernetes version removes: theirs
 UnknownManifest | cut
 StepRefused | cannot drain: cut
-RollbackUnknown | whether it got the call to roll back
-Renamed | left as cp-1 and came back as db-1 | from: cp-1
+RollbackUnknown | whether the node received the call to roll back
+Renamed | was called cp-1 before the reboot, and came back as db-1 | from: cp-1
 KeepsDrifting | drifted again after 3 corrections
-TakenBack | took it back from v1.13.9";
+TakenBack | rolled the node back from v1.13.9";
 
 fn fields(more: &str) -> Value {
     let usual = "{node: cp-1, nodes: [cp-2], down: [cp-2], names: [cp1], to: db-1, pods: [db], step: drain, detail: slow,

@@ -2,7 +2,11 @@
 
 use std::fmt::Display;
 
-use driftlog_engine::spec::{parse_file, window::Cron};
+use driftlog_engine::{
+    log::{Warning, split_pointer},
+    report::CommandContext,
+    spec::{parse_file, window::Cron},
+};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -31,13 +35,39 @@ fn every_hold_and_problem_has_its_sentence() {
 }
 
 #[test]
+fn every_message_but_a_routine_one_ends_with_one_pointer_to_its_entry() {
+    let check = |message: String, reason: Option<String>| {
+        let (text, pointer) = split_pointer(&message);
+        assert_eq!(pointer, reason.map(|reason| format!("See `driftlog explain {reason}`")).as_deref());
+        assert!(!text.contains("driftlog explain"), "{message}");
+        let context = CommandContext { log: Some("/log".into()), ..Default::default() };
+        assert_eq!(split_pointer(&context.complete(Some("team/home"), &message)).1, pointer);
+    };
+    for (_, hold) in samples(HOLDS) {
+        let hold: Hold = serde_json::from_value(hold).unwrap();
+        check(hold.message(), (!hold.is_routine()).then(|| hold.reason()));
+    }
+    for (_, problem) in samples(PROBLEMS) {
+        let problem: Problem = serde_json::from_value(problem).unwrap();
+        check(problem.message("cp-1"), Some(problem.reason()));
+    }
+    let variants = serde_json::from_value::<Warning>(json!({"reason": ""})).unwrap_err().to_string();
+    for reason in variants.split('`').skip(3).step_by(2) {
+        let warning = json!({"reason": reason, "field": "a", "name": "a", "nodes": ["a"], "place": "a",
+            "talos": "v1.13.9", "value": "a", "secret": "a"});
+        check(serde_json::from_value::<Warning>(warning).unwrap().message(), Some(reason.into()));
+    }
+}
+
+#[test]
 fn the_history_tells_a_roll_and_what_to_do_when_it_stops() {
     let mut sim = Simulation::new(1, 1, "1.13.2", "talosVersion: 1.13.9");
     sim.model.nodes[1].faults.push(Fault::Fallback);
     sim.come_to_rest();
     let history = sim.history();
     let story = "ann declared Talos v1.13.9 | created to correct the drift | cp-1 begins | cp-1: drain started \
-        | cp-1: install done | cp-1 booted v1.13.9 | cp-1 is done | worker-1: fell back | `driftlog retry`";
+        | cp-1: install done | cp-1 booted v1.13.9 | cp-1 is done | worker-1: fell back | `driftlog retry` \
+        | `driftlog explain FellBack`";
     story.split(" | ").fold(history.as_str(), |rest, words| {
         rest.split_once(words).unwrap_or_else(|| panic!("no `{words}` in its place in:\n{history}")).1
     });

@@ -146,7 +146,7 @@ pub(super) fn first_seq(given: &Parameters) -> Result<Seq, Rejection> {
     given
         .get("from")
         .map_or(Ok(1), |from| from.parse())
-        .map_err(|_| Rejection::bad_request("from must be a seq"))
+        .map_err(|_| Rejection::bad_request("`from` must be a record number (seq)"))
 }
 
 /// Sends the lines as JSON Lines. An error among them breaks the connection off, after all lines before it.

@@ -83,7 +83,7 @@ impl Webhook {
             }
             counters.notice_retries.inc();
             if refusals == 0 && std::mem::replace(&mut last, why) != last {
-                tracing::warn!("the webhook fails, and is tried again until it works: {last}");
+                tracing::warn!("sending to the webhook fails, and driftlog keeps trying: {last}");
             }
             tokio::time::sleep(backoff.delay().max(pause.unwrap_or_default())).await;
         }

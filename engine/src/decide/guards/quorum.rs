@@ -38,7 +38,7 @@ pub fn control_plane_holds(view: &View) -> Vec<Hold> {
             } else {
                 stranger.name.clone()
             };
-            Some(unhealthy(&name, "it is a member, but no control plane answers for it"))
+            Some(unhealthy(&name, "it is an etcd member, but belongs to no control plane that answers"))
         } else if let Some(learner) = etcd.members.iter().find(|member| member.learner) {
             Some(unhealthy(&learner.name, "it is still a learner"))
         } else if etcd.members.len() != ids.len() {

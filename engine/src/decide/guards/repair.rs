@@ -70,6 +70,6 @@ pub fn unavailable(view: &View, id: &NodeId, asking: &str) -> Option<Hold> {
     let is_busy = others_at_work(view, asking).any(|(_, run)| run.plan.node == *id && acts(run));
     is_busy.then(|| Hold::EtcdUnhealthy {
         node: node.facts.name.clone(),
-        why: "another operation is at work on it".into(),
+        why: "another operation is working on it".into(),
     })
 }

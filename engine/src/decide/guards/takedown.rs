@@ -20,7 +20,7 @@ pub fn holds_in_a_roll(view: &View, run: &NodeRun, after: Seq, decision: &mut De
     let changing =
         view.nodes_of(Role::ControlPlane).find(|(other, _)| *other != id && view.is_being_changed(other));
     if let Some((_, node)) = changing.filter(|_| holds.is_empty()) {
-        let why = "another operation is at work on it".into();
+        let why = "another operation is working on it".into();
         holds.push(Hold::EtcdUnhealthy { node: node.facts.name.clone(), why });
     }
     if run.plan.role == Role::Worker {
@@ -54,7 +54,7 @@ pub fn holds_in_a_repair(view: &View, run: &NodeRun, after: Seq, decision: &mut 
     let mut holds: Vec<Hold> = missing
         .map(|(_, node)| Hold::EtcdUnhealthy {
             node: node.facts.name.clone(),
-            why: "its vote is needed meanwhile".into(),
+            why: "etcd needs this member for its quorum in the meantime".into(),
         })
         .collect();
     if holds.is_empty()

@@ -14,7 +14,7 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
             Some(Err(Outage::Node(why))) => (Health::Unreachable, why.clone()),
             Some(Err(outage)) => (Health::Unknown, outage.to_string()),
             Some(Ok(_)) => (Health::Unreachable, "another machine answers at its address".into()),
-            None => (Health::Unknown, "it has not been asked yet".into()),
+            None => (Health::Unknown, "driftlog has not contacted it yet".into()),
         };
     };
     let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {

@@ -55,7 +55,7 @@ pub fn check_talos(view: &View, decision: &mut Decision) {
     let knows_none = view.answering().all(|seen| view.node(&seen.machine.id).is_none());
     if is_anonymous && view.cluster.kubernetes_id.is_some() && view.answering().next().is_some() && knows_none
     {
-        let mismatch = wrong("Talos", "the one with the recorded machines", "one without an id");
+        let mismatch = wrong("Talos", "the cluster with the recorded machines", "a cluster without an id");
         return decision.halt(if view.has_looked() { mismatch } else { Hold::Looking });
     }
     match (&view.cluster.kubernetes_id, view.kubernetes) {
@@ -92,6 +92,6 @@ pub fn check_kubernetes(view: &View, decision: &mut Decision) {
             why: format!("the endpoint reaches no node that Kubernetes or discovery names{first}"),
         });
     } else {
-        decision.halt(wrong("Kubernetes", "the one that the Talos nodes are in", &found.cluster_id));
+        decision.halt(wrong("Kubernetes", "the cluster that the Talos nodes are in", &found.cluster_id));
     }
 }

@@ -48,7 +48,6 @@ fn refusal_if_unreachable(view: &View, name: &str, wipes: bool) -> Option<String
     }
     let sign = health::sign_of_life(view, name)?;
     Some(format!(
-        "{name} does not answer the Talos API, but {sign}, so its pods may still run. Repair the way to its \
-         API, or power it off and wait until its Node is NotReady"
+        "{name} does not answer the Talos API, but {sign}, so its pods may still run. Make its Talos API reachable again, or power it off and wait until its Node is NotReady"
     ))
 }

@@ -48,7 +48,7 @@ fn cannot_restore(view: &View, spec: &EtcdSpec) -> Option<String> {
     let (lost, backup) = (&spec.lost_nodes, spec.backup.as_deref()?);
     if view.readings.own_node.is_some() {
         return Some(
-            "the operator runs in this very cluster; restore from outside, as `driftlog etcd restore --help` shows".into(),
+            "the operator runs in the cluster that would be restored; restore from outside the cluster, as `driftlog etcd restore --help` shows".into(),
         );
     }
     let mut machines = view.answering().map(|seen| seen.machine);
@@ -65,7 +65,10 @@ fn cannot_restore(view: &View, spec: &EtcdSpec) -> Option<String> {
     if marked.is_some_and(|found| {
         found.len() == MARK_CHARS && found.bytes().all(|byte| byte.is_ascii_hexdigit()) && found != mark(view)
     }) {
-        return Some(format!("{backup} is of another cluster: this one's begin with {}", backup_stem(view)));
+        return Some(format!(
+            "{backup} is a backup of another cluster: the names of this cluster's backups begin with {}",
+            backup_stem(view)
+        ));
     }
     let known =
         view.nodes_of(Role::ControlPlane).map(|(id, node)| (&node.facts.name, view.machine(id).is_some()));
@@ -87,9 +90,9 @@ fn cannot_restore(view: &View, spec: &EtcdSpec) -> Option<String> {
         answers,
         lost.contains(name),
     ) {
-        (true, true) => {
-            Some(format!("{name} is in lostNodes, but it answers, and would go on with its old data"))
-        }
+        (true, true) => Some(format!(
+            "{name} is in lostNodes, but it answers, and would keep running etcd with its old data"
+        )),
         (false, false) => {
             Some(format!("{name} does not answer. If it is dead for good, name it in lostNodes"))
         }

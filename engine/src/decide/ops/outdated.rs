@@ -27,7 +27,9 @@ pub fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision
                 continue;
             }
             None => "it has left the cluster",
-            Some(node) if !run.is_in_flight() && is_already_there(&run.plan, node) => "it is already there",
+            Some(node) if !run.is_in_flight() && is_already_there(&run.plan, node) => {
+                "the node already runs the target"
+            }
             Some(_)
                 if view.cluster.leaves_alone(operation, &run.plan) && can_be_left(view, operation, run) =>
             {

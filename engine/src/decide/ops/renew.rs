@@ -20,10 +20,10 @@ fn cannot_renew(view: &View, spec: &PkiSpec) -> Option<String> {
             Some(format!("driftlog may not write the {which}; add it to the cluster's `renewCredentials`"))
         }
         None if cluster.renew_credentials.is_empty() => {
-            Some("driftlog may write no credentials; name them in the cluster's `renewCredentials`".into())
+            Some("driftlog is not allowed to renew any credentials; list them in the cluster's `renewCredentials`".into())
         }
         None => spec.valid_for.filter(|valid_for| *valid_for <= cluster.renewal_lead()).map(|_| {
-            "validFor is within pkiRotationThresholdDays, so it would be renewed again at once".into()
+            "validFor is not longer than pkiRotationThresholdDays, so the certificate would be renewed again at once".into()
         }),
     }
 }

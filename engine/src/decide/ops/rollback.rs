@@ -24,10 +24,12 @@ fn refusal(node: &Node) -> Option<String> {
     let name = &node.facts.name;
     let failed = node.barred_versions().find(|barred| **barred > node.facts.build.talos);
     if let Some(bad) = node.left_behind().map(|left| &left.talos).or(failed) {
-        return Some(format!("{name} has just come off {bad}, and a rollback would boot that again"));
+        return Some(format!(
+            "{name} has already gone back from {bad}, and a rollback would boot that version again"
+        ));
     }
     let pending = node.install.as_ref().filter(|install| install.boot_id == node.facts.boot_id)?;
-    Some(format!("{name} has been given {} and has not booted it", pending.version))
+    Some(format!("{name} has {} installed, but has not booted it yet", pending.version))
 }
 
 /// If this log has not seen what the other slot holds, it is taken to be the minor before.

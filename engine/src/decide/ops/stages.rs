@@ -194,7 +194,7 @@ return None;
 }
 // `runAgain` works once. Otherwise any later edit of the document would repeat the operation.
 if request.runs_again() {
-return earlier.any(|past| past.name == name && past.ran_again).then(|| format!("the {effect} was already done again, by this document. To do it once more, rename the document"));
+return earlier.any(|past| past.name == name && past.ran_again).then(|| format!("the {effect} was already repeated once by this document. To do it once more, rename the document"));
 }
 match earlier.next() {
             Some(earlier) => Some(format!(
@@ -203,7 +203,7 @@ match earlier.next() {
             )),
             // Past operations are listed in the cluster's Lease, which this log has never been able to read.
             None if view.cluster.kubernetes_id.is_none() => Some(format!(
-                "Kubernetes does not answer, so this log cannot tell whether the {effect} was already done. Set \
+                "Kubernetes does not answer, so driftlog cannot tell whether the {effect} was already done. Set \
                  `runAgain: true`, or use the command that `driftlog etcd restore --help` explains"
             )),
             None => None,

@@ -149,7 +149,7 @@ fn keep_running(context: &StepContext, attempt: &Attempt, task: Option<Task>, de
 
 fn wait(context: &StepContext, holds: Vec<Hold>, decision: &mut Decision) {
     if context.gives_up_waiting(&holds) {
-        back_out(context, "it cannot safely go on just now", decision);
+        back_out(context, "it is not safe to continue now", decision);
     } else {
         decision.hold_all(holds);
     }
@@ -188,7 +188,7 @@ fn fail(context: &StepContext, failure: Failure, decision: &mut Decision) {
             decision.record(stop, run.since);
         }
         if is_skipped {
-            let why = "its attempts are used up".into();
+            let why = "the step has failed too many times".into();
             decision.record(
                 Event::StepSkipped { operation: name.clone(), node: id.clone(), step, why },
                 run.since,

@@ -29,7 +29,7 @@ impl StepContext<'_> {
         } else if !is_committed && !needs_person && view.cluster.has_stopped(self.operation) {
             Some("another node needs a person")
         } else if !is_committed && plan.target() == Target::Node && self.node.facts.build != plan.from {
-            Some("someone else changed what it runs")
+            Some("someone else changed the node's Talos image")
         } else if needs_person && self.awaits_its_reboot() {
             // Someone may uncordon it now and cordon it again before `retry`. The reboot would then hit new pods.
             self.why_in_service()

@@ -70,7 +70,9 @@ impl StepContext<'_> {
     }
 
     pub fn back_up(&self, attempt: &Attempt) -> Progress {
-        let Some(backup) = &self.run.plan.backup else { return self.refused("it was not planned") };
+        let Some(backup) = &self.run.plan.backup else {
+            return self.refused("the operation's plan does not have this step");
+        };
         if let Some(why) = backup.store.refusal() {
             return self.refused(why);
         }

@@ -12,7 +12,7 @@ use crate::{
 impl StepContext<'_> {
     pub fn may_take_down(&self, decision: &mut Decision) -> Precondition {
         if self.step.reboots() && self.has_rebooted() {
-            Precondition::Skip("it has rebooted since it was asked to")
+            Precondition::Skip("the node has already rebooted")
         } else if self.earlier_install().is_some_and(|install| install.boot_id != self.node.facts.boot_id) {
             Precondition::Skip("it has rebooted since the install")
         } else if let Some(why) = self.why_in_service() {

@@ -119,7 +119,7 @@ impl StepContext<'_> {
             .is_some_and(|(tried, _)| *tried <= self.view.readings.unbroken_since)
         {
             true => Progress::Fail(Failure::Interrupted {
-                why: format!("driftlog restarted during the try: {why}"),
+                why: format!("driftlog restarted while the config was in try mode: {why}"),
             }),
             false => fatal(Problem::ConfigRefused { why }),
         }
@@ -140,9 +140,9 @@ impl StepContext<'_> {
                 return match (has_looked, self.holds_planned_config(), self.node.health) {
                     (true, true, Health::Ready) => Progress::Done("it still answers, and is ready".into()),
                     (true, false, _) => {
-                        self.try_failed("it did not stay ready on it, and Talos has undone it".into())
+                        self.try_failed("the node did not stay ready with the config in try mode, and Talos has reverted the config".into())
                     }
-                    _ => watching("waiting for it to be ready on the tried config"),
+                    _ => watching("waiting for the node to be ready with the config in try mode"),
                 };
             }
             // Read the change back now. If it were first seen after the node is done, it would count as someone
@@ -152,7 +152,7 @@ impl StepContext<'_> {
                     && self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at < *at)
                     && self.config_to_send().is_ok() =>
             {
-                return watching("reading it back");
+                return watching("reading the node again to confirm the change");
             }
             Some((_, Report::Refused(why))) if self.step == Step::Try => return self.try_failed(why.clone()),
             Some((_, report)) if let Some(ended) = ended(report) => return ended,

@@ -60,7 +60,7 @@ pub fn ended(report: &Report) -> Option<Progress> {
         Report::Interrupted(why) => Progress::Fail(Failure::Interrupted { why }),
         Report::Unsettled(why) => fatal(Problem::InstallUnknown { why }),
         Report::Refused(why) => fatal(Problem::ConfigRefused { why }),
-        Report::Expired => Progress::Fail(Failure::Interrupted { why: "its time ran out".into() }),
+        Report::Expired => Progress::Fail(Failure::Interrupted { why: "the step timed out".into() }),
         Report::Waiting(_) | Report::Blocked(_) => return None,
     })
 }

@@ -20,7 +20,7 @@ impl StepContext<'_> {
         match self.view.kubernetes_node(&self.run.plan.name) {
             Some(node) if node.recordoned => self.ensure(
                 KubernetesAction::Uncordon { node: self.run.plan.name.clone() },
-                "removing an old note",
+                "removing driftlog's old cordon annotation from the Node",
             ),
             Some(node) if node.cordoned && node.cordon_is_ours => {
                 Progress::Done("the Node is cordoned".into())
@@ -41,7 +41,7 @@ impl StepContext<'_> {
             Some((_, Report::Done(evidence))) => return Progress::Done(evidence.clone()),
             Some((_, Report::Blocked(blockers))) if expired && proceed => {
                 return Progress::Done(format!(
-                    "out of time, and onDrainTimeout is proceed: {}",
+                    "the drain timed out, and onDrainTimeout is proceed: {}",
                     list(blockers)
                 ));
             }
@@ -77,7 +77,7 @@ impl StepContext<'_> {
         if self.view.readings.own_node.as_ref() == Some(&self.run.plan.name) {
             self.may_take_down(decision)
         } else {
-            Precondition::Skip("driftlog does not run on it")
+            Precondition::Skip("driftlog does not run on this node")
         }
     }
 
@@ -94,7 +94,7 @@ impl StepContext<'_> {
                 self.ensure(KubernetesAction::Uncordon { node: name.clone() }, "uncordoning")
             }
             Some(Some(node)) if node.cordoned => {
-                Progress::Done("the cordon is someone else's and stays".into())
+                Progress::Done("someone else cordoned the node, so it stays cordoned".into())
             }
             Some(_) => Progress::Done("the Node is schedulable".into()),
         };

@@ -46,12 +46,17 @@ impl<'a> StepContext<'a> {
         match self.etcd().filter(|_| holds.is_empty()) {
             None => Progress::Held(holds),
             Some(etcd) if etcd.members.len() == 1 => Progress::Done("the only member is healthy".into()),
-            Some(etcd) if etcd.leader != etcd.member => {
-                Progress::Done(format!("all {} members are healthy and another leads", etcd.members.len()))
-            }
+            Some(etcd) if etcd.leader != etcd.member => Progress::Done(format!(
+                "all {} members are healthy, and another one is the leader",
+                etcd.members.len()
+            )),
             Some(_) => self
-                .call(attempt, TalosAction::ForfeitLeadership, "handing over leadership".into())
-                .then_watch("it still leads"),
+                .call(
+                    attempt,
+                    TalosAction::ForfeitLeadership,
+                    "moving the etcd leadership to another member".into(),
+                )
+                .then_watch("the node is still the etcd leader"),
         }
     }
 

@@ -34,11 +34,11 @@ impl StepContext<'_> {
     pub fn await_empty(&self, attempt: &Attempt) -> Progress {
         let Some(seen) = self.view.seen(&self.run.plan.node).filter(|seen| seen.sample.at >= attempt.started)
         else {
-            return watching("looking at it");
+            return watching("reading the state of its etcd");
         };
         let has_begun_again = self.operation.runs.iter().any(|run| run.attempts_at(Step::Recover) > 0);
         match seen.machine.etcd_service.as_str() {
-            "Preparing" => Progress::Done("its etcd waits for data".into()),
+            "Preparing" => Progress::Done("its etcd is empty, and waits for the restore".into()),
             "Running" if has_begun_again => Progress::Done("it has joined the restored etcd".into()),
             "Running" if self.run.attempts_at(Step::Wipe) >= MOST_WIPES => {
                 self.refused("it keeps joining a member that has not been wiped")
@@ -69,7 +69,7 @@ impl StepContext<'_> {
         let restore = self.operation.part_spec.restore();
         let Some((store, name)) = restore.and_then(|spec| spec.source.clone().zip(spec.backup.clone()))
         else {
-            return self.refused("it was not planned");
+            return self.refused("the operation's plan does not have this step");
         };
         if self.step == Step::CheckSnapshot {
             return self.run_locally(attempt, LocalAction::CheckSnapshot { store, name }, "reading it");

@@ -37,7 +37,7 @@ impl StepContext<'_> {
         let (Some(wanted), OperationSpec::NodeOperation(spec)) =
             (&self.run.plan.join, &self.operation.part_spec)
         else {
-            return self.refused("it was not planned");
+            return self.refused("the operation's plan does not have this step");
         };
         let mut new =
             self.view.cluster.nodes.values().filter(|node| node.first_seen > self.operation.planned);

@@ -35,10 +35,10 @@ impl StepContext<'_> {
         let earlier = self.earlier_install();
         if let Some(install) = earlier.filter(|install| install.boot_id == self.node.facts.boot_id) {
             if install.image != self.run.plan.installer() {
-                let why = format!("{} was already given to it in this boot", install.image);
+                let why = format!("{} was already installed since the node last booted", install.image);
                 return Precondition::Fail(Failure::Fatal { problem: Problem::InstallUnknown { why } });
             } else if install.finished {
-                return Precondition::Skip("it is already installed");
+                return Precondition::Skip("the image is already installed");
             }
         }
         let precondition = self.may_take_down(decision);
@@ -94,7 +94,7 @@ impl StepContext<'_> {
             return if expired { self.lost() } else { watching("waiting for it to come back") };
         };
         match self.report(attempt) {
-            Some((_, Report::Done(_))) => watching("it accepted the call"),
+            Some((_, Report::Done(_))) => watching("Talos accepted the request"),
             Some((at, Report::Interrupted(_))) if seen.sample.at < *at + REBOOT_SHOWS_WITHIN => {
                 watching("the call got no answer")
             }
@@ -105,7 +105,9 @@ impl StepContext<'_> {
             // No newer readings are needed: those that allowed this attempt were taken just before it, or after a
             // restart.
             _ => match self.takedown_holds(0, decision) {
-                holds if holds.is_empty() => self.call(attempt, action, "asking it to".into()),
+                holds if holds.is_empty() => {
+                    self.call(attempt, action, "sending the request to Talos".into())
+                }
                 holds => Progress::Held(holds),
             },
         }
@@ -122,13 +124,18 @@ impl StepContext<'_> {
         let shows_by = match self.report(attempt) {
             Some((_, Report::Failed(why))) => return self.refused(why),
             Some((at, Report::Interrupted(_))) => *at + REBOOT_SHOWS_WITHIN,
-            Some((_, Report::Done(_))) if !expired => return watching("it accepted the call"),
+            Some((_, Report::Done(_))) if !expired => return watching("Talos accepted the request"),
             _ if expired => attempt.started,
             _ if attempt.seq > self.view.readings.unbroken_since => {
                 let guard = self
                     .why_in_service()
                     .map_or_else(|| self.takedown_holds(0, decision).into(), DispatchGuard::InService);
-                return self.call_unless(guard, attempt, TalosAction::Rollback, "asking it to");
+                return self.call_unless(
+                    guard,
+                    attempt,
+                    TalosAction::Rollback,
+                    "sending the rollback request",
+                );
             }
             _ => {
                 attempt.started.max(self.view.watching_since())

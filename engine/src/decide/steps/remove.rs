@@ -60,16 +60,16 @@ impl StepContext<'_> {
                     (None, _) => Progress::Done("it no longer answers".into()),
                 }
             }
-            (Some(machine), _) if machine.boot_id != attempt.boot_id => {
-                Progress::Fail(Failure::Failed { why: "it came back as it was".into() })
-            }
+            (Some(machine), _) if machine.boot_id != attempt.boot_id => Progress::Fail(Failure::Failed {
+                why: "the node booted again instead of staying down".into(),
+            }),
             (Some(machine), report)
                 if machine.stage != MachineStage::Leaving
                     && report.is_none_or(|(_, report)| !report.is_final()) =>
             {
-                self.call_unless(self.retire_guard(), attempt, action, "asking it to")
+                self.call_unless(self.retire_guard(), attempt, action, "sending the request to Talos")
             }
-            _ => watching("waiting for it to go"),
+            _ => watching("waiting for the node to stop answering"),
         }
     }
 

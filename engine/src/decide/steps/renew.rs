@@ -8,7 +8,7 @@ const YEAR: Span = Span::seconds(365 * 86_400);
 impl StepContext<'_> {
     pub fn renew(&self, attempt: &Attempt) -> Progress {
         let OperationSpec::PKIRotation(spec) = &self.operation.part_spec else {
-            return self.refused("it was not planned");
+            return self.refused("the operation's plan does not have this step");
         };
         // The permission may have been taken back since the plan.
         let mut credentials = self.view.cluster.spec.renew_credentials.clone();

@@ -56,9 +56,9 @@ impl StepContext<'_> {
     pub fn may_revert(&self) -> Precondition {
         let stop = self.view.cluster.stop_at(self.operation, &self.run.plan.node);
         if !stop.is_some_and(|stop| matches!(stop.problem, Problem::DidNotComeUp { .. })) {
-            Precondition::Skip("nothing is to be put back")
+            Precondition::Skip("there is no config to revert")
         } else if self.live_config().is_some_and(|live| !self.runs_the_change(live)) {
-            Precondition::Skip("it no longer runs the change")
+            Precondition::Skip("the node no longer runs the changed config")
         } else {
             Precondition::GO
         }
@@ -71,7 +71,7 @@ impl StepContext<'_> {
         }
         let Some(live) = self.live_config() else { return watching("waiting for it to answer") };
         if !self.runs_the_change(live) {
-            return Progress::Done("it no longer runs the change".into());
+            return Progress::Done("the node no longer runs the changed config".into());
         }
         let replaces = live.active_hash.clone();
         let action = match &plan.config {
@@ -112,8 +112,12 @@ impl StepContext<'_> {
         if self.node.facts.boot_id != attempt.boot_id {
             Progress::Done("it has booted its previous config".into())
         } else if self.is_still_up(attempt) {
-            self.call(attempt, TalosAction::Reboot { mode: self.reboot_mode() }, "asking it to".into())
-                .then_watch("it accepted the call")
+            self.call(
+                attempt,
+                TalosAction::Reboot { mode: self.reboot_mode() },
+                "sending the request to Talos".into(),
+            )
+            .then_watch("Talos accepted the request")
         } else if expired {
             self.lost()
         } else {

@@ -26,7 +26,7 @@ impl StepContext<'_> {
             || (plan.install.is_none() && plan.config.is_none() && plan.images.is_empty());
         let was_given_it = self.run.attempts.keys().any(|step| step.installs());
         if health == Health::Ready && !delivered && !was_given_it {
-            Progress::BackOut("its reboot only settled an earlier install")
+            Progress::BackOut("the reboot only completed an earlier install, and this upgrade is still to do")
         } else if running && !delivered && was_given_it {
             fatal(Problem::WrongBuild {
                 expected: Box::new(plan.to.clone()),
@@ -53,7 +53,7 @@ impl StepContext<'_> {
                 None if plan.config.is_none() && (plan.install.is_some() || plan.images.is_empty()) => {
                     Progress::Done(format!("it runs {} and is ready", facts.build))
                 }
-                None => Progress::Done("it shows the change and is ready".into()),
+                None => Progress::Done("the node has the change, and is ready".into()),
             }
         } else if !expired {
             watching(why)
@@ -70,7 +70,7 @@ impl StepContext<'_> {
         if plan.install.is_none()
             && !freshness::require_fresh_around(self.view, self.run, attempt.seq, decision)
         {
-            return Some(watching("reading it back"));
+            return Some(watching("reading the node again to confirm the change"));
         }
         if !self.holds_planned_config() {
             return Some(fatal(Problem::ConfigUndone));
@@ -101,7 +101,7 @@ impl StepContext<'_> {
             _ => "its kubelet has not renewed its Lease".into(),
         };
         if !self.holds_planned_config() && self.run.plan.steps.contains(&Step::Try) {
-            return self.try_failed(format!("{detail}, and Talos has undone it"));
+            return self.try_failed(format!("{detail}, and Talos has reverted the config"));
         } else if expired {
             return self.never_ready(detail);
         }
@@ -114,7 +114,9 @@ impl StepContext<'_> {
 
     pub fn may_settle(&self) -> Precondition {
         if self.operation.waiting().any(|run| order::fixes_unready_node(self.view, &run.plan)) {
-            return Precondition::Skip("the cluster cannot be calm until another node has had its config");
+            return Precondition::Skip(
+                "the cluster cannot become healthy until another node gets its new config",
+            );
         }
         self.await_healthy_etcd()
     }

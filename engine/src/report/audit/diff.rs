@@ -50,7 +50,7 @@ pub(super) fn diff(
     Search::in_cluster(log, only)?;
     let (start, (end, until)) = (from.find(log)?, replay::end(log, to)?);
     if start > end {
-        return Err(Error::Invalid(format!("from is seq {start}, which comes after to, seq {end}")));
+        return Err(Error::Invalid(format!("`from` (seq {start}) must not be later than `to` (seq {end})")));
     }
     let (before, after) = (log.state_at(start)?, log.state_at(end)?);
     let mut comparison = Comparison { log, changes: Vec::new(), causes: BTreeMap::new() };

@@ -53,7 +53,7 @@ impl Report {
             text += "\nThere was no operation and no outside change in this period.\n";
         }
         if !self.gaps.is_empty() {
-            text += "\nNothing was watched:\n\n";
+            text += "\ndriftlog was not watching:\n\n";
             text.extend(self.gaps.iter().map(|gap| format!("- {}\n", markdown(&unwatched(gap, &clock)))));
         }
         text

@@ -39,11 +39,15 @@ impl Position {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MomentError {
-    #[error("`{0}` is no moment; give a seq, 2h, 03:15, yesterday, 2026-01-31 or 2026-01-31T02:15:00Z")]
+    #[error(
+        "`{0}` is not a valid moment; give a record number (seq), 2h, 03:15, yesterday, 2026-01-31 or 2026-01-31T02:15:00Z"
+    )]
     Unknown(String),
-    #[error("`{0}` comes twice or never, since the clocks change then; add its UTC offset")]
+    #[error(
+        "`{0}` is ambiguous or does not exist, because daylight saving time changes then; add its UTC offset"
+    )]
     Ambiguous(String),
-    #[error("`{0}` is no seq and no time")]
+    #[error("`{0}` is neither a record number (seq) nor a time")]
     NotExact(String),
 }
 

@@ -49,7 +49,7 @@ impl NoticeKind {
         match self {
             Self::Started => "started",
             Self::Finished => "finished",
-            Self::HeldTooLong => "is held too long",
+            Self::HeldTooLong => "has waited too long",
             Self::NeedsPerson => "needs a person",
             Self::Drift => "has drifted",
             Self::Approval => "waits for approval",

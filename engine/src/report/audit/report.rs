@@ -111,7 +111,7 @@ pub(super) fn report(
     if let Some(Moment::Time(since)) =
         since.filter(|since| matches!(since, Moment::Time(since) if *since > until))
     {
-        return Err(Error::Invalid(format!("since is {since}, which comes after until, {until}")));
+        return Err(Error::Invalid(format!("`since` ({since}) must not be later than `until` ({until})")));
     }
     let mut seqs = BTreeSet::from_iter(
         search.kinds(&["OperationCreated", segment::OUTSIDE]).from(start).up_to(end).all()?,

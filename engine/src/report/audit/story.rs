@@ -2,7 +2,7 @@
 
 use super::DescribedRecord;
 use crate::{
-    log::{Event, Outcome},
+    log::{Event, Outcome, with_pointer},
     model::{Span, Time, list, utc},
     report::CommandContext,
 };
@@ -74,19 +74,20 @@ fn sentence(
             format!("{when}, driftlog began the {} {operation}", request.kind())
         }
         Event::HumanInterventionRequired { problem, .. } => {
-            format!(
-                "{when}, driftlog stopped for a person at {}: {problem}",
-                node_name.as_deref().unwrap_or("a node")
+            let node = node_name.as_deref().unwrap_or("a node");
+            with_pointer(
+                format!("{when}, driftlog stopped and needed a person: {node}: {problem}"),
+                [problem.reason()],
             )
         }
         Event::HoldStarted { hold } => {
             match end_of(entry, records) {
                 Some(end) => {
-                    format!("{when}, driftlog waited for {}: {hold}", between(record.time, end))
+                    format!("{when}, driftlog waited for {}: {}", between(record.time, end), hold.message())
                 }
                 // A message that names a command has its remedy already.
-                None if CommandContext::has_suggestions(message) => {
-                    format!("{when}, driftlog began to wait: {hold}")
+                None if CommandContext::has_suggestions(&hold.to_string()) => {
+                    format!("{when}, driftlog began to wait: {}", hold.message())
                 }
                 None => format!("{when}, driftlog began to wait: {hold}. {}", hold.remedy()),
             }

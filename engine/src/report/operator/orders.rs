@@ -8,7 +8,7 @@
 use super::{objects::Meta, writes::Write};
 use crate::{
     decide::give_order_once,
-    log::{Event, Order, OrderDetails, OrderRequest, Proposal, Warning},
+    log::{Event, Order, OrderDetails, OrderRequest, Proposal, Warning, split_pointer},
     model::clip,
     state::State,
 };
@@ -42,7 +42,11 @@ impl AnnotatedOrder {
             Ok(_) => {
                 let advice =
                     state.cluster_status(key, None).map(|status| status.what_would_act()).unwrap_or_default();
-                format!("it has nothing to act on. {}", advice.first().map_or("", String::as_str))
+                // This text is stored, so it gets no pointer.
+                format!(
+                    "it has nothing to act on. {}",
+                    advice.first().map_or("", |first| split_pointer(first).0)
+                )
             }
             Err(refusal) => refusal.to_string(),
         };

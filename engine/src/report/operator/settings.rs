@@ -38,18 +38,18 @@ pub struct OwnCluster {
 /// Why the operator does not give a TalosCluster the access that its spec asks for.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum AccessError {
-    #[error("spec.{0}: the operator reads no paths; give a secretRef")]
+    #[error("spec.{0}: the operator cannot read files; use secretRef instead of a path")]
     Path(&'static str),
     #[error("spec.{0}: the Secret {1} is only for the cluster that the chart's ownCluster.name names")]
     OwnSecret(&'static str, String),
     #[error(
-        "spec.{0}: it needs an image, and a serviceAccountName only from the chart's hooks.serviceAccounts"
+        "spec.{0}: a hook needs an image, and its serviceAccountName must be listed in the chart's hooks.serviceAccounts"
     )]
     Hook(String),
     #[error("spec.renewCredentials: Talos itself renews the operator's own talosconfig")]
     RenewsOwnTalosconfig,
     #[error(
-        "spec.talosconfig: give a secretRef. Only the cluster that the chart's ownCluster.name names needs none"
+        "spec.talosconfig: secretRef is required, except for the cluster named in the chart's ownCluster.name"
     )]
     NoTalosconfig,
 }
@@ -83,7 +83,7 @@ impl Settings {
     pub fn handover_advice(&self, other: &str) -> String {
         let me = &self.name;
         format!(
-            "the operator {me} leaves it to {other}. To hand it over, annotate it with {CLAIM_ANNOTATION}={me}"
+            "the operator {other} manages this cluster, so the operator {me} does not. To hand it over, annotate it with {CLAIM_ANNOTATION}={me}"
         )
     }
 

@@ -29,7 +29,7 @@ pub struct ReviewedChange {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub except: Vec<String>,
     pub reboot: bool,
-    /// It could cut a node off, so it is tried first.
+    /// It could cut a node off the network, so it is tried first.
     pub network: bool,
     /// Why a person must allow it.
     pub guarded: Option<String>,
@@ -206,7 +206,7 @@ impl Review {
                 let stand_in = Overlay::stand_in(subject.role, &[&was, &is]);
                 let configs = was.applied_to(&stand_in).ok().zip(is.applied_to(&stand_in).ok());
                 if configs.as_ref().is_some_and(|(was, is)| was != is) {
-                    self.note_unchecked("the config that the patches go on. A node may have a new value already, or another one in its place".into());
+                    self.note_unchecked("the nodes' live configs, to which the patches are applied. A node may already have the new value, or a different one".into());
                 }
                 configs
             }

@@ -90,7 +90,7 @@ fn extension_lines(ExtensionChange { nodes, from, to, added, removed }: &Extensi
 fn config_line(ReviewedChange { change, nodes, except, reboot, network, guarded }: &ReviewedChange) -> Line {
     let warnings = [
         reboot.then(|| "needs a reboot".to_owned()),
-        network.then(|| "could cut a node off".to_owned()),
+        network.then(|| "could cut a node off the network".to_owned()),
         guarded.as_ref().map(|why| format!("guarded: {why}")),
     ];
     let except = if except.is_empty() { String::new() } else { format!(" except {}", except.join(", ")) };

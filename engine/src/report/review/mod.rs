@@ -187,17 +187,17 @@ impl Review {
             let (change, is_known) = ExtensionChange::new(nodes, from.as_deref(), &to, &known);
             self.add_extensions(
                 change,
-                (!is_known).then_some("only schematicFrom in both revisions would show that"),
+                (!is_known).then_some("that can be shown only if both revisions use schematicFrom"),
             );
         }
     }
 
     pub fn add_extensions(&mut self, change: ExtensionChange, unknown_because: Option<&str>) {
         let to = &change.to;
-        self.unchecked.extend(
-            unknown_because
-                .map(|why| format!("which extensions come and go with the schematic {to:.12}: {why}")),
-        );
+        self.unchecked
+            .extend(unknown_because.map(|why| {
+                format!("which extensions are added or removed by the schematic {to:.12}: {why}")
+            }));
         self.extensions.push(change);
     }
 }

@@ -15,7 +15,7 @@ fn assert_agrees(status: &ClusterStatus) {
     let source = match state {
         NeedsPerson => Some(HUMAN_INTERVENTION_REQUIRED),
         Rolling | Waiting | Unreachable | Overdue => Some("Progressing"),
-        WaitsForPerson | Paused if status.holds.iter().any(|held| held.message == *headline) => {
+        WaitsForPerson | Paused if status.holds.iter().any(|held| held.hold.to_string() == *headline) => {
             Some("Progressing")
         }
         Drifted => Some("Drifted"),

@@ -34,7 +34,7 @@ pub(crate) async fn check_apis(client: &Client, version: &Version) -> Result<Rep
         .map_err(|error| ApiError::Lost(Box::new(kube::Error::HttpError(error))))?;
     let in_use = removals::requested_apis(&call(client.request_text(request)).await?, version);
     Ok(if in_use.is_empty() {
-        Report::Done("no API that it removes has been asked for".into())
+        Report::Done("no client has used an API that the new Kubernetes version removes".into())
     } else {
         Report::Refused(clip(&in_use.join("; ")))
     })
@@ -70,7 +70,7 @@ pub(crate) async fn check_names(talos: &TalosClient, address: &str, names: &[Str
         Some((name, error)) => {
             Report::Refused(clip(&format!("applyManifests: `{name}` cannot be read: {error}")))
         }
-        None => Report::Done("Talos renders them".into()),
+        None => Report::Done("Talos has the named manifests".into()),
     }
 }
 

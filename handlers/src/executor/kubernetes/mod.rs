@@ -78,7 +78,9 @@ pub(crate) async fn run(
                 let blockers = async {
                     budget_blockers(&client, &leaving_pods(&client, node, own_pod.as_ref()).await?).await
                 };
-                blockers.await.map(|blockers| Some(done_unless(blockers, "the budgets allow it")))
+                blockers
+                    .await
+                    .map(|blockers| Some(done_unless(blockers, "the PodDisruptionBudgets allow the drain")))
             }
             KubernetesAction::AwaitOwnedPods { node, .. } => {
                 let pods = leaving_pods(&client, node, own_pod.as_ref()).await;

@@ -141,7 +141,7 @@ impl LocalSteps {
         let mut checksum = Checksum::default();
         loop {
             let next = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
-            let next = next.map_err(|_| from_etcd(&"it stopped sending"))?;
+            let next = next.map_err(|_| from_etcd(&"the node stopped sending data"))?;
             let Some(data) = next.map_err(|status| from_etcd(&status.message()))? else { break };
             checksum.add(&data.bytes);
             upload.write(&data.bytes).await?;

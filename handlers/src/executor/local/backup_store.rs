@@ -28,7 +28,7 @@ const PARTS_IN_FLIGHT: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum StoreError {
-    #[error("ageRecipients: `{0}` is no age public key")]
+    #[error("ageRecipients: `{0}` is not an age public key")]
     Recipient(String),
     #[error(transparent)]
     Credentials(#[from] driftlog_engine::decide::Outage),
@@ -44,11 +44,11 @@ pub(super) enum StoreError {
     Stream(#[from] io::Error),
     #[error(transparent)]
     Encrypt(#[from] age::EncryptError),
-    #[error("{place} has no `{name}`. The last there: {}", if newest.is_empty() { "none" } else { newest })]
+    #[error("{place} has no `{name}`. Its last files are: {}", if newest.is_empty() { "none" } else { newest })]
     Missing { place: String, name: String, newest: String },
     #[error("{0} is larger than the limit of {mib} MiB", mib = .1 >> 20)]
     TooLarge(String, u64),
-    #[error("{0} is cut off, or is no backup of machine configs")]
+    #[error("{0} is cut off, or is not a backup of machine configs")]
     NoConfigs(String),
 }
 
@@ -252,7 +252,7 @@ fn decrypt(mut file: File, identity: Option<&str>) -> io::Result<File> {
         identity.ok_or_else(|| io::Error::other("it is encrypted; give the source an ageIdentity"))?;
     let keys =
         age::IdentityFile::from_buffer(identity.as_bytes()).ok().and_then(|keys| keys.into_identities().ok());
-    let keys = keys.ok_or_else(|| io::Error::other("ageIdentity is no age private key"))?;
+    let keys = keys.ok_or_else(|| io::Error::other("ageIdentity is not an age private key"))?;
     let opened = age::Decryptor::new_buffered(BufReader::new(file))
         .and_then(|sealed| sealed.decrypt(keys.iter().map(|key| &**key as _)));
     let mut plain = tempfile::tempfile()?;

@@ -70,7 +70,7 @@ impl LocalSteps {
             LocalAction::RemoveMember { peer, member } => {
                 match self.node(peer).await?.remove_etcd_member(*member).await {
                     Err(error) if error.code() != Some(Code::NotFound) => Err(failed_or_cut(error)),
-                    _ => Ok("its member is removed".into()),
+                    _ => Ok("the node's etcd member is removed".into()),
                 }
             }
             LocalAction::Join { address, fingerprint, insecure, config } => {
@@ -116,8 +116,9 @@ impl LocalSteps {
         let met = met.ok_or_else(|| waiting("the machine showed no certificate"))?;
         match fingerprint {
             Some(wanted) if wanted != met => {
-                let why =
-                    format!("its fingerprint is {met}, so nothing was sent. It changes with every boot");
+                let why = format!(
+                    "the machine has another fingerprint, {met}, so nothing was sent. The fingerprint changes with every boot"
+                );
                 return Err(refused(why));
             }
             None if !insecure => {
@@ -143,7 +144,9 @@ impl LocalSteps {
             Err(error) if error.is_refusal() => {
                 Err(refused(format!("Talos rejected the config: {}", config.redact(error.message()))))
             }
-            Err(_) => Err(waiting("it does not take a config; is it in maintenance mode?")),
+            Err(_) => {
+                Err(waiting("the machine does not accept a config. Check that it is in maintenance mode"))
+            }
         }
     }
 

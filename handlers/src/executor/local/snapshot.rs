@@ -99,7 +99,7 @@ impl LocalSteps {
             // It has yet to get the time.
             Err(error) if error.code() == Some(Code::FailedPrecondition) => Err(waiting(error)),
             Err(error) if error.code() != Some(Code::AlreadyExists) => Err(failed_or_cut(error)),
-            _ => Ok("it is restoring".into()),
+            _ => Ok("Talos is restoring etcd from the snapshot".into()),
         }
     }
 }

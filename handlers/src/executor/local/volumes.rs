@@ -50,7 +50,7 @@ impl LocalSteps {
         let Some(client) = self.kubernetes.borrow().clone() else { return Ok(Vec::new()) };
         match stored_on(&client, node).await {
             Err(error) if error.code() == Some(403) => Err(refused(format!(
-                "driftlog may not list volumes, so the wipe could erase some unseen. {TO_ALLOW}. {error}"
+                "driftlog may not list volumes, so it cannot tell whether the wipe would erase any. {TO_ALLOW}. {error}"
             ))),
             Err(error) => Err(waiting(error)),
             Ok(stored) => Ok(stored),

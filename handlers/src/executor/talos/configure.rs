@@ -59,7 +59,7 @@ impl Executor<'_> {
         match is_there(&active, saved.as_ref()) || is_unverifiable {
             true => Ok(format!("it holds config {wanted:.15}")),
             false if reply.is_ok() => {
-                Err(refused("it took the config, and something changed it again at once"))
+                Err(refused("the node accepted the config, and something changed it again at once"))
             }
             false => Err(interrupted("the call got no answer")),
         }
@@ -90,9 +90,13 @@ impl Executor<'_> {
             let client = way_in.with_new_connections();
             let fresh = Executor { client: &client, step: self.step };
             match async { hashes(&fresh.target().await?.node).await }.await {
-                Ok((active, _)) if active == wanted => return Ok("it answers on the tried config".into()),
+                Ok((active, _)) if active == wanted => {
+                    return Ok("the node answers with the config in try mode".into());
+                }
                 Ok(_) => {
-                    return Err(refused("it did not answer on the tried config, and Talos has undone it"));
+                    return Err(refused(
+                        "the node did not answer with the config in try mode, and Talos has reverted the config",
+                    ));
                 }
                 Err(StepError::Waiting(_)) => tokio::time::sleep(Span::millis(200).duration()).await,
                 Err(error) => return Err(error),
@@ -118,7 +122,7 @@ fn refusal(error: &CallError, config: &Config) -> StepError {
     let reason = config.redact(error.message());
     match error.code() {
         Some(Code::InvalidArgument) => refused(format!("Talos rejected the config: {reason}")),
-        Some(Code::FailedPrecondition) => waiting("another apply is running"),
+        Some(Code::FailedPrecondition) => waiting("Talos is already applying another config"),
         code => failed(format!("Talos answers {:?}: {reason}", code.unwrap_or(Code::Unknown))),
     }
 }

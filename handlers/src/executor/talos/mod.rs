@@ -25,7 +25,7 @@ const PROBE_LASTS: Duration = Duration::from_secs(15);
 /// An installer's stream that is quiet for this long may be dead, so the node's log is asked too.
 const QUIET_STREAM: Duration = Duration::from_secs(2);
 
-const REBOOTING: &str = "it is rebooting, or has";
+const REBOOTING: &str = "the node is rebooting, or has already rebooted";
 
 /// Runs the step in a Job, where there is no daemon.
 pub async fn run_alone(
@@ -42,7 +42,7 @@ pub async fn run_alone(
     // No daemon can stop this process, so it keeps its own deadline.
     let left = (step.not_after - now()).to_std().unwrap_or_default();
     match tokio::time::timeout(left, run(&client, step, progress).instrument(span)).await {
-        Ok(Report::Expired) | Err(_) => Report::Interrupted("the step's time ran out".into()),
+        Ok(Report::Expired) | Err(_) => Report::Interrupted("the step timed out".into()),
         Ok(report) => report,
     }
 }
@@ -110,7 +110,7 @@ impl Executor<'_> {
                 .if_current(&target)?
                 .leave_etcd()
                 .await
-                .map(|()| "it has left".into())
+                .map(|()| "the node has left etcd".into())
                 .map_err(failed_or_cut),
             TalosAction::Defragment => {
                 let size = async || Ok(target.node.etcd_status().await.map_err(waiting)?.db_size >> 20);
@@ -151,7 +151,7 @@ impl Executor<'_> {
     /// The last check before a change.
     fn if_current<'t>(&self, target: &'t Target) -> Result<&'t Node, StepError> {
         if now() >= self.step.not_after {
-            Err(waiting("the step's time ran out"))
+            Err(waiting("the step timed out"))
         } else if target.seen.elapsed() > PROBE_LASTS {
             Err(waiting("the last probe of the node is too old"))
         } else {
@@ -162,7 +162,7 @@ impl Executor<'_> {
     /// An error can be a proxy's as well as the node's, so a refusal counts only if the node stays up.
     async fn accepted(&self, reply: Result<(), CallError>) -> Result<String, StepError> {
         match reply {
-            Ok(()) => Ok("it accepted the call".into()),
+            Ok(()) => Ok("Talos accepted the request".into()),
             Err(error) if error.is_refusal() && self.target().await.is_ok() => Err(failed(error)),
             Err(error) => Err(interrupted(error)),
         }

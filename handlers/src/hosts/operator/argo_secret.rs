@@ -10,7 +10,9 @@ pub(super) enum Error {
     /// The parser's error is dropped, because it can quote the credentials.
     #[error("its `config` is not Argo CD's JSON")]
     Config,
-    #[error("its `config` has neither a bearerToken nor a client certificate, and driftlog runs no provider")]
+    #[error(
+        "its `config` has neither a bearerToken nor a client certificate, and driftlog does not run credential plugins"
+    )]
     NoCredentials,
 }
 

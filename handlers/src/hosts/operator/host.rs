@@ -60,7 +60,9 @@ impl InCluster {
 
     fn credentials(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         let Some(SecretRef { name, key: entry }) = &source.secret_ref else {
-            return Credentials::Refused("the operator reads no paths".into());
+            return Credentials::Refused(
+                "the operator cannot read files; use secretRef instead of a path".into(),
+            );
         };
         let namespace = split_key(key).0;
         let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
@@ -110,7 +112,7 @@ impl Resolver for InCluster {
     }
 
     fn folder(&self, _: &str) -> Result<PathBuf, tower::BoxError> {
-        Err("the operator writes no folders; give s3".into())
+        Err("the operator cannot write to a local folder; use s3".into())
     }
 
     /// Whoever writes a spec must not be able to read the operator's environment.

@@ -26,7 +26,7 @@ pub(super) async fn run(
 ) -> Report {
     let ((namespace, cluster), name) = (split_key(key), wanted.name_any());
     let interrupted = |why: &str| Report::Interrupted(format!("Job {name} {why}"));
-    let Some(stores) = cache.stores(namespace) else { return interrupted("is out of reach") };
+    let Some(stores) = cache.stores(namespace) else { return interrupted("cannot be read by the operator") };
     let api = Api::<Job>::namespaced(client.clone(), namespace);
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
     let created = loop {
@@ -64,7 +64,9 @@ pub(super) async fn run(
                 Ok(found) if found.as_ref().is_none_or(|job| job.uid() != created.uid()) => {
                     return interrupted("was deleted");
                 }
-                Err(error) if error.code() == Some(403) => return interrupted("is out of reach"),
+                Err(error) if error.code() == Some(403) => {
+                    return interrupted("cannot be read by the operator");
+                }
                 Ok(_) | Err(_) => {}
             }
         }

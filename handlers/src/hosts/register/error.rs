@@ -25,7 +25,7 @@ pub enum Error {
 /// Nothing has failed, but going on would do harm.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    #[error("that Kubernetes is not the one that these Talos nodes are in")]
+    #[error("the kubeconfig and the talosconfig lead to different clusters")]
     WrongKubernetes,
     #[error("this cluster is registered already, as {0}")]
     AlreadyRegistered(String),
@@ -34,7 +34,7 @@ pub enum Refusal {
     #[error("the Secret {0} exists, and `register` did not make it")]
     SecretTaken(String),
     #[error(
-        "the operator has not let go of {0} yet, so its credentials stay. See its status.deletionStage, and run this again"
+        "the operator has not released {0} yet, so its credentials stay. See its status.deletionStage, and run this again"
     )]
     StillDeleting(String),
 }

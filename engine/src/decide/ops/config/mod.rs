@@ -81,7 +81,7 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
             continue;
         }
         if would_be_undone && view.would_drift_on(id, &compared.wanted) {
-            return plan.refuse(format!("it would move {name} off its declared config, and `drift.config: correct` would undo that. Declare the change instead, or set `report` first"));
+            return plan.refuse(format!("{name} would then differ from its declared config, and `drift.config: correct` would undo that. Declare the change instead, or set `report` first"));
         }
         // Someone's config is running in try mode, and any apply would stop Talos from undoing it.
         if (held.trying || compared.would_discard_staged(held)) && !sync.force_apply {

@@ -234,7 +234,7 @@ impl Repository {
             missing.map(|object| format!("the schematic in {object}, which is not among these files")),
         );
         let secrets = Vec::from_iter(self.labelled_secrets(cluster).map(|(_, secret)| secret));
-        unchecked.extend(secrets.iter().filter_map(|secret| Some(secret.warning()?.to_string())));
+        unchecked.extend(secrets.iter().filter_map(|secret| Some(secret.warning()?.message())));
         let source = &self.clusters[cluster].spec.machine_config;
         if !secrets.iter().any(ClusterSecret::is_config) && source.path.is_none() && source.command.is_empty()
         {
