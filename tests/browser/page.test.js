@@ -312,7 +312,7 @@ test("it follows a running daemon without taking the focus, and says when the se
     assert.equal(await page.getByRole("searchbox").inputValue(), "ordered");
 
     await daemon.stop();
-    await sees(page.getByRole("status"), "The server is lost.");
+    await sees(page.getByRole("status"), "The connection to the server is lost.");
     await sees(page.locator(".records"), "ordered pause");
     await listen("serve", "--log", log, "--listen", new URL(daemon.url).host);
     await sees(page.getByRole("status"), "The daemon is not running.");

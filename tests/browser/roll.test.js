@@ -165,7 +165,7 @@ test("timers stop when the server is lost", async () => {
   const use = async (/** @type {import("playwright-core").Page} */ page) => {
     await sees(region(page, "Waiting for"), /Since/);
     await stop();
-    await sees(page.getByRole("status"), "The server is lost.");
+    await sees(page.getByRole("status"), "The connection to the server is lost.");
     const [frozen, heard] = await Promise.all([page.locator("main").innerText(), page.locator(".pulse").innerText()]);
     await eventually("time passes", async () => (await page.locator(".pulse").innerText()) !== heard);
     assert.equal(await page.locator("main").innerText(), frozen);

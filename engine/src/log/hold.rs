@@ -412,7 +412,7 @@ impl fmt::Display for Hold {
             Self::GuardedChange { node, changes } => write!(
                 f,
                 "the sync would change {node}'s identity, disk or secrets, or give it another node's hostname or address. \
-     If you intend that, create a MachineConfigSync, or edit the operation, with `allow: {changes:?}`"
+     If you intend that, edit the operation, or create a MachineConfigSync with `allow: {changes:?}`"
             ),
             Self::CannotTry { node, changes } => write!(
                 f,

@@ -22,7 +22,11 @@ pub enum Standing {
 impl Standing {
     /// For a sentence about the cluster.
     pub(crate) fn phrase(self) -> String {
-        if self == Self::Failed { "has failed".into() } else { format!("is {self}") }
+        match self {
+            Self::Failed => "has failed".into(),
+            Self::Unwell => "is not healthy".into(),
+            _ => format!("is {self}"),
+        }
     }
 }
 

@@ -71,9 +71,11 @@ pub(crate) fn describe(
             format!("{by} declared Talos {talos}, Kubernetes {kubernetes}{}", at_revision(revision))
         }
         Event::ClusterPinned { talos_id, talos_name } => {
-            format!("pinned to the Talos cluster {talos_name} ({talos_id})")
+            format!("driftlog will accept only the Talos cluster {talos_name} ({talos_id})")
         }
-        Event::KubernetesPinned { kubernetes_id: id } => format!("pinned to the Kubernetes cluster {id}"),
+        Event::KubernetesPinned { kubernetes_id: id } => {
+            format!("driftlog will accept only the Kubernetes cluster {id}")
+        }
         Event::ClusterDeleting { stage, left_behind } => {
             let stage = format!("{stage:?}").to_lowercase();
             format!("deleting the cluster, stage {stage}{}", clause("; left behind: ", &list(left_behind)))
@@ -101,7 +103,10 @@ pub(crate) fn describe(
             )
         }
         Event::ExcludedNodesChanged { names } if names.is_empty() => "no node is excluded any more".into(),
-        Event::ExcludedNodesChanged { names } => format!("excluded, and left alone: {}", listed(names)),
+        Event::ExcludedNodesChanged { names } => format!(
+            "these nodes are excluded, so driftlog neither checks nor changes them: {}",
+            listed(names)
+        ),
         Event::OrderRefused { order, by, why, .. } => {
             format!("{by} ordered {order}, which did nothing: {why}")
         }

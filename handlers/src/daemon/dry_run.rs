@@ -61,7 +61,7 @@ pub(crate) struct DryRun<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum DryRunError {
-    #[error("{0}")]
+    #[error("{}", .0.message())]
     Unreachable(Box<Hold>),
     #[error(transparent)]
     Kubernetes(#[from] ApiError),
