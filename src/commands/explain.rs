@@ -75,7 +75,8 @@ fn plain(markdown: &str, pages: &mut Vec<String>) -> String {
 impl Entry {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!("{} ({})", self.reason, self.kind)];
-        for paragraph in [&self.text, &self.general].into_iter().filter(|text| !text.is_empty()) {
+        let general = (!self.general.is_empty()).then(|| format!("In general: {}", self.general));
+        for paragraph in [&self.text].into_iter().chain(&general) {
             lines.push(String::new());
             lines.extend(wrap(paragraph, ""));
         }

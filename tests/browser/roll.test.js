@@ -109,7 +109,7 @@ test("a cancelled canary still stops its rollout, and the command that the page 
     await link(page.locator("#clusters"), PRODUCTION).click();
     const waits = region(page, "Waiting for");
     await sees(waits, "in wave rest of talos-spring");
-    await paste(await waits.locator("li", { hasText: "Paused" }).locator(".remedy code").innerText());
+    await paste(await waits.locator("li", { hasText: "Paused" }).locator(".remedy code").first().innerText());
     await sees(page.locator(".title"), "soaking");
   });
 });

@@ -33,6 +33,18 @@ pub fn before_pointer(message: &str, more: &str) -> String {
     }
 }
 
+/// A message cut to at most `bytes`, for a receiver that has a limit. The text is cut, and the pointer stays.
+pub fn shortened_message(message: &str, bytes: usize) -> String {
+    if message.len() <= bytes {
+        return message.to_owned();
+    }
+    let (text, end) = match split_pointer(message) {
+        (text, Some(pointer)) if pointer.len() < bytes / 2 => (text, format!("… {pointer}")),
+        _ => (message, "…".into()),
+    };
+    format!("{}{end}", &text[..text.floor_char_boundary(bytes.saturating_sub(end.len()))])
+}
+
 impl Hold {
     /// The sentence as it is shown to a person.
     pub fn message(&self) -> String {
@@ -62,6 +74,13 @@ impl Warning {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_before_its_pointer() {
+        let short = shortened_message(&with_pointer("é".repeat(100), ["A".into()]), 60);
+        assert_eq!(short, format!("{}… See `driftlog explain A`", "é".repeat(16)));
+        assert_eq!(shortened_message("abcdefgh", 6), "abc…");
+    }
 
     #[test]
     fn each_reason_is_pointed_to_once_and_at_the_end() {

@@ -1,11 +1,14 @@
 //! What each kind of receiver is sent for a notice.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use driftlog_engine::report::audit::{Notice, NoticeKind};
+use driftlog_engine::{
+    log::shortened_message,
+    report::audit::{Notice, NoticeKind},
+};
 use reqwest::RequestBuilder;
 use serde_json::json;
 
-/// Discord refuses a longer `content`.
+/// Discord refuses a longer `content`. A limit in bytes also keeps this limit in characters.
 const DISCORD_CHARACTERS: usize = 2000;
 /// The message flag SUPPRESS_EMBEDS, so that a URL in a message gets no preview.
 const DISCORD_NO_PREVIEWS: u32 = 1 << 2;
@@ -40,7 +43,7 @@ impl WebhookFormat {
             })),
             // Without `wait`, Discord reports success even for a message that it does not save.
             Self::Discord => post.query(&[("wait", "true")]).json(&json!({
-                "content": shortened(escape_markdown(&line), DISCORD_CHARACTERS),
+                "content": shortened_message(&escape_markdown(&line), DISCORD_CHARACTERS),
                 "allowed_mentions": {"parse": []},
                 "flags": DISCORD_NO_PREVIEWS,
             })),
@@ -53,18 +56,10 @@ impl WebhookFormat {
                     .header("Priority", if is_urgent { "high" } else { "default" })
                     .header("Tags", notice.event.to_string())
                     .header("Content-Type", "text/plain; charset=utf-8")
-                    .body(shortened(notice.message.clone(), NTFY_BYTES))
+                    .body(shortened_message(&notice.message, NTFY_BYTES))
             }
         }
     }
-}
-
-/// A limit in bytes also keeps any limit in characters.
-fn shortened(text: String, bytes: usize) -> String {
-    if text.len() <= bytes {
-        return text;
-    }
-    format!("{}…", &text[..text.floor_char_boundary(bytes - '…'.len_utf8())])
 }
 
 /// Text between backticks is shown as code and stays as it is, so that a command in it can be pasted.

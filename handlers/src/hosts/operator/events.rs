@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use driftlog_engine::report::operator::{Meta, split_key};
+use driftlog_engine::{
+    log::shortened_message,
+    report::operator::{Meta, split_key},
+};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Client,
@@ -46,7 +49,7 @@ impl Events {
             ..Default::default()
         };
         let note = suggestions::complete(Some(key), note);
-        let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned());
+        let note = Some(shortened_message(&note, MAX_NOTE_BYTES));
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         _ = self.queue.try_send((event, regarding, Span::current()));
     }
