@@ -131,7 +131,7 @@ pub enum Etcd {
         /// The cluster's name
         #[arg(long, value_name = "CLUSTER")]
         confirm: String,
-        /// A control plane that is dead for good; may be repeated
+        /// A control plane that will never come back; may be repeated
         #[arg(long, value_name = "NAME")]
         lost_node: Vec<String>,
         /// Go on although workloads keep data on a control plane. That data is lost

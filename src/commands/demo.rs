@@ -94,7 +94,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
     story.chapter("1. A simulated cluster has drifted: cluster.yaml declares Talos v1.13.9");
     story.say(&machines(&lab.truth()));
 
-    story.chapter("2. `driftlog run` sees the drift and rolls the nodes, control planes first");
+    story.chapter("2. `driftlog run` sees the drift and upgrades the nodes, control planes first");
     let mut daemon = story.start_daemon(&["--once"])?;
     let mut truth = lab.watch_truth();
     let mut last_seq = 0;

@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{}. {DAMAGE_ADVICE}", self.without_advice())]
     Damaged { path: PathBuf, source: Damage },
     #[error(
-        "the end of the log is lost: seq {} to {anchored} were written and are missing. Put a full copy back, or check \
+        "the log is shortened: seq {} to {anchored} were written and are missing. Put a full copy back, or check \
          the nodes and run `driftlog accept-loss`",
         head + 1
     )]

@@ -37,7 +37,7 @@ impl Hold {
             }
             Self::NodeDown { node, .. } | Self::NodeGone { node, .. } => {
                 return format!(
-                    "Bring {node} back. If it is gone for good, run `driftlog node decommission {node}`"
+                    "Bring {node} back. If it will never come back, run `driftlog node decommission {node}`"
                 );
             }
             Self::EtcdUnhealthy { node, .. } => return format!("Read the log of the etcd service on {node}"),

@@ -94,7 +94,7 @@ fn cannot_restore(view: &View, spec: &EtcdSpec) -> Option<String> {
             "{name} is in lostNodes, but it answers, and would keep running etcd with its old data"
         )),
         (false, false) => {
-            Some(format!("{name} does not answer. If it is dead for good, name it in lostNodes"))
+            Some(format!("{name} does not answer. If it will never come back, name it in lostNodes"))
         }
         _ => None,
     })

@@ -23,7 +23,7 @@ impl StepContext<'_> {
         {
             Some("the operation was cancelled")
         } else if !is_committed && self.is_paused_at_once() {
-            Some("the roll was paused with `--now`")
+            Some("the operation was paused with `--now`")
         } else if !is_committed && self.is_excluded() {
             Some("`rollout.exclude` matches it")
         } else if !is_committed && !needs_person && view.cluster.has_stopped(self.operation) {
