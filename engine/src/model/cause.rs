@@ -27,6 +27,12 @@ impl<E: Error + Send + Sync + 'static> From<E> for Cause {
     }
 }
 
+impl From<Cause> for Box<dyn Error + Send + Sync> {
+    fn from(cause: Cause) -> Self {
+        Box::new(cause.0)
+    }
+}
+
 impl Deref for Cause {
     type Target = dyn Error + Send + Sync;
 

@@ -155,7 +155,7 @@ fn both_refuse_the_same_mistakes() {
         (&rivals, "BondConfig/a: a LinkConfig has the same name"),
         ("[{op: remove, path: /machine/time}]", "operation 1, on machine.time"),
         ("[{op: add, path: /machine/time/servers, value: []}]", "no such parent"),
-        ("[{op: test, path: /machine/type, value: init}]", "the test failed"),
+        ("[{op: test, path: /machine/type, value: init}]", "than the `test` operation expects"),
     ] {
         let ours: Result<Config, _> =
             Patch::parse(mistake.as_bytes()).and_then(|patch| config(base).patched(&patch));

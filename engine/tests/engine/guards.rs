@@ -101,7 +101,9 @@ fn what_breaks_during_a_drain_holds_the_install() {
         (1, hold!(Looking), |seen| each_machine(seen, "cp-1", |sample| sample.at = LONG_AGO)),
         (3, hold!(Looking), |seen| each_machine(seen, "worker-1", |sample| sample.after = 0)),
         (3, hold!(BudgetSpent), |seen| {
-            each_machine(seen, "worker-2", |sample| sample.result = Err(Outage::Node("gone".into())))
+            each_machine(seen, "worker-2", |sample| {
+                sample.result = Err(Outage::Node(std::io::Error::other("gone").into()))
+            })
         }),
         (3, hold!(NodeDown), |seen| {
             each_machine(seen, "worker-1", |sample| {
@@ -247,8 +249,11 @@ fn a_boot_that_has_ended_is_not_given_as_the_reason_for_ever() {
 #[test]
 fn nodes_that_are_all_out_of_reach_are_not_taken_for_another_cluster() {
     let mut sim = drifted();
-    sim.daemons[0].distort =
-        |seen| each_machine(seen, "", |sample| sample.result = Err(Outage::Node("no route".into())));
+    sim.daemons[0].distort = |seen| {
+        each_machine(seen, "", |sample| {
+            sample.result = Err(Outage::Node(std::io::Error::other("no route").into()))
+        })
+    };
     sim.assert_refused(
         hold!(TalosUnreachable { why } if why.contains("cp-1.address") && why.contains("no route")),
     );

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use driftlog_engine::{config::is_encrypted, decide::Outage, model::clip, spec::SecretSource};
+use driftlog_engine::{config::is_encrypted, decide::Outage, model::Cause, spec::SecretSource};
 use futures::future::BoxFuture;
 use tower::BoxError;
 
@@ -30,7 +30,31 @@ pub(crate) enum Credentials {
         in_place_of: Box<Credentials>,
     },
     /// The spec asks for credentials that it may not have, for this reason.
-    Refused(String),
+    Refused(Cause),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CredentialsError {
+    #[error("the secretRef {0} is not among these files; add its file with -f, or give a path")]
+    NotInFiles(String),
+    #[error("a secretRef works only in the operator; give a path")]
+    NeedsOperator,
+    #[error("the operator cannot read files; use secretRef instead of a path")]
+    NeedsFile,
+    #[error("the Secret {0} is the operator's own")]
+    OperatorsOwn(String),
+    #[error("no talosconfig is given")]
+    NoTalosconfig,
+    #[error("{0}")]
+    Secret(#[source] BoxError),
+    #[error("it cannot be written: {0}")]
+    Write(#[source] BoxError),
+}
+
+impl From<CredentialsError> for Credentials {
+    fn from(why: CredentialsError) -> Self {
+        Self::Refused(why.into())
+    }
 }
 
 /// A Kubernetes Secret that the host watches.
@@ -83,9 +107,10 @@ impl Credentials {
                 let bytes = read_file(path).await.map_err(|error| self.unusable(error))?;
                 crate::sops::decrypt(bytes).await.map_err(|error| self.unusable(error))
             }
-            Self::Secret { secret, key, outlives_it } => {
-                secret.read(key, *outlives_it).await.map_err(|why| self.unusable(why))
-            }
+            Self::Secret { secret, key, outlives_it } => secret
+                .read(key, *outlives_it)
+                .await
+                .map_err(|why| self.unusable(CredentialsError::Secret(why))),
             Self::ServiceAccount => Ok(Vec::new()),
             Self::Candidate { bytes, .. } => Ok(bytes.clone()),
             Self::Refused(why) => Err(Outage::Credentials(why.clone())),
@@ -116,11 +141,11 @@ impl Credentials {
             Self::Secret { secret, key, .. } => secret.replace(key, old, new).await,
             _ => Err("it is no file and no Secret".into()),
         };
-        replaced.map_err(|why| self.unusable(format_args!("it cannot be written: {why}")))
+        replaced.map_err(|why| self.unusable(CredentialsError::Write(why)))
     }
 
-    pub(crate) fn unusable(&self, why: impl fmt::Display) -> Outage {
-        Outage::Credentials(clip(&format!("{self}: {why}")))
+    pub(crate) fn unusable(&self, why: impl Into<Cause>) -> Outage {
+        Outage::Credentials(Cause::at(self, why))
     }
 }
 

@@ -213,7 +213,7 @@ impl DeclaredConfig {
             |key: &KeyUse| used.iter().any(|other| without_places(&other.path) == without_places(&key.path));
         let mut keys = self.keys_for(name, role).into_iter().filter(|(_, key)| is_used(key));
         keys.find_map(|(origin, key)| {
-            Some(DeclaredError::Key { origin: origin.clone(), source: key.refusal(Some(talos))? })
+            Some(DeclaredError::Key { origin: origin.clone(), source: key.refusal(Some(talos))?.into() })
         })
     }
 

@@ -12,7 +12,7 @@ pub enum DeclaredError {
     #[error("{}", clip(&format!("{origin}: {source}")))]
     Invalid { origin: String, source: ConfigError },
     #[error("{}", clip(&format!("{origin}: {source}")))]
-    Key { origin: String, source: KeyError },
+    Key { origin: String, source: Box<KeyError> },
     #[error("{}", clip(&format!("the config for {node}: {fault}")))]
     Refused { node: String, fault: Fault },
     #[error("{} selects nodes by their labels, and the labels of {node} cannot be read", clip(origin))]

@@ -25,13 +25,13 @@ pub struct Sample<T> {
 pub enum Outage {
     /// The credentials are missing, expired or refused. The machines may be healthy.
     #[error("{0}")]
-    Credentials(String),
+    Credentials(#[source] Cause),
     /// No endpoint answered.
     #[error("{0}")]
-    Endpoint(String),
+    Endpoint(#[source] Cause),
     /// An endpoint answered, but the node did not.
     #[error("{0}")]
-    Node(String),
+    Node(#[source] Cause),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -305,8 +305,8 @@ impl<'a> View<'a> {
             run.plan.role == Role::ControlPlane && (is_being_put_back || (restarts && !run.is_back()))
         });
         let explain = |outage: &Outage, unreachable: fn(String) -> Hold| match outage {
-            Outage::Credentials(why) => Some(Hold::Credentials { why: why.clone() }),
-            Outage::Endpoint(why) | Outage::Node(why) => (!expected).then(|| unreachable(why.clone())),
+            Outage::Credentials(why) => Some(Hold::Credentials { why: why.to_string() }),
+            Outage::Endpoint(why) | Outage::Node(why) => (!expected).then(|| unreachable(why.to_string())),
         };
         let talos = talos
             .into_iter()

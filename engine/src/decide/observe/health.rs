@@ -11,7 +11,7 @@ use crate::{
 pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
     let Some(machine) = view.machine(id) else {
         return match view.readings.machines.get(&node.facts.address).map(|sample| &sample.result) {
-            Some(Err(Outage::Node(why))) => (Health::Unreachable, why.clone()),
+            Some(Err(Outage::Node(why))) => (Health::Unreachable, why.to_string()),
             Some(Err(outage)) => (Health::Unknown, outage.to_string()),
             Some(Ok(_)) => (Health::Unreachable, "another machine answers at its address".into()),
             None => (Health::Unknown, "driftlog has not contacted it yet".into()),

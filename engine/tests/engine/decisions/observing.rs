@@ -146,9 +146,9 @@ fn each_reason_not_to_be_ready_is_given() {
         ),
         (
             |seen| {
-                seen.machines
-                    .values_mut()
-                    .for_each(|sample| sample.result = Err(Outage::Credentials("expired".into())))
+                seen.machines.values_mut().for_each(|sample| {
+                    sample.result = Err(Outage::Credentials(std::io::Error::other("expired").into()))
+                })
             },
             event!(NodeHealthChanged { health: Health::Unknown, why } if why.contains("expired")),
         ),

@@ -139,7 +139,11 @@ impl Model {
     pub fn read_talos(&self) -> Result<TalosReading, Outage> {
         let reading =
             TalosReading { cluster_id: self.cluster_id(), cluster_name: "model".into(), members: Vec::new() };
-        if self.has_endpoint() { Ok(reading) } else { Err(Outage::Endpoint("refused".into())) }
+        if self.has_endpoint() {
+            Ok(reading)
+        } else {
+            Err(Outage::Endpoint(std::io::Error::other("refused").into()))
+        }
     }
 
     pub fn read_kubernetes(&self) -> Result<KubernetesReading, Outage> {
@@ -157,7 +161,11 @@ impl Model {
             proxy_stays: false,
             lease: self.lease.clone(),
         };
-        if self.api_is_up() { Ok(reading) } else { Err(Outage::Endpoint("refused".into())) }
+        if self.api_is_up() {
+            Ok(reading)
+        } else {
+            Err(Outage::Endpoint(std::io::Error::other("refused").into()))
+        }
     }
 
     fn pods(&self) -> BTreeMap<String, BTreeMap<Component, ComponentPod>> {
@@ -174,7 +182,7 @@ impl Model {
         let index = self
             .index_at(address)
             .filter(|index| self.nodes[*index].answers())
-            .ok_or(Outage::Node("no route".into()))?;
+            .ok_or_else(|| Outage::Node(std::io::Error::other("no route").into()))?;
         let node = &self.nodes[index];
         let member = |index: usize| EtcdMember {
             id: index as u64 + 1,

@@ -8,7 +8,7 @@ use std::{
 
 use driftlog_engine::{
     decide::Outage,
-    model::{clip, yaml},
+    model::{Cause, clip, yaml},
 };
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::Node;
@@ -101,7 +101,7 @@ impl Connector {
         self.used = Some(bytes);
         built.map_err(|why| match &self.given {
             Some(given) => given.unusable(why),
-            None => Outage::Credentials(format!("the kubeconfig from Talos: {why}")),
+            None => Outage::Credentials(Cause::at("the kubeconfig from Talos", why)),
         })
     }
 

@@ -7,7 +7,10 @@ pub(crate) mod volumes;
 
 use std::{error::Error, time::Duration};
 
-use driftlog_engine::{decide::Outage, model::clip};
+use driftlog_engine::{
+    decide::Outage,
+    model::{Cause, clip},
+};
 
 use super::{causes, is_certificate_error, root_cause};
 
@@ -61,11 +64,11 @@ impl ApiError {
         if let Self::Refused(status) = self { Some(status.code) } else { None }
     }
 
-    pub fn outage(&self) -> Outage {
-        if is_certificate_error(self) || is_plugin_error(self) || matches!(self.code(), Some(401 | 403)) {
-            Outage::Credentials(format!("Kubernetes: {self}"))
+    pub fn outage(self) -> Outage {
+        if is_certificate_error(&self) || is_plugin_error(&self) || matches!(self.code(), Some(401 | 403)) {
+            Outage::Credentials(Cause::at("Kubernetes", self))
         } else {
-            Outage::Endpoint(self.to_string())
+            Outage::Endpoint(self.into())
         }
     }
 }

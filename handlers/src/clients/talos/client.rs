@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
-use driftlog_engine::{decide::Outage, model::Time};
+use driftlog_engine::{
+    decide::Outage,
+    model::{Cause, Time},
+};
 use tonic::{Code, transport::Channel};
 
 use super::{CallError, Node, Talosconfig, config::Endpoint};
@@ -19,6 +22,25 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// apid hangs up on clients that ping a quiet connection more often than every five minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(330);
+
+#[derive(Debug, thiserror::Error)]
+enum ClientError {
+    #[error("there is no endpoint")]
+    NoEndpoint,
+    #[error("TLS with {0} failed: {1}")]
+    Tls(Endpoint, #[source] CallError),
+    #[error("{0} says `{1}`; driftlog needs the role os:admin, and an endpoint that is a control plane")]
+    Denied(Endpoint, #[source] CallError),
+    #[error(
+        "its certificate expired at {0}. Nothing begins until it is replaced: run `talosctl config new` \
+         with one that still works, or `talosctl gen config --with-secrets`"
+    )]
+    Expired(Time),
+    #[error("it is being replaced")]
+    Replaced,
+    #[error("{}", root_cause(.0))]
+    TlsConfig(#[source] tonic::transport::Error),
+}
 
 pub(crate) struct TalosClient {
     credentials: Credentials,
@@ -108,9 +130,10 @@ impl TalosClient {
                 }
                 Err(error) => error,
             };
-            let failure = self.classify(endpoint, &connection, address.is_some(), &error).await;
+            let timed_out = matches!(error, CallError::TimedOut);
+            let failure = self.classify(endpoint, &connection, address.is_some(), error).await;
             // Asking every endpoint to wait for the same silent node would only multiply the wait.
-            if matches!((&failure, &error), (Outage::Node(_), CallError::TimedOut)) {
+            if timed_out && matches!(failure, Outage::Node(_)) {
                 return Err(failure);
             }
             if configured.contains(endpoint) || matches!(failure, Outage::Node(_)) {
@@ -122,28 +145,26 @@ impl TalosClient {
             Outage::Credentials(_) => 1,
             Outage::Endpoint(_) => 2,
         });
-        Err(most_telling.unwrap_or_else(|| Outage::Endpoint("there is no endpoint".into())))
+        Err(most_telling.unwrap_or_else(|| Outage::Endpoint(ClientError::NoEndpoint.into())))
     }
 
     /// Finds what is at fault. apid reports a dead node like a dead connection, so the endpoint is asked directly.
-    async fn classify(&self, endpoint: &Endpoint, via: &Node, proxied: bool, error: &CallError) -> Outage {
-        if is_certificate_error(error) {
-            return self.credentials.unusable(format_args!("TLS with {endpoint} failed: {error}"));
+    async fn classify(&self, endpoint: &Endpoint, via: &Node, proxied: bool, error: CallError) -> Outage {
+        if is_certificate_error(&error) {
+            return self.credentials.unusable(ClientError::Tls(endpoint.clone(), error));
         }
         if matches!(error.code(), Some(Code::PermissionDenied | Code::Unauthenticated)) {
-            return self.credentials.unusable(format_args!(
-                "{endpoint} says `{error}`; it takes the role os:admin and a control plane"
-            ));
+            return self.credentials.unusable(ClientError::Denied(endpoint.clone(), error));
         }
         if proxied && via.version().await.is_ok() {
-            return Outage::Node(error.to_string());
+            return Outage::Node(error.into());
         }
         // The connection may be half open. The next call gets a new one.
         if let Some(session) = lock(&self.session).as_mut() {
             session.connections.retain(|_, kept| !kept.shares_connection_with(via));
             session.last_good.take_if(|good| good == endpoint);
         }
-        Outage::Endpoint(format!("{endpoint}: {error}"))
+        Outage::Endpoint(Cause::at(endpoint, error))
     }
 
     /// The configured endpoints and the spare ones.
@@ -164,10 +185,7 @@ impl TalosClient {
         };
         let (endpoints, expires) = (&session.config.endpoints, &session.config.certificate.expires);
         if now() > *expires {
-            return Err(self.credentials.unusable(format_args!(
-                "its certificate expired at {expires}. Nothing begins until it is replaced: run `talosctl config new` \
-                 with one that still works, or `talosctl gen config --with-secrets`"
-            )));
+            return Err(self.credentials.unusable(ClientError::Expired(*expires)));
         }
         if let Some(only) = &self.only {
             return Ok((vec![only.clone()], Vec::new()));
@@ -178,14 +196,14 @@ impl TalosClient {
 
     fn connection(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
         let mut session = lock(&self.session);
-        let session = session.as_mut().ok_or_else(|| self.credentials.unusable("it is being replaced"))?;
+        let session = session.as_mut().ok_or_else(|| self.credentials.unusable(ClientError::Replaced))?;
         if let Some(connection) = session.connections.get(endpoint) {
             return Ok(connection.clone());
         }
         let channel = Channel::from_shared(format!("https://{endpoint}"))
             .map_err(|error| self.credentials.unusable(error))?
             .tls_config(session.config.tls.clone().domain_name(&endpoint.host).timeout(CONNECT_TIMEOUT))
-            .map_err(|error| self.credentials.unusable(root_cause(&error)))?
+            .map_err(|error| self.credentials.unusable(ClientError::TlsConfig(error)))?
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_nodelay(true)
             .tcp_keepalive(Some(TCP_KEEPALIVE))

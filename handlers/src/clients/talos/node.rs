@@ -34,7 +34,7 @@ pub(crate) enum CallError {
     Yaml(#[from] YamlError),
     #[error(transparent)]
     Version(#[from] NotAVersion),
-    /// The reply is well formed, and lacks what it should have.
+    /// The request or the reply lacks something that it must have.
     #[error("{0}")]
     Incomplete(&'static str),
     #[error("it has no {0} yet")]

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, io::Read, path::Path, time::Duration};
 use driftlog_engine::{
     config::{ConfigSource, ConfigSources, Slot},
     decide::{BackupName, BackupPlace},
+    model::Cause,
     spec::Store,
 };
 use futures::{StreamExt, TryStreamExt};
@@ -33,9 +34,17 @@ const ROOM_FOR_THE_LOG: u64 = 64 << 20;
 enum SnapshotError {
     /// Another member may still give one.
     #[error("{0}")]
-    Etcd(String),
+    Etcd(#[source] Cause),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum StreamError {
+    #[error("no member of etcd is healthy")]
+    NoMember,
+    #[error("the node stopped sending data")]
+    Stalled,
 }
 
 /// One backup on its way into a store.
@@ -114,7 +123,7 @@ impl LocalSteps {
         if saving.is_there().await? {
             return Ok(());
         }
-        let mut last_error = SnapshotError::Etcd("no member of etcd is healthy".into());
+        let mut last_error = SnapshotError::Etcd(StreamError::NoMember.into());
         for member in members {
             let mut upload = saving.store.upload(&saving.name).await?;
             let Err(error) = self.copy_snapshot(member, &mut upload).await else {
@@ -131,22 +140,23 @@ impl LocalSteps {
 
     async fn copy_snapshot(&self, member: &str, upload: &mut Upload<'_>) -> Result<(), SnapshotError> {
         let from_etcd =
-            |why: &dyn std::fmt::Display| SnapshotError::Etcd(format!("the snapshot from {member}: {why}"));
+            |why: Cause| SnapshotError::Etcd(Cause::at(format!("the snapshot from {member}"), why));
         let begin = |node: Node| async move {
             tokio::time::timeout(LONGEST_SILENCE, node.etcd_snapshot())
                 .await
                 .unwrap_or(Err(CallError::TimedOut))
         };
-        let mut stream = self.talos.read(Some(member), begin).await.map_err(|outage| from_etcd(&outage))?;
+        let mut stream =
+            self.talos.read(Some(member), begin).await.map_err(|outage| from_etcd(outage.into()))?;
         let mut checksum = Checksum::default();
         loop {
             let next = tokio::time::timeout(LONGEST_SILENCE, stream.message()).await;
-            let next = next.map_err(|_| from_etcd(&"the node stopped sending data"))?;
-            let Some(data) = next.map_err(|status| from_etcd(&status.message()))? else { break };
+            let next = next.map_err(|_| from_etcd(StreamError::Stalled.into()))?;
+            let Some(data) = next.map_err(|status| from_etcd(CallError::from(status).into()))? else { break };
             checksum.add(&data.bytes);
             upload.write(&data.bytes).await?;
         }
-        checksum.verify().map(drop).map_err(|why| from_etcd(&format_args!("it {why}")))
+        checksum.verify().map(drop).map_err(|why| from_etcd(why.into()))
     }
 
     pub(super) async fn back_up_configs(
@@ -181,7 +191,7 @@ impl LocalSteps {
                     .read(Some(&address), |node| async move { live_config::read(&node).await })
                     .await;
                 raw.map(|raw| (Slot::Node(name.clone()), raw.active))
-                    .map_err(|outage| failed(format!("{name}: {outage}")))
+                    .map_err(|outage| failed(Cause::at(&name, outage)))
             };
             let configs: Vec<_> =
                 futures::stream::iter(nodes.clone()).map(read).buffered(READ_AT_ONCE).try_collect().await?;

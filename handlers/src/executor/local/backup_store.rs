@@ -8,6 +8,7 @@ use std::{
 };
 
 use driftlog_engine::{
+    model::Cause,
     model::yaml,
     spec::{Bucket, SecretSource, Store},
 };
@@ -257,10 +258,10 @@ fn decrypt(mut file: File, identity: Option<&str>) -> io::Result<File> {
         .and_then(|sealed| sealed.decrypt(keys.iter().map(|key| &**key as _)));
     let mut plain = tempfile::tempfile()?;
     let copied = io::copy(
-        &mut opened.map_err(|error| io::Error::other(format!("it cannot be decrypted: {error}")))?,
+        &mut opened.map_err(|error| io::Error::other(Cause::at("it cannot be decrypted", error)))?,
         &mut plain,
     );
-    copied.map_err(|error| io::Error::other(format!("it is cut off or damaged: {error}")))?;
+    copied.map_err(|error| io::Error::other(Cause::at("it is cut off or damaged", error)))?;
     plain.rewind().map(|()| plain)
 }
 

@@ -83,7 +83,7 @@ impl LocalSteps {
     /// A connection to the node that has just answered.
     async fn node(&self, address: &str) -> Result<Node, StepError> {
         let found = self.talos.read(Some(address), |node| async { node.version().await.map(|_| node) }).await;
-        found.map_err(|outage| failed(format!("{address}: {outage}")))
+        found.map_err(|outage| failed(Cause::at(address, outage)))
     }
 
     async fn join(

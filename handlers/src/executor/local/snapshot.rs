@@ -5,7 +5,7 @@ use std::{
     io::{Read, Seek},
 };
 
-use driftlog_engine::{model::NodeId, spec::Store};
+use driftlog_engine::{model::Cause, model::NodeId, spec::Store};
 use driftlog_proto::common::Data;
 use sha2::{Digest, Sha256};
 use tonic::Code;
@@ -13,6 +13,10 @@ use tonic::Code;
 use super::LocalSteps;
 use crate::clients::talos::probe::boot_state;
 use crate::executor::attempt::{StepError, failed, failed_or_cut, refused, waiting};
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is cut off or damaged: its checksum does not match")]
+pub(super) struct Damaged;
 
 /// Twice the most that etcd advises.
 const MAX_BYTES: u64 = 16 << 30;
@@ -35,11 +39,11 @@ impl Checksum {
     }
 
     /// Its size.
-    pub fn verify(self) -> Result<u64, &'static str> {
+    pub fn verify(self) -> Result<u64, Damaged> {
         let is_whole = self.size > 512
             && self.size % 512 == HASH_BYTES as u64
             && self.hasher.finalize()[..] == self.tail;
-        is_whole.then_some(self.size).ok_or("is cut off or damaged: its checksum does not match")
+        is_whole.then_some(self.size).ok_or(Damaged)
     }
 }
 
@@ -70,7 +74,7 @@ impl LocalSteps {
             (file, checksum.verify())
         });
         let (mut file, verdict) = checking.await.map_err(failed)?;
-        let size = verdict.map_err(|why| refused(format!("{name} {why}")))?;
+        let size = verdict.map_err(|why| refused(Cause::at(name, why)))?;
         file.rewind().map_err(failed)?;
         Ok((file, format!("{name} has {size} bytes, and its checksum matches")))
     }

@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use super::hook;
 use crate::{
     clients::{
-        credentials::{Access, Credentials, Resolver, Secret, default_talosconfig},
+        credentials::{Access, Credentials, CredentialsError, Resolver, Secret, default_talosconfig},
         talos::TalosClient,
     },
     daemon::{FailedHook, Host},
@@ -69,20 +69,18 @@ impl Resolver for FileHost {
             let key = wanted.key.as_deref().unwrap_or(key).to_owned();
             return match secrets.get(&wanted.name) {
                 Some(secret) => Credentials::Secret { secret: secret.clone(), key, outlives_it: false },
-                None => Credentials::Refused(format!(
-                    "the secretRef {} is not among these files; add its file with -f, or give a path",
-                    wanted.name
-                )),
+                None => CredentialsError::NotInFiles(wanted.name.clone()).into(),
             };
         }
         let Some(path) = &source.path else {
-            return Credentials::Refused("a secretRef works only in the operator; give a path".into());
+            return CredentialsError::NeedsOperator.into();
         };
         Credentials::File(resolve(&self.folder, path))
     }
 
     fn folder(&self, path: &str) -> Result<PathBuf, tower::BoxError> {
-        std::path::absolute(resolve(&self.folder, path)).map_err(|error| format!("{path}: {error}").into())
+        std::path::absolute(resolve(&self.folder, path))
+            .map_err(|source| super::InputError::Read { path: path.into(), source }.into())
     }
 
     fn environment(&self, name: &str) -> Option<String> {

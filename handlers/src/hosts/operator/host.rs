@@ -26,7 +26,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     clients::{
-        credentials::{Access, Credentials, Resolver},
+        credentials::{Access, Credentials, CredentialsError, Resolver},
         kubernetes::{ApiError, call},
         talos::TalosClient,
     },
@@ -60,9 +60,7 @@ impl InCluster {
 
     fn credentials(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         let Some(SecretRef { name, key: entry }) = &source.secret_ref else {
-            return Credentials::Refused(
-                "the operator cannot read files; use secretRef instead of a path".into(),
-            );
+            return CredentialsError::NeedsFile.into();
         };
         let namespace = split_key(key).0;
         let mut secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
@@ -106,7 +104,7 @@ impl InCluster {
 impl Resolver for InCluster {
     fn resolve(&self, key: &str, source: &SecretSource, default_key: &str) -> Credentials {
         match source.secret_ref.as_ref().filter(|secret| self.settings.is_own_secret(key, &secret.name)) {
-            Some(secret) => Credentials::Refused(format!("the Secret {} is the operator's own", secret.name)),
+            Some(secret) => CredentialsError::OperatorsOwn(secret.name.clone()).into(),
             None => self.credentials(key, source, default_key),
         }
     }
@@ -125,7 +123,7 @@ impl Host for InCluster {
     fn access(&self, key: &str, spec: &ClusterSpec) -> Access {
         // The chart's values may have changed since the spec was recorded.
         if let Err(why) = self.settings.check_access(key, spec) {
-            return Access { talos: Credentials::Refused(why.to_string()), kubernetes: None };
+            return Access { talos: Credentials::Refused(why.into()), kubernetes: None };
         }
         let kubernetes = spec.kubeconfig.as_ref().map(|source| self.credentials(key, source, KUBECONFIG_KEY));
         match (&spec.talosconfig, &self.settings.own_cluster) {
@@ -134,9 +132,7 @@ impl Host for InCluster {
                 talos: Credentials::File(own.talosconfig.clone()),
                 kubernetes: kubernetes.or(Some(Credentials::ServiceAccount)),
             },
-            (None, None) => {
-                Access { talos: Credentials::Refused("no talosconfig is given".into()), kubernetes }
-            }
+            (None, None) => Access { talos: CredentialsError::NoTalosconfig.into(), kubernetes },
         }
     }
 
