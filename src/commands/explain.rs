@@ -145,7 +145,7 @@ mod tests {
         for entry in entries {
             let lines = entry.lines();
             assert!(entry.text.ends_with('.'), "{lines:#?}");
-            let is_text = |line: &String| !line.contains("](") && line.matches('`').count() % 2 == 0;
+            let is_text = |line: &String| !line.contains("](") && line.matches('`').count().is_multiple_of(2);
             assert!(lines.iter().all(is_text), "{lines:#?}");
         }
     }
