@@ -167,7 +167,7 @@ test("every view tells the demo's story", async () => {
     await sees(region(page, "Changes on nodes"), "machine.sysctls.vm.swappiness");
 
     await tab(page, "History");
-    await page.getByRole("searchbox", { name: "Filter records" }).fill("cp-2 booted");
+    await page.getByRole("searchbox", { name: "Filter records" }).fill("cp-2 booted v1.13.9");
     await sees(page.locator(".records"), "cp-2 booted v1.13.9");
     await page.locator(".records li").nth(1).waitFor({ state: "detached" });
     await page.getByLabel("Kind").selectOption("outside");
