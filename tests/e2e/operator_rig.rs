@@ -24,7 +24,9 @@ impl Rig {
             "{scenario}, talosAPIAccess: {{namespaces: [driftlog], roles: ['os:admin']}}"
         ))
         .await;
-        rig.lab.provide_image(IMAGE, Path::new(BINARY));
+        // `scripts/try-image` gives the binary of a real image.
+        let binary = std::env::var("DRIFTLOG_IMAGE_BINARY").unwrap_or(BINARY.into());
+        rig.lab.provide_image(IMAGE, Path::new(&binary));
         merge(&mut values, &json!({"ownCluster": {"name": "lab"}}));
         let names =
             values["watchNamespaces"].as_array().into_iter().flatten().cloned().chain([json!("driftlog")]);
