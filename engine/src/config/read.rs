@@ -214,7 +214,8 @@ impl<'a> Reader<'a> {
                 let after_key = self.text.get(self.end..).unwrap_or_default();
                 key.lacks_value = after_key.trim_start().starts_with([',', '}', ']']);
                 let gap = unquoted_end.and_then(|end| self.text.get(end..self.start.0)).unwrap_or_default();
-                if gap.trim_matches(' ') == "," {
+                // A quoted key, as in JSON without spaces, is not the rest of an unquoted value.
+                if gap.trim_matches(' ') == "," && key.style == Style::Plain {
                     (key.column_after_comma, key.touches_comma) = (self.start.1 as u32, gap.ends_with(','));
                 }
                 let value = self.value(depth)?;

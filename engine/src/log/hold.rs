@@ -451,7 +451,7 @@ impl fmt::Display for Hold {
             ),
             Self::LogBehind { anchor } => write!(
                 f,
-                "the cluster's Lease names record {} of this log, which is not in this copy, so this copy is out of date. Put the newer log back, \
+                "the cluster has seen record {} of this log, which is not in this copy, so this copy is out of date. Put the newer log back, \
                  or check the nodes and run `driftlog accept-loss`",
                 anchor.seq
             ),
