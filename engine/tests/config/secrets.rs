@@ -109,5 +109,8 @@ fn a_part_of_a_secret_after_a_comma_is_located_and_not_named() {
         refusal(&auth("\n          username: a\n          pasword: b")).unwrap().contains("auth.pasword")
     );
     assert_eq!(refusal(&auth("{username: a,password: b}")), None);
-    assert_eq!(refusal(r#"{"machine":{"kubelet":{"extraConfig":{"maxPods":250,"failSwapOn":false}}}}"#), None);
+    assert_eq!(
+        refusal(r#"{"machine":{"kubelet":{"extraConfig":{"maxPods":250,"failSwapOn":false}}}}"#),
+        None
+    );
 }
