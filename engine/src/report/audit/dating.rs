@@ -26,7 +26,8 @@ pub(super) fn unseen_since(log: &dyn IndexedLog, record: &Record) -> Result<Opti
         matches!(&record.event, Event::ConfigObserved { changes, .. } if !changes.is_empty());
     // A daemon can start into a blackout, and be restarted in one, so such times are joined.
     let (mut found, mut next) = (None::<Position>, Position::of(record));
-    let blackout = Search::new(log).key(segment::blackout(cluster)).up_to(record.seq).latest()?;
+    let blackout =
+        Search::new(log).key(segment::blackout(cluster)).from(last_seen + 1).up_to(record.seq).latest()?;
     let mut is_joined = blackout.is_some_and(|last| matches!(last.event, Event::HoldStarted { .. }));
     while let Some(earlier) = unseen.clone().from(last_seen + 1).up_to(next.seq - 1).latest()? {
         let is_near = is_joined || next.time <= earlier.time + FIRST_LOOK;
