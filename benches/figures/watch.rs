@@ -42,6 +42,8 @@ pub async fn run() {
             .kill_on_drop(true);
         command
     };
+    // `import` keeps a cluster file that exists, and the lab's declares no machine config.
+    fs::remove_file(dir.path().join("cluster.yaml")).unwrap();
     assert!(
         command(BINARY, "import --talosconfig talosconfig --dir . --force").status().await.unwrap().success()
     );
