@@ -86,7 +86,8 @@ function warnings() {
     return notice("bad", h("b", "The connection to the server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
-  const stopped = head?.running === false && `driftlog is not watching the clusters, and the log ends at ${stamp(head.time)}.`;
+  const stopped =
+    head?.running === false && `driftlog is not watching the clusters, and the log ends at ${stamp(head.time)}.`;
   return [
     stopped && notice("unwatched", h("b", "The daemon is not running. "), stopped),
     head && loadStatus().data?.daemonProblems?.map((problem) => notice("bad", sentence(problem))),
