@@ -17,12 +17,6 @@ use crate::{Damage, Error, Lines};
 /// sled uses several times this much memory. A larger cache gains little, since few records are read twice.
 const CACHE_BYTES: u64 = 2 << 20;
 
-/// A scan looks up every so many records a second time, which keeps its memory small.
-///
-/// sled's cache has 256 shards, and each evicts pages only after 64 accesses to it. A plain scan accesses each page
-/// once, so up to 16,384 pages stay in memory whatever `CACHE_BYTES` says. More accesses to each page make that fewer.
-const TOUCH_EVERY: usize = 3;
-
 /// The records that are on disk. Any thread can read them.
 #[derive(Clone)]
 pub struct Database {
@@ -69,19 +63,26 @@ impl Database {
         Ok(guarded(&self.path, || self.db.get(seq.to_be_bytes()))?.map(|line| line.to_vec()))
     }
 
+    /// This asks for each record by its key, which takes less memory than sled's iterator and no more time. sled's
+    /// cache has 256 shards, and each evicts pages only after 64 accesses to it. The iterator accesses a page once, so up
+    /// to 16,384 pages would stay in memory whatever `CACHE_BYTES` says.
     pub fn lines_after(&self, seq: Seq) -> Lines {
-        let (database, mut entries) = (self.clone(), self.db.range(seq.saturating_add(1).to_be_bytes()..));
-        let mut read = 0;
+        let (database, mut last) = (self.clone(), Some(seq));
         Box::new(std::iter::from_fn(move || {
-            let next = || {
-                let Some((key, line)) = entries.next().transpose()? else { return Ok(None) };
-                read += 1;
-                if read % TOUCH_EVERY == 0 {
-                    database.db.contains_key(key)?;
+            let wanted = last.take()?.checked_add(1)?;
+            let next = || match database.db.get(wanted.to_be_bytes())? {
+                Some(line) => Ok(Some((Some(wanted), line))),
+                // A record may be missing. The chain notices that only if it gets the one after the gap.
+                None => {
+                    let found = database.db.range(wanted.to_be_bytes()..).next().transpose()?;
+                    Ok(found.map(|(key, line)| ((*key).try_into().ok().map(Seq::from_be_bytes), line)))
                 }
-                Ok(Some(line.to_vec()))
             };
-            guarded(&database.path, next).transpose()
+            let found = guarded(&database.path, next).transpose()?;
+            Some(found.map(|(seq, line)| {
+                last = seq;
+                line.to_vec()
+            }))
         }))
     }
 }

@@ -3,7 +3,6 @@
 //! The index can always be rebuilt, so a file that is damaged or from another release counts as missing.
 
 use std::{
-    fmt::Write as _,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -16,10 +15,10 @@ use driftlog_engine::{
     report::audit::{Segment, SegmentSummary},
     state::State,
 };
-use flate2::{Compression, Crc, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::{Chain, Database, Error, line::FIRST_PREV, source::RecordSource};
+use crate::{Chain, Database, Error, key_file::KeyFile, line::FIRST_PREV, source::RecordSource};
 
 /// A log shorter than this has no index, so all of it is checked before anything is done.
 pub(crate) const SEGMENT_RECORDS: Seq = 10_000;
@@ -40,39 +39,18 @@ pub(crate) struct ClosedSegment {
     pub summary: SegmentSummary,
     #[serde(skip)]
     path: PathBuf,
+    #[serde(skip)]
+    keys: KeyFile,
 }
 
 fn maker() -> String {
     format!("{}/{}", env!("CARGO_PKG_VERSION"), State::SHAPE)
 }
 
-fn checksum(text: &str) -> String {
-    let mut crc = Crc::new();
-    crc.update(text.as_bytes());
-    format!("{:08x}", crc.sum())
-}
-
-fn read_checked(path: &Path) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    text.split_once('\n').is_some_and(|(sum, body)| sum == checksum(body)).then_some(text)
-}
-
 impl ClosedSegment {
-    /// The text of its file: a checksum, this value as JSON, and a line for each key.
-    pub fn keys(&self) -> Option<String> {
-        read_checked(&self.path)
-    }
-
-    /// A key's line in `keys` has the distance of each record from the one before.
-    pub fn records_with(&self, keys: &str, key: &str) -> Vec<Seq> {
-        let start = format!("\n{}\t", key.replace(['\n', '\t'], " "));
-        let steps = keys.split_once(&start).and_then(|(_, rest)| rest.lines().next()).unwrap_or_default();
-        let mut seq = self.summary.after.seq;
-        let next = |step: &str| {
-            seq = seq.checked_add(step.parse().ok()?)?;
-            Some(seq)
-        };
-        steps.split(',').filter_map(next).collect()
+    /// `None` if the segment's file has been damaged since it was first read.
+    pub fn records_with(&self, key: &str) -> Option<Vec<Seq>> {
+        self.keys.records_with(&self.path, key, self.summary.after.seq)
     }
 
     pub fn state(&self) -> Option<State> {
@@ -82,8 +60,9 @@ impl ClosedSegment {
     }
 
     fn read(path: PathBuf) -> Option<Self> {
-        let closed: Self = serde_json::from_str(read_checked(&path)?.lines().nth(1)?).ok()?;
-        (closed.made_by == maker()).then_some(Self { path, ..closed })
+        let (header, keys) = KeyFile::read(&path)?;
+        let closed: Self = serde_json::from_str(&header).ok()?;
+        (closed.made_by == maker()).then_some(Self { path, keys, ..closed })
     }
 }
 
@@ -150,21 +129,15 @@ impl Index {
         }
         let head = Anchor { log_id: state.log_id().to_owned(), seq: summary.last.seq, hash: hash() };
         let path = self.folder.join(format!("{:012}.keys", head.seq));
-        let closed = ClosedSegment { made_by: maker(), head, summary, path };
+        let mut closed = ClosedSegment { made_by: maker(), head, summary, path, keys: KeyFile::default() };
         let write = || {
-            let mut body = serde_json::to_string(&closed)?;
-            for (key, seqs) in &self.open.keys {
-                _ = write!(body, "\n{}\t", key.replace(['\n', '\t'], " "));
-                let befores = std::iter::once(&summary.after.seq).chain(seqs);
-                seqs.iter().zip(befores).for_each(|(seq, before)| _ = write!(body, "{},", seq - before));
-            }
             let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
             packed.write_all(&serde_json::to_vec(state)?)?;
             fs::create_dir_all(&self.folder)?;
             fs::write(closed.path.with_extension("state.gz"), packed.finish()?)?;
-            fs::write(&closed.path, format!("{}\n{body}", checksum(&body)))
+            KeyFile::write(&closed.path, &serde_json::to_string(&closed)?, &self.open)
         };
-        write().map_err(Error::io(&self.folder))?;
+        closed.keys = write().map_err(Error::io(&self.folder))?;
         Arc::make_mut(&mut self.closed).push(closed);
         self.open = Arc::new(Segment::after(summary.last));
         Ok(())

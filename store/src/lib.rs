@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod folder;
 mod index;
+mod key_file;
 mod line;
 mod log;
 mod restore;

@@ -49,10 +49,9 @@ pub struct LogView {
     keys: RefCell<VecDeque<LoadedKeys>>,
 }
 
-/// One segment's file of keys, and the keys that have been parsed from it so far.
+/// The keys that have been looked up in one segment so far.
 struct LoadedKeys {
     segment: usize,
-    text: String,
     found: HashMap<String, Rc<[Seq]>>,
 }
 
@@ -114,17 +113,17 @@ impl IndexedLog for LogView {
     }
 
     fn records_with(&self, segment: usize, key: &str) -> Result<Rc<[Seq]>, audit::Error> {
-        let (closed, mut cache) = (self.index.closed.get(segment), self.keys.borrow_mut());
+        let mut cache = self.keys.borrow_mut();
         let cached = cache.iter().position(|other| other.segment == segment).and_then(|at| cache.remove(at));
-        let load = || {
-            let text = closed.map_or(Some(String::new()), |closed| closed.keys())?;
-            Some(LoadedKeys { segment, text, found: HashMap::new() })
-        };
-        let mut loaded = cached.or_else(load).ok_or(Error::BadIndex)?;
-        let seqs = Rc::clone(loaded.found.entry(key.to_owned()).or_insert_with(|| match closed {
-            Some(closed) => closed.records_with(&loaded.text, key).into(),
-            None => self.index.open.keys.get(key).map_or(&[][..], Vec::as_slice).into(),
-        }));
+        let mut loaded = cached.unwrap_or_else(|| LoadedKeys { segment, found: HashMap::new() });
+        if !loaded.found.contains_key(key) {
+            let seqs = match self.index.closed.get(segment) {
+                Some(closed) => closed.records_with(key).ok_or(Error::BadIndex)?.into(),
+                None => self.index.open.keys.get(key).map_or(&[][..], Vec::as_slice).into(),
+            };
+            loaded.found.insert(key.to_owned(), seqs);
+        }
+        let seqs = Rc::clone(&loaded.found[key]);
         cache.push_front(loaded);
         cache.truncate(SEGMENTS_KEPT);
         Ok(seqs)
