@@ -6,21 +6,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use driftlog_engine::{
-    decide::Outage,
-    model::{Cause, clip, yaml},
-};
+use driftlog_engine::{decide::Outage, model::Cause};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Config,
     api::ListParams,
     client::ConfigExt,
-    config::{InClusterError, Kubeconfig, KubeconfigError},
+    config::{InClusterError, Kubeconfig},
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::{ApiError, PLUGIN_FAILS, call, is_plugin_error};
+use super::{
+    ApiError, PLUGIN_FAILS, call, is_plugin_error,
+    kubeconfig::{self, KubeconfigError},
+};
 use crate::clients::{credentials::Credentials, talos::TalosClient, trace::CallTrace};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,35 +31,15 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConnectError {
     #[error(transparent)]
-    Yaml(#[from] yaml::YamlError),
-    #[error("it is not a valid kubeconfig; try it with kubectl")]
-    Malformed,
-    #[error("it is empty")]
-    Empty,
-    #[error("{}", clip(&.0.to_string()))]
-    Kubeconfig(#[from] Box<KubeconfigError>),
+    Kubeconfig(#[from] KubeconfigError),
     #[error(transparent)]
     InCluster(#[from] InClusterError),
-    #[error("it has a `proxy-url`, and driftlog connects only directly")]
-    Proxy,
-    #[error("it runs a command or reads a file, which only a kubeconfig on your own disk may do")]
-    NotOnDisk,
     #[error("its credential plugin does not finish")]
     PluginHangs,
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
     Outage(#[from] Outage),
-}
-
-impl ConnectError {
-    /// A parser's message can quote the file, and so a credential.
-    fn unreadable(error: KubeconfigError) -> Self {
-        match error {
-            KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath => Box::new(error).into(),
-            _ => Self::Malformed,
-        }
-    }
 }
 
 pub(crate) struct Connector {
@@ -109,8 +89,7 @@ impl Connector {
         let config = if self.given == Some(Credentials::ServiceAccount) {
             Config::incluster()?
         } else {
-            let kubeconfig = parse(bytes, self.given.as_ref().and_then(Credentials::file))?;
-            Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.map_err(Box::new)?
+            settings(kubeconfig::parse(bytes, self.given.as_ref().and_then(Credentials::file))?).await?
         };
         // Building the client runs the kubeconfig's credential plugin, if it has one, and that can hang.
         let building = tokio::task::spawn_blocking(|| Ok((client(config.clone())?, config)));
@@ -119,31 +98,11 @@ impl Connector {
     }
 }
 
-/// `path` is where the kubeconfig is on disk. One from anywhere else may not run commands or read files.
-fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Kubeconfig, ConnectError> {
-    let mut documents = yaml::secret_documents::<Kubeconfig>(bytes)?.into_iter();
-    let first = documents.next().ok_or(ConnectError::Empty)?;
-    let mut config = documents.try_fold(first, Kubeconfig::merge).map_err(Box::new)?;
-    let context = config.contexts.iter().find(|named| Some(&named.name) == config.current_context.as_ref());
-    let current = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
-    let mut files = Vec::new();
-    for named in &mut config.clusters {
-        let Some(cluster) = &mut named.cluster else { continue };
-        if Some(&named.name) == current && cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty()) {
-            return Err(ConnectError::Proxy);
-        }
-        files.push(&mut cluster.certificate_authority);
-    }
-    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        if path.is_none() && (user.exec.is_some() || user.auth_provider.is_some()) {
-            return Err(ConnectError::NotOnDisk);
-        }
-        files.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
-    }
-    for file in files.into_iter().flatten() {
-        *file = path.ok_or(ConnectError::NotOnDisk)?.with_file_name("").join(&file).to_string_lossy().into();
-    }
-    Ok(config)
+async fn settings(kubeconfig: Kubeconfig) -> Result<Config, ConnectError> {
+    kubeconfig::refuse_proxy(&kubeconfig)?;
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+        .await
+        .map_err(KubeconfigError::from)?)
 }
 
 /// The client's settings for `given`, or else for the kubeconfig that Talos hands out.
@@ -151,38 +110,30 @@ pub(crate) async fn config_of(given: Option<Credentials>, talos: Arc<TalosClient
     Ok(Connector::new(given, talos).connect().await?.1)
 }
 
-/// A client with a person's own kubeconfig, found as kubectl finds it.
-pub(crate) async fn as_caller(path: Option<&Path>, context: Option<String>) -> Result<Client, ConnectError> {
-    let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let config = match kubeconfig {
+/// The settings in this process's own kubeconfig, which is found as kubectl finds it.
+pub(crate) async fn settings_of_caller(
+    path: Option<&Path>,
+    context: Option<String>,
+) -> Result<Config, ConnectError> {
+    match kubeconfig::of_caller(path) {
         Ok(mut kubeconfig) => {
             kubeconfig.current_context = context.or(kubeconfig.current_context);
-            let kubeconfig =
-                parse(serde_json::json!(kubeconfig).to_string().as_bytes(), Some(Path::new("")))?;
-            Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.map_err(Box::new)?
+            settings(kubeconfig).await
         }
         // A pod has a ServiceAccount in its place.
-        Err(error) => {
-            let in_pod = Config::incluster().ok().filter(|_| path.is_none() && context.is_none());
-            in_pod.ok_or(ConnectError::unreadable(error))?
+        Err(KubeconfigError::NotFound)
+            if context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() =>
+        {
+            Ok(Config::incluster()?)
         }
-    };
-    // The credential plugin runs now. It may ask the person to log in, so it gets no time limit.
-    Ok(tokio::task::block_in_place(|| client(config))?)
+        Err(error) => Err(error.into()),
+    }
 }
 
-/// A kubeconfig with one context.
-pub(crate) fn kubeconfig(cluster: serde_json::Value, user: serde_json::Value) -> String {
-    let name = "driftlog";
-    let kubeconfig = serde_json::json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-    });
-    kubeconfig.to_string()
+pub(crate) async fn as_caller(path: Option<&Path>, context: Option<String>) -> Result<Client, ConnectError> {
+    let config = settings_of_caller(path, context).await?;
+    // The credential plugin runs now. It may ask the person to log in, so it gets no time limit.
+    Ok(tokio::task::block_in_place(|| client(config))?)
 }
 
 /// Checks that these credentials can list Nodes, as the observer must.
@@ -225,32 +176,4 @@ pub(crate) fn client(config: Config) -> Result<Client, ApiError> {
     };
     let service = ServiceBuilder::new().layer(config.base_uri_layer()).service_fn(traced);
     Ok(Client::new(service, &config.default_namespace))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_a_kubeconfig_on_disk_may_run_commands_or_read_files() {
-        let on_disk = Some(Path::new("/home/ann/kubeconfig"));
-        for user in
-            [json!({"exec": {"command": "id"}}), json!({"tokenFile": "token"}), json!({"client-key": "key"})]
-        {
-            let text = kubeconfig(json!({}), user);
-            assert!(matches!(parse(text.as_bytes(), None), Err(ConnectError::NotOnDisk)), "{text}");
-            assert!(parse(text.as_bytes(), on_disk).is_ok(), "{text}");
-        }
-        let text = kubeconfig(json!({"certificate-authority": "ca.crt"}), json!({}));
-        let cluster = parse(text.as_bytes(), on_disk).unwrap().clusters.remove(0).cluster.unwrap();
-        assert_eq!(cluster.certificate_authority.unwrap(), "/home/ann/ca.crt");
-    }
-
-    #[test]
-    fn a_proxy_is_refused_rather_than_ignored() {
-        let text = kubeconfig(json!({"proxy-url": "socks5://proxy.test"}), json!({}));
-        assert!(matches!(parse(text.as_bytes(), None), Err(ConnectError::Proxy)));
-    }
 }

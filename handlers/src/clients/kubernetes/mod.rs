@@ -2,6 +2,7 @@
 
 pub(crate) mod connect;
 pub(crate) mod convert;
+pub(crate) mod kubeconfig;
 pub(crate) mod lookup;
 pub(crate) mod volumes;
 
@@ -14,7 +15,7 @@ use driftlog_engine::{
 
 use super::{causes, is_certificate_error, root_cause};
 
-pub(crate) use connect::{client, config_of, kubeconfig, prove};
+pub(crate) use connect::{client, config_of, prove};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 

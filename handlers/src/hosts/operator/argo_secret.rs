@@ -48,5 +48,5 @@ pub(super) fn kubeconfig(server: &[u8], config: &[u8]) -> Result<Vec<u8>, Error>
         "insecure-skip-tls-verify": tls.insecure == Some(true),
     });
     let user = json!({"token": token, "client-certificate-data": certificate, "client-key-data": given(tls.key_data)});
-    Ok(crate::clients::kubernetes::kubeconfig(cluster, user).into_bytes())
+    Ok(crate::clients::kubernetes::kubeconfig::with_one_context(cluster, user).into_bytes())
 }

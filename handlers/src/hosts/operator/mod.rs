@@ -94,7 +94,9 @@ impl Operator {
         address: SocketAddr,
         servers: ServerSettings,
     ) -> Result<Self, StartError> {
-        let config = kube::Config::infer().await.map_err(|error| StartError::Kubernetes(error.into()))?;
+        let config = kubernetes::connect::settings_of_caller(None, None)
+            .await
+            .map_err(|error| StartError::Kubernetes(error.into()))?;
         let client = kubernetes::client(config).map_err(|error| StartError::Kubernetes(error.into()))?;
         let (probes, metrics, opener) = (Probes::new(), MetricsPage::default(), LogOpener::new(log));
         let listener =

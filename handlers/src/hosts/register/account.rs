@@ -111,5 +111,5 @@ pub(super) async fn kubeconfig(admin: &Client, reached_by: &Config) -> Result<Op
         "certificate-authority-data": authorities,
         "tls-server-name": reached_by.tls_server_name,
     });
-    Ok(Some(crate::clients::kubernetes::kubeconfig(cluster, json!({"token": token}))))
+    Ok(Some(crate::clients::kubernetes::kubeconfig::with_one_context(cluster, json!({"token": token}))))
 }

@@ -7,9 +7,9 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("the kubeconfig: {0}")]
-    Kubeconfig(#[source] kube::config::KubeconfigError),
+    Kubeconfig(#[source] BoxError),
     #[error("the management cluster's kubeconfig: {0}")]
-    ManagementKubeconfig(#[source] kube::config::KubeconfigError),
+    ManagementKubeconfig(#[source] BoxError),
     #[error(transparent)]
     Connect(BoxError),
     #[error("{object}: {source}")]

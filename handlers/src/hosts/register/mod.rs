@@ -12,9 +12,9 @@ use driftlog_engine::{
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, ListParams},
-    config::{KubeConfigOptions, Kubeconfig},
+    config::Kubeconfig,
 };
 use objects::{RegisteredSpec, TalosCluster, apply, registered_metadata};
 use serde::Serialize;
@@ -133,15 +133,16 @@ pub async fn unregister(place: &Place, timeout: Duration) -> Result<bool, Error>
 
 impl Place {
     async fn connect(&self) -> Result<(Client, String), Error> {
-        let options = KubeConfigOptions { context: self.management_context.clone(), ..Default::default() };
-        let config = Config::from_kubeconfig(&options).await.map_err(Error::ManagementKubeconfig)?;
+        let config = kubernetes::connect::settings_of_caller(None, self.management_context.clone()).await;
+        let config = config.map_err(|error| Error::ManagementKubeconfig(error.into()))?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         Ok((kubernetes::client(config).map_err(Error::connect)?, namespace))
     }
 }
 
 fn credentials_of(context: &str) -> Result<Credentials, Error> {
-    let kubeconfig = Kubeconfig::read().map_err(Error::Kubeconfig)?;
+    let kubeconfig =
+        kubernetes::kubeconfig::of_caller(None).map_err(|error| Error::Kubeconfig(error.into()))?;
     let bytes = json!(Kubeconfig { current_context: Some(context.into()), ..kubeconfig }).to_string().into();
     Ok(Credentials::Candidate { bytes, in_place_of: Box::new(Credentials::File("kubeconfig".into())) })
 }
