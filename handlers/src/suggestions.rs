@@ -57,8 +57,12 @@ pub(crate) fn complete_json(json: String) -> serde_json::Result<String> {
         return Ok(json);
     }
     let mut answer: Value = serde_json::from_str(&json)?;
-    context().complete_json(None, &mut answer);
+    complete_value(&mut answer);
     Ok(answer.to_string())
+}
+
+pub fn complete_value(answer: &mut Value) {
+    context().complete_json(None, answer);
 }
 
 pub fn complete_all<T: serde::Serialize + serde::de::DeserializeOwned>(answer: T) -> serde_json::Result<T> {

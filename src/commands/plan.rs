@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use driftlog_engine::decide::Preview;
 use driftlog_handlers::{
     daemon::{PlanReport, Plans},
     hosts::file::Repository,
@@ -15,13 +16,22 @@ use crate::{
     output::{Format, Output},
 };
 
+/// What concerns the files as a whole, and no one cluster.
+#[derive(Default)]
+struct AboutFiles {
+    warnings: Vec<String>,
+    unchecked: Vec<String>,
+}
+
 pub fn plan(paths: &[PathBuf], target: &Target, verbose: bool, output: Output) -> Outcome {
     if paths.is_empty() {
         let plans = target.connect()?.plans(target.cluster().as_deref())?;
-        return print(plans, None, verbose, output);
+        return print(plans, AboutFiles::default(), verbose, output);
     }
     block_on(async {
         let mut files = Repository::read(paths)?;
+        // This comes before `--cluster` applies, because a file that another cluster names is not unused.
+        let about = AboutFiles { warnings: files.documents.warnings(), unchecked: files.unchecked() };
         if let Some(only) = &target.cluster {
             files.clusters.retain(|name, _| target.key_of(name) == target.key_of(only));
             if files.clusters.is_empty() {
@@ -38,18 +48,16 @@ pub fn plan(paths: &[PathBuf], target: &Target, verbose: bool, output: Output) -
         if target.is_operator() {
             estimated?;
         }
-        print(plans, Some(&files), verbose, output)
+        print(plans, about, verbose, output)
     })
 }
 
 fn print(
     Plans { clusters, unseen }: Plans,
-    files: Option<&Repository>,
+    AboutFiles { warnings, unchecked }: AboutFiles,
     verbose: bool,
     output: Output,
 ) -> Outcome {
-    let (warnings, unchecked) =
-        files.map(|files| (files.documents.warnings(), files.unchecked())).unwrap_or_default();
     let text = || {
         if output == Output::Markdown {
             return plan_as_markdown(&clusters, &unseen, &warnings, &unchecked);
@@ -63,10 +71,14 @@ fn print(
         plans.chain(warnings).chain(unchecked.iter().map(|what| format!("not checked: {what}"))).collect()
     };
     let format = if output == Output::Json { Format::Json } else { Format::Text };
-    format.print(
-        &serde_json::json!({"clusters": clusters, "warnings": warnings, "unchecked": unchecked}),
-        text,
-    )?;
+    let mut json = serde_json::json!({"clusters": clusters, "warnings": warnings, "unchecked": unchecked});
+    json["clusters"]
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .for_each(|(_, plan)| Preview::drop_private_keys(plan));
+    suggestions::complete_value(&mut json);
+    format.print(&json, text)?;
     if !unseen.is_empty() {
         return Err(Error::CouldNot(unseen.join("; ")));
     }

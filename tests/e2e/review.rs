@@ -176,6 +176,24 @@ async fn a_plan_sees_the_configs_in_encrypted_secrets_and_in_config_maps() {
     crate::rig::assert_held(&plan["clusters"]["lab"], "ConfigInvalid", &["ConfigMap lab-patches-all"]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plan_for_one_cluster_does_not_call_the_files_of_another_unused() {
+    let rig = Rig::light("controlPlanes: 1, workers: 0").await;
+    let cluster = |name: &str| {
+        let spec = json!({"talosconfig": {"path": "../talosconfig"}, "machineConfig": {"patches": [{"path": format!("{name}-patch.yaml")}]}});
+        json!({"apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": name}, "spec": spec})
+    };
+    for name in ["lab", "other"] {
+        write(&rig.path("talos"), &format!("{name}.yaml"), &cluster(name).to_string());
+    }
+    for name in ["lab", "other", "stray"] {
+        write(&rig.path("talos"), &format!("{name}-patch.yaml"), "machine: {nodeLabels: {a: b}}");
+    }
+    let unchecked =
+        rig.cli("plan -f talos --cluster lab -o json").await.exits(3).json()["unchecked"].to_string();
+    assert!(unchecked.contains("stray-patch") && !unchecked.contains("other-patch"), "{unchecked}");
+}
+
 #[tokio::test]
 async fn the_example_workflow_is_valid() {
     finish(&mut command("actionlint", Path::new(env!("CARGO_MANIFEST_DIR")), "examples/github/review.yaml"))

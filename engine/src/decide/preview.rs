@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Readings, View,
@@ -88,6 +89,22 @@ impl Preview {
         } else {
             PlanVerdict::Waits
         }
+    }
+
+    /// The private fields are serialized only for the way from an operator to the command that asked it.
+    pub fn drop_private_keys(json: &mut Value) {
+        let remove = |object: &mut Value, private: [&str; 2]| {
+            object
+                .as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|key, _| !private.contains(&key.as_str())));
+        };
+        remove(json, ["rollout", "workers"]);
+        json["stages"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .for_each(|stage| remove(stage, ["outline", "start"]));
     }
 
     pub fn outline(&self) -> Outline {

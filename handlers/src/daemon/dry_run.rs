@@ -63,6 +63,10 @@ pub(crate) struct DryRun<'a> {
 pub enum DryRunError {
     #[error("{}", .0.message())]
     Unreachable(Box<Hold>),
+    #[error(
+        "the operator has not accepted this TalosCluster's spec. `kubectl describe taloscluster` says why"
+    )]
+    NotAccepted,
     #[error(transparent)]
     Kubernetes(#[from] ApiError),
     #[error(transparent)]

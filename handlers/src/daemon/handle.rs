@@ -15,7 +15,7 @@ use driftlog_engine::{
 use driftlog_store::LogHandle;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Counters, Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK, plan::PlanInput};
+use super::{Counters, Daemon, Input, Status, input::Reply, pass::LOOP_IS_STUCK, plan::PlanInputs};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -117,7 +117,7 @@ impl DaemonHandle {
     }
 
     /// For the clusters of a namespace, or `only` one of them.
-    pub async fn plan_inputs(&self, namespace: String, only: Option<String>) -> Answer<Vec<PlanInput>> {
+    pub async fn plan_inputs(&self, namespace: String, only: Option<String>) -> Answer<PlanInputs> {
         self.call(move |daemon, _| Ok(daemon.plan_inputs(&namespace, only.as_deref()))).await
     }
 

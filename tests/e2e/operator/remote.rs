@@ -91,6 +91,8 @@ async fn the_operator_role_steers_a_whole_roll_and_gets_its_report() {
     assert_eq!(Vec::from_iter(planned.iter().map(|node| &node["name"])), ["cp-1", "worker-1", "worker-2"]);
     person.run("plan --cluster lab").await.exits(3).says(&["3 reboots", "keep-db", "--namespace driftlog"]);
     person.run("plan --cluster other").await.exits(2);
+    let keys = [&plan["clusters"]["driftlog/lab"]["rollout"], &stages[0]["outline"]];
+    assert!(keys.iter().all(|private| private.is_null()), "{plan:#}");
 
     // The canary has the operator and the only API server on it, and the command follows it through the reboot.
     let approve_canary = async {
@@ -192,6 +194,15 @@ async fn a_namespace_learns_nothing_of_another_and_a_log_that_will_not_open_is_t
     }
     seen += &viewer.run("plan").await.exits(1).stderr;
     viewer.run("plan --cluster driftlog/lab").await.exits(2);
+    let refused = json!({
+        "apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "refused", "namespace": "team"},
+        "spec": {"talosconfig": {"secretRef": {"name": "access", "key": "config"}}, "talosVersion": "v1.13.9", "windows": [{"start": "no cron", "duration": "1h"}]},
+    });
+    rig.apply(&[refused]).await;
+    let is_named = async || {
+        viewer.run("plan").await.stderr.contains("team/refused: the operator has not accepted").then_some(())
+    };
+    crate::rig::eventually("the plan names the cluster that it leaves out", is_named).await;
     assert!(seen.contains("team/twin") && seen.contains("DaemonStarted"));
     assert!(["driftlog/lab", "spring", "#token"].iter().all(|other| !seen.contains(other)), "{seen}");
     let declared = admin.run("history --kind ClusterDeclared -o json").await.exits(0).json();
