@@ -13,7 +13,13 @@ use driftlog_engine::{
 };
 
 const NOW: Time = Time::UNIX_EPOCH;
-const CONFIG: &[u8] = b"version: v1alpha1\nmachine: {kubelet: {image: 'k.example/kubelet:v1.33.1'}}";
+const CONFIG: &[u8] =
+    b"version: v1alpha1\nmachine: {install: {disk: /dev/sda}, kubelet: {image: 'k.example/kubelet:v1.33.1'}}";
+
+/// The same as in the binary.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn readings(nodes: usize) -> Readings {
     let active = Config::parse(CONFIG).unwrap();
@@ -146,6 +152,8 @@ fn measure(nodes: usize, talos: &str) -> f64 {
     }
     let decision = decide(&state, "big", &readings, NOW);
     assert_eq!((decision.has_seen_all, decision.verdict == Verdict::InSync), (true, talos == "1.13.2"));
+    let runs_a_step = decision.tasks.iter().any(|task| task.step().is_some());
+    assert_eq!(runs_a_step, talos != "1.13.2", "{:?}", decision.holds.first());
     let mut times = Vec::from_iter((0..301).map(|_| {
         let started = Instant::now();
         black_box(decide(&state, "big", &readings, NOW));

@@ -45,16 +45,18 @@ pub struct Schematic(pub(crate) String);
 #[error("`{0}` is not a schematic id, which has 64 hex digits")]
 pub struct NotASchematic(String);
 
+impl Schematic {
+    pub(crate) fn is_id(text: &str) -> bool {
+        text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
 impl FromStr for Schematic {
     type Err = NotASchematic;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let id = text.trim();
-        if id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            Ok(Self(id.to_ascii_lowercase()))
-        } else {
-            Err(NotASchematic(clip(text)))
-        }
+        if Self::is_id(id) { Ok(Self(id.to_ascii_lowercase())) } else { Err(NotASchematic(clip(text))) }
     }
 }
 

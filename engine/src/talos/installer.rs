@@ -55,21 +55,30 @@ struct FactoryName<'a> {
     schematic: &'a str,
 }
 
-impl Installer {
-    pub(crate) fn of_image(image: &str) -> Option<Self> {
-        Image::parse(image).repository.parse().ok()
-    }
-
-    fn factory(&self) -> Option<FactoryName<'_>> {
-        let (stem, schematic) = self.0.rsplit_once('/')?;
-        schematic.parse::<Schematic>().ok()?;
+impl<'a> FactoryName<'a> {
+    fn of(repository: &'a str) -> Option<Self> {
+        let (stem, schematic) = repository.rsplit_once('/').filter(|(_, id)| Schematic::is_id(id))?;
         let (_, flavour) = stem.rsplit_once('/')?;
         let unsigned = flavour.strip_suffix("-secureboot");
         let platform = match unsigned.unwrap_or(flavour) {
             "installer" => METAL,
             other => other.strip_suffix("-installer")?,
         };
-        Some(FactoryName { stem, platform, secure_boot: unsigned.is_some(), schematic })
+        Some(Self { stem, platform, secure_boot: unsigned.is_some(), schematic })
+    }
+}
+
+impl Installer {
+    pub(crate) fn of_image(image: &str) -> Option<Self> {
+        Image::parse(image).repository.parse().ok()
+    }
+
+    pub(crate) fn schematic_in(image: &str) -> Option<&str> {
+        FactoryName::of(Image::parse(image).repository).map(|name| name.schematic)
+    }
+
+    fn factory(&self) -> Option<FactoryName<'_>> {
+        FactoryName::of(&self.0)
     }
 
     pub(crate) fn schematic(&self) -> Option<&str> {

@@ -1,6 +1,9 @@
 //! Lookup tables that are built once for each decision, because every rule asks about every node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use foldhash::fast::FixedState;
 
@@ -17,12 +20,21 @@ pub(crate) struct Index<'a> {
     /// Every address at which a node is known or said to be. Those that were asked come first, sorted.
     pub addresses: Vec<&'a str>,
     pub machines: Lookup<&'a NodeId, Seen<'a>>,
-    pub nodes: Lookup<&'a NodeId, &'a Node>,
+    nodes: Lookup<&'a NodeId, KnownNode<'a>>,
+    /// The position in `nodes` of the one that was asked for last.
+    last_asked: Cell<usize>,
     pub registered: Lookup<&'a str, &'a KubernetesNode>,
     pub in_flight: BTreeSet<&'a NodeId>,
     pub refused: Option<&'a Outage>,
     pub has_looked: bool,
     pub is_complete: bool,
+}
+
+/// A node that the log knows, with its readings.
+pub(crate) struct KnownNode<'a> {
+    pub node: &'a Node,
+    pub seen: Option<Seen<'a>>,
+    registered: Option<&'a KubernetesNode>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,15 +85,37 @@ impl<'a> Index<'a> {
             && !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str()));
         let runs = cluster.repairs().chain(cluster.running()).flat_map(|operation| operation.in_flight());
         addresses.extend(&unasked);
+        let nodes = Lookup::from_iter(cluster.nodes.iter().map(|(id, node)| {
+            let registered = registered.get(node.facts.name.as_str()).copied();
+            (id, KnownNode { node, seen: machines.get(id).copied(), registered })
+        }));
         Self {
             addresses,
             machines,
-            nodes: cluster.nodes.iter().collect(),
+            nodes,
+            last_asked: Cell::new(0),
             registered,
             in_flight: runs.map(|run| &run.plan.node).collect(),
             refused,
             has_looked,
             is_complete: has_looked && unasked.is_empty() && readings.config_load != ConfigLoad::NewNodes,
+        }
+    }
+
+    /// Most rules go through `cluster.nodes` in order and ask several things about each node. So the node that was
+    /// asked for last, and the one after it, are tried before the id is hashed.
+    pub fn known(&self, id: &NodeId) -> Option<&KnownNode<'a>> {
+        let is_at = |at: &usize| self.nodes.get_index(*at).is_some_and(|(own, _)| std::ptr::eq(*own, id));
+        let last = self.last_asked.get();
+        let position = [last, last + 1].into_iter().find(is_at).or_else(|| self.nodes.get_index_of(id))?;
+        self.last_asked.set(position);
+        Some(&self.nodes[position])
+    }
+
+    pub fn kubernetes_node(&self, name: &str) -> Option<&'a KubernetesNode> {
+        match self.nodes.get_index(self.last_asked.get()) {
+            Some((_, last)) if last.node.facts.name == name => last.registered,
+            _ => self.registered.get(name).copied(),
         }
     }
 }

@@ -91,7 +91,7 @@ impl<'a> View<'a> {
     }
 
     pub fn seen(&self, id: &NodeId) -> Option<&Seen<'a>> {
-        self.index.machines.get(id)
+        self.index.known(id).map_or_else(|| self.index.machines.get(id), |known| known.seen.as_ref())
     }
 
     /// The machines that answered, by address.
@@ -101,7 +101,7 @@ impl<'a> View<'a> {
 
     /// Like `cluster.nodes.get`, but faster, for a rule that asks about every node.
     pub fn node(&self, id: &NodeId) -> Option<&'a Node> {
-        self.index.nodes.get(id).copied()
+        self.index.known(id).map(|known| known.node)
     }
 
     pub fn is_in_flight(&self, id: &NodeId) -> bool {
@@ -115,7 +115,7 @@ impl<'a> View<'a> {
     }
 
     pub fn kubernetes_node(&self, name: &str) -> Option<&'a KubernetesNode> {
-        self.index.registered.get(name).copied()
+        self.index.kubernetes_node(name)
     }
 
     pub fn nodes_of(&self, role: Role) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'a> {

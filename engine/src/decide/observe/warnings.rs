@@ -50,8 +50,8 @@ pub fn record(view: &View, decision: &mut Decision) {
 
 /// The refusal if the install image `image` names another schematic than the node runs and than it is to run.
 pub fn schematic_conflict(view: &View, node: &Node, image: Option<&str>) -> Option<Refusal> {
-    let (installer, running) = (Installer::of_image(image?)?, node.facts.build.schematic_or_empty());
-    let configured = installer.schematic().filter(|configured| *configured != running)?;
+    let running = node.facts.build.schematic_or_empty();
+    let configured = Installer::schematic_in(image?).filter(|configured| *configured != running)?;
     let target =
         view.wanted(node, None)?.schematic.map_or_else(|| running.to_owned(), |schematic| schematic.0);
     (configured != target).then(|| Refusal::SchematicConflict { configured: configured.to_owned(), target })
