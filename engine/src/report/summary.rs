@@ -118,7 +118,6 @@ impl State {
             deleting,
             invalid_config,
             rolling,
-
             obstacle,
             drift,
             not_ready,

@@ -9,7 +9,7 @@ use crate::{
     state::{Cluster, Intervention, NodeRun, State},
 };
 
-const BY_A_PERSON: &str = "It lasts until a person acts";
+const BY_A_PERSON: &str = "The wait lasts until a person acts";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -114,11 +114,11 @@ impl State {
         };
         let (until, ends) = match (hold, kind, since) {
             (Hold::Step { .. }, ..) if is_blind => {
-                (None, "Its timeout does not run until the cluster answers".into())
+                (None, "The step's timeout does not run until the cluster answers".into())
             }
             (Hold::Step { node, step, .. }, _, Some(started)) if let Some(run) = run(node) => {
                 let watched = self.watching_since.max(cluster.blackout_ended);
-                at("It times out at", cluster.step_limit(&run.plan, *step).end(started, watched))
+                at("The step times out at", cluster.step_limit(&run.plan, *step).end(started, watched))
             }
             (
                 Hold::Backoff { until, .. }
@@ -126,17 +126,19 @@ impl State {
                 | Hold::GateSettling { until, .. }
                 | Hold::OutsideWindow { opens: Some(until), .. },
                 ..,
-            ) => at("It ends at", *until),
+            ) => at("The wait ends at", *until),
             (Hold::Looking | Hold::TakingLease, ..) => {
-                (None, "It ends when the cluster answers, or when the call times out".into())
+                (None, "The wait ends when the cluster answers, or when the call times out".into())
             }
             (_, WaitKind::Stop | WaitKind::Person, _) => (None, BY_A_PERSON.into()),
-            (_, WaitKind::Overdue, _) => (None, "It is overdue, and ends when its cause is gone".into()),
+            (_, WaitKind::Overdue, _) => {
+                (None, "The wait is overdue, and ends when its cause is gone".into())
+            }
             (_, WaitKind::Hold, Some(since)) => at(
-                "It ends when its cause is gone, and is overdue at",
+                "The wait ends when its cause is gone, and is overdue at",
                 since + cluster.spec.rollout.node_timeout,
             ),
-            _ => (None, "It ends in a moment".into()),
+            _ => (None, "The wait ends in a moment".into()),
         };
         WaitStatus {
             reason: hold.reason(),
@@ -158,8 +160,8 @@ impl State {
             let (kind, ends) = match (status.standing, status.until) {
                 (Standing::Failed | Standing::Refused, _) => (WaitKind::Person, BY_A_PERSON.into()),
                 (Standing::Waiting, _) if fleet.spec.paused => (WaitKind::Person, BY_A_PERSON.into()),
-                (_, Some(until)) => (WaitKind::Hold, format!("It ends at {}", utc(until))),
-                _ => (WaitKind::Hold, "It ends when its cause is gone".into()),
+                (_, Some(until)) => (WaitKind::Hold, format!("The wait ends at {}", utc(until))),
+                _ => (WaitKind::Hold, "The wait ends when its cause is gone".into()),
             };
             let place =
                 format!("in wave {} of {rollout}, the cluster {}", wave.name, status.standing.phrase());

@@ -45,7 +45,7 @@ impl PreviousConfigs {
                     .and_then(|bytes| Config::parse(&bytes).ok())
                     .filter(|config| config.hash() == *to);
                 let config = config.ok_or_else(|| {
-                    refused(format!("its previous config is no longer in {}", self.0.display()))
+                    refused(format!("the node's previous config is no longer in {}", self.0.display()))
                 })?;
                 let (mode, replaces, config) = (*mode, replaces.clone(), Payload(config.into()));
                 step.action = TalosAction::Configure { mode, replaces, force: false, config, previous: None };

@@ -38,13 +38,13 @@ pub fn control_plane_holds(view: &View) -> Vec<Hold> {
             } else {
                 stranger.name.clone()
             };
-            Some(unhealthy(&name, "it is an etcd member, but belongs to no control plane that answers"))
+            Some(unhealthy(&name, "this member belongs to no control plane that answers"))
         } else if let Some(learner) = etcd.members.iter().find(|member| member.learner) {
-            Some(unhealthy(&learner.name, "it is still a learner"))
+            Some(unhealthy(&learner.name, "this member is still a learner"))
         } else if etcd.members.len() != ids.len() {
-            Some(unhealthy(name, "its member list lacks a control plane"))
+            Some(unhealthy(name, "a control plane is missing from this member's list of members"))
         } else {
-            (!ids.contains(&etcd.leader)).then(|| unhealthy(name, "it has no leader"))
+            (!ids.contains(&etcd.leader)).then(|| unhealthy(name, "this member knows no leader"))
         }
     });
     fault

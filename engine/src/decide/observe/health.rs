@@ -27,9 +27,9 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
         _ if !machine.ready => clip(&format!("Talos waits for {}", machine.unmet.join(", "))),
         _ if machine.is_unregistered => return (Health::Ready, String::new()),
         _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
-        (.., None) => "it has no Kubernetes Node".into(),
+        (.., None) => "the machine has no Kubernetes Node".into(),
         (.., Some(found)) if found.boot_id != machine.boot_id => BootReason::KubeletSilent.to_string(),
-        (.., Some(found)) if !found.ready => "its Node is not Ready".into(),
+        (.., Some(found)) if !found.ready => "the Kubernetes Node is not Ready".into(),
         _ => return (Health::Ready, String::new()),
     };
     (Health::NotReady, why)
@@ -100,6 +100,6 @@ pub fn never_answered(name: &str) -> Hold {
     Hold::NodeDown {
         node: name.to_owned(),
         health: Health::Unreachable,
-        why: "its Talos API has never answered".into(),
+        why: "the node's Talos API has never answered".into(),
     }
 }

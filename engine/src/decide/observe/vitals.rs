@@ -39,7 +39,7 @@ fn found(view: &View, node: &Node, vitals: &Vitals) -> BTreeMap<Concern, String>
     let policy = &view.cluster.spec.health;
     let pressures = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.pressures);
     let mut concerns: BTreeMap<_, _> = pressures
-        .map(|concern| (*concern, format!("its kubelet reports pressure on {concern:?}").to_lowercase()))
+        .map(|concern| (*concern, format!("the kubelet reports pressure on {concern:?}").to_lowercase()))
         .collect();
     for (concern, what, used, threshold) in [
         (Concern::Memory, "its memory", vitals.memory_percent, policy.memory_percent),

@@ -38,7 +38,7 @@ pub fn plan(view: &View, spec: &NodeOperationSpec, input: PlanInput, plan: &mut 
         plan.nodes.extend(absent_plan(view, name, steps).map(|planned| NodePlan { role: *role, ..planned }));
     }
     if view.nodes_of(Role::ControlPlane).all(|(_, node)| targets.contains(&node.facts.name)) {
-        plan.refuse("it would remove the last control plane".to_owned());
+        plan.refuse("the decommission would remove the last control plane".to_owned());
     }
 }
 

@@ -26,7 +26,7 @@ pub fn skip_needless(view: &View, operation: &Operation, decision: &mut Decision
                 decision.record(Event::NodeFinished { operation: name(), node: node() }, run.since);
                 continue;
             }
-            None => "it has left the cluster",
+            None => "the node has left the cluster",
             Some(node) if !run.is_in_flight() && is_already_there(&run.plan, node) => {
                 "the node already runs the target"
             }

@@ -149,7 +149,7 @@ fn keep_running(context: &StepContext, attempt: &Attempt, task: Option<Task>, de
 
 fn wait(context: &StepContext, holds: Vec<Hold>, decision: &mut Decision) {
     if context.gives_up_waiting(&holds) {
-        back_out(context, "it is not safe to continue now", decision);
+        back_out(context, "taking the node down is no longer safe", decision);
     } else {
         decision.hold_all(holds);
     }

@@ -14,7 +14,7 @@ impl StepContext<'_> {
         if self.step.reboots() && self.has_rebooted() {
             Precondition::Skip("the node has already rebooted")
         } else if self.earlier_install().is_some_and(|install| install.boot_id != self.node.facts.boot_id) {
-            Precondition::Skip("it has rebooted since the install")
+            Precondition::Skip("the node has rebooted since the install")
         } else if let Some(why) = self.why_in_service() {
             Precondition::BackOut(why)
         } else {
@@ -41,7 +41,7 @@ impl StepContext<'_> {
         match self.operation.is_repair {
             _ if self.step == Step::Wipe => None,
             true => repair::is_ready(self.view, &self.run.plan.node)
-                .then_some("it is ready again, so it must be drained"),
+                .then_some("the node is ready again, so it must be drained first"),
             // driftlog itself has left it uncordoned, for the sake of its own storage.
             false if !self.run.plan.drains() || self.has_uncordoned_early() => None,
             false => self.was_uncordoned().then_some("someone uncordoned it, so it must be drained again"),

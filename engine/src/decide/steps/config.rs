@@ -33,7 +33,7 @@ impl StepContext<'_> {
             .filter(|machine| self.takes_calls(machine))
             .and_then(|machine| machine.config.as_ref().ok());
         if self.step == Step::Unstage {
-            let live = live.ok_or(Precondition::Skip("it does not answer"))?;
+            let live = live.ok_or(Precondition::Skip("the node does not answer"))?;
             return self
                 .has_staged()
                 .then(|| live.active.clone())
@@ -54,7 +54,7 @@ impl StepContext<'_> {
             };
             let due: Vec<_> = plan.images.iter().filter(|(of, image)| is_due(**of, image)).collect();
             return match (due.is_empty(), held.active == held.saved) {
-                (true, _) => Err(Precondition::Skip("its config has these images")),
+                (true, _) => Err(Precondition::Skip("the node's config already has these images")),
                 // A patch would stop Talos from undoing a try, and would discard a staged config.
                 (false, false) => {
                     Err(Precondition::Held(vec![Hold::ConfigPending { node: name, trying: held.trying }]))
@@ -75,7 +75,9 @@ impl StepContext<'_> {
                 Err(Precondition::Held(vec![Hold::Looking]))
             }
             None => Err(Precondition::BackOut("the declared config has changed")),
-            Some(_) if !is_as_planned => Err(Precondition::BackOut("its config has changed since the plan")),
+            Some(_) if !is_as_planned => {
+                Err(Precondition::BackOut("the node's config has changed since the plan was made"))
+            }
             Some(compared) => Ok(compared.wanted.clone()),
         }
     }
@@ -138,7 +140,7 @@ impl StepContext<'_> {
             Some((at, Report::Done(_))) if self.step == Step::Try => {
                 let has_looked = self.view.seen(&plan.node).is_some_and(|seen| seen.sample.at >= *at);
                 return match (has_looked, self.holds_planned_config(), self.node.health) {
-                    (true, true, Health::Ready) => Progress::Done("it still answers, and is ready".into()),
+                    (true, true, Health::Ready) => Progress::Done("the node still answers, and is ready".into()),
                     (true, false, _) => {
                         self.try_failed("the node did not stay ready with the config in try mode, and Talos has reverted the config".into())
                     }

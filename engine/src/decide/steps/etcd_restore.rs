@@ -21,7 +21,7 @@ impl StepContext<'_> {
 
     pub fn may_wipe(&self, decision: &mut Decision) -> Precondition {
         if self.machine().is_some_and(Machine::etcd_awaits_data) {
-            return Precondition::Skip("its etcd is empty already");
+            return Precondition::Skip("the node's etcd is already empty");
         }
         self.may_take_down(decision)
     }
@@ -38,13 +38,13 @@ impl StepContext<'_> {
         };
         let has_begun_again = self.operation.runs.iter().any(|run| run.attempts_at(Step::Recover) > 0);
         match seen.machine.etcd_service.as_str() {
-            "Preparing" => Progress::Done("its etcd is empty, and waits for the restore".into()),
-            "Running" if has_begun_again => Progress::Done("it has joined the restored etcd".into()),
+            "Preparing" => Progress::Done("the node's etcd is empty, and waits for the restore".into()),
+            "Running" if has_begun_again => Progress::Done("the node has joined the restored etcd".into()),
             "Running" if self.run.attempts_at(Step::Wipe) >= MOST_WIPES => {
-                self.refused("it keeps joining a member that has not been wiped")
+                self.refused("the node keeps joining an etcd member that has not been wiped")
             }
-            "Running" => Progress::BackOut("it joined a member that had yet to be wiped"),
-            state => watching(format!("its etcd is `{state}`")),
+            "Running" => Progress::BackOut("the node joined an etcd member that was not wiped yet"),
+            state => watching(format!("the node's etcd service is `{state}`")),
         }
     }
 
@@ -60,7 +60,7 @@ impl StepContext<'_> {
         unready
             .map(|run| Hold::EtcdUnhealthy {
                 node: run.plan.name.clone(),
-                why: "it has yet to be wiped".into(),
+                why: "this member has not been wiped yet".into(),
             })
             .collect()
     }

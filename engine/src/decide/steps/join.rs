@@ -47,7 +47,7 @@ impl StepContext<'_> {
         });
         let why = match (self.step, joined, spec.target_node_ip) {
             (Step::Join, Some(node), _) => {
-                return Progress::Done(format!("it answers as {}", node.facts.name));
+                return Progress::Done(format!("the machine answers as {}", node.facts.name));
             }
             (Step::Join, None, Some(address)) => {
                 return match joining_config(self.view, spec) {
@@ -68,7 +68,7 @@ impl StepContext<'_> {
                 return Progress::Done(format!("{} runs {} and is ready", node.facts.name, node.facts.build));
             }
             (_, Some(node), _) => node.health_why.clone(),
-            (_, None, _) => "it has not shown up in the cluster".into(),
+            (_, None, _) => "the machine has not appeared in the cluster".into(),
         };
         if expired { fatal(Problem::NeverReady { why }) } else { watching(why) }
     }

@@ -48,7 +48,7 @@ impl StepContext<'_> {
             Step::RevertReboot => self.may_reboot_back(decision),
             Step::UncordonEarly => self.may_uncordon_early(decision),
             Step::Cordon | Step::Drain | Step::Heartbeat if self.node.facts.is_unregistered => {
-                Precondition::Skip("it has no Kubernetes Node")
+                Precondition::Skip("the machine has no Kubernetes Node")
             }
             Step::CheckEtcd => self.await_healthy_etcd(),
             Step::Install => self.may_install(decision),
@@ -115,7 +115,7 @@ impl StepContext<'_> {
             Step::Uncordon | Step::UncordonEarly => self.uncordon(expired),
             Step::Settle => self.settle(attempt, decision),
             Step::Rollback => self.roll_back(attempt, expired, decision),
-            Step::Stay => watching("it is drained"),
+            Step::Stay => watching("the node is drained"),
             Step::LeaveEtcd => self.leave_etcd(attempt, decision),
             Step::Shutdown | Step::Reset => self.retire(attempt),
             Step::DeleteNode => self.delete_node(),

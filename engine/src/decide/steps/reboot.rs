@@ -56,7 +56,7 @@ impl StepContext<'_> {
     pub fn install(&self, attempt: &Attempt, expired: bool) -> Progress {
         let log_mark = self.node.install.as_ref().and_then(|install| install.log_mark.clone());
         let Some(log_mark) = log_mark.filter(|_| self.node.facts.boot_id == attempt.boot_id) else {
-            return Progress::Done("it rebooted meanwhile".into());
+            return Progress::Done("the node has already rebooted".into());
         };
         let image = self.run.plan.installer().to_owned();
         let doing = format!("installing {image}");
@@ -116,7 +116,7 @@ impl StepContext<'_> {
     /// A second call would undo the first, so only the process that recorded the attempt sends it, and only once.
     pub fn roll_back(&self, attempt: &Attempt, expired: bool, decision: &mut Decision) -> Progress {
         if self.node.facts.boot_id != attempt.boot_id {
-            return Progress::Done(format!("it booted {}", self.node.facts.build));
+            return Progress::Done(format!("the node booted {}", self.node.facts.build));
         }
         let Some(seen) = self.view.seen(&self.run.plan.node).filter(|_| self.is_still_up(attempt)) else {
             return if expired { self.lost() } else { watching("waiting for it to come back") };

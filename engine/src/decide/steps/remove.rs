@@ -18,7 +18,7 @@ impl StepContext<'_> {
         if let Some(hold) = self.still_alive() {
             Precondition::Held(vec![hold])
         } else if self.node.health == Health::Unreachable && !owes_a_wipe {
-            Precondition::Skip("it does not answer")
+            Precondition::Skip("the node does not answer")
         } else if self.machine().is_none() {
             Precondition::Held(vec![health::down(self.node)])
         } else if self.run.plan.role == Role::ControlPlane {
@@ -55,9 +55,9 @@ impl StepContext<'_> {
                 match (self.still_alive().filter(|_| !was_accepted), self.run.plan.wipe_notice()) {
                     (Some(hold), _) => Progress::Held(vec![hold]),
                     (None, Some(notice)) if self.operation.cancelled.is_none() => {
-                        Progress::Done(format!("it no longer answers. {notice}"))
+                        Progress::Done(format!("the machine no longer answers. {notice}"))
                     }
-                    (None, _) => Progress::Done("it no longer answers".into()),
+                    (None, _) => Progress::Done("the machine no longer answers".into()),
                 }
             }
             (Some(machine), _) if machine.boot_id != attempt.boot_id => Progress::Fail(Failure::Failed {
@@ -90,7 +90,7 @@ impl StepContext<'_> {
     pub fn delete_node(&self) -> Progress {
         // The machine was only briefly away when it should have been shut down, so its Node must stay.
         if self.machine().is_some_and(|machine| machine.stage != MachineStage::Leaving) {
-            return Progress::BackOut("its machine answers again");
+            return Progress::BackOut("the machine answers again");
         }
         let node = self.run.plan.name.clone();
         match self.view.kubernetes.map(|kubernetes| kubernetes.nodes.contains_key(&node)) {
@@ -99,7 +99,7 @@ impl StepContext<'_> {
             Some(false) if self.run.plan.target() == Target::Unidentified => {
                 Progress::Done("the Node is gone".into())
             }
-            Some(false) => watching("its machine still answers"),
+            Some(false) => watching("the machine still answers"),
             None => watching("Kubernetes does not answer"),
         }
     }

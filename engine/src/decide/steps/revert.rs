@@ -110,7 +110,7 @@ impl StepContext<'_> {
 
     pub fn reboot_back(&self, attempt: &Attempt, expired: bool) -> Progress {
         if self.node.facts.boot_id != attempt.boot_id {
-            Progress::Done("it has booted its previous config".into())
+            Progress::Done("the node has booted its previous config".into())
         } else if self.is_still_up(attempt) {
             self.call(
                 attempt,

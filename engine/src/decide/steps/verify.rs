@@ -51,7 +51,7 @@ impl StepContext<'_> {
                 Some(Progress::Working { detail, .. }) if expired => self.never_ready(detail),
                 Some(unverified) => unverified,
                 None if plan.config.is_none() && (plan.install.is_some() || plan.images.is_empty()) => {
-                    Progress::Done(format!("it runs {} and is ready", facts.build))
+                    Progress::Done(format!("the node runs {} and is ready", facts.build))
                 }
                 None => Progress::Done("the node has the change, and is ready".into()),
             }
@@ -98,7 +98,7 @@ impl StepContext<'_> {
         let detail = match self.report(attempt) {
             Some((_, Report::Waiting(why))) => why.clone(),
             Some((_, report)) if let Some(ended) = ended(report) => return ended,
-            _ => "its kubelet has not renewed its Lease".into(),
+            _ => "the kubelet has not renewed its Lease".into(),
         };
         if !self.holds_planned_config() && self.run.plan.steps.contains(&Step::Try) {
             return self.try_failed(format!("{detail}, and Talos has reverted the config"));
@@ -124,7 +124,7 @@ impl StepContext<'_> {
     pub fn settle(&self, attempt: &Attempt, decision: &mut Decision) -> Progress {
         let (view, id) = (self.view, &self.run.plan.node);
         if self.node.health != Health::Ready && view.blackouts().is_empty() {
-            return watching(format!("it is {}: {}", self.node.health, self.node.health_why));
+            return watching(format!("the node is {}: {}", self.node.health, self.node.health_why));
         }
         let holds = quorum::control_plane_holds(view);
         if !holds.is_empty() {

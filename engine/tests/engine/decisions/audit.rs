@@ -178,6 +178,31 @@ fn a_change_in_a_gap_is_dated_as_a_range_and_filters_combine_with_gaps_and_pages
 }
 
 #[test]
+fn a_blackout_dates_only_the_first_change_after_it() {
+    let mut sim = quiet(1, 2, REPORT);
+    sim.wait(5);
+    let mut log = MemoryLog::of(&sim.daemons[0].log);
+    let mut edit = sim.records("ConfigObserved").pop().unwrap().clone();
+    let Event::ConfigObserved { outside, .. } = &mut edit.event else { unreachable!() };
+    *outside = true;
+    let after = |seconds| edit.time + Span::seconds(seconds);
+    let blackout = Event::HoldStarted { hold: Hold::TalosUnreachable { why: "timed out".into() } };
+    let gap = Event::NotWatched { since: after(4000), why: Absence::Stopped };
+    // The last edit is long after the gap. The blackout would join the two, but the node has been seen since.
+    for (event, seconds) in [(&blackout, 10), (&edit.event, 3600), (&gap, 5000), (&edit.event, 9000)] {
+        log.push(Record {
+            seq: log.state.seq() + 1,
+            time: after(seconds),
+            event: event.clone(),
+            ..edit.clone()
+        });
+    }
+    let filter = Filter { kind: Some("outside".into()), ..Filter::default() };
+    let history: History = serde_json::from_value(log.ask(Query::History(filter))).unwrap();
+    assert_eq!(Vec::from_iter(history.records.iter().map(|entry| entry.not_before)), [Some(after(10)), None]);
+}
+
+#[test]
 fn a_report_says_who_moved_which_nodes_and_what_held_them_and_its_cells_stay_text() {
     let mut sim = workers(2);
     sim.until_sent(Step::Drain);

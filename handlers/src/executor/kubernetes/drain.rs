@@ -83,7 +83,7 @@ impl Drain {
         attached
             .retain(|volume| waits_for_all || self.evicted_volumes.iter().any(|used| used.contains(volume)));
         Ok(if attached.is_empty() {
-            Report::Done("its pods are gone and their volumes detached".into())
+            Report::Done("the pods have left, and their volumes are detached".into())
         } else {
             Report::Blocked(shortened(
                 attached.iter().map(|volume| Blocker::Volume { volume: clip(volume) }).collect(),

@@ -54,9 +54,9 @@ impl Heartbeat {
         let renewals = if control_plane.is_some() { 2 } else { 1 };
         self.0 = seen;
         Ok(if self.0.len() > renewals {
-            Report::Done("its kubelet has renewed its Lease".into())
+            Report::Done("the kubelet has renewed its Lease".into())
         } else {
-            Report::Waiting("its kubelet has not renewed its Lease".into())
+            Report::Waiting("the kubelet has not renewed its Lease".into())
         })
     }
 }

@@ -249,8 +249,8 @@ fn decrypt(mut file: File, identity: Option<&str>) -> io::Result<File> {
     if start != AGE_HEADER {
         return Ok(file);
     }
-    let identity =
-        identity.ok_or_else(|| io::Error::other("it is encrypted; give the source an ageIdentity"))?;
+    let identity = identity
+        .ok_or_else(|| io::Error::other("the backup is encrypted; give the source an ageIdentity"))?;
     let keys =
         age::IdentityFile::from_buffer(identity.as_bytes()).ok().and_then(|keys| keys.into_identities().ok());
     let keys = keys.ok_or_else(|| io::Error::other("ageIdentity is not an age private key"))?;
@@ -258,10 +258,10 @@ fn decrypt(mut file: File, identity: Option<&str>) -> io::Result<File> {
         .and_then(|sealed| sealed.decrypt(keys.iter().map(|key| &**key as _)));
     let mut plain = tempfile::tempfile()?;
     let copied = io::copy(
-        &mut opened.map_err(|error| io::Error::other(Cause::at("it cannot be decrypted", error)))?,
+        &mut opened.map_err(|error| io::Error::other(Cause::at("the backup cannot be decrypted", error)))?,
         &mut plain,
     );
-    copied.map_err(|error| io::Error::other(Cause::at("it is cut off or damaged", error)))?;
+    copied.map_err(|error| io::Error::other(Cause::at("the backup is cut off or damaged", error)))?;
     plain.rewind().map(|()| plain)
 }
 

@@ -99,7 +99,7 @@ impl LocalSteps {
             .await
             .is_ok()
         {
-            return Ok("it has this cluster's config already".into());
+            return Ok("the machine already has this cluster's config".into());
         }
         let mut connected = Err(waiting("there is no port to try"));
         for port in self.talos.ports_of(&address.to_string()).await.map_err(waiting)? {
@@ -122,7 +122,9 @@ impl LocalSteps {
                 return Err(refused(why));
             }
             None if !insecure => {
-                return Err(refused(format!("it has the fingerprint {met}, and {UNCHECKED_MACHINE}")));
+                return Err(refused(format!(
+                    "the machine has the fingerprint {met}, and {UNCHECKED_MACHINE}"
+                )));
             }
             _ => {}
         }

@@ -15,7 +15,7 @@ use crate::clients::talos::probe::boot_state;
 use crate::executor::attempt::{StepError, failed, failed_or_cut, refused, waiting};
 
 #[derive(Debug, thiserror::Error)]
-#[error("it is cut off or damaged: its checksum does not match")]
+#[error("the backup is cut off or damaged: its checksum does not match")]
 pub(super) struct Damaged;
 
 /// Twice the most that etcd advises.
@@ -95,7 +95,7 @@ impl LocalSteps {
                 return Err(failed(format!("another machine answers at {address}")));
             }
             (_, state, node) if state == "Preparing" => node,
-            _ => return Ok("its etcd no longer waits for data".into()),
+            _ => return Ok("the node's etcd no longer waits for data".into()),
         };
         let data = chunks(file).map(|bytes| Data { bytes, ..Data::default() });
         node.upload_snapshot(futures::stream::iter(data)).await.map_err(failed_or_cut)?;

@@ -26,7 +26,7 @@ impl Executor<'_> {
     ) -> Result<String, StepError> {
         let (wanted, (active, saved)) = (config.hash(), hashes(&target.node).await?);
         if active != replaces && active != wanted {
-            return Err(failed("its config changed just before the apply"));
+            return Err(failed("the node's config changed just before the apply"));
         }
         let is_there = |active: &str, saved: Option<&String>| match mode {
             ApplyMode::NoReboot => active == wanted && saved == Some(&wanted),
@@ -57,7 +57,7 @@ impl Executor<'_> {
         let is_unverifiable =
             saved.is_none() && reply.is_ok() && (mode == ApplyMode::Staged || active == wanted);
         match is_there(&active, saved.as_ref()) || is_unverifiable {
-            true => Ok(format!("it holds config {wanted:.15}")),
+            true => Ok(format!("the node has config {wanted:.15}")),
             false if reply.is_ok() => {
                 Err(refused("the node accepted the config, and something changed it again at once"))
             }

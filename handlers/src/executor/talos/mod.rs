@@ -116,7 +116,7 @@ impl Executor<'_> {
                 let size = async || Ok(target.node.etcd_status().await.map_err(waiting)?.db_size >> 20);
                 let before = size().await?;
                 self.if_current(&target)?.defragment().await.map_err(failed_or_cut)?;
-                Ok(format!("its database went from {before} to {} MiB", size().await?))
+                Ok(format!("etcd's database went from {before} to {} MiB", size().await?))
             }
             TalosAction::Upgrade { image, force, mode, stage } => {
                 self.accepted(self.if_current(&target)?.upgrade(image, *force, *mode, *stage).await).await
@@ -143,7 +143,7 @@ impl Executor<'_> {
         match (boot.boot_id == self.step.boot_id, boot.stage) {
             (true, MachineStage::Running) => Ok(Some(Target { node, seen })),
             (true, MachineStage::Booting) if self.step.while_booting => Ok(Some(Target { node, seen })),
-            (true, MachineStage::Booting) => Err(waiting("it is still booting")),
+            (true, MachineStage::Booting) => Err(waiting("the node is still booting")),
             _ => Ok(None),
         }
     }
@@ -232,9 +232,11 @@ async fn settle(node: &Node, pulled: &str, mark: &LogMark) -> Result<Option<Stri
         async || Ok(InstallHistory::read(&node.machined_log(None).await.map_err(waiting)?, mark, pulled));
     match history().await? {
         InstallHistory::NotBegun => Ok(None),
-        InstallHistory::Installed => Ok(Some(format!("its log shows {} installed", clip(pulled)))),
+        InstallHistory::Installed => {
+            Ok(Some(format!("the node's log shows that {} was installed", clip(pulled))))
+        }
         InstallHistory::Failed { exit_code } => {
-            Err(failed(format!("its log shows that the installer exited with {exit_code}")))
+            Err(failed(format!("the node's log shows that the installer exited with {exit_code}")))
         }
         // A call that was still on its way may have begun between the lock's test and the log.
         InstallHistory::Unknown { why } => match node.install_lock().await.map_err(waiting)? {
