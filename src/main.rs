@@ -12,6 +12,10 @@ use std::process::ExitCode;
 
 use clap::FromArgMatches;
 
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     report_panics();
     let args =

@@ -9,6 +9,11 @@ mod past;
 mod roll;
 mod watch;
 
+/// The same as in the binary, for what is measured in this process.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
     let benchmarks: [(&str, fn()); 6] = [

@@ -95,6 +95,7 @@ impl Documents {
 }
 
 /// Reads and validates a cluster file.
+#[inline]
 pub fn parse_file(bytes: &[u8]) -> Result<Documents, FileError> {
     Documents::of_files([ParsedFile::read(bytes)?])
 }
@@ -103,6 +104,8 @@ pub fn parse_file(bytes: &[u8]) -> Result<Documents, FileError> {
 pub struct ParsedFile(Vec<Document>);
 
 impl ParsedFile {
+    // `inline` leaves it to the caller's crate to compile the parser, which is large. That crate is optimised for size alone.
+    #[inline]
     pub fn read(bytes: &[u8]) -> Result<Self, FileError> {
         Ok(Self(yaml::documents(bytes)?))
     }

@@ -159,7 +159,10 @@ pub(super) fn stream_lines(
         let mut chunk = Vec::new();
         for line in lines {
             match line {
-                Ok(line) => chunk.extend(line.into_iter().chain([b'\n'])),
+                Ok(line) => {
+                    chunk.extend_from_slice(&line);
+                    chunk.push(b'\n');
+                }
                 Err(error) => {
                     return sender.blocking_send(Ok(chunk)).and(sender.blocking_send(Err(error))).ok();
                 }

@@ -152,8 +152,9 @@ fn tolerating<T>(codes: &[u16], outcome: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
+/// It goes through text, because kube has already compiled a parser from text for each of these large types.
 fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
-    serde_json::from_value(object).map_err(kube::Error::SerdeError)
+    serde_json::from_str(&object.to_string()).map_err(kube::Error::SerdeError)
 }
 
 /// A watcher that lists anew when etcd was restored, since it would wait for versions that are no more.

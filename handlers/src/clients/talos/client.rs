@@ -112,10 +112,7 @@ impl TalosClient {
     {
         let (configured, spare) = self.endpoints().await?;
         let mut failures = Vec::new();
-        let last_good = lock(&self.session).as_ref().and_then(|session| session.last_good.clone());
-        let mut endpoints: Vec<&Endpoint> = configured.iter().chain(&spare).collect();
-        endpoints.sort_by_key(|endpoint| Some(*endpoint) != last_good.as_ref());
-        for endpoint in endpoints {
+        for endpoint in self.last_good_first(&configured, &spare) {
             // Spare endpoints are for when no configured one answers.
             if spare.contains(endpoint) && failures.iter().any(|failure| matches!(failure, Outage::Node(_))) {
                 continue;
@@ -131,7 +128,7 @@ impl TalosClient {
                 Err(error) => error,
             };
             let timed_out = matches!(error, CallError::TimedOut);
-            let failure = self.classify(endpoint, &connection, address.is_some(), error).await;
+            let failure = Box::pin(self.classify(endpoint, &connection, address.is_some(), error)).await;
             // Asking every endpoint to wait for the same silent node would only multiply the wait.
             if timed_out && matches!(failure, Outage::Node(_)) {
                 return Err(failure);
@@ -146,6 +143,13 @@ impl TalosClient {
             Outage::Endpoint(_) => 2,
         });
         Err(most_telling.unwrap_or_else(|| Outage::Endpoint(ClientError::NoEndpoint.into())))
+    }
+
+    fn last_good_first<'a>(&self, configured: &'a [Endpoint], spare: &'a [Endpoint]) -> Vec<&'a Endpoint> {
+        let last_good = lock(&self.session).as_ref().and_then(|session| session.last_good.clone());
+        let mut endpoints: Vec<&Endpoint> = configured.iter().chain(spare).collect();
+        endpoints.sort_by_key(|endpoint| Some(*endpoint) != last_good.as_ref());
+        endpoints
     }
 
     /// Finds what is at fault. apid reports a dead node like a dead connection, so the endpoint is asked directly.

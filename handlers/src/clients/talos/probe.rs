@@ -98,6 +98,8 @@ pub(crate) async fn boot_state(node: &Node) -> Result<BootState, CallError> {
 }
 
 /// What cannot change within one boot is taken from `earlier`. The caller parses the config.
+///
+/// The later calls are boxed, so that a node which does not answer the first ones takes no memory for them.
 pub(crate) async fn machine(
     node: &Node,
     earlier: Option<&Machine>,
@@ -113,11 +115,12 @@ pub(crate) async fn machine(
         earlier.filter(|earlier| earlier.boot_id == boot.boot_id && earlier.stage != MachineStage::Booting);
     let mut machine = match same_boot {
         Some(earlier) => earlier.clone(),
-        None => read_boot(node, &boot).await?,
+        None => Box::pin(read_boot(node, &boot)).await?,
     };
-    let etcd = async { if machine.role == Role::ControlPlane { Some(etcd(node).await) } else { None } };
+    let etcd =
+        async { if machine.role == Role::ControlPlane { Some(Box::pin(etcd(node)).await) } else { None } };
     // A node whose vitals cannot be read still counts as reachable.
-    let vitals = async { if with_vitals { vitals(node).await.ok() } else { None } };
+    let vitals = async { if with_vitals { Box::pin(vitals(node)).await.ok() } else { None } };
     let log = async {
         if with_log_mark { node.machined_log(Some(LogMark::LINES)).await.map(Some) } else { Ok(None) }
     };

@@ -11,7 +11,7 @@ use driftlog_engine::{
         NodeMaintenanceSpec, NodeOperationSpec, OperationKind, PkiSpec, SyncSpec, UpgradeSpec,
     },
 };
-use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
+use kube_core::schema::{OptionalEnum, StructuralSchemaRewriter};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::AddNullable};
 use serde_json::{Value, json};
 

@@ -2,10 +2,11 @@
 
 use std::fmt::Debug;
 
-use driftlog_engine::spec::{Identity, SecretSource};
+use driftlog_engine::spec::{API_VERSION, Identity, SecretSource};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, CustomResource, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, TypeMeta},
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +16,40 @@ use crate::clients::kubernetes::call;
 /// It is on every object that `register` makes, except the TalosCluster.
 pub const REGISTERED_LABEL: &str = "driftlog.dev/registered";
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TalosCluster {
+    #[serde(flatten)]
+    types: Option<TypeMeta>,
+    pub metadata: ObjectMeta,
+    pub spec: RegisteredSpec,
+    #[serde(skip_serializing)]
+    status: Option<PinnedStatus>,
+}
+
+// kube's derive macro would write these two, but it takes longer to build than this whole module.
+impl k8s_openapi::Resource for TalosCluster {
+    const API_VERSION: &str = API_VERSION;
+    const GROUP: &str = "driftlog.dev";
+    const KIND: &str = "TalosCluster";
+    const VERSION: &str = "v1alpha1";
+    const URL_PATH_SEGMENT: &str = "talosclusters";
+    type Scope = NamespaceResourceScope;
+}
+
+impl k8s_openapi::Metadata for TalosCluster {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
 /// Only the fields that `register` owns. The whole spec would also claim every field that has a default.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource)]
-#[kube(group = "driftlog.dev", version = "v1alpha1", kind = "TalosCluster", namespaced)]
-#[kube(status = "PinnedStatus", schema = "disabled")]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RegisteredSpec {
     pub identity: Option<Identity>,
@@ -38,6 +69,11 @@ pub struct PinnedStatus {
 }
 
 impl TalosCluster {
+    pub fn new(name: &str, spec: RegisteredSpec) -> Self {
+        let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
+        Self { types: Some(TypeMeta::resource::<Self>()), metadata, spec, status: None }
+    }
+
     /// `None` if it declares no identity and the operator has not reached it yet.
     pub fn is_cluster(&self, identity: &Identity) -> Option<bool> {
         match (&self.spec.identity, &self.status) {
