@@ -169,7 +169,7 @@ impl Chain {
 }
 
 /// Reads on another thread, so that reading and hashing overlap.
-fn read_ahead(mut lines: Lines) -> Lines {
+pub(crate) fn read_ahead(mut lines: Lines) -> Lines {
     let (sender, batches) = std::sync::mpsc::sync_channel(4);
     std::thread::spawn(move || {
         loop {

@@ -11,7 +11,7 @@ use crate::{FORMAT, MAX_RECORD_BYTES};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no log in {0}")]
+    #[error("there is no log in {0}. If driftlog runs with --log, give this command the same folder")]
     NotFound(PathBuf),
     #[error("there are no records; a log always has at least one")]
     Empty,

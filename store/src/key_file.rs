@@ -89,12 +89,17 @@ impl KeyFile {
         File::open(path).ok()?.read_exact_at(&mut bytes, block.place.start as u64).ok()?;
         let lines = str::from_utf8(&bytes).ok().filter(|_| checksum(&bytes) == block.checksum)?;
         let steps = lines.lines().find_map(|line| line.strip_prefix(&key)?.strip_prefix('\t'));
-        let mut seq = after;
-        let next = |step: &str| {
-            seq = seq.checked_add(step.parse().ok()?)?;
-            Some(seq)
-        };
-        Some(steps.unwrap_or_default().split(',').filter_map(next).collect())
+        // A common key has thousands of steps, for which `split` and `parse` would be slow.
+        let (mut seqs, mut seq, mut step) = (Vec::new(), after, Seq::default());
+        for byte in steps.unwrap_or_default().bytes() {
+            if byte == b',' {
+                seq = seq.checked_add(std::mem::take(&mut step))?;
+                seqs.push(seq);
+            } else {
+                step = step.checked_mul(10)?.checked_add(byte.checked_sub(b'0')?.into())?;
+            }
+        }
+        Some(seqs)
     }
 }
 

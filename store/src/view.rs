@@ -16,6 +16,7 @@ use driftlog_engine::{
 
 use crate::{
     Chain, Damage, Error, Lines,
+    chain::read_ahead,
     index::Index,
     line::{Part, parse},
     source::RecordSource,
@@ -153,7 +154,8 @@ impl IndexedLog for LogView {
     fn state_at(&self, seq: Seq) -> Result<State, audit::Error> {
         let earlier = self.index.closed.iter().rev().filter(|closed| closed.head.seq <= seq);
         let mut state = earlier.into_iter().find_map(|closed| closed.state()).unwrap_or_default();
-        let mut chain = Chain::starting_at(self.source.lines_after(state.seq()), state.seq() + 1, None);
+        let mut chain =
+            Chain::starting_at(read_ahead(self.source.lines_after(state.seq())), state.seq() + 1, None);
         while state.seq() < seq
             && let Some(record) = chain.next().transpose()?.filter(|record| record.seq <= seq)
         {
