@@ -31,31 +31,35 @@ pub enum YamlError {
 
 /// Reads every document that is not empty. Errors name the field, the line and the cause.
 pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError> {
-    parse(bytes, |error, text| {
-        let field = error.location().map(|at| {
-            field_at(text, (at.line() as usize, at.column() as usize), wanted_form(&error).is_some())
-        });
-        if field == Some(None) {
-            return withheld(&error);
-        }
-        let field = field
-            .flatten()
-            .filter(|field| !field.is_empty())
-            .map(|field| format!("{field}: "))
-            .unwrap_or_default();
-        let message = match wanted_form(&error).zip(error.location()) {
-            Some((form, at)) => {
-                format!("{field}it must be {form}, at line {}, column {}", at.line(), at.column())
-            }
-            None => format!("{field}{}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
-        };
-        // A long list of known fields is cut off, and with it the place at the message's end.
-        let explanation = match error.location().filter(|_| clip(&message).ends_with('…')) {
-            Some(at) => clip(&format!("line {}, column {}: {message}", at.line(), at.column())),
-            None => clip(&message),
-        };
-        YamlError::Invalid { explanation, source: error.into() }
-    })
+    parse(bytes, |error, text| explain(error, text, true))
+}
+
+/// Reads a value that came from a document as a `T`. Errors name the field and the cause, since the line is not known.
+pub(crate) fn reread<T: DeserializeOwned>(value: &serde_json::Value) -> Result<Option<T>, YamlError> {
+    Ok(parse(value.to_string().as_bytes(), |error, text| explain(error, text, false))?.pop())
+}
+
+fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
+    let place = error.location().map(|at| (at.line() as usize, at.column() as usize));
+    let field = place.map(|place| field_at(text, place, wanted_form(&error).is_some()));
+    if field == Some(None) {
+        return withheld(&error);
+    }
+    let field = field
+        .flatten()
+        .filter(|field| !field.is_empty())
+        .map(|field| format!("{field}: "))
+        .unwrap_or_default();
+    let place = place.map(|(line, column)| format!("line {line}, column {column}"));
+    let cause = match wanted_form(&error) {
+        Some(form) => format!("it must be {form}"),
+        None => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+    };
+    // The parser ends its message with the place, where a long list of known fields would have it cut off.
+    let cause =
+        place.as_ref().and_then(|place| cause.strip_suffix(&format!(" at {place}"))).unwrap_or(&cause);
+    let place = place.filter(|_| with_line).map(|place| format!("{place}: ")).unwrap_or_default();
+    YamlError::Invalid { explanation: clip(&format!("{place}{field}{cause}")), source: error.into() }
 }
 
 /// Says in plain words what type of value was expected, where the parser would say `expected sequence start`.
@@ -144,7 +148,7 @@ fn withheld(error: &Error) -> YamlError {
 
 fn parse<T: DeserializeOwned>(
     bytes: &[u8],
-    explain: impl Fn(Error, &str) -> YamlError,
+    explain: fn(Error, &str) -> YamlError,
 ) -> Result<Vec<T>, YamlError> {
     let options = serde_saphyr::options! { with_snippet: false };
     let text = text(bytes)?;

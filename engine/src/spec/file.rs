@@ -6,6 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{Error as _, IgnoredAny, MapAccess, Visitor},
 };
+use serde_json::json;
 
 use super::{ClusterSpec, FleetSpec, Labels, OperationSpec, SpecError, is_object_name};
 use crate::model::{ParseText, clip, yaml};
@@ -207,17 +208,25 @@ enum Kind {
     Operation(super::OperationKind),
 }
 
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "TalosCluster",
+            Self::Rollout => "FleetRollout",
+            Self::Operation(kind) => kind.name(),
+        }
+    }
+}
+
 impl std::str::FromStr for Kind {
     type Err = HeaderError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let operations = super::OperationKind::all().map(|kind| (kind.name(), Self::Operation(kind)));
-        let kinds = Vec::from_iter(
-            [("TalosCluster", Self::Cluster), ("FleetRollout", Self::Rollout)].into_iter().chain(operations),
-        );
-        kinds.iter().find(|(name, _)| *name == text).map(|(_, kind)| *kind).ok_or_else(|| {
-            HeaderError::Kind(clip(text), Vec::from_iter(kinds.iter().map(|(name, _)| *name)).join(", "))
-        })
+        let kinds = || {
+            [Self::Cluster, Self::Rollout].into_iter().chain(super::OperationKind::all().map(Self::Operation))
+        };
+        let unknown = || HeaderError::Kind(clip(text), Vec::from_iter(kinds().map(Self::name)).join(", "));
+        kinds().find(|kind| kind.name() == text).ok_or_else(unknown)
     }
 }
 
@@ -322,8 +331,6 @@ impl<'de> Visitor<'de> for DocumentVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
-        use serde::de::DeserializeSeed;
-
         let (mut version, mut kind, mut metadata, mut body, mut early_spec) =
             (None, None::<Kind>, None, None, None);
         while let Some(key) = map.next_key()? {
@@ -343,13 +350,13 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         version.ok_or_else(|| lacks("apiVersion"))?;
         let kind = kind.ok_or_else(|| lacks("kind"))?;
         if let Some(spec) = early_spec {
-            let mut track = serde_path_to_error::Track::new();
-            let read =
-                DeserializeSeed::deserialize(kind, serde_path_to_error::Deserializer::new(spec, &mut track));
-            let field = format!("spec.{}", track.path());
-            let refuse =
-                |error| A::Error::custom(format_args!("{which}: {}: {error}", field.trim_end_matches('.')));
-            body = Some(read.map_err(refuse)?);
+            // Its type was not known when it was met, so it is read again, this time after its kind.
+            let (kind, metadata) = (kind.name(), json!({"name": "any"}));
+            let in_order =
+                json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec});
+            let read = yaml::reread::<Document>(&in_order);
+            body =
+                read.map_err(|why| A::Error::custom(format_args!("{which}: {why}")))?.map(|read| read.body);
         }
         Ok(Document {
             metadata: metadata.ok_or_else(|| lacks("metadata"))?,

@@ -92,7 +92,7 @@ pub(crate) fn follow_addons(world: &Arc<World>) {
 
 fn follow<K>(world: &Arc<World>, api: Api<K>, name: &str, place: fn(&mut State) -> &mut Option<String>)
 where
-    K: Resource + Clone + Serialize + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug + Send + 'static,
 {
     let (world, config) =
         (world.clone(), watcher::Config::default().fields(&format!("metadata.name={name}")));

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{changes_where, persist, pods, tolerating, typed};
+use super::{changes_where, persist, pods, tolerating, typed, untyped};
 use crate::{
     machine::static_pods::{MIRROR, NAMESPACE},
     world::{Gone, Handle},
@@ -22,7 +22,8 @@ pub(super) async fn keep(node: &Handle, name: &str) -> Result<(), Gone> {
         return pending().await;
     }
     let api = Api::<Pod>::namespaced(node.world.client.clone(), NAMESPACE);
-    let mut changes = changes_where(&node.world, api.clone(), Some(pods::bound_to(name))).ready_chunks(16);
+    let mut changes =
+        changes_where(&node.world, untyped(api.clone()), Some(pods::bound_to(name))).ready_chunks(16);
     loop {
         let (instances, wanted) = node
             .read(|machine| (machine.boot.instances.clone(), machine.static_pods(&machine.boot.instances)))?;

@@ -18,7 +18,7 @@ pub(crate) mod storage;
 mod talos_accounts;
 pub(crate) mod virtual_nodes;
 
-use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -26,6 +26,7 @@ use futures::{
 };
 use kube::{
     Api, Resource,
+    api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -157,15 +158,21 @@ fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
     serde_json::from_str(&object.to_string()).map_err(kube::Error::SerdeError)
 }
 
+/// Erases the kind, so that kube's watcher is compiled once and not for each kind.
+fn untyped<K: Resource<DynamicType = ()>>(api: Api<K>) -> Api<DynamicObject> {
+    let (namespace, resource) = (api.namespace().map(str::to_owned), ApiResource::erase::<K>(&()));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(api.into_client(), &namespace, &resource),
+        None => Api::all_with(api.into_client(), &resource),
+    }
+}
+
 /// A watcher that lists anew when etcd was restored, since it would wait for versions that are no more.
-fn watch<K>(
+fn watch_untyped(
     world: &World,
-    api: Api<K>,
+    api: Api<DynamicObject>,
     config: watcher::Config,
-) -> BoxStream<'static, watcher::Result<Event<K>>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
     let rewound = world.rewound.clone();
     let rounds = stream::repeat_with(move || {
         let mut rewound = rewound.subscribe();
@@ -174,22 +181,38 @@ where
     rounds.flatten().boxed()
 }
 
+fn watch<K>(
+    world: &World,
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<Event<K>>>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+{
+    let read = |object: DynamicObject| {
+        let parsed = serde_json::to_string(&object).and_then(|json| serde_json::from_str(&json));
+        parsed.map_err(|error| watcher::Error::WatchFailed(kube::Error::SerdeError(error)))
+    };
+    let events = watch_untyped(world, untyped(api), config).map(move |event| match event? {
+        Event::Apply(object) => read(object).map(Event::Apply),
+        Event::Delete(object) => read(object).map(Event::Delete),
+        Event::InitApply(object) => read(object).map(Event::InitApply),
+        Event::Init => Ok(Event::Init),
+        Event::InitDone => Ok(Event::InitDone),
+    });
+    events.boxed()
+}
+
 type Changes = BoxStream<'static, ()>;
 
 /// Yields once it is watching, and then whenever the named object, or any, may have changed.
-fn changes<K>(world: &World, api: Api<K>, name: Option<&str>) -> Changes
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+fn changes(world: &World, api: Api<DynamicObject>, name: Option<&str>) -> Changes {
     changes_where(world, api, name.map(|name| format!("metadata.name={name}")))
 }
 
-fn changes_where<K>(world: &World, api: Api<K>, field_selector: Option<String>) -> Changes
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+fn changes_where(world: &World, api: Api<DynamicObject>, field_selector: Option<String>) -> Changes {
     let config = watcher::Config { field_selector, ..Default::default() };
-    let news = watch(world, api, config).filter_map(|event| async move {
+    let news = watch_untyped(world, api, config).filter_map(|event| async move {
         match event {
             Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone) => return Some(()),
             Ok(Event::Init | Event::InitApply(_)) => {}

@@ -20,7 +20,7 @@ use kube::{
 use serde_json::json;
 use tokio::{sync::Mutex, time::timeout};
 
-use super::{changes, persist, tolerating, typed};
+use super::{changes, persist, tolerating, typed, untyped};
 use crate::{apid, scenario::TalosApiAccess, world::World};
 
 const LIFETIME: Duration = Duration::from_secs(6 * 3600);
@@ -54,7 +54,7 @@ impl TalosAccounts {
         persist("define Talos's ServiceAccount", || define(&self.world.client)).await;
         persist("list Talos's ServiceAccounts", || self.sync_all()).await;
         self.world.tasks.clone().spawn(async move {
-            let secrets = changes(&self.world, Api::<Secret>::all(self.world.client.clone()), None);
+            let secrets = changes(&self.world, untyped(Api::<Secret>::all(self.world.client.clone())), None);
             let mut changes =
                 stream::select(changes(&self.world, self.accounts(), None), secrets).ready_chunks(64);
             loop {

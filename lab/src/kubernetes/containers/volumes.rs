@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     files,
-    kubernetes::{Changes, changes, storage},
+    kubernetes::{Changes, changes, storage, untyped},
     world::Handle,
 };
 
@@ -75,24 +75,28 @@ impl<'a> Volumes<'a> {
             references.map(|(source, reference)| (source, object_name(reference))).collect();
         let (client, namespace) = (&node.world.client, &sandbox.namespace);
         let objects = objects.into_iter().map(|(source, name)| match source {
-            Source::Secret => {
-                changes(&node.world, Api::<Secret>::namespaced(client.clone(), namespace), Some(name))
-            }
-            Source::ConfigMap => {
-                changes(&node.world, Api::<ConfigMap>::namespaced(client.clone(), namespace), Some(name))
-            }
+            Source::Secret => changes(
+                &node.world,
+                untyped(Api::<Secret>::namespaced(client.clone(), namespace)),
+                Some(name),
+            ),
+            Source::ConfigMap => changes(
+                &node.world,
+                untyped(Api::<ConfigMap>::namespaced(client.clone(), namespace)),
+                Some(name),
+            ),
         });
         let claims =
             volumes.iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
         let claims = claims.map(|name| {
             changes(
                 &node.world,
-                Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace),
+                untyped(Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace)),
                 Some(name),
             )
         });
         let attachments = (!node.world.storage_plan.is_empty())
-            .then(|| changes(&node.world, Api::<VolumeAttachment>::all(client.clone()), None));
+            .then(|| changes(&node.world, untyped(Api::<VolumeAttachment>::all(client.clone())), None));
         let changes =
             stream::select_all(objects.chain(claims).chain(attachments)).chain(stream::pending()).boxed();
         Self { node, sandbox, written: BTreeMap::new(), tokens: BTreeMap::new(), changes }

@@ -19,7 +19,7 @@ use self::{
     rook::Rook,
     view::{Host, View, items, text},
 };
-use super::{RETRY_DELAY, changes};
+use super::{RETRY_DELAY, changes, untyped};
 use crate::{
     StorageTruth,
     scenario::StoragePlan,
@@ -117,7 +117,7 @@ async fn run(world: Arc<World>) {
         rook: plan.rook_recovery.map(Rook::new),
         is_installed: false,
     };
-    let mut pods = changes(&world, Api::<Pod>::all(world.client.clone()), None).ready_chunks(64);
+    let mut pods = changes(&world, untyped(Api::<Pod>::all(world.client.clone())), None).ready_chunks(64);
     let inputs = |state: &State| (Host::all(state), state.storage.holds);
     loop {
         // Their controllers are pods, which can do nothing without an API server.
