@@ -1,5 +1,7 @@
 //! The `driftlog` binary: arguments and printing.
 
+#[cfg(target_env = "musl")]
+mod allocator;
 mod args;
 mod commands;
 mod exit;
@@ -12,14 +14,12 @@ use std::process::ExitCode;
 
 use clap::FromArgMatches;
 
-#[cfg(target_env = "musl")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    #[cfg(target_env = "musl")]
+    allocator::give_memory_back_early();
     report_panics();
-    let args =
-        args::Args::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let args = args::command().try_get_matches().and_then(|matches| args::Args::from_arg_matches(&matches));
+    let args = args.unwrap_or_else(|error| args::with_tip(error).exit());
     let code = match commands::dispatch(args.command, args.output) {
         Ok(answer) => answer.into(),
         Err(error) => error.report(),

@@ -7,6 +7,7 @@ mod fleet;
 mod operations;
 mod orders;
 mod target;
+mod tips;
 
 use std::path::PathBuf;
 
@@ -27,6 +28,7 @@ pub use fleet::*;
 pub use operations::*;
 pub use orders::*;
 pub use target::*;
+pub use tips::with_tip;
 
 const EXIT_CODES: &str = "Exit codes: 0 done or nothing differs; 1 could not do it; 2 bad usage or input; \
                           3 something differs, is refused, is held or needs a person.";

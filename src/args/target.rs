@@ -18,13 +18,20 @@ pub struct LogFolder {
     log: Option<PathBuf>,
 }
 
+fn variable(name: &str) -> Option<PathBuf> {
+    var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 impl LogFolder {
+    fn given(&self) -> Option<PathBuf> {
+        self.log.clone().or_else(|| variable("DRIFTLOG_LOG"))
+    }
+
     pub fn path(&self) -> Result<PathBuf, Error> {
-        let variable = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // The XDG specification says to ignore a relative path, and names this default.
         let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute());
         let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        (self.log.clone().or_else(|| variable("DRIFTLOG_LOG")).or_else(|| Some(state?.join("driftlog"))))
+        (self.given().or_else(|| Some(state?.join("driftlog"))))
             .inspect(|folder| suggestions::use_log(folder))
             .ok_or_else(|| Error::Invalid("there is no home folder to keep the log in; give --log".into()))
     }
@@ -94,6 +101,10 @@ impl Target {
     /// The name that the log has for a cluster of a file.
     pub fn key_of(&self, cluster: &str) -> String {
         self.daemon.key_of(cluster)
+    }
+
+    pub fn has_default_log(&self) -> bool {
+        self.daemon.folder.given().is_none()
     }
 
     pub fn is_operator(&self) -> bool {

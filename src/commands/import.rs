@@ -99,8 +99,16 @@ pub async fn import(args: Import, format: Format) -> Outcome {
         note(&printable(&format!("Replaced or removed: {names}. The old files are in {}.", aside.display())));
     }
     if has_cluster_file {
+        let mut clusters = existing.iter().flat_map(|documents| documents.clusters.values());
+        let names_configs =
+            args.secrets || clusters.any(|cluster| cluster.spec.machine_config.path.is_some());
+        let advice = if names_configs {
+            ""
+        } else {
+            " To use the imported configs, it needs `machineConfig: {path: machineconfig}`."
+        };
         note(&printable(&format!(
-            "{} already exists, and is left as it is. To use the imported configs, it needs `machineConfig: {{path: machineconfig}}`.",
+            "{} already exists, and is left as it is.{advice}",
             cluster_file.display()
         )));
     }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, pin::pin};
 
-use driftlog_handlers::files::read_text;
+use driftlog_handlers::files::{keep_out_of_git, read_text};
 use driftlog_lab::{Kubernetes, Lab, Scenario};
 
 use super::stop_signal;
@@ -20,6 +20,7 @@ pub async fn up(scenario: &Path, dir: &Path) -> Outcome {
         lab = Lab::start(&scenario, dir, Kubernetes::Real) => lab?,
         () = &mut stopped => return Ok(Answer::Yes),
     };
+    keep_out_of_git(dir, &["/talosconfig", "/kubeconfig"])?;
     note(&printable(&format!("The lab is up. Try: driftlog plan -f {}", dir.join("cluster.yaml").display())));
     stopped.await;
     lab.stop().await;

@@ -4,6 +4,7 @@ mod adopt;
 mod audit;
 mod check;
 mod config;
+mod daemon_mark;
 #[cfg(feature = "lab")]
 mod demo;
 mod explain;

@@ -52,9 +52,16 @@ pub async fn carry_out(request: Request, format: Format) -> Outcome {
         return block_in_place(|| follow(&request, &interrupt, format));
     }
     let log = target.folder()?;
-    let no_file =
-        || Error::Invalid(format!("no daemon runs on {}; give -f with the cluster file", log.display()));
+    let no_file = || {
+        Error::Invalid(format!(
+            "no daemon runs on {}. If driftlog is running, give --log with the folder that it uses. If it is not, give -f with the cluster file",
+            log.display()
+        ))
+    };
     let file = request.operate.file.clone().ok_or_else(no_file)?;
+    if target.has_default_log() {
+        super::daemon_mark::refuse_if_set(&file, &log)?;
+    }
     with_own_daemon(request, &file, &log, format).await
 }
 

@@ -85,7 +85,7 @@ fn print(
     Ok(clusters.values().all(|report| report.preview.is_in_sync()).into())
 }
 
-/// Estimates each plan from the times in a log.
+/// Estimates each plan from the times in a log, and adds what that log's daemon is doing.
 fn estimate(plans: &mut Plans, target: &Target) -> Result<(), Error> {
     let status = target.connect()?.status()?;
     for (name, PlanReport { preview, .. }) in &mut plans.clusters {
@@ -93,6 +93,9 @@ fn estimate(plans: &mut Plans, target: &Target) -> Result<(), Error> {
         let known = status.overview.clusters.get(&target.key_of(name));
         if let Some(known) = known.filter(|known| known.id.as_ref() == id) {
             preview.estimate(&known.typical_times);
+            if status.running {
+                preview.add_running_work(known);
+            }
         }
     }
     Ok(())

@@ -21,6 +21,7 @@ pub async fn run(args: Run, format: Format) -> Outcome {
     let settings = super::serve::server_settings(&args.servers, args.once)?;
     let progress = Progress::start(format);
     let (mut daemon, background) = file.start(&args.log.path()?, settings).map_err(Error::could_not)?;
+    let _mark = super::daemon_mark::set(&args.file.file);
     suggestions::note_cluster_file(&args.log.path()?, &args.file.file);
     background.servers.page.iter().for_each(|page| tracing::info!("the page is at {}", page.address.link));
     let (started, now) = (Instant::now(), driftlog_handlers::now());

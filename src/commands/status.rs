@@ -228,7 +228,7 @@ fn finished(cluster: &ClusterStatus) -> Option<String> {
         let outcome = format!("{:?}", operation.phase).to_lowercase();
         match ended().count() - 1 {
             0 => format!("{name} {outcome}"),
-            earlier => format!("{name} {outcome}, and {earlier} ended before it"),
+            earlier => format!("{name} {outcome} (earlier operations: {earlier})"),
         }
     });
     let resolved = cluster.signals.values().filter(|signal| signal.confirmed.is_some());

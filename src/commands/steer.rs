@@ -45,7 +45,12 @@ pub fn order(
         if recorded { effect(&request, before) } else { no_effect(order).into() }
     )];
     if recorded && !status.running {
-        lines[0] += " (no daemon is running: this takes effect when one starts)";
+        let log = target.folder().map_or("this log".into(), |folder| folder.display().to_string());
+        let warning = format!(
+            "warning: no daemon is running on {log}, so this takes effect only when one starts there. \
+             If driftlog is running, run the command again, and give --log with the folder that it uses"
+        );
+        lines.insert(0, warning);
     }
     if !recorded {
         lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{NEW_API, OLD_API, Rig, command, finish};
+use crate::rig::{BINARY, NEW_API, OLD_API, Rig, command, finish, terminate};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_daemons_with_their_own_logs_never_both_act() {
@@ -14,6 +14,41 @@ async fn two_daemons_with_their_own_logs_never_both_act() {
     let logs = rig.cli("export --log log").await.stdout + &rig.cli("export --log other").await.stdout;
     assert!(logs.contains(r#""reason":"Fenced""#), "{logs}");
     rig.assert_rolled_once("v1.13.9");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_that_forgets_the_log_of_a_running_daemon_does_not_begin_another() {
+    let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 1")).await;
+    rig.declare(json!({"paused": true}));
+    let mut daemon = rig.daemon();
+    rig.status_once("it runs", |status| status["paused"] == true).await;
+    let forgetful = async |line| {
+        let mut command = command(BINARY, rig.dir.path(), line);
+        finish(command.env("XDG_STATE_HOME", rig.path("state"))).await
+    };
+    forgetful("pause --now").await.exits(1).says(&["there is no log", "--log"]);
+    forgetful("node reboot worker-1 -f cluster.yaml").await.exits(2).says(&["driftlog is running", "--log"]);
+    assert!(!rig.path("state").exists());
+    rig.assert_untouched();
+
+    terminate(&mut daemon).await;
+    rig.declare(json!({"paused": false}));
+    forgetful("node reboot worker-1 -f cluster.yaml").await.exits(0);
+    assert_eq!(rig.lab.truth().nodes["worker-1"].reboots, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plan_does_not_call_the_daemon_of_its_own_log_another_driftlog() {
+    let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 0, timing: {{install: 1m}}")).await;
+    rig.declare(json!({"rollout": {"nodeTimeout": "2m"}}));
+    let _daemon = rig.daemon();
+    rig.truth_once("a cordon", |truth| {
+        truth.nodes["cp-1"].cordoned || !truth.nodes["cp-1"].installs.is_empty()
+    })
+    .await;
+    rig.cli("plan -f cluster.yaml --log other").await.exits(3).says(&["another driftlog"]);
+    let own = rig.cli("plan -f cluster.yaml --log log").await.exits(3).says(&["has begun"]);
+    assert!(!own.stdout.contains("another driftlog"), "{}", own.stdout);
 }
 
 #[tokio::test(flavor = "multi_thread")]

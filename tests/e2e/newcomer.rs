@@ -55,6 +55,7 @@ impl Reader {
         let (dir, path) = (self.rig.dir.path(), std::env::var("PATH").unwrap());
         let mut shell = command("bash", dir, "-o pipefail -c");
         shell.arg(line).env("HOME", dir).env("KUBECONFIG", dir.join("kubeconfig"));
+        shell.env_remove("XDG_STATE_HOME");
         shell.env("PATH", format!("{}:{path}", Path::new(BINARY).parent().unwrap().display()));
         shell
     }
@@ -75,7 +76,11 @@ impl Reader {
 
     async fn status_says(&self, words: &str) {
         eventually(words, async || {
-            self.types("driftlog status --log ~/driftlog").await.stdout.contains(words).then_some(())
+            self.types("driftlog status                      # in another")
+                .await
+                .stdout
+                .contains(words)
+                .then_some(())
         })
         .await;
     }
@@ -90,7 +95,7 @@ impl Reader {
             "spec:\n",
             "spec:\n  drift: {versions: report}\n  rollout: {settle: 0s}\n",
         );
-        let run = self.line("driftlog run -f home/cluster.yaml --log ~/driftlog    # leave");
+        let run = self.line("driftlog run -f home/cluster.yaml    # leave");
         let mut daemon =
             self.shell(&format!("exec {run}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         self.edit("home/cluster.yaml", "v1.13.2", "v1.13.9");
@@ -105,7 +110,7 @@ impl Reader {
             .truth_once("the roll", |truth| truth.nodes.values().all(|node| node.talos == "v1.13.9"))
             .await;
         eventually("the cluster is ready", async || {
-            let status = self.sh("driftlog status --log ~/driftlog -o json").await.json();
+            let status = self.sh("driftlog status -o json").await.json();
             (condition(&status["clusters"]["home"], "Ready")["status"] == "True").then_some(())
         })
         .await;
@@ -114,7 +119,7 @@ impl Reader {
     }
 
     async fn audits(&self) {
-        self.sh("mv driftlog log").await.exits(0);
+        self.sh("mv .local/state/driftlog log").await.exits(0);
         self.types("driftlog export --log log --gzip > ").await.exits(0);
         self.types("driftlog verify --file log.gz --anchor").await.exits(0);
         let hash = self.types("driftlog export --log log | sed").await.exits(0).stdout;

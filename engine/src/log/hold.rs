@@ -321,7 +321,7 @@ impl fmt::Display for Hold {
                 "{node} has been unreachable since {since}. Bring it back, or run `driftlog node decommission {node}`"
             ),
             Self::Refused { operation, why } => {
-                write!(f, "{operation} is refused, and changes nothing more: {why}")
+                write!(f, "{operation} is refused: {why}")
             }
             Self::Drained { node } => write!(
                 f,

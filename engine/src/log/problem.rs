@@ -70,7 +70,7 @@ impl Problem {
                 "The operation has stopped. Fix the cause, then run `driftlog retry`"
             }
             Self::FellBack { .. } => {
-                "Another install could overwrite the node's only working boot slot. Find the cause on the node's console, then run \
+                "driftlog does not install again by itself, because that could overwrite the node's only working boot slot. Find and remove the cause, which the node's console shows. Only then run \
                  `driftlog retry`"
             }
             Self::InstallUnknown { .. } => {

@@ -34,8 +34,7 @@ impl Preview {
     /// `status` is the daemon's own.
     pub fn add_status(&mut self, status: &ClusterStatus) {
         self.estimate(&status.typical_times);
-        // Seen from outside, the daemon's own Lease is that of another driftlog. The status has any real one.
-        self.holds.retain(|hold| !matches!(hold, Hold::Fenced { .. } | Hold::HolderGone { .. }));
+        self.add_running_work(status);
         let pause = (status.paused && !self.stages.is_empty())
             .then_some(Hold::Paused { by_spec: status.paused_by_spec });
         let held = status.holds.iter().map(|held| held.hold.clone()).filter(|hold| !hold.is_routine());
@@ -51,6 +50,14 @@ impl Preview {
             .iter()
             .filter(|wait| wait.kind == WaitKind::Stop && !is_a_hold(&wait.reason));
         self.stops = stops.map(|stop| format!("{}. {}", stop.message, stop.remedy)).collect();
+    }
+
+    /// `status` is that of a daemon which is running on this cluster.
+    pub fn add_running_work(&mut self, status: &ClusterStatus) {
+        // Seen from outside, the daemon's own Lease is that of another driftlog. The status has any real one.
+        let is_about_the_lease = |hold: &Hold| matches!(hold, Hold::Fenced { .. } | Hold::HolderGone { .. });
+        self.holds.retain(|hold| !is_about_the_lease(hold));
+        self.holds.extend(status.holds.iter().map(|held| held.hold.clone()).filter(is_about_the_lease));
         let running = status.operations.iter().filter(|(_, open)| open.phase == Phase::Running);
         self.notes.extend(
             running.map(|(name, _)| format!("{name} has begun. `driftlog status` shows how far it is")),

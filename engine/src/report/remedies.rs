@@ -47,7 +47,7 @@ impl Hold {
             }
             Self::UncordonPending { .. } => "Check that driftlog may patch the Node",
             Self::LeaseNotWritten { .. } => "Check that driftlog may write Leases in kube-system",
-            Self::Fenced { .. } => "Let the other driftlog finish, or stop it",
+            Self::Fenced { .. } => "Let the other driftlog finish, or pause it",
             Self::OutsideWindow { .. } => "To begin sooner, change `windows` in the spec",
             Self::GateClosed { gate, .. } => {
                 return format!("Fix what the gate {gate} checks, or remove the gate");
@@ -77,7 +77,7 @@ impl Hold {
             Self::Paused { by_spec: false } => "Run `driftlog resume`",
             Self::Cancelled => "Run `driftlog retry`, or declare another target",
             Self::ReportOnly { drift: DriftKind::MachineConfig } => {
-                "Declare what the nodes have, or set `drift.config: correct`"
+                "To keep a node's change, run `driftlog adopt NODE`. To undo the changes, run `driftlog sync`"
             }
             Self::ReportOnly { .. } => {
                 "Declare what the nodes run, or correct them once with `driftlog upgrade`"

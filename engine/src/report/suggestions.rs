@@ -89,6 +89,7 @@ impl CommandContext {
             "run" => vec![file, log],
             "plan" if is_remote => [daemon, cluster].concat(),
             "plan" | "check" => vec![file],
+            "adopt" => [vec![file], cluster].concat(),
             _ => Vec::new(),
         };
         let missing = flags.into_iter().filter(|(flag, _)| !words.contains(flag));

@@ -33,3 +33,8 @@ mod prelude {
 
     pub use crate::matching::*;
 }
+
+/// With musl's own allocator, the seeds take twice as long.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

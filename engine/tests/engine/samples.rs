@@ -35,7 +35,7 @@ CannotTry | try mode cannot test such a config
 ClosesPort | a port of cp-1 that cp-2 needs | from: cp-2
 RemovedSettings | the config of cp-1 must change first: flag | found: [flag]
 KubernetesAhead | cp-1 runs Kubernetes v1.34.1, which is ahead of v1.33.1
-Refused | mine is refused, and changes nothing more: cut
+Refused | mine is refused: cut
 Drained | run `kubectl uncordon cp-1`
 UnownedPods | db. Delete them yourself, or set `rollout.evictUnownedPods: true`
 OverrideNamesNoNode | a node that the cluster does not have: cp1

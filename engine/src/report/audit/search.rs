@@ -27,8 +27,12 @@ impl<'a> Search<'a> {
     pub fn naming(self, what: &str, name: Option<&str>, key: fn(&str) -> String) -> Result<Self, Error> {
         let Some(name) = name else { return Ok(self) };
         let first = Self::new(self.log).key(key(name)).first(1)?.pop();
-        let first =
-            first.ok_or_else(|| Error::Invalid(format!("the log has never had {what} `{}`", clip(name))))?;
+        let first = first.ok_or_else(|| {
+            Error::Invalid(format!(
+                "the log has never had {what} `{}`. `driftlog status` shows the names",
+                clip(name)
+            ))
+        })?;
         Ok(self.key(key(name)).from(first))
     }
 

@@ -49,7 +49,7 @@ struct Context {
 /// No error quotes the file, which holds a private key.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TalosconfigError {
-    #[error(transparent)]
+    #[error("{0}; is this a talosconfig?")]
     Yaml(#[from] yaml::YamlError),
     #[error("a talosconfig is exactly one YAML document")]
     NotOneDocument,

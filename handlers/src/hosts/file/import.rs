@@ -23,6 +23,8 @@ use crate::{
 pub enum ImportError {
     #[error("{path}: {source}")]
     Read { path: PathBuf, source: std::io::Error },
+    #[error("there is no talosconfig at {0}. Name yours with --talosconfig")]
+    NoTalosconfig(PathBuf),
     #[error(transparent)]
     Talosconfig(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
@@ -57,6 +59,9 @@ pub(crate) async fn probe_undeclared(
 ) -> Result<(PathBuf, State, ClusterRuntime), ImportError> {
     let path = talosconfig.map_or_else(crate::clients::credentials::default_talosconfig, Path::to_owned);
     let path = std::path::absolute(&path).map_err(|source| ImportError::Read { path, source })?;
+    if !path.exists() {
+        return Err(ImportError::NoTalosconfig(path));
+    }
     let source = SecretSource { path: Some(path.to_string_lossy().into_owned()), secret_ref: None };
     let spec = ClusterSpec { talosconfig: Some(source), ..ClusterSpec::default() };
     let host = Arc::new(FileHost::new(PathBuf::new(), kubernetes));

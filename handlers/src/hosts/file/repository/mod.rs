@@ -241,7 +241,7 @@ impl Repository {
             let uses_objects = source.patch_sources().any(|(_, source)| source.object().is_some());
             let (what, where_else) = (
                 "the machine config: these files declare",
-                "If an operator has Secrets for it, give them with -f too",
+                "If you keep it in Kubernetes Secrets, give their files with -f too",
             );
             match source.patches {
                 None => unchecked.push(format!("{what} none. {where_else}")),
