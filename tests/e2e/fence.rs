@@ -39,7 +39,7 @@ async fn a_command_that_forgets_the_log_of_a_running_daemon_does_not_begin_anoth
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plan_does_not_call_the_daemon_of_its_own_log_another_driftlog() {
-    let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 0, timing: {{install: 1m}}")).await;
+    let rig = Rig::start(&format!("{NEW_API}, controlPlanes: 1, workers: 0, timing: {{install: 1m}}")).await;
     rig.declare(json!({"rollout": {"nodeTimeout": "2m"}}));
     let _daemon = rig.daemon();
     rig.truth_once("a cordon", |truth| {

@@ -196,7 +196,7 @@ async fn a_namespace_learns_nothing_of_another_and_a_log_that_will_not_open_is_t
     viewer.run("plan --cluster driftlog/lab").await.exits(2);
     let refused = json!({
         "apiVersion": "driftlog.dev/v1alpha1", "kind": "TalosCluster", "metadata": {"name": "refused", "namespace": "team"},
-        "spec": {"talosconfig": {"secretRef": {"name": "access", "key": "config"}}, "talosVersion": "v1.13.9", "windows": [{"start": "no cron", "duration": "1h"}]},
+        "spec": {"talosconfig": {"secretRef": {"name": "access", "key": "config"}}, "talosVersion": "v1.13.9", "windows": [{"name": "night", "start": "61 2 * * *", "durationMinutes": 60}]},
     });
     rig.apply(&[refused]).await;
     let is_named = async || {
@@ -209,7 +209,12 @@ async fn a_namespace_learns_nothing_of_another_and_a_log_that_will_not_open_is_t
     assert_eq!(declared.as_array().unwrap().len(), 1, "its own namespace is no exception");
     // A cluster that exists elsewhere gets the same answer as one that does not exist.
     let ask = async |name| {
-        viewer.run(&format!("history --cluster driftlog/{name}")).await.exits(2).stderr.replace(name, "")
+        viewer
+            .run(&format!("history --cluster driftlog/{name}"))
+            .await
+            .exits(2)
+            .stderr
+            .replace(&format!("driftlog/{name}"), "")
     };
     assert_eq!(ask("lab").await, ask("other").await);
     viewer.run(&format!("why {}", declared[0]["seq"])).await.exits(2);
