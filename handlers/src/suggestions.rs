@@ -4,14 +4,14 @@
 
 use std::{
     fs,
-    path::{Path, absolute},
+    path::{Path, PathBuf, absolute},
     sync::OnceLock,
 };
 
 use driftlog_engine::report::CommandContext;
 use serde_json::Value;
 
-/// In the log's folder: the path of the cluster file that the last daemon ran on. It is only ever printed.
+/// In the log's folder: the path of the cluster file that the last daemon ran on. It is printed and compared, but never read.
 const LAST_FILE: &str = "last-cluster-file";
 
 static CONTEXT: OnceLock<CommandContext> = OnceLock::new();
@@ -41,10 +41,15 @@ pub fn note_cluster_file(log: &Path, file: &Path) {
     }
 }
 
+/// `None` if it is not known, or if this process cannot see that file.
+pub fn last_cluster_file(log: &Path) -> Option<PathBuf> {
+    Some(PathBuf::from(fs::read_to_string(log.join(LAST_FILE)).ok()?)).filter(|file| file.exists())
+}
+
 fn context() -> CommandContext {
     let context = CONTEXT.get().cloned().unwrap_or_default();
-    let file = context.log.as_ref().and_then(|log| fs::read_to_string(Path::new(log).join(LAST_FILE)).ok());
-    CommandContext { file: file.filter(|file| Path::new(file).exists()), ..context }
+    let file = context.log.as_ref().and_then(|log| as_text(&last_cluster_file(Path::new(log))?));
+    CommandContext { file, ..context }
 }
 
 /// `cluster` is the key of the cluster that the text is about.

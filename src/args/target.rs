@@ -27,6 +27,10 @@ impl LogFolder {
         self.log.clone().or_else(|| variable("DRIFTLOG_LOG"))
     }
 
+    pub fn is_default(&self) -> bool {
+        self.given().is_none()
+    }
+
     pub fn path(&self) -> Result<PathBuf, Error> {
         // The XDG specification says to ignore a relative path, and names this default.
         let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute());
@@ -104,7 +108,7 @@ impl Target {
     }
 
     pub fn has_default_log(&self) -> bool {
-        self.daemon.folder.given().is_none()
+        self.daemon.folder.is_default()
     }
 
     pub fn is_operator(&self) -> bool {

@@ -4,7 +4,6 @@ mod adopt;
 mod audit;
 mod check;
 mod config;
-mod daemon_mark;
 #[cfg(feature = "lab")]
 mod demo;
 mod explain;
@@ -27,6 +26,7 @@ mod status;
 mod steer;
 mod sync;
 mod windows;
+mod wrong_log;
 
 use std::time::Duration;
 

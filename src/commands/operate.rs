@@ -26,7 +26,7 @@ use tokio::{
 
 use super::{
     request::{Every, Request},
-    steer, stop_signal,
+    steer, stop_signal, wrong_log,
 };
 use crate::{
     exit::{Error, Outcome},
@@ -48,6 +48,9 @@ pub async fn carry_out(request: Request, format: Format) -> Outcome {
     }
     progress::start_tracing(Format::Text, false);
     if block_in_place(|| Ok::<_, Error>(target.connect()?.control().has_daemon()?))? {
+        if let (Some(file), Ok(log)) = (&request.operate.file, target.folder()) {
+            wrong_log::refuse_other_daemon(file, &log)?;
+        }
         let interrupt = watch_for_interrupt()?;
         return block_in_place(|| follow(&request, &interrupt, format));
     }
@@ -60,7 +63,7 @@ pub async fn carry_out(request: Request, format: Format) -> Outcome {
     };
     let file = request.operate.file.clone().ok_or_else(no_file)?;
     if target.has_default_log() {
-        super::daemon_mark::refuse_if_set(&file, &log)?;
+        wrong_log::refuse_second_log(&file, &log)?;
     }
     with_own_daemon(request, &file, &log, format).await
 }

@@ -3,10 +3,13 @@
 use std::{collections::BTreeSet, pin::pin};
 
 use driftlog_engine::report::{FIRST_CONTACT, RunOnce};
-use driftlog_handlers::{daemon::Status, hosts::file::ClusterFile, suggestions};
-use tokio::time::{Instant, sleep_until};
+use driftlog_handlers::{client::LogClient, daemon::Status, hosts::file::ClusterFile, suggestions};
+use tokio::{
+    task::block_in_place,
+    time::{Instant, sleep_until},
+};
 
-use super::{status, stop_signal};
+use super::{status, stop_signal, wrong_log};
 use crate::{
     args::Run,
     exit::{Answer, Error, Outcome},
@@ -16,13 +19,18 @@ use crate::{
 
 pub async fn run(args: Run, format: Format) -> Outcome {
     let file = ClusterFile::read_whole(&args.file.file)?;
+    let log = args.log.path()?;
+    // A daemon on the default log is refused later, with a message of its own.
+    if args.log.is_default() && !block_in_place(|| LogClient::folder(&log).control().has_daemon())? {
+        wrong_log::refuse_second_log(&args.file.file, &log)?;
+    }
     let mut stopped = pin!(stop_signal(super::STOP_WITHIN)?);
     file.check_runnable().await?;
     let settings = super::serve::server_settings(&args.servers, args.once)?;
     let progress = Progress::start(format);
-    let (mut daemon, background) = file.start(&args.log.path()?, settings).map_err(Error::could_not)?;
-    let _mark = super::daemon_mark::set(&args.file.file);
-    suggestions::note_cluster_file(&args.log.path()?, &args.file.file);
+    let (mut daemon, background) = file.start(&log, settings).map_err(Error::could_not)?;
+    let _mark = wrong_log::mark_folder(&args.file.file);
+    suggestions::note_cluster_file(&log, &args.file.file);
     background.servers.page.iter().for_each(|page| tracing::info!("the page is at {}", page.address.link));
     let (started, now) = (Instant::now(), driftlog_handlers::now());
     let deadline = args.timeout.map(|timeout| started + timeout.duration());

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     args::Steer,
     exit::{Answer, Error, Outcome},
-    output::{Format, with_local_times},
+    output::{Format, note, printable, with_local_times},
 };
 
 #[derive(Serialize)]
@@ -44,13 +44,12 @@ pub fn order(
         "{cluster}: {}",
         if recorded { effect(&request, before) } else { no_effect(order).into() }
     )];
-    if recorded && !status.running {
+    if !status.running {
         let log = target.folder().map_or("this log".into(), |folder| folder.display().to_string());
-        let warning = format!(
+        note(&printable(&format!(
             "warning: no daemon is running on {log}, so this takes effect only when one starts there. \
              If driftlog is running, run the command again, and give --log with the folder that it uses"
-        );
-        lines.insert(0, warning);
+        )));
     }
     if !recorded {
         lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));

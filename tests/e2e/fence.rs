@@ -17,7 +17,7 @@ async fn two_daemons_with_their_own_logs_never_both_act() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_command_that_forgets_the_log_of_a_running_daemon_does_not_begin_another() {
+async fn a_command_whose_log_does_not_belong_to_its_cluster_file_is_refused() {
     let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 1, workers: 1")).await;
     rig.declare(json!({"paused": true}));
     let mut daemon = rig.daemon();
@@ -28,7 +28,13 @@ async fn a_command_that_forgets_the_log_of_a_running_daemon_does_not_begin_anoth
     };
     forgetful("pause --now").await.exits(1).says(&["there is no log", "--log"]);
     forgetful("node reboot worker-1 -f cluster.yaml").await.exits(2).says(&["driftlog is running", "--log"]);
+    forgetful("run -f cluster.yaml --once").await.exits(2).says(&["driftlog is running", "--log"]);
     assert!(!rig.path("state").exists());
+    rig.write("staging.yaml", &rig.read("cluster.yaml"));
+    rig.cli("node reboot worker-1 -f staging.yaml --log log")
+        .await
+        .exits(2)
+        .says(&["cluster.yaml, not on staging.yaml"]);
     rig.assert_untouched();
 
     terminate(&mut daemon).await;

@@ -36,7 +36,9 @@ pub fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, YamlError>
 
 /// Reads a value that came from a document as a `T`. Errors name the field and the cause, since the line is not known.
 pub(crate) fn reread<T: DeserializeOwned>(value: &serde_json::Value) -> Result<Option<T>, YamlError> {
-    Ok(parse(value.to_string().as_bytes(), |error, text| explain(error, text, false))?.pop())
+    // How a number or a boolean was spelt is lost by now, so `1.10` must not be taken for the text `1.1`.
+    let options = serde_saphyr::options! { with_snippet: false, no_schema: true };
+    Ok(parse_with(value.to_string().as_bytes(), options, |error, text| explain(error, text, false))?.pop())
 }
 
 fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
@@ -150,7 +152,14 @@ fn parse<T: DeserializeOwned>(
     bytes: &[u8],
     explain: fn(Error, &str) -> YamlError,
 ) -> Result<Vec<T>, YamlError> {
-    let options = serde_saphyr::options! { with_snippet: false };
+    parse_with(bytes, serde_saphyr::options! { with_snippet: false }, explain)
+}
+
+fn parse_with<T: DeserializeOwned>(
+    bytes: &[u8],
+    options: serde_saphyr::Options,
+    explain: fn(Error, &str) -> YamlError,
+) -> Result<Vec<T>, YamlError> {
     let text = text(bytes)?;
     let documents: Vec<Option<T>> = serde_saphyr::from_str_multiple_with_options(&text, options)
         .map_err(|error| explain(error, &text))?;

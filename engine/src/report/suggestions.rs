@@ -86,9 +86,9 @@ impl CommandContext {
                 [daemon, cluster].concat()
             }
             "verify" | "export" => daemon,
-            "run" => vec![file, log],
             "plan" if is_remote => [daemon, cluster].concat(),
-            "plan" | "check" => vec![file],
+            "run" | "plan" => vec![file, log],
+            "check" => vec![file],
             "adopt" => [vec![file], cluster].concat(),
             _ => Vec::new(),
         };

@@ -71,6 +71,17 @@ fn bad_input_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
+fn a_spec_before_its_kind_keeps_its_text_or_is_refused_with_its_field() {
+    let early = |word: &str| format!("spec: {{hooks: {{afterNode: {{command: [echo, {word}]}}}}}}\n{HEAD}");
+    for word in ["1.10", "yes", "0x10"] {
+        let error = parse_file(early(word).as_bytes()).unwrap_err().to_string();
+        assert!(error.contains("spec.hooks.afterNode.command[1]") && error.contains("home"), "{error}");
+        let in_order = with_spec(&format!("hooks: {{afterNode: {{command: [echo, {word}]}}}}"));
+        assert_eq!(read(early(&format!("'{word}'"))), read(in_order));
+    }
+}
+
+#[test]
 fn a_version_move_is_checked_against_the_older_file() {
     let refusals = |older: &str, newer: &str| {
         read(with_spec(newer)).refusals(Some(&read(with_spec(older)).spec)).join("; ")
