@@ -40,6 +40,17 @@ pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decis
     }
 }
 
+/// The event if the node came back from an install on its old image, and was given a third one before that boot had
+/// finished. `judge_install` waits for the end of the boot, and would take the third image for the install.
+pub fn fell_back_meanwhile(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal> {
+    let (install, was) = (node.install.as_ref()?, &node.facts);
+    let was_on_old_image = install.boot_id != was.boot_id && was.build.same_image(&install.from);
+    let is_on_a_third = !now.build.same_image(&install.from) && now.build.talos != install.version;
+    (was_on_old_image && is_on_a_third).then(|| {
+        Event::NodeFellBack { node: id.clone(), from: install.version.clone() }.because(node.observed)
+    })
+}
+
 /// The event if a person took the node back, as with `talosctl rollback`. driftlog does not undo that.
 pub fn rolled_back(id: &NodeId, node: &Node, now: &NodeFacts) -> Option<Proposal> {
     let was = &node.facts;

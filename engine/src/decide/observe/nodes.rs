@@ -30,6 +30,7 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
             let rollback = known
                 .filter(|_| author == Author::Outside)
                 .and_then(|node| installs::rolled_back(id, node, &facts));
+            decision.events.extend(known.and_then(|node| installs::fell_back_meanwhile(id, node, &facts)));
             decision.record(
                 Event::NodeObserved { node: id.clone(), facts, outside: author == Author::Outside },
                 author.step(),

@@ -111,13 +111,12 @@ impl Model {
                 })
                 .count()
         };
+        // A node that flaps counts as down for `recoverAfter` longer.
+        let is_down = node.well_ticks <= 2 * NOTICE_TICKS;
+        // While Kubernetes is away, driftlog cannot tell that a node it has drained is well. The rules of a roll apply.
+        let is_repair = is_repair && (is_down || !(node.registered.cordoned && node.drained));
         if is_repair {
-            // A node that flaps counts as down for `recoverAfter` longer.
-            assert!(
-                node.well_ticks <= 2 * NOTICE_TICKS,
-                "{} is in service, and is rebooted without a drain",
-                node.name
-            );
+            assert!(is_down, "{} is in service, and is rebooted without a drain", node.name);
         } else {
             assert_eq!(down(Role::ControlPlane), 0, "{} is taken down while a control plane is", node.name);
             assert!(

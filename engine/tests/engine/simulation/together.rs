@@ -247,3 +247,17 @@ pub fn eventful_log(seed: u64) -> Vec<Record> {
 fn all_operations_together_keep_the_rules_and_converge_once_a_person_has_helped() {
     for_each_seed(100, start, play);
 }
+
+#[test]
+fn a_fallback_counts_although_a_person_installs_another_version_before_that_boot_ends() {
+    let log = eventful_log(47_094);
+    assert!(log.iter().any(|record| matches!(record.event, Event::NodeFellBack { .. })));
+}
+
+#[test]
+fn a_drained_control_plane_is_rebooted_to_its_previous_config_while_kubernetes_is_away() {
+    let log = eventful_log(91_579);
+    let is_back =
+        |record: &Record| matches!(record.event, Event::StepSucceeded { step: Step::RevertReboot, .. });
+    assert!(log.iter().any(is_back));
+}
