@@ -153,7 +153,7 @@ async fn s3_goes_away_and_goes_silent_in_an_upload(mode: Mode) {
         subject.rig.request(
             "EtcdMaintenance",
             &format!("save-{done}"),
-            json!({"operation": "backup", "destination": {"s3": bucket}}),
+            json!({"operation": "backup", "destination": {"s3": bucket, "unencrypted": true}}),
         );
         subject.declare(json!({"rollout": {"retryDelay": "15s"}})).await;
         relay.line.subscribe().wait_for(|line| line == how).await.unwrap();
