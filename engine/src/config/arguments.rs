@@ -7,15 +7,23 @@ use crate::model::{Component, Version, version_of};
 
 impl Config {
     pub(crate) fn kernel_args(&self) -> Vec<String> {
-        let entries = self.v1alpha1.body.items_at("machine.install.extraKernelArgs");
+        let entries = self
+            .install_section()
+            .and_then(|install| install.get("extraKernelArgs"))
+            .map_or(&[][..], Node::items);
         entries.iter().filter_map(Node::text).map(str::to_owned).collect()
     }
 
     /// Whether GRUB gets the command line that is built into the image, and not one made from the config.
     pub(crate) fn takes_cmdline_from_image(&self, installer: &Version) -> bool {
-        self.v1alpha1.body.text_at("machine.install.grubUseUKICmdline").is_some_and(is_on)
+        let install = self.install_section();
+        install.and_then(|install| install.get("grubUseUKICmdline")?.text()).is_some_and(is_on)
             || self.of_kind(Component::Installer.kind()).next().is_some()
-            || (installer.minor() >= (1, 14) && self.v1alpha1.body.at("machine.install").is_none())
+            || (installer.minor() >= (1, 14) && install.is_none())
+    }
+
+    fn install_section(&self) -> Option<&Node> {
+        self.v1alpha1.body.get("machine")?.get("install")
     }
 
     /// The version in `cluster.etcd.image`, if that is set.

@@ -66,7 +66,12 @@ impl KeyUse {
     }
 
     pub fn may_be_new_in(&self, talos: &Version) -> bool {
-        self.first_in.is_none() && talos.minor() > NEWEST_KNOWN
+        self.first_in.is_none() && Self::may_have_new_ones(talos)
+    }
+
+    /// Whether `talos` is newer than the table of keys.
+    pub(crate) fn may_have_new_ones(talos: &Version) -> bool {
+        talos.minor() > NEWEST_KNOWN
     }
 }
 

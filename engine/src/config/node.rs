@@ -8,6 +8,8 @@ use std::{
 
 use indexmap::IndexMap;
 
+use crate::model::same_text;
+
 #[derive(Clone)]
 pub(super) enum Node {
     Scalar(Scalar),
@@ -109,6 +111,10 @@ impl Node {
 
     pub fn get(&self, key: &str) -> Option<&Node> {
         match self {
+            // Most sections have a few keys, which are quicker to go through than to hash.
+            Node::Map(map) if map.len() <= 16 => {
+                map.iter().find_map(|(own, value)| same_text(own.text(), key).then_some(value))
+            }
             Node::Map(map) => map.get(key),
             _ => None,
         }

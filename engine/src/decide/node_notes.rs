@@ -1,6 +1,6 @@
 //! Keeps driftlog's annotations on Nodes up to date, and lifts cordons that a lost log left behind.
 
-use super::{Decision, KubernetesAction, KubernetesNode, LeaseWrite, Task, View};
+use super::{Decision, KnownNode, KubernetesAction, KubernetesNode, LeaseWrite, Task, View};
 use crate::{
     log::{Event, Hold},
     model::{Health, NodeId, Version},
@@ -12,9 +12,8 @@ pub fn update(view: &View, decision: &mut Decision) {
     if view.kubernetes.is_none() {
         return;
     }
-    for (id, node) in &view.cluster.nodes {
+    for &KnownNode { id, node, registered: found, .. } in view.known_nodes() {
         let name = &node.facts.name;
-        let found = view.kubernetes_node(name);
         // If another log wrote this version and then removed it, adding it again would make the two logs fight.
         let belongs = |version: &&Version| {
             node.witnessed_fallbacks.contains(*version)
@@ -72,11 +71,9 @@ pub fn update(view: &View, decision: &mut Decision) {
 pub fn stray_cordons<'a>(view: &'a View) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
     let may_act = view.cluster.spec.drift.versions == DriftMode::Correct || view.own_lease().is_some();
     let someone_else_acts = someone_else_acts(view);
-    let has_any = view.index.registered.values().any(|found| found.cordon_is_ours);
-    view.cluster.nodes.iter().filter(move |(id, node)| {
-        has_any
-            && view.kubernetes_node(&node.facts.name).is_some_and(|found| found.cordon_is_ours)
-            && may_act
+    let known = view.known_nodes().filter(|known| known.registered.is_some_and(|found| found.cordon_is_ours));
+    known.map(|known| (known.id, known.node)).filter(move |(id, node)| {
+        may_act
             && !someone_else_acts
             && node.health == Health::Ready
             && !view.cluster.excluded.contains(&node.facts.name)

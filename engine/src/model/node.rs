@@ -1,17 +1,33 @@
 //! What is known about one machine.
 
-use std::{collections::BTreeMap, fmt, hash::Hash};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Component, EMPTY_SCHEMATIC, Version};
+use super::{Component, EMPTY_SCHEMATIC, Version, same_text};
 
 /// Talos's own id of a machine. It outlives a change of name or address.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct NodeId(pub String);
+
+impl PartialEq for NodeId {
+    fn eq(&self, other: &Self) -> bool {
+        same_text(&self.0, &other.0)
+    }
+}
+
+impl Hash for NodeId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 /// Control planes sort first, because they are upgraded first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
@@ -39,7 +55,7 @@ impl Build {
     }
 
     pub(crate) fn same_image(&self, other: &Build) -> bool {
-        self.talos == other.talos && self.schematic_or_empty() == other.schematic_or_empty()
+        self.talos == other.talos && same_text(self.schematic_or_empty(), other.schematic_or_empty())
     }
 
     /// Whether a node that runs `running` has this build. If this build names no schematic, any will do.

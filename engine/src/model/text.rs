@@ -1,6 +1,6 @@
 //! Text from outside made safe to show, names made to fit, and values that are stored as text.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, iter::zip, str::FromStr};
 
 use sha2::{Digest, Sha256};
 
@@ -73,6 +73,19 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     String::from_utf8(text).unwrap_or_default()
 }
 
+/// The same as `==`. Each decision compares several hashes and ids for every node, and musl, which the static binary
+/// uses for `==`, compares only one byte at a time.
+pub(crate) fn same_text(one: &str, other: &str) -> bool {
+    let (one, other) = (one.as_bytes(), other.as_bytes());
+    let same_words = || zip(one.as_chunks::<8>().0, other.as_chunks().0).all(|(word, other)| word == other);
+    one.len() == other.len()
+        && match (one.last_chunk::<8>(), other.last_chunk()) {
+            // The last eight bytes cover what is left over after the whole words.
+            (Some(end), Some(other_end)) => end == other_end && same_words(),
+            _ => zip(one, other).all(|(byte, other)| byte == other),
+        }
+}
+
 /// Makes text from outside fit for one line of a record or a terminal.
 pub fn clip(text: &str) -> String {
     const MAX_CHARS: usize = 400;
@@ -118,6 +131,18 @@ mod tests {
         assert_eq!(bounded_name(&"x".repeat(90), "upgrade-0a1b2c").len(), 63);
         assert_eq!(bounded_name("...", "upgrade-0a1b2c"), "upgrade-0a1b2c");
         assert_eq!(bounded_name("Home.Lab", "1"), "home-lab-1");
+    }
+
+    #[test]
+    fn texts_are_the_same_only_if_their_length_and_every_byte_are() {
+        for length in 0..40 {
+            let text = "a".repeat(length);
+            assert!(same_text(&text, &text.clone()) && !same_text(&text, &format!("{text}a")));
+            for place in 0..length {
+                let other = format!("{}b{}", &text[..place], &text[place + 1..]);
+                assert!(!same_text(&text, &other), "{other}");
+            }
+        }
     }
 
     #[test]

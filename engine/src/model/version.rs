@@ -26,7 +26,10 @@ impl Version {
     /// Whether install and reboot are separate calls on a node that runs this Talos.
     pub fn has_lifecycle_api(&self) -> bool {
         self.minor() >= (1, 13)
-            && !matches!(self.to_string().as_str(), "v1.13.0-alpha.0" | "v1.13.0-alpha.1" | "v1.13.0-alpha.2")
+            && !matches!(
+                (self.minor(), self.0.patch, self.0.pre.as_str()),
+                ((1, 13), 0, "alpha.0" | "alpha.1" | "alpha.2")
+            )
     }
 }
 

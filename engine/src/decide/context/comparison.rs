@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     config::{self, Change, Config, Impact, OwnedValues, Ownership, Patch},
-    model::{Seq, Version},
+    model::{Seq, Version, same_text},
     state::NodeConfig,
 };
 
@@ -41,8 +41,8 @@ pub(crate) struct Patched {
 impl Compared {
     /// Whether the node has what is declared. Someone else's staged config is no drift if only patches are declared.
     pub fn is_met_by(&self, held: &NodeConfig) -> bool {
-        held.active == self.wanted_hash
-            && (held.saved == held.active || self.patched.is_some())
+        same_text(&held.active, &self.wanted_hash)
+            && (same_text(&held.saved, &held.active) || self.patched.is_some())
             && self.awaiting_reboot(held).next().is_none()
     }
 

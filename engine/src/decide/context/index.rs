@@ -1,9 +1,6 @@
 //! Lookup tables that are built once for each decision, because every rule asks about every node.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::fast::FixedState;
 
@@ -20,10 +17,11 @@ pub(crate) struct Index<'a> {
     /// Every address at which a node is known or said to be. Those that were asked come first, sorted.
     pub addresses: Vec<&'a str>,
     pub machines: Lookup<&'a NodeId, Seen<'a>>,
-    nodes: Lookup<&'a NodeId, KnownNode<'a>>,
-    /// The position in `nodes` of the one that was asked for last.
-    last_asked: Cell<usize>,
+    /// Sorted by id.
+    pub nodes: Lookup<&'a NodeId, KnownNode<'a>>,
     pub registered: Lookup<&'a str, &'a KubernetesNode>,
+    /// The Kubernetes Nodes whose name no known node has.
+    pub unclaimed: Vec<NamedNode<'a>>,
     pub in_flight: BTreeSet<&'a NodeId>,
     pub refused: Option<&'a Outage>,
     pub has_looked: bool,
@@ -32,9 +30,17 @@ pub(crate) struct Index<'a> {
 
 /// A node that the log knows, with its readings.
 pub(crate) struct KnownNode<'a> {
+    pub id: &'a NodeId,
     pub node: &'a Node,
     pub seen: Option<Seen<'a>>,
-    registered: Option<&'a KubernetesNode>,
+    /// The Kubernetes Node that has its name.
+    pub registered: Option<&'a KubernetesNode>,
+}
+
+impl<'a> KnownNode<'a> {
+    pub fn machine(&self) -> Option<&'a Machine> {
+        self.seen.map(|seen| seen.machine)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +49,8 @@ pub(crate) struct Seen<'a> {
     pub sample: &'a Sample<Machine>,
     pub machine: &'a Machine,
     pub to_declared: Option<&'a Comparison>,
+    /// Its place in `Index::nodes`, if the log knows it.
+    place: Option<usize>,
 }
 
 impl<'a> Index<'a> {
@@ -54,7 +62,12 @@ impl<'a> Index<'a> {
         let registered = kubernetes
             .map(|found| Lookup::from_iter(found.nodes.iter().map(|(name, node)| (name.as_str(), node))));
         let registered = registered.unwrap_or_default();
-        let mut unasked = addresses(cluster, readings, &registered);
+        let (mut nodes, unclaimed) = claim_registered(cluster, &registered);
+        let mut unasked = Set::with_capacity_and_hasher(nodes.len(), FixedState::default());
+        unasked.extend(cluster.nodes.values().map(|node| node.facts.address.as_str()));
+        unasked.extend(unrecorded_addresses(&nodes, &unclaimed));
+        unasked.extend(addresses_of_unregistered(cluster, readings, &registered));
+
         let mut addresses = Vec::with_capacity(unasked.len());
         let mut machines = Lookup::with_capacity_and_hasher(unasked.len(), FixedState::default());
         let (mut comparison, mut refused) = (in_order(&readings.comparisons), None);
@@ -63,17 +76,20 @@ impl<'a> Index<'a> {
             addresses.extend(is_wanted.then_some(address.as_str()));
             match &sample.result {
                 Ok(machine) if is_wanted => {
-                    let seen = Seen { address, sample, machine, to_declared: comparison(address) };
+                    let place = nodes.get_index_of(&machine.id);
+                    let seen = Seen { address, sample, machine, to_declared: comparison(address), place };
+                    // A machine can answer at two addresses. The recorded one is preferred.
                     let is_at_home =
-                        || cluster.nodes.get(&machine.id).is_some_and(|node| node.facts.address == *address);
-                    machines
-                        .entry(&machine.id)
-                        .and_modify(|other| {
-                            if is_at_home() {
-                                *other = seen
-                            }
-                        })
-                        .or_insert(seen);
+                        || place.is_some_and(|place| nodes[place].node.facts.address == *address);
+                    let kept = machines.entry(&machine.id).and_modify(|other| {
+                        if is_at_home() {
+                            *other = seen
+                        }
+                    });
+                    let kept = *kept.or_insert(seen);
+                    if let Some(place) = place {
+                        nodes[place].seen = Some(kept);
+                    }
                 }
                 Err(outage @ Outage::Credentials(_)) => refused = refused.or(Some(outage)),
                 _ => {}
@@ -82,19 +98,16 @@ impl<'a> Index<'a> {
         let has_looked = readings.talos.is_some()
             && readings.kubernetes.is_some()
             && readings.config_load != ConfigLoad::First
-            && !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str()));
+            && (unasked.is_empty()
+                || !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str())));
         let runs = cluster.repairs().chain(cluster.running()).flat_map(|operation| operation.in_flight());
         addresses.extend(&unasked);
-        let nodes = Lookup::from_iter(cluster.nodes.iter().map(|(id, node)| {
-            let registered = registered.get(node.facts.name.as_str()).copied();
-            (id, KnownNode { node, seen: machines.get(id).copied(), registered })
-        }));
         Self {
             addresses,
             machines,
             nodes,
-            last_asked: Cell::new(0),
             registered,
+            unclaimed,
             in_flight: runs.map(|run| &run.plan.node).collect(),
             refused,
             has_looked,
@@ -102,22 +115,27 @@ impl<'a> Index<'a> {
         }
     }
 
-    /// Most rules go through `cluster.nodes` in order and ask several things about each node. So the node that was
-    /// asked for last, and the one after it, are tried before the id is hashed.
-    pub fn known(&self, id: &NodeId) -> Option<&KnownNode<'a>> {
-        let is_at = |at: &usize| self.nodes.get_index(*at).is_some_and(|(own, _)| std::ptr::eq(*own, id));
-        let last = self.last_asked.get();
-        let position = [last, last + 1].into_iter().find(is_at).or_else(|| self.nodes.get_index_of(id))?;
-        self.last_asked.set(position);
-        Some(&self.nodes[position])
+    pub fn known_as(&self, seen: &Seen) -> Option<&KnownNode<'a>> {
+        seen.place.map(|place| &self.nodes[place])
     }
+}
 
-    pub fn kubernetes_node(&self, name: &str) -> Option<&'a KubernetesNode> {
-        match self.nodes.get_index(self.last_asked.get()) {
-            Some((_, last)) if last.node.facts.name == name => last.registered,
-            _ => self.registered.get(name).copied(),
+type NamedNode<'a> = (&'a str, &'a KubernetesNode);
+
+/// Gives each known node the Kubernetes Node of its name, and also returns the Nodes that are left over.
+fn claim_registered<'a>(
+    cluster: &'a Cluster,
+    registered: &Lookup<&'a str, &'a KubernetesNode>,
+) -> (Lookup<&'a NodeId, KnownNode<'a>>, Vec<NamedNode<'a>>) {
+    let mut unclaimed = Vec::from_iter(registered.iter().map(|(name, node)| Some((*name, *node))));
+    let nodes = Lookup::from_iter(cluster.nodes.iter().map(|(id, node)| {
+        let place = registered.get_index_of(node.facts.name.as_str());
+        if let Some(place) = place {
+            unclaimed[place] = None;
         }
-    }
+        (id, KnownNode { id, node, seen: None, registered: place.map(|place| registered[place]) })
+    }));
+    (nodes, unclaimed.into_iter().flatten().collect())
 }
 
 /// Looks up keys that are asked for in ascending order, in one pass over the map.
@@ -132,20 +150,29 @@ pub(crate) fn in_order<'a, K: Ord, V>(map: &'a BTreeMap<K, V>) -> impl FnMut(&K)
     }
 }
 
-/// A Node's InternalIP is preferred, because a member's addresses can include a shared virtual IP.
-fn addresses<'a>(
+/// The addresses of the Kubernetes Nodes that are new or have moved.
+fn unrecorded_addresses<'a>(
+    nodes: &Lookup<&'a NodeId, KnownNode<'a>>,
+    unclaimed: &[NamedNode<'a>],
+) -> impl Iterator<Item = &'a str> {
+    let moved = nodes.values().filter_map(|known| {
+        known.registered?.address.as_deref().filter(|address| *address != known.node.facts.address)
+    });
+    moved.chain(unclaimed.iter().filter_map(|(_, node)| node.address.as_deref()))
+}
+
+/// Talos's own list of members is the last resort, because a member's addresses can include a shared virtual IP.
+fn addresses_of_unregistered<'a>(
     cluster: &'a Cluster,
     readings: &'a Readings,
     registered: &Lookup<&'a str, &'a KubernetesNode>,
-) -> Set<&'a str> {
-    let recorded = cluster.nodes.values().map(|node| node.facts.address.as_str());
+) -> impl Iterator<Item = &'a str> {
     let answers =
         |node: &Node| readings.machines.get(&node.facts.address).is_none_or(|sample| sample.result.is_ok());
-    let members = readings.talos.iter().flatten().flat_map(|talos| &talos.members).filter(|member| {
+    let members = readings.talos.iter().flatten().flat_map(|talos| &talos.members).filter(move |member| {
         readings.kubernetes.is_some()
             && !registered.contains_key(member.name.as_str())
             && !cluster.nodes.get(&member.id).is_some_and(answers)
     });
-    let of_nodes = registered.values().filter_map(|node| node.address.as_deref());
-    recorded.chain(of_nodes).chain(members.map(|member| member.address.as_str())).collect()
+    members.map(|member| member.address.as_str())
 }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use super::{
-    Compared, Comparison, DeclaredConfig, DeclaredError, Index, KubernetesNode, KubernetesReading, Lease,
-    LeaseWrite, Machine, MachineStage, Outage, Readings, Seen,
+    Compared, Comparison, DeclaredConfig, DeclaredError, Index, KnownNode, KubernetesNode, KubernetesReading,
+    Lease, LeaseWrite, Machine, MachineStage, Outage, Readings, Seen,
 };
 use crate::{
     config::Config,
@@ -91,7 +91,7 @@ impl<'a> View<'a> {
     }
 
     pub fn seen(&self, id: &NodeId) -> Option<&Seen<'a>> {
-        self.index.known(id).map_or_else(|| self.index.machines.get(id), |known| known.seen.as_ref())
+        self.index.machines.get(id)
     }
 
     /// The machines that answered, by address.
@@ -101,7 +101,16 @@ impl<'a> View<'a> {
 
     /// Like `cluster.nodes.get`, but faster, for a rule that asks about every node.
     pub fn node(&self, id: &NodeId) -> Option<&'a Node> {
-        self.index.known(id).map(|known| known.node)
+        self.known(id).map(|known| known.node)
+    }
+
+    pub fn known(&self, id: &NodeId) -> Option<&KnownNode<'a>> {
+        self.index.nodes.get(id)
+    }
+
+    /// Every node that the log knows, with its readings, sorted by id.
+    pub fn known_nodes(&self) -> impl Iterator<Item = &KnownNode<'a>> {
+        self.index.nodes.values()
     }
 
     pub fn is_in_flight(&self, id: &NodeId) -> bool {
@@ -115,7 +124,7 @@ impl<'a> View<'a> {
     }
 
     pub fn kubernetes_node(&self, name: &str) -> Option<&'a KubernetesNode> {
-        self.index.kubernetes_node(name)
+        self.index.registered.get(name).copied()
     }
 
     pub fn nodes_of(&self, role: Role) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'a> {
@@ -141,6 +150,13 @@ impl<'a> View<'a> {
             (!self.cluster.spec.overrides.is_empty()).then(|| self.kubernetes_node(&node.facts.name));
         let labels = registered.flatten().map(|found| &found.labels);
         self.cluster.spec.wanted(target, &node.facts.name, node.facts.role, labels)
+    }
+
+    /// Gives [`View::wanted`] for one node after another. Without overrides, it is worked out only once.
+    pub fn wanted_for_each(&self, target: Option<&Version>) -> impl Fn(&Node) -> Option<Rc<Wanted>> {
+        let first = self.cluster.nodes.values().next().filter(|_| self.cluster.spec.overrides.is_empty());
+        let for_all = first.and_then(|node| self.wanted(node, target)).map(Rc::new);
+        move |node| for_all.clone().or_else(|| self.wanted(node, target).map(Rc::new))
     }
 
     /// The nodes that a Job for `target` must avoid: those that are down or short of resources, and also the target
@@ -183,7 +199,7 @@ impl<'a> View<'a> {
         self.comparison_of(self.seen(id)?)
     }
 
-    fn comparison_of(&self, seen: &Seen<'a>) -> Option<&'a Comparison> {
+    pub fn comparison_of(&self, seen: &Seen<'a>) -> Option<&'a Comparison> {
         match &self.input {
             _ if !self.shows_its_config(seen.machine) => None,
             Some(input) => self.readings.offers.get(input)?.comparisons.get(seen.address),
@@ -298,15 +314,16 @@ impl<'a> View<'a> {
     pub fn blackouts(&self) -> Vec<Hold> {
         let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());
         let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
-        let expected = self.in_flight().any(|run| {
+        let explains_an_outage = |run: &NodeRun| {
             let restarts = run.has_begun(Step::interrupts_etcd) || run.has_begun(Step::configures);
-
             let is_being_put_back = run.step().is_some_and(Step::only_backs_out);
             run.plan.role == Role::ControlPlane && (is_being_put_back || (restarts && !run.is_back()))
-        });
+        };
         let explain = |outage: &Outage, unreachable: fn(String) -> Hold| match outage {
             Outage::Credentials(why) => Some(Hold::Credentials { why: why.to_string() }),
-            Outage::Endpoint(why) | Outage::Node(why) => (!expected).then(|| unreachable(why.to_string())),
+            Outage::Endpoint(why) | Outage::Node(why) => {
+                (!self.in_flight().any(explains_an_outage)).then(|| unreachable(why.to_string()))
+            }
         };
         let talos = talos
             .into_iter()

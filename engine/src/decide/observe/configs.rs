@@ -4,16 +4,17 @@ use super::attribution::{self, Author};
 use crate::{
     decide::context::{Decision, LiveConfig, Machine, View},
     log::{Event, Hold, Proposal},
+    model::same_text,
     spec::DriftMode,
     state::Node,
 };
 
 pub fn record(view: &View, decision: &mut Decision) {
-    for (id, node) in &view.cluster.nodes {
-        if let Some(machine @ Machine { config: Ok(live), .. }) = view.machine(id)
+    for known in view.known_nodes() {
+        if let Some(machine @ Machine { config: Ok(live), .. }) = known.machine()
             && view.shows_its_config(machine)
         {
-            decision.events.extend(observed(view, node, machine, live));
+            decision.events.extend(observed(view, known.node, machine, live));
         }
     }
     // This comes after the nodes' configs, so that edits made while the daemon was off count as older.
@@ -54,15 +55,13 @@ fn observed(view: &View, node: &Node, machine: &Machine, live: &LiveConfig) -> O
         (None, None) if unsaved && live.replacements % 2 == 1 => "",
         (None, _) => hash,
     };
-    let trying = saved_hash != hash && !live.saved_is_newer;
+    let trying = !same_text(saved_hash, hash) && !live.saved_is_newer;
+    let unchanged = held.filter(|held| same_text(&held.active, hash));
     // A restarted daemon has not seen the boot's first config, so it keeps what the log knows.
-    let kept = held
-        .filter(|held| held.active == *hash && live.boot_changes.is_empty())
-        .map(|held| &held.reboot_pending);
+    let kept = unchanged.filter(|_| live.boot_changes.is_empty()).map(|held| &held.reboot_pending);
     let reboot_pending = kept.unwrap_or(&live.boot_changes);
-    let is_known = held.is_some_and(|held| {
-        (&held.active, held.saved.as_str(), held.trying, &held.reboot_pending)
-            == (hash, saved_hash, trying, reboot_pending)
+    let is_known = unchanged.is_some_and(|held| {
+        same_text(&held.saved, saved_hash) && (held.trying, &held.reboot_pending) == (trying, reboot_pending)
     });
     if is_known {
         return None;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    decide::context::{Compared, Decision, Machine, View, in_order},
+    decide::context::{Decision, KnownNode, View, in_order},
     log::{Drift, Event},
-    model::{Component, NodeId, Version},
+    model::{Component, NodeId, Schematic, Version},
     spec::{DriftKind, DriftMode},
     state::{Node, Signal},
+    talos::Wanted,
 };
 
 pub fn track(view: &View, decision: &mut Decision) {
@@ -77,92 +78,139 @@ fn slug(kind: DriftKind) -> &'static str {
     }
 }
 
-/// Sorted by id.
+/// Sorted by id. A node that cannot be judged now keeps the drift that `signal` has for it.
 pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) -> Vec<(&'a NodeId, Drift)> {
-    let as_before = |id: &NodeId| signal.filter(|signal| signal.open.contains(id))?.nodes.get(id).cloned();
-    let is_usable = kind == DriftKind::MachineConfig && view.config_error().is_none();
-    let manages_proxy = (kind == DriftKind::KubernetesVersion).then(|| view.manages_proxy()).flatten();
-    // Formatting versions takes most of the time here, and most nodes have the same ones.
-    let mut spelt = BTreeMap::<Version, String>::new();
-    let mut spell =
-        |version: &Version| spelt.entry(version.clone()).or_insert_with(|| version.to_string()).clone();
-    let mut judge = |id: &NodeId, node: &Node| {
-        let build = &node.facts.build;
-        // A boot after an install proves nothing until it is confirmed: the node may still fall back.
-        let on_trial = node.install.as_ref().is_some_and(|install| install.boot_id != node.facts.boot_id);
-        let wanted =
-            matches!(kind, DriftKind::TalosVersion | DriftKind::Schematic).then(|| view.wanted(node, None));
-        let (declared, observed) = match (kind, wanted.flatten()) {
-            (DriftKind::KubernetesVersion | DriftKind::MachineConfig, _) if view.is_in_flight(id) => {
-                return as_before(id);
-            }
-            (DriftKind::KubernetesVersion, _) => {
-                let drift = of_kubernetes(view, node, manages_proxy == Some(true));
-                return drift.or_else(|| as_before(id).filter(|_| manages_proxy.is_none()));
-            }
-            (DriftKind::MachineConfig, _) if view.has_no_declared_config(id) => return None,
-            (DriftKind::MachineConfig, _) => {
-                return view
-                    .compared(id)
-                    .filter(|_| is_usable)
-                    .map_or_else(|| as_before(id), |compared| of_config(node, view.machine(id), compared));
-            }
-            (_, None) => return as_before(id),
-            _ if on_trial => return as_before(id),
-            (DriftKind::TalosVersion, Some(wanted)) => {
-                (spell(&wanted.talos.filter(|talos| *talos != build.talos)?), spell(&build.talos))
-            }
-            (DriftKind::Schematic, Some(wanted)) => {
-                (wanted.schematic?.to_string(), build.schematic_or_empty().to_owned())
-            }
-        };
-        (declared != observed).then(|| Drift {
-            name: node.facts.name.clone(),
-            declared,
-            observed,
-            paths: Vec::new(),
-            changes: Vec::new(),
-        })
+    let mut drifted = Vec::new();
+    let mut judge_all = |judge: &mut dyn FnMut(&KnownNode) -> Judgement| {
+        for known in
+            view.known_nodes().filter(|known| !view.cluster.excluded.contains(&known.node.facts.name))
+        {
+            let drift = match judge(known) {
+                Judgement::InSync => continue,
+                Judgement::Drifted(drift) => Some(drift),
+                Judgement::Unknown => signal
+                    .filter(|signal| signal.open.contains(known.id))
+                    .and_then(|signal| signal.nodes.get(known.id).cloned()),
+            };
+            drifted.extend(drift.map(|drift| (known.id, drift)));
+        }
     };
-    view.cluster.included_nodes().filter_map(|(id, node)| judge(id, node).map(|drift| (id, drift))).collect()
+    match kind {
+        DriftKind::TalosVersion => {
+            let (wanted, mut spelling) = (view.wanted_for_each(None), Spelling::default());
+            judge_all(&mut |known| of_talos(known.node, wanted(known.node).as_deref(), &mut spelling));
+        }
+        DriftKind::Schematic => {
+            let wanted = view.wanted_for_each(None);
+            judge_all(&mut |known| of_schematic(known.node, wanted(known.node).as_deref()));
+        }
+        DriftKind::KubernetesVersion => {
+            let manages_proxy = view.manages_proxy();
+            judge_all(&mut |known| of_kubernetes(view, known, manages_proxy));
+        }
+        DriftKind::MachineConfig => {
+            let is_usable = view.config_error().is_none();
+            judge_all(&mut |known| of_config(view, known, is_usable));
+        }
+    }
+    drifted
 }
 
-fn of_kubernetes(view: &View, node: &Node, manages_proxy: bool) -> Option<Drift> {
-    let declared = view.cluster.spec.kubernetes_version.as_ref()?;
-    let differing = || {
-        node.facts
-            .kubernetes()
-            .filter(|(of, version)| *version != declared && (manages_proxy || *of != Component::Proxy))
-    };
-    let observed = differing().map(|(_, version)| version).min()?.to_string();
-    let paths = differing().map(|(component, _)| component.to_string()).collect();
-    Some(Drift {
-        name: node.facts.name.clone(),
-        declared: declared.to_string(),
-        observed,
-        paths,
-        changes: Vec::new(),
-    })
+enum Judgement {
+    InSync,
+    Drifted(Drift),
+    Unknown,
+}
+
+fn drift(node: &Node, declared: String, observed: String) -> Drift {
+    Drift { name: node.facts.name.clone(), declared, observed, paths: Vec::new(), changes: Vec::new() }
+}
+
+/// Versions as text. Formatting them is slow, and most nodes have the same ones.
+#[derive(Default)]
+struct Spelling(Vec<(Version, String)>);
+
+impl Spelling {
+    fn of(&mut self, version: &Version) -> String {
+        if let Some((_, text)) = self.0.iter().find(|(known, _)| known == version) {
+            return text.clone();
+        }
+        self.0.push((version.clone(), version.to_string()));
+        version.to_string()
+    }
+}
+
+/// A boot after an install proves nothing until it is confirmed: the node may still fall back.
+fn is_on_trial(node: &Node) -> bool {
+    node.install.as_ref().is_some_and(|install| install.boot_id != node.facts.boot_id)
+}
+
+fn of_talos(node: &Node, wanted: Option<&Wanted>, spelling: &mut Spelling) -> Judgement {
+    let Some(wanted) = wanted.filter(|_| !is_on_trial(node)) else { return Judgement::Unknown };
+    let running = &node.facts.build.talos;
+    match &wanted.talos {
+        Some(talos) if talos != running => {
+            Judgement::Drifted(drift(node, spelling.of(talos), spelling.of(running)))
+        }
+        _ => Judgement::InSync,
+    }
+}
+
+fn of_schematic(node: &Node, wanted: Option<&Wanted>) -> Judgement {
+    let Some(wanted) = wanted.filter(|_| !is_on_trial(node)) else { return Judgement::Unknown };
+    let running = node.facts.build.schematic_or_empty();
+    match &wanted.schematic {
+        Some(Schematic(id)) if id != running => {
+            Judgement::Drifted(drift(node, id.clone(), running.to_owned()))
+        }
+        _ => Judgement::InSync,
+    }
+}
+
+fn of_kubernetes(
+    view: &View,
+    &KnownNode { id, node, .. }: &KnownNode,
+    manages_proxy: Option<bool>,
+) -> Judgement {
+    if view.is_in_flight(id) {
+        return Judgement::Unknown;
+    }
+    let is_managed = |component| component != Component::Proxy || manages_proxy == Some(true);
+    let declared = view.cluster.spec.kubernetes_version.as_ref();
+    let differing =
+        || node.facts.kubernetes().filter(|(of, version)| Some(*version) != declared && is_managed(*of));
+    if let Some(declared) = declared
+        && let Some(oldest) = differing().map(|(_, version)| version).min()
+    {
+        let paths = differing().map(|(component, _)| component.to_string()).collect();
+        return Judgement::Drifted(Drift { paths, ..drift(node, declared.to_string(), oldest.to_string()) });
+    }
+    if manages_proxy.is_some() { Judgement::InSync } else { Judgement::Unknown }
 }
 
 /// A node has a running config and a saved one for its next boot. Either counts as drift if it differs.
-fn of_config(node: &Node, machine: Option<&Machine>, compared: &Compared) -> Option<Drift> {
-    let held = node.config.as_ref().filter(|held| !compared.is_met_by(held))?;
+fn of_config(view: &View, known: &KnownNode, is_usable: bool) -> Judgement {
+    let comparison = known.seen.as_ref().and_then(|seen| view.comparison_of(seen));
+    let compared = match comparison.map(|comparison| &comparison.result) {
+        _ if view.is_in_flight(known.id) => return Judgement::Unknown,
+        _ if view.configs().is_none() => return Judgement::InSync,
+        Some(Ok(None)) => return Judgement::InSync,
+        Some(Ok(Some(compared))) if is_usable => compared,
+        _ => return Judgement::Unknown,
+    };
+    let Some(held) = known.node.config.as_ref().filter(|held| !compared.is_met_by(held)) else {
+        return Judgement::InSync;
+    };
     let pending = (held.active != held.saved)
         .then(|| if held.trying { "(in try mode)" } else { "(another config is staged)" }.to_owned());
     let changed = compared.changes.iter().map(|change| change.path.clone());
-    let live = machine.and_then(|machine| machine.config.as_ref().ok());
+    let live = known.machine().and_then(|machine| machine.config.as_ref().ok());
     let staged =
         live.into_iter().flat_map(|live| &live.staged).map(|change| format!("{} (staged)", change.path));
     let awaiting = compared.awaiting_reboot(held).map(|path| format!("{path} (awaits a reboot)"));
     let paths = pending.into_iter().chain(changed).chain(staged).chain(awaiting).collect();
-    Some(Drift {
-        name: node.facts.name.clone(),
-        declared: compared.wanted_hash.clone(),
-        observed: held.active.clone(),
-        paths,
-        changes: compared.changes.clone(),
-    })
+    let hashes = drift(known.node, compared.wanted_hash.clone(), held.active.clone());
+    Judgement::Drifted(Drift { paths, changes: compared.changes.clone(), ..hashes })
 }
 
 pub fn has_drift_to_correct(view: &View) -> bool {

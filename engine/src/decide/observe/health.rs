@@ -1,15 +1,29 @@
 //! Judges a node's health from the latest readings, and says why a node or a cluster cannot be seen.
 
 use crate::{
-    decide::context::{Decision, MachineStage, Outage, View},
+    decide::context::{Decision, KnownNode, KubernetesNode, Machine, MachineStage, Outage, View},
     log::{BootReason, Hold},
-    model::{Health, NodeId, Role, clip},
+    model::{Health, NodeId, Role, clip, same_text},
     state::Node,
 };
 
 /// The node's health by the latest readings, and the reason if it is not ready.
 pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
-    let Some(machine) = view.machine(id) else {
+    by_readings(view, node, view.machine(id), view.kubernetes_node(&node.facts.name))
+}
+
+/// Like [`health`], for a node whose readings are at hand.
+pub fn of_known(view: &View, known: &KnownNode) -> (Health, String) {
+    by_readings(view, known.node, known.machine(), known.registered)
+}
+
+fn by_readings(
+    view: &View,
+    node: &Node,
+    machine: Option<&Machine>,
+    registered: Option<&KubernetesNode>,
+) -> (Health, String) {
+    let Some(machine) = machine else {
         return match view.readings.machines.get(&node.facts.address).map(|sample| &sample.result) {
             Some(Err(Outage::Node(why))) => (Health::Unreachable, why.to_string()),
             Some(Err(outage)) => (Health::Unknown, outage.to_string()),
@@ -17,7 +31,7 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
             None => (Health::Unknown, "driftlog has not contacted it yet".into()),
         };
     };
-    let why = match (machine.stage, &machine.etcd, view.kubernetes_node(&node.facts.name)) {
+    let why = match (machine.stage, &machine.etcd, registered) {
         (MachineStage::Booting, ..) if !machine.unmet.is_empty() => {
             clip(&format!("{}: Talos waits for {}", BootReason::Booting, machine.unmet.join(", ")))
         }
@@ -28,7 +42,9 @@ pub fn health(view: &View, id: &NodeId, node: &Node) -> (Health, String) {
         _ if machine.is_unregistered => return (Health::Ready, String::new()),
         _ if view.kubernetes.is_none() => return (Health::Unknown, "Kubernetes does not answer".into()),
         (.., None) => "the machine has no Kubernetes Node".into(),
-        (.., Some(found)) if found.boot_id != machine.boot_id => BootReason::KubeletSilent.to_string(),
+        (.., Some(found)) if !same_text(&found.boot_id, &machine.boot_id) => {
+            BootReason::KubeletSilent.to_string()
+        }
         (.., Some(found)) if !found.ready => "the Kubernetes Node is not Ready".into(),
         _ => return (Health::Ready, String::new()),
     };

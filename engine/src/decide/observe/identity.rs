@@ -3,6 +3,7 @@
 use crate::{
     decide::context::{Decision, View},
     log::{Event, Hold},
+    model::same_text,
 };
 
 fn wrong(api: &str, pinned: &str, found: &str) -> Hold {
@@ -48,11 +49,11 @@ pub fn check_talos(view: &View, decision: &mut Decision) {
         .filter(|found| !found.is_empty())
         .peekable();
     let is_anonymous = pinned.is_empty() || claims.peek().is_none();
-    if let Some(found) = claims.find(|found| !is_anonymous && *found != pinned) {
+    if let Some(found) = claims.find(|found| !is_anonymous && !same_text(found, pinned)) {
         return decision.halt(wrong("Talos", pinned, found));
     }
     // A config need not have a cluster id. The cluster is then recognized by its machines.
-    let knows_none = view.answering().all(|seen| view.node(&seen.machine.id).is_none());
+    let knows_none = view.answering().all(|seen| view.index.known_as(seen).is_none());
     if is_anonymous && view.cluster.kubernetes_id.is_some() && view.answering().next().is_some() && knows_none
     {
         let mismatch = wrong("Talos", "the cluster with the recorded machines", "a cluster without an id");

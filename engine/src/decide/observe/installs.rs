@@ -1,15 +1,16 @@
 //! Finds out whether an install held, fell back, or was rolled back by a person.
 
 use crate::{
-    decide::context::{Decision, MachineStage, View},
+    decide::context::{Decision, KnownNode, MachineStage, View},
     log::{Event, Proposal},
     model::{Build, Component, Health, NodeFacts, NodeId},
     state::Node,
 };
 
 /// Judges an install by the boots after it, even if its operation has ended.
-pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decision) {
-    let runs = || view.machine(id).is_some_and(|machine| machine.stage == MachineStage::Running);
+pub fn judge_install(view: &View, known: &KnownNode, decision: &mut Decision) {
+    let KnownNode { id, node, registered, .. } = *known;
+    let runs = || known.machine().is_some_and(|machine| machine.stage == MachineStage::Running);
     if let Some(install) =
         node.install.as_ref().filter(|install| runs() && install.boot_id != node.facts.boot_id)
     {
@@ -25,7 +26,7 @@ pub fn judge_install(view: &View, id: &NodeId, node: &Node, decision: &mut Decis
     }
     let is_unknown_to_this_log =
         node.installed.is_none() && node.install.is_none() && node.rolled_back_from.is_none();
-    let installed = view.kubernetes_node(&node.facts.name).and_then(|found| found.installed.as_ref());
+    let installed = registered.and_then(|found| found.installed.as_ref());
     if let Some((_, talos)) =
         installed.filter(|(machine, talos)| machine == id && *talos > node.facts.build.talos)
         && is_unknown_to_this_log

@@ -7,9 +7,9 @@ use super::{
     health, installs, vitals,
 };
 use crate::{
-    decide::context::{Decision, Machine, MachineStage, Seen, Set, View},
+    decide::context::{Decision, KnownNode, Machine, MachineStage, Seen, View},
     log::{BootReason, Event, Step},
-    model::{Component, Health, NodeFacts, NodeId, Role, Span, version_of},
+    model::{Component, Health, NodeFacts, NodeId, Role, Span, same_text, version_of},
     state::Node,
 };
 
@@ -23,8 +23,9 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
         });
     for seen in view.answering() {
         let id = &seen.machine.id;
-        let known = view.node(id);
+        let known = view.index.known_as(seen);
         if let Some(facts) = new_facts(view, seen, known, runs_no_proxy) {
+            let known = known.map(|known| known.node);
             let author = known
                 .map_or(Author::Nobody, |node| attribution::of_facts(node, &facts, view.is_in_flight(id)));
             let rollback = known
@@ -43,14 +44,13 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
         return;
     }
 
-    for (id, node) in &view.cluster.nodes {
-        let (health, why) = health::health(view, id, node);
+    for known @ &KnownNode { id, node, .. } in view.known_nodes() {
+        let (health, why) = health::of_known(view, known);
         let name = node.facts.name.as_str();
         // A machine that never has a Node is gone only once it has been decommissioned.
         let could_have_a_node = !node.facts.is_unregistered
             || view.cluster.run_in_flight(id).is_some_and(|run| run.has_reached(Step::DeleteNode));
-        let is_deleted =
-            || could_have_a_node && view.kubernetes.is_some() && view.kubernetes_node(name).is_none();
+        let is_deleted = || could_have_a_node && view.kubernetes.is_some() && known.registered.is_none();
         let is_replaced = || view.answering().any(|seen| seen.machine.name == name);
         if health == Health::Unreachable && (is_deleted() || is_replaced()) {
             decision.record(Event::NodeRemoved { node: id.clone() }, None);
@@ -60,7 +60,7 @@ pub fn record_nodes(view: &View, decision: &mut Decision) {
                 view.cluster.run_in_flight(id).map(|run| run.since),
             );
         } else {
-            installs::judge_install(view, id, node, decision);
+            installs::judge_install(view, known, decision);
         }
     }
     record_unidentified(view, decision);
@@ -80,8 +80,8 @@ fn check_for_news(
     // What the boot waits for may follow after a colon.
     let is_of_a_boot =
         |why: &str| why.split(':').next().is_some_and(|reason| reason.parse::<BootReason>().is_ok());
-    is_of_a_boot(&node.health_why)
-        && why != node.health_why
+    why != node.health_why
+        && is_of_a_boot(&node.health_why)
         && why.parse::<BootReason>().is_err()
         && decision.wait_until(view.now, node.health_since + BOOT_EXPLAINS)
 }
@@ -90,13 +90,19 @@ fn check_for_news(
 fn new_facts(
     view: &View,
     &Seen { address, machine, .. }: &Seen,
-    known: Option<&Node>,
+    known: Option<&KnownNode>,
     runs_no_proxy: bool,
 ) -> Option<NodeFacts> {
     // A booting node can carry a default hostname for a moment.
     let settled = machine.stage == MachineStage::Running && machine.ready;
-    let name = known.filter(|_| !settled).map_or(&machine.name, |node| &node.facts.name);
-    let registered = view.kubernetes_node(name).filter(|node| node.boot_id == machine.boot_id);
+    let (name, registered) = match known {
+        Some(known) if !settled || known.node.facts.name == machine.name => {
+            (&known.node.facts.name, known.registered)
+        }
+        _ => (&machine.name, view.kubernetes_node(&machine.name)),
+    };
+    let registered = registered.filter(|node| same_text(&node.boot_id, &machine.boot_id));
+    let known = known.map(|known| known.node);
     // Without a Node, only the config of a ready machine shows its versions.
     let config = machine.config.as_ref().ok().filter(|_| machine.is_unregistered && settled);
     let configured = |component| version_of(config?.active.image(component)?);
@@ -130,10 +136,11 @@ fn new_facts(
         machine;
     let is_known = known.is_some_and(|Node { facts, .. }| {
         matches!(components, Cow::Borrowed(_))
-            && (name, address, role, build, boot_id)
-                == (&facts.name, &facts.address, &facts.role, &facts.build, &facts.boot_id)
-            && (kubelet, install_image, has_extensions)
-                == (facts.kubelet.as_ref(), &facts.install_image, &facts.has_extensions)
+            && [(name.as_str(), &facts.name), (address, &facts.address), (boot_id, &facts.boot_id)]
+                .iter()
+                .all(|(seen, recorded)| same_text(seen, recorded))
+            && (role, build, kubelet) == (&facts.role, &facts.build, facts.kubelet.as_ref())
+            && (install_image, has_extensions) == (&facts.install_image, &facts.has_extensions)
             && (factory, is_unregistered) == (&facts.factory, &facts.is_unregistered)
     });
     (!is_known).then(|| NodeFacts {
@@ -152,16 +159,15 @@ fn new_facts(
 }
 
 fn record_unidentified(view: &View, decision: &mut Decision) {
-    let Some(kubernetes) = view.kubernetes.filter(|_| view.is_complete()) else { return };
-    let facts = || view.cluster.nodes.values().map(|node| &node.facts);
-    let names: Set<&str> = facts().map(|facts| facts.name.as_str()).collect();
+    if view.kubernetes.is_none() || !view.is_complete() {
+        return;
+    }
     // A renamed machine leaves its old Node behind. That Node has the machine's address, and is not counted.
-    let unidentified: BTreeMap<String, Role> = (kubernetes.nodes.iter())
-        .filter(|(name, node)| {
-            !names.contains(name.as_str())
-                && !facts().any(|facts| node.address.as_ref() == Some(&facts.address))
-        })
-        .map(|(name, node)| (name.clone(), node.role))
+    let is_recorded =
+        |address: &String| view.cluster.nodes.values().any(|node| node.facts.address == *address);
+    let unidentified: BTreeMap<String, Role> = (view.index.unclaimed.iter())
+        .filter(|(_, node)| !node.address.as_ref().is_some_and(is_recorded))
+        .map(|(name, node)| ((*name).to_owned(), node.role))
         .collect();
     if unidentified != view.cluster.unidentified {
         decision.record(Event::UnidentifiedNodesChanged { names: unidentified }, None);

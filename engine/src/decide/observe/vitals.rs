@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    decide::context::{Decision, MachineStage, View, Vitals},
+    decide::context::{Decision, KnownNode, MachineStage, View, Vitals},
     log::Event,
     model::{Concern, Health, clip},
     state::Node,
 };
 
 pub fn record(view: &View, decision: &mut Decision) {
+    if view.kubernetes.is_none() {
+        return;
+    }
     // Nodes in flight are skipped, because their readings during a reboot say nothing about how they run.
-    for (id, node) in
-        view.cluster.nodes.iter().filter(|(id, _)| !view.is_in_flight(id) && view.kubernetes.is_some())
+    for known @ &KnownNode { id, node, .. } in view.known_nodes().filter(|known| !view.is_in_flight(known.id))
     {
-        let Some(vitals) = view
-            .machine(id)
-            .filter(|machine| machine.stage == MachineStage::Running)
-            .and_then(|machine| machine.vitals.as_ref())
-        else {
+        let running = known.machine().filter(|machine| machine.stage == MachineStage::Running);
+        let Some(vitals) = running.and_then(|machine| machine.vitals.as_ref()) else { continue };
+        let mut concerns = found(view, known, vitals);
+        if concerns.is_empty() && node.concerns.is_empty() {
             continue;
-        };
-        let mut concerns = found(view, node, vitals);
+        }
         for (concern, (why, since)) in &node.concerns {
             if concerns.contains_key(concern)
                 || !decision.wait_until(view.now, *since + view.cluster.spec.health.recover_after)
@@ -35,21 +35,23 @@ pub fn record(view: &View, decision: &mut Decision) {
     }
 }
 
-fn found(view: &View, node: &Node, vitals: &Vitals) -> BTreeMap<Concern, String> {
-    let policy = &view.cluster.spec.health;
-    let pressures = view.kubernetes_node(&node.facts.name).into_iter().flat_map(|found| &found.pressures);
-    let mut concerns: BTreeMap<_, _> = pressures
-        .map(|concern| (*concern, format!("the kubelet reports pressure on {concern:?}").to_lowercase()))
-        .collect();
+fn found(
+    view: &View,
+    &KnownNode { node, registered, .. }: &KnownNode,
+    vitals: &Vitals,
+) -> BTreeMap<Concern, String> {
+    let (policy, mut concerns) = (&view.cluster.spec.health, BTreeMap::new());
+    for concern in registered.map_or(&[][..], |found| &found.pressures) {
+        concerns.insert(*concern, format!("the kubelet reports pressure on {concern:?}").to_lowercase());
+    }
     for (concern, what, used, threshold) in [
         (Concern::Memory, "its memory", vitals.memory_percent, policy.memory_percent),
         (Concern::Disk, "/var", vitals.disk_percent, policy.disk_percent),
     ] {
         let margin = if node.concerns.contains_key(&concern) { policy.hysteresis_percent } else { 0 };
-        concerns.extend(
-            used.filter(|used| *used >= threshold.saturating_sub(margin))
-                .map(|used| (concern, format!("{used}% of {what} is in use"))),
-        );
+        if let Some(used) = used.filter(|used| *used >= threshold.saturating_sub(margin)) {
+            concerns.insert(concern, format!("{used}% of {what} is in use"));
+        }
     }
     // A node that is not ready is reported as such already. etcd is asked directly, because Talos's view of it lags.
     let failing: Vec<&str> =

@@ -84,15 +84,16 @@ pub fn targets_changed(view: &View, operation: &Operation) -> bool {
                     || upgrade.target_kubernetes_version == spec.kubernetes_version)
         }
     };
+    let wanted_for = view.wanted_for_each(request.target_talos());
     let is_outdated = |run: &NodeRun| {
-        let wanted = view.node(&run.plan.node).and_then(|node| view.wanted(node, request.target_talos()));
+        let wanted = view.node(&run.plan.node).and_then(&wanted_for);
         let config = run
             .plan
             .config
             .as_ref()
             .filter(|_| !run.is_over())
             .and_then(|planned| Some((planned, view.compared(&run.plan.node)?)));
-        run.plan.install.as_ref().zip(wanted).is_some_and(|(install, wanted)| wanted != install.wanted)
+        run.plan.install.as_ref().zip(wanted).is_some_and(|(install, wanted)| *wanted != install.wanted)
             || config.is_some_and(|(planned, compared)| planned.to != compared.wanted_hash)
     };
     let is_redeclared = view.cluster.config.as_ref().is_none_or(|config| config.seq > operation.planned)
@@ -122,7 +123,8 @@ pub fn taken_back(view: &View, operation: &Operation) -> Option<(NodeId, Problem
 /// The record that shows a waiting node to be other than it was planned for.
 pub fn changed_outside(view: &View, operation: &Operation) -> Option<Seq> {
     operation.waiting().find_map(|run| {
-        let (plan, node) = (&run.plan, view.node(&run.plan.node)?);
+        let (plan, known) = (&run.plan, view.known(&run.plan.node)?);
+        let node = known.node;
         let changed = node.facts.build != plan.from || node.facts.name != plan.name;
         let reconfigured = plan
             .config
@@ -136,7 +138,7 @@ pub fn changed_outside(view: &View, operation: &Operation) -> Option<Seq> {
             });
         // A node that was down when it was planned, or whose config has changed, may need another kind of install.
         let keeps_other_args = plan.install.as_ref().is_some_and(|install| {
-            boot_checks::kept_kernel_args(view, &plan.node, node, &plan.to).is_some_and(|kept| {
+            boot_checks::kept_kernel_args(view, known.machine(), node, &plan.to).is_some_and(|kept| {
                 !kept.is_ok_and(|kept| {
                     kept.names.is_subset(&install.kernel_args)
                         && !(kept.needs_upgrade_call && plan.steps.contains(&Step::Install))

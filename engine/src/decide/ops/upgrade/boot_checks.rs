@@ -2,7 +2,7 @@
 
 use crate::{
     config::{Config, Host},
-    decide::context::View,
+    decide::context::{Machine, View},
     log::Hold,
     model::{Build, Minor, NodeId, Role, Version},
     state::Node,
@@ -27,18 +27,18 @@ pub fn check_install(view: &View, id: &NodeId, node: &Node, to: &Build) -> Resul
     if !found.is_empty() {
         return Err(Hold::RemovedSettings { node: facts.name.clone(), found });
     }
-    kept_kernel_args(view, id, node, to).unwrap_or(Ok(KeptArgs::default())).map_err(held)
+    kept_kernel_args(view, view.machine(id), node, to).unwrap_or(Ok(KeptArgs::default())).map_err(held)
 }
 
 /// `None` while the node does not answer.
 pub fn kept_kernel_args(
     view: &View,
-    id: &NodeId,
+    machine: Option<&Machine>,
     node: &Node,
     to: &Build,
 ) -> Option<Result<KeptArgs, Refusal>> {
-    let may_drop = &view.cluster.spec.drop_kernel_args;
-    Some(view.machine(id)?.kernel.keep(live_config(view, id)?, &node.facts.build, to, may_drop))
+    let (machine, may_drop) = (machine?, &view.cluster.spec.drop_kernel_args);
+    Some(machine.kernel.keep(&machine.config.as_ref().ok()?.active, &node.facts.build, to, may_drop))
 }
 
 /// The settings with which the node could not boot `talos`.
