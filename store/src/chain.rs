@@ -104,8 +104,19 @@ impl Chain {
 
     /// The next line, and whether it is one part of an event that spans several.
     fn next_link(&mut self) -> Result<Option<(bool, Vec<u8>)>, Error> {
-        let seq = self.seq + 1;
+        let Some(line) = self.next_unchecked()? else { return Ok(None) };
+        Ok(Some((self.parse_and_link(&line)?, line)))
+    }
 
+    /// Returns whether `line` is one part of an event.
+    fn parse_and_link(&mut self, line: &[u8]) -> Result<bool, Error> {
+        let link: Link = parse(line, self.seq + 1)?;
+        self.link(line, link.seq, &link.prev)?;
+        Ok(link.kind == "Part")
+    }
+
+    fn next_unchecked(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let seq = self.seq + 1;
         let line = match (self.lines.next(), self.anchor()) {
             (Some(Ok(line)), _) => line,
             (Some(Err(Error::Damaged { source, .. })), _) => return Err(source.at(seq)),
@@ -118,12 +129,16 @@ impl Chain {
         if line.len() > MAX_RECORD_BYTES {
             return Err(Damage::TooLong.at(seq));
         }
-        let link: Link = parse(&line, seq)?;
-        let hash = sha256_hex(&line);
-        if link.seq != seq {
-            return Err(Damage::OutOfOrder(link.seq).at(seq));
+        Ok(Some(line))
+    }
+
+    /// Makes `line` the head, if the `seq` and `prev` that it claims fit the head so far.
+    fn link(&mut self, line: &[u8], claimed_seq: Seq, prev: &str) -> Result<(), Error> {
+        let (seq, hash) = (self.seq + 1, sha256_hex(line));
+        if claimed_seq != seq {
+            return Err(Damage::OutOfOrder(claimed_seq).at(seq));
         }
-        if link.prev != self.hash && !self.hash.is_empty() {
+        if prev != self.hash && !self.hash.is_empty() {
             // Either record may be the changed one. If it is this one, the next no longer links to it.
             let next = self.lines.next().and_then(Result::ok).unwrap_or_default();
             let next = serde_json::from_slice::<Link>(&next).ok();
@@ -134,14 +149,16 @@ impl Chain {
             return Err(Damage::NotAnchored.at(seq));
         }
         (self.seq, self.hash) = (seq, hash);
-        Ok(Some((link.kind == "Part", line)))
+        Ok(())
     }
 
     fn next_record(&mut self) -> Result<Option<Record>, Error> {
-        let record: Record = match self.next_link()? {
-            None => return Ok(None),
-            Some((true, line)) => self.join_parts(parse(&line, self.seq)?)?,
-            Some((false, line)) => parse(&line, self.seq)?,
+        let Some(line) = self.next_unchecked()? else { return Ok(None) };
+        // Nearly every line is a whole record, which need not be parsed again for its link.
+        let record = match parse::<Record>(&line, self.seq + 1) {
+            Ok(record) => self.link(&line, record.seq, &record.prev).map(|()| record)?,
+            Err(_) if self.parse_and_link(&line)? => self.join_parts(parse(&line, self.seq)?)?,
+            Err(error) => return Err(error),
         };
         match record.event {
             Event::LogCreated { format, .. } if format > FORMAT => Err(Error::NewerFormat { found: format }),

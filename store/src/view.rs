@@ -145,17 +145,20 @@ impl IndexedLog for LogView {
         Ok(chain.next().ok_or_else(missing)??)
     }
 
-    fn positions(&self, segment: usize) -> Result<Vec<Position>, audit::Error> {
-        let SegmentSummary { after, last, .. } = self.segments[segment];
-        let lines = self.source.lines_after(after.seq).zip(after.seq + 1..=last.seq);
-        lines.map(|(line, seq)| Ok(parse(&line?, seq)?)).collect()
+    fn position(&self, seq: Seq) -> Result<Position, audit::Error> {
+        let Position { time, .. } = parse(&self.source.line(seq)?.ok_or(Damage::Missing.at(seq))?, seq)?;
+        Ok(Position { seq, time })
     }
 
     fn state_at(&self, seq: Seq) -> Result<State, audit::Error> {
         let earlier = self.index.closed.iter().rev().filter(|closed| closed.head.seq <= seq);
         let mut state = earlier.into_iter().find_map(|closed| closed.state()).unwrap_or_default();
+        let lines = self.source.lines_after(state.seq());
+        // Only the rest of a long event can lie past `seq`, and that is read when it is asked for.
+        let (ahead, past) =
+            (lines.take(seq.saturating_sub(state.seq()) as usize), self.source.lines_after(seq));
         let mut chain =
-            Chain::starting_at(read_ahead(self.source.lines_after(state.seq())), state.seq() + 1, None);
+            Chain::starting_at(Box::new(read_ahead(Box::new(ahead)).chain(past)), state.seq() + 1, None);
         while state.seq() < seq
             && let Some(record) = chain.next().transpose()?.filter(|record| record.seq <= seq)
         {

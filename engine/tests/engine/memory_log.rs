@@ -70,8 +70,8 @@ impl IndexedLog for MemoryLog {
         Ok(self.records[seq as usize - 1].clone())
     }
 
-    fn positions(&self, _: usize) -> Result<Vec<Position>, Error> {
-        Ok(self.records.iter().map(|record| Position { seq: record.seq, time: record.time }).collect())
+    fn position(&self, seq: Seq) -> Result<Position, Error> {
+        self.record(seq).map(|record| Position { seq, time: record.time })
     }
 
     fn state_at(&self, seq: Seq) -> Result<State, Error> {

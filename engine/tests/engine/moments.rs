@@ -1,7 +1,10 @@
 use driftlog_engine::{
-    model::Time,
-    report::audit::{Moment, MomentError},
+    log::{Event, Record},
+    model::{Seq, Time},
+    report::audit::{Moment, MomentError, Query},
 };
+
+use crate::memory_log::MemoryLog;
 
 #[test]
 fn moments_read_as_people_type_them_in_their_own_zone() {
@@ -29,5 +32,27 @@ fn moments_read_as_people_type_them_in_their_own_zone() {
     assert!(matches!(Moment::typed("02:30", &now), Err(MomentError::Ambiguous(_))));
     for typed in ["01/02/2026", "3M", ""] {
         assert_eq!(Moment::typed(typed, &now), Err(MomentError::Unknown(typed.into())));
+    }
+}
+
+#[test]
+fn a_time_finds_the_nearest_record_before_it_even_if_the_clock_stepped_back() {
+    let time = |seconds| Time::from_timestamp(seconds, 0).unwrap();
+    for seconds in [&[10, 20, 20, 20, 30, 45, 45, 50, 70][..], &[10, 20, 60, 70, 25, 30, 40, 80]] {
+        let event = Event::OperationDeleted { operation: "roll".into() };
+        let record = |(second, seq): (&i64, Seq)| Record {
+            seq,
+            time: time(*second),
+            prev: String::new(),
+            cluster: None,
+            cause: None,
+            event: event.clone(),
+        };
+        let log = MemoryLog::of(&Vec::from_iter(seconds.iter().zip(1..).map(record)));
+        for asked in 10..70 {
+            let nearest = seconds.iter().zip(1..).filter(|(second, _)| **second <= asked).max().unwrap();
+            let replay = log.ask(Query::Replay { at: Some(Moment::Time(time(asked))), cluster: None });
+            assert_eq!(replay["seq"], nearest.1, "at {asked} in {seconds:?}");
+        }
     }
 }

@@ -53,13 +53,8 @@ pub trait IndexedLog {
     /// The event that the record at `seq` holds, or is a part of.
     fn record(&self, seq: Seq) -> Result<Record, Error>;
 
-    /// Unlike [`Self::record`], this also works for a record that the reader may not see.
-    fn position(&self, seq: Seq) -> Result<Position, Error> {
-        Ok(Position::of(&self.record(seq)?))
-    }
-
-    /// The position of each record of one segment.
-    fn positions(&self, segment: usize) -> Result<Vec<Position>, Error>;
+    /// The number and time of one line. Unlike [`Self::record`], this also works for one that the reader may not see.
+    fn position(&self, seq: Seq) -> Result<Position, Error>;
 
     fn state_at(&self, seq: Seq) -> Result<State, Error>;
 

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, IndexedLog};
+use super::{Error, IndexedLog, SegmentSummary};
 use crate::{
     log::Record,
     model::{Seq, Span, Time, clip, serde_as_text},
@@ -113,15 +113,42 @@ impl Moment {
             Self::Time(time) => time,
         };
         let mut candidates = Vec::from_iter(Some(log.head()).filter(|head| head.time <= time));
-        for (index, segment) in log.segments().iter().enumerate() {
-            if (segment.earliest..segment.latest).contains(&time) {
-                let positions = [vec![segment.after], log.positions(index)?].concat();
-                let around = positions.windows(2).filter(|pair| (pair[0].time..pair[1].time).contains(&time));
-                candidates.extend(around.map(|pair| pair[0]));
+        for segment in
+            log.segments().iter().filter(|segment| (segment.earliest..segment.latest).contains(&time))
+        {
+            if segment.steps_back {
+                candidates.extend(all_just_before(log, segment, time)?);
+            } else {
+                candidates.push(just_before(log, segment, time)?);
             }
         }
         Ok(candidates.into_iter().max_by_key(|found| (found.time, found.seq)).map_or(0, |found| found.seq))
     }
+}
+
+/// Finds by bisection the record after which the clock passed `time`, in a segment whose times never step back.
+fn just_before(log: &dyn IndexedLog, segment: &SegmentSummary, time: Time) -> Result<Position, Error> {
+    let (mut before, mut after) = (segment.after, segment.last);
+    while before.seq + 1 < after.seq {
+        let middle = log.position(before.seq.midpoint(after.seq))?;
+        if middle.time <= time { before = middle } else { after = middle }
+    }
+    Ok(before)
+}
+
+/// Every record in the segment after which the clock passed `time`.
+fn all_just_before(
+    log: &dyn IndexedLog,
+    segment: &SegmentSummary,
+    time: Time,
+) -> Result<Vec<Position>, Error> {
+    let (mut found, mut before) = (Vec::new(), segment.after);
+    for seq in segment.after.seq + 1..=segment.last.seq {
+        let next = log.position(seq)?;
+        found.extend((before.time..next.time).contains(&time).then_some(before));
+        before = next;
+    }
+    Ok(found)
 }
 
 impl FromStr for Moment {

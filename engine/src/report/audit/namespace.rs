@@ -75,10 +75,6 @@ impl IndexedLog for NamespaceLog<'_> {
         self.whole.position(seq)
     }
 
-    fn positions(&self, segment: usize) -> Result<Vec<Position>, Error> {
-        self.whole.positions(segment)
-    }
-
     fn state_at(&self, seq: Seq) -> Result<State, Error> {
         let mut state = self.whole.state_at(seq)?;
         let is_own = |key: &str| split_key(key).0 == self.namespace;

@@ -29,7 +29,7 @@ impl<'a> Search<'a> {
         let first = Self::new(self.log).key(key(name)).first(1)?.pop();
         let first = first.ok_or_else(|| {
             Error::Invalid(format!(
-                "the log has never had {what} `{}`. `driftlog status` shows the names",
+                "the log has never had {what} `{}`. `driftlog history` shows the names that it has",
                 clip(name)
             ))
         })?;

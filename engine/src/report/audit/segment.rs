@@ -82,6 +82,8 @@ pub struct SegmentSummary {
     /// The range of the times of its records and `after`. A clock can step back, so these need not be the ends.
     pub earliest: Time,
     pub latest: Time,
+    /// Whether some record has an earlier time than the one before it.
+    pub steps_back: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -92,13 +94,15 @@ pub struct Segment {
 
 impl Segment {
     pub fn after(last: Position) -> Self {
-        let summary = SegmentSummary { after: last, last, earliest: last.time, latest: last.time };
+        let summary =
+            SegmentSummary { after: last, last, earliest: last.time, latest: last.time, steps_back: false };
         Self { summary, keys: BTreeMap::new() }
     }
 
     /// `before` is the state just before the record. Raise [`State::SHAPE`] when the keys change.
     pub fn add(&mut self, before: &State, record: &Record) {
-        let SegmentSummary { last, earliest, latest, .. } = &mut self.summary;
+        let SegmentSummary { last, earliest, latest, steps_back, .. } = &mut self.summary;
+        *steps_back |= record.time < last.time;
         *earliest = if last.seq == 0 { record.time } else { record.time.min(*earliest) };
         *latest = record.time.max(*latest);
         *last = Position::of(record);

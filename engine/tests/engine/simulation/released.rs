@@ -117,7 +117,7 @@ fn the_fold_changes_only_together_with_the_shape() {
     }
     assert_eq!(
         (State::SHAPE, &digest[..16]),
-        (13, "1b024ad638951261"),
+        (14, "1b024ad638951261"),
         "raise State::SHAPE, then put both new values here"
     );
 }
