@@ -88,7 +88,9 @@ impl From<client::Error> for Error {
 impl From<driftlog_store::Error> for Error {
     fn from(error: driftlog_store::Error) -> Self {
         match error {
-            driftlog_store::Error::Exists(_) => Self::Refused(error.to_string()),
+            driftlog_store::Error::Exists(_) | driftlog_store::Error::InTheWay(_) => {
+                Self::Refused(error.to_string())
+            }
             _ => Self::CouldNot(error.to_string()),
         }
     }

@@ -23,6 +23,8 @@ pub enum Error {
     NoStart { first: Seq },
     #[error("there is a log in {0} already; restore into another folder")]
     Exists(PathBuf),
+    #[error("{0} is not part of a log, and a new log would overwrite it. Give --log a folder of its own")]
+    InTheWay(PathBuf),
     #[error("the anchor belongs to the log {anchored}, and this is the log {found}")]
     OtherLog { anchored: String, found: String },
     #[error("another driftlog is writing the log in {0}; only one can write it at a time")]

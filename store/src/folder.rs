@@ -127,12 +127,23 @@ impl Folder {
 
     /// The anchor is written before the database is created, so a database without an anchor always means damage.
     pub fn initialize(&self) -> Result<(), Error> {
+        self.claim()?;
         let anchor = Anchor { log_id: uuid::Uuid::new_v4().to_string(), seq: 0, hash: FIRST_PREV.to_owned() };
-        self.initialize_at(&StoredAnchor { anchor, database_bytes: 0 })
+        self.write_first_anchor(&StoredAnchor { anchor, database_bytes: 0 })
     }
 
-    pub fn initialize_at(&self, anchor: &StoredAnchor) -> Result<(), Error> {
-        self.replace("format", format!("{FORMAT}\n").as_bytes())?;
+    /// Marks the folder as a log's by writing `format`. In a folder without that mark, the files that a log would
+    /// overwrite or delete are a person's.
+    pub fn claim(&self) -> Result<(), Error> {
+        let is_marked = self.read("format", |text| text.trim().parse::<u32>().ok()).is_ok();
+        let mut paths = ["alive", "format", "holder", "index"].into_iter().map(|name| self.path.join(name));
+        match paths.find(|path| !is_marked && path.symlink_metadata().is_ok()) {
+            Some(path) => Err(Error::InTheWay(path)),
+            None => self.replace("format", format!("{FORMAT}\n").as_bytes()),
+        }
+    }
+
+    pub fn write_first_anchor(&self, anchor: &StoredAnchor) -> Result<(), Error> {
         self.replace("anchor", &anchor_bytes(anchor))
     }
 

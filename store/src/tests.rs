@@ -296,3 +296,20 @@ fn an_export_reads_the_same_as_windows_saves_it() {
     assert_eq!(read_export(saved).unwrap(), read_export(lines.join("\n")).unwrap());
     assert_eq!(read_export("x".repeat(1 << 20)).unwrap_err().first_bad_seq(), Some(1));
 }
+
+#[test]
+fn a_new_log_overwrites_none_of_a_persons_files() {
+    for own in ["alive", "format", "holder", "index/home.html"] {
+        let dir = TempDir::new().unwrap();
+        let path = dir.path().join(own);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "mine").unwrap();
+        assert!(matches!(Log::open(dir.path(), NOW), Err(Error::InTheWay(_))), "{own}");
+        let records = export_lines(Cursor::new(export(log_of(3).path()).join("\n")), "export".into());
+        assert!(
+            matches!(crate::restore(Chain::new(records, None), dir.path()), Err(Error::InTheWay(_))),
+            "{own}"
+        );
+        assert_eq!(fs::read_to_string(&path).unwrap(), "mine");
+    }
+}
