@@ -14,7 +14,7 @@ const NODES: f64 = 10.0;
 pub async fn run() {
     let scenario = "{talos: v1.13.2, target: {talos: v1.13.9}, workers: 7, talosAPIAccess: {namespaces: [default], roles: ['os:admin']}}";
     let scenario = Scenario::parse(scenario).unwrap();
-    let standalone = roll::roll(&scenario).await;
+    let standalone = roll::roll(&scenario, std::time::Duration::ZERO).await;
 
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let lab = Lab::start(&scenario, dir.path(), Kubernetes::Real).await.unwrap();

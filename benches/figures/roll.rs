@@ -1,6 +1,10 @@
 //! A whole `driftlog run --once`, start to exit, against the time that the lab's nodes need and against talosctl.
 
-use std::{fs, process::Stdio, time::Instant};
+use std::{
+    fs,
+    process::Stdio,
+    time::{Duration, Instant, SystemTime},
+};
 
 use driftlog_engine::model::yaml;
 use driftlog_lab::{Kubernetes, Lab, Scenario};
@@ -17,16 +21,18 @@ const BOOT_THAT_TALOSCTL_SEES: u32 = 2000;
 #[tokio::main]
 pub async fn run() {
     println!(
-        "\n| API | install + boot | nodes need, s | roll, s | ratio | added per node, ms | talosctl, s | ratio |\n|---|---|---|---|---|---|---|---|"
+        "\n| API | install + boot | nodes need, s | roll, s | ratio | added per node, ms | with an older file, s | talosctl, s | ratio |\n|---|---|---|---|---|---|---|---|---|"
     );
     for (install, boot) in [(200, 500), (1000, 2000)] {
         for (api, talos) in [("Upgrade", "v1.12.6"), ("Lifecycle", "v1.13.2")] {
             let scenario = format!(
                 "{{talos: {talos}, target: {{talos: v1.13.9}}, timing: {{install: {install}ms, boot: {boot}ms}}}}"
             );
-            let (scenario, mut times) = (Scenario::parse(&scenario).unwrap(), Vec::new());
+            let scenario = Scenario::parse(&scenario).unwrap();
+            let (mut times, mut with_an_older_file) = (Vec::new(), Vec::new());
             for _ in 0..ROUNDS {
-                times.push(roll(&scenario).await);
+                times.push(roll(&scenario, Duration::ZERO).await);
+                with_an_older_file.push(roll(&scenario, Duration::from_secs(60)).await);
             }
             let (needed, took) = (f64::from(NODES * (install + boot)) / 1000.0, median(times));
             let added = (took - needed) * 1000.0 / f64::from(NODES);
@@ -36,8 +42,9 @@ pub async fn run() {
                 against_talosctl = format!("{by_hand:.2} | {:.2}", took / by_hand);
             }
             println!(
-                "| {api} | {install} + {boot} ms | {needed:.1} | {took:.2} | {:.2} | {added:.0} | {against_talosctl} |",
-                took / needed
+                "| {api} | {install} + {boot} ms | {needed:.1} | {took:.2} | {:.2} | {added:.0} | {:.2} | {against_talosctl} |",
+                took / needed,
+                median(with_an_older_file)
             );
         }
     }
@@ -66,13 +73,15 @@ async fn talosctl_loop(scenario: &Scenario) -> f64 {
     took
 }
 
-pub async fn roll(scenario: &Scenario) -> f64 {
+/// driftlog begins no node while its file may still be changing, so a file that has just been written costs time.
+pub async fn roll(scenario: &Scenario, file_age: Duration) -> f64 {
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let lab = Lab::start(scenario, dir.path(), Kubernetes::Real).await.unwrap();
     let file = dir.path().join("cluster.yaml");
     let mut cluster: serde_json::Value = yaml::documents(&fs::read(&file).unwrap()).unwrap().remove(0);
     cluster["spec"]["rollout"]["settle"] = "0s".into();
     fs::write(&file, cluster.to_string()).unwrap();
+    fs::File::open(&file).unwrap().set_modified(SystemTime::now() - file_age).unwrap();
 
     let mut daemon = Command::new(env!("CARGO_BIN_EXE_driftlog"));
     daemon
