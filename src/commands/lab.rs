@@ -16,11 +16,12 @@ pub async fn up(scenario: &Path, dir: &Path) -> Outcome {
     let invalid = |why: String| Error::Invalid(format!("{}: {why}", scenario.display()));
     let scenario = Scenario::parse(&read_text(scenario).map_err(|error| invalid(error.to_string()))?)
         .map_err(|error| invalid(error.to_string()))?;
+    std::fs::create_dir_all(dir)?;
+    keep_out_of_git(dir, &["/talosconfig", "/kubeconfig"])?;
     let lab = tokio::select! {
         lab = Lab::start(&scenario, dir, Kubernetes::Real) => lab?,
         () = &mut stopped => return Ok(Answer::Yes),
     };
-    keep_out_of_git(dir, &["/talosconfig", "/kubeconfig"])?;
     note(&printable(&format!("The lab is up. Try: driftlog plan -f {}", dir.join("cluster.yaml").display())));
     stopped.await;
     lab.stop().await;

@@ -104,6 +104,7 @@ async fn with_own_daemon(mut request: Request, path: &Path, log: &Path, format: 
         spec_for(&request, &cluster, None)?;
     }
     let (mut daemon, background) = file.start(log, ServerSettings::default()).map_err(Error::could_not)?;
+    let _mark = wrong_log::mark_folder(path);
     suggestions::note_cluster_file(log, path);
     daemon.only_for = Some(cluster.clone());
     // `--all` needs the whole list of nodes, which a new log does not have yet.
@@ -204,7 +205,7 @@ fn follow(request: &Request, interrupt: &Interrupt, format: Format) -> Outcome {
                 });
             }
         };
-        follower.print_waits(&status);
+        follower.print_waits(&status, &operation);
         if let Some((summary, succeeded)) = end {
             failed_hooks.iter().flat_map(super::status::hook_lines).for_each(|line| note(&printable(&line)));
             if operation.has_failed_harmlessly() {
@@ -251,9 +252,8 @@ impl Follower<'_> {
         Ok((cluster, operation, status.failed_hooks))
     }
 
-    fn print_waits(&mut self, cluster: &ClusterStatus) {
-        let notable = cluster.holds.iter().filter(|held| !held.hold.is_routine());
-        let waits: Vec<String> = notable.map(|held| held.message.clone()).collect();
+    fn print_waits(&mut self, cluster: &ClusterStatus, operation: &OperationStatus) {
+        let waits = Vec::from_iter(cluster.holds_on(self.name, operation).map(|held| held.message.clone()));
         let new = waits.iter().filter(|wait| !self.waits.contains(*wait));
         new.for_each(|wait| note(&printable(&format!("waiting: {wait}"))));
         self.waits = waits;

@@ -6,7 +6,7 @@ use driftlog_engine::{
     log::split_pointer,
     model::{Health, Version, list},
     report::{
-        ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase,
+        ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase, Progress,
         RolloutStatus, Truth, WaitKind,
     },
 };
@@ -33,11 +33,14 @@ pub fn status(target: &Target, format: Format) -> Outcome {
 /// A terminal is redrawn. Anywhere else each new status is appended, as one line if it is JSON.
 pub fn watch(target: &Target, format: Format) -> Outcome {
     let (log, mut out) = (target.connect()?, console::Term::stdout());
-    let mut shown: Option<String> = None;
+    let (redraws, mut shown) = (out.is_term() && format != Format::Json, None::<String>);
     loop {
         let text = match (read(&log, target), format) {
             (Ok(status), Format::Json) => json_line(&status)?,
-            (Ok(status), _) => {
+            (Ok(mut status), _) => {
+                if !redraws {
+                    drop_countdowns(&mut status.overview);
+                }
                 Vec::from_iter(page(&status).iter().map(|line| printable(line))).join("\n") + "\n"
             }
             // The daemon may be on the very node that is rebooting.
@@ -50,13 +53,20 @@ pub fn watch(target: &Target, format: Format) -> Outcome {
             (Err(error), _) => return Err(error),
         };
         if shown.as_ref() != Some(&text) {
-            if out.is_term() && format != Format::Json {
+            if redraws {
                 out.clear_screen()?;
             }
             writeln!(out, "{text}")?;
             shown = Some(text);
         }
         std::thread::sleep(WATCH_INTERVAL);
+    }
+}
+
+/// A countdown changes every second, and each change would append the whole status again.
+fn drop_countdowns(overview: &mut Overview) {
+    for operation in overview.clusters.values_mut().flat_map(|cluster| cluster.operations.values_mut()) {
+        operation.progress = operation.progress.map(Progress::without_time);
     }
 }
 
@@ -141,16 +151,6 @@ fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
     if let Some(remedy) = summary.remedy.as_ref().and_then(|remedy| not_yet_said(&summary.headline, remedy)) {
         add("to do", remedy);
     }
-    if let Some(pause) = &cluster.pause {
-        add(
-            "paused by",
-            &[Some(pause.by.as_str()), pause.reason.as_deref()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(": "),
-        );
-    }
     for (name, operation) in cluster.operations.iter().filter(|(_, open)| open.finished.is_none()) {
         add(
             &format!("{} {name}", operation.request.kind()),
@@ -215,7 +215,10 @@ fn standing(operation: &OperationStatus, is_held: bool) -> String {
     let done = operation.nodes.iter().filter(is_done).count();
     let held = if is_held { "held at " } else { "" };
     let nodes = format!("{held}{stage}, {done} of {} nodes done", operation.nodes.len());
-    match operation.progress.map(|progress| progress.to_string()).filter(|text| !text.is_empty()) {
+    // Nobody knows when a held operation will go on, so it has no time left to show.
+    let progress =
+        operation.progress.map(|progress| if is_held { progress.without_time() } else { progress });
+    match progress.map(|progress| progress.to_string()).filter(|text| !text.is_empty()) {
         Some(progress) => format!("{progress} ({nodes})"),
         None => nodes,
     }

@@ -112,7 +112,9 @@ async fn a_canary_then_an_approval_for_each_node_with_one_excluded_and_one_stopp
         json!({"windows": null, "rollout": {"approval": "node", "exclude": [{"names": ["worker-3"]}]}}),
     );
     let _daemon = rig.daemon();
-    rig.paste(&rig.held("AfterCanary").await["message"]).await;
+    let after_canary = rig.held("AfterCanary").await;
+    rig.cli("plan -f cluster.yaml --log log").await.exits(3).says(&["the running daemon waits"]);
+    rig.paste(&after_canary["message"]).await;
     rig.approve("cp-1").await;
     rig.approve("worker-1").await;
     rig.truth_once("a cordon", |truth| truth.nodes["worker-1"].cordoned).await;

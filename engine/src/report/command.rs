@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ClusterStatus, Imported, Obstacle, OperationStatus, Overview, Phase, import};
+use super::{ClusterStatus, HoldStatus, Imported, Obstacle, OperationStatus, Overview, Phase, import};
 use crate::{
     decide::{Decision, Preview, Readings},
     log::{Hold, Step},
@@ -50,6 +50,20 @@ impl ClusterStatus {
         } else {
             Follow::Wait
         }
+    }
+
+    /// The waits that are worth telling the person who asked for `operation` under this `name`.
+    pub fn holds_on(&self, name: &str, operation: &OperationStatus) -> impl Iterator<Item = &HoldStatus> {
+        let is_background = operation.request.is_non_disruptive();
+        self.holds.iter().filter(move |held| match &held.hold {
+            Hold::Refused { operation, .. } => operation == name,
+            // These hold only the corrections that driftlog begins by itself.
+            Hold::ReportOnly { .. } | Hold::AfterCanary { .. } | Hold::Cancelled => false,
+            hold if is_background => {
+                hold.is_blackout() || hold.is_alarm() || matches!(hold, Hold::NodeDown { .. })
+            }
+            hold => !hold.is_routine(),
+        })
     }
 }
 
@@ -146,7 +160,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{decide::Verdict, report::HoldStatus};
+    use crate::{decide::Verdict, spec::DriftKind};
 
     #[test]
     fn a_command_gives_up_on_a_silent_cluster_only_after_a_while_and_only_before_its_operation_begins() {
@@ -167,6 +181,30 @@ mod tests {
         assert!(matches!(follow(Phase::Pending, 11), Follow::Withdraw(Obstacle::Unreachable(_))));
         assert!(matches!(follow(Phase::Running, 11), Follow::Wait));
         assert!(matches!(follow(Phase::Failed, 1), Follow::Ended { succeeded: false }));
+    }
+
+    #[test]
+    fn a_command_tells_only_the_waits_that_can_hold_its_own_operation() {
+        let refused = |operation: &str| Hold::Refused { operation: operation.into(), why: String::new() };
+        let holds = [
+            refused("mine"),
+            refused("other"),
+            Hold::ReportOnly { drift: DriftKind::TalosVersion },
+            Hold::EditPending,
+        ];
+        let holds =
+            holds.map(|hold| HoldStatus { hold, message: String::new(), since: None, overdue: false });
+        let cluster: ClusterStatus = serde_json::from_value(json!({"paused": false, "pausedBySpec": false, "nodes": {},
+            "signals": {}, "operations": {}, "conditions": [], "leftBehind": [], "decommissioned": [], "holds": holds}))
+        .unwrap();
+        let told = |what: &str| {
+            let operation = json!({"kind": "EtcdMaintenance", "spec": {"clusterRef": {"name": "a"}, "operation": what},
+                "phase": "Pending", "created": Time::UNIX_EPOCH, "retryCount": 0, "stages": [], "nodes": []});
+            let operation = serde_json::from_value(operation).unwrap();
+            Vec::from_iter(cluster.holds_on("mine", &operation).map(|held| held.hold.clone()))
+        };
+        assert_eq!(told("defrag"), [refused("mine"), Hold::EditPending]);
+        assert_eq!(told("backup"), [refused("mine")]);
     }
 
     #[test]

@@ -52,6 +52,24 @@ impl Preview {
         self.stops = stops.map(|stop| format!("{}. {}", stop.message, stop.remedy)).collect();
     }
 
+    /// For a plan from files, which knows nothing of the orders that a running daemon has been given. These are notes
+    /// and not holds, because the files may differ from the daemon's.
+    pub fn note_waits_for_a_person(&mut self, status: &ClusterStatus) {
+        let pause = (status.paused && !status.paused_by_spec).then_some(Hold::Paused { by_spec: false });
+        let held = status.holds.iter().map(|held| held.hold.clone());
+        let waits = held.filter(|hold| {
+            matches!(hold, Hold::AfterCanary { .. } | Hold::Cancelled | Hold::RolledBack { .. })
+        });
+        let is_new = |wait: &Hold| self.holds.iter().all(|known| known.key() != wait.key());
+        self.notes.extend(
+            pause
+                .into_iter()
+                .chain(waits)
+                .filter(is_new)
+                .map(|wait| format!("the running daemon waits: {wait}")),
+        );
+    }
+
     /// `status` is that of a daemon which is running on this cluster.
     pub fn add_running_work(&mut self, status: &ClusterStatus) {
         // Seen from outside, the daemon's own Lease is that of another driftlog. The status has any real one.

@@ -24,6 +24,12 @@ pub struct Progress {
     pub seconds_left: Option<u64>,
 }
 
+impl Progress {
+    pub fn without_time(self) -> Self {
+        Self { seconds_left: None, ..self }
+    }
+}
+
 impl Cluster {
     /// The progress and the estimated end of an operation that has a plan and has not ended.
     pub(super) fn progress(&self, operation: &Operation, now: Time) -> (Option<Progress>, Option<Time>) {

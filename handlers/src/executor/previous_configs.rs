@@ -11,7 +11,7 @@ use driftlog_engine::{
 };
 
 use super::attempt::{StepError, failed, refused};
-use crate::files::{keep_out_of_git, read_regular, without_stalling, write_private};
+use crate::files::{create_private_folder, keep_out_of_git, read_regular, without_stalling, write_private};
 
 pub(crate) struct PreviousConfigs(PathBuf);
 
@@ -30,8 +30,9 @@ impl PreviousConfigs {
             TalosAction::Configure { previous: Some(Payload(previous)), .. } => {
                 let (folder, text) = (self.0.clone(), previous.to_yaml());
                 let save = move |path: &Path| {
-                    write_private(path, text.as_bytes())?;
-                    keep_out_of_git(&folder, &["*"])
+                    create_private_folder(&folder)?;
+                    keep_out_of_git(&folder, &["*"])?;
+                    write_private(path, text.as_bytes())
                 };
                 let saved = without_stalling(&self.file(&previous.hash()), save).await;
                 saved.map_err(|error| {

@@ -30,7 +30,6 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::{
     io::copy_bidirectional,
     net::TcpStream,
@@ -154,8 +153,10 @@ fn tolerating<T>(codes: &[u16], outcome: kube::Result<T>) -> kube::Result<()> {
 }
 
 /// It goes through text, because kube has already compiled a parser from text for each of these large types.
-fn typed<K: DeserializeOwned>(object: Value) -> kube::Result<K> {
-    serde_json::from_str(&object.to_string()).map_err(kube::Error::SerdeError)
+fn typed<K: DeserializeOwned>(object: impl serde::Serialize) -> kube::Result<K> {
+    serde_json::to_string(&object)
+        .and_then(|json| serde_json::from_str(&json))
+        .map_err(kube::Error::SerdeError)
 }
 
 /// Erases the kind, so that kube's watcher is compiled once and not for each kind.
@@ -189,10 +190,7 @@ fn watch<K>(
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
-    let read = |object: DynamicObject| {
-        let parsed = serde_json::to_string(&object).and_then(|json| serde_json::from_str(&json));
-        parsed.map_err(|error| watcher::Error::WatchFailed(kube::Error::SerdeError(error)))
-    };
+    let read = |object: DynamicObject| typed(object).map_err(watcher::Error::WatchFailed);
     let events = watch_untyped(world, untyped(api), config).map(move |event| match event? {
         Event::Apply(object) => read(object).map(Event::Apply),
         Event::Delete(object) => read(object).map(Event::Delete),

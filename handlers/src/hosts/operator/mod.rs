@@ -9,7 +9,7 @@ mod job_spec;
 mod job_status;
 mod jobs;
 mod log_opening;
-mod objects;
+pub(crate) mod objects;
 mod probes;
 mod referenced;
 mod requests;

@@ -20,8 +20,8 @@ use kube::{
     api::{ApiResource, GroupVersionKind, Object, ObjectMeta},
 };
 
-pub(super) const GROUP: &str = "driftlog.dev";
-pub(super) const VERSION: &str = "v1alpha1";
+pub(crate) const GROUP: &str = "driftlog.dev";
+pub(crate) const VERSION: &str = "v1alpha1";
 
 /// One type serves all twelve custom kinds, so that kube's watcher is compiled only once for them.
 /// The engine parses each spec as its own kind's type.

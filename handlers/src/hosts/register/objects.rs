@@ -10,6 +10,8 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::hosts::operator::objects::{GROUP, VERSION};
+
 use super::error::Error;
 use crate::clients::kubernetes::call;
 
@@ -29,9 +31,9 @@ pub struct TalosCluster {
 // kube's derive macro would write these two, but it takes longer to build than this whole module.
 impl k8s_openapi::Resource for TalosCluster {
     const API_VERSION: &str = API_VERSION;
-    const GROUP: &str = "driftlog.dev";
+    const GROUP: &str = GROUP;
     const KIND: &str = "TalosCluster";
-    const VERSION: &str = "v1alpha1";
+    const VERSION: &str = VERSION;
     const URL_PATH_SEGMENT: &str = "talosclusters";
     type Scope = NamespaceResourceScope;
 }
