@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::{
     Chain, Damage, Database, Error, Lines, LogHandle,
     folder::{Folder, copy_tree},
-    index::Index,
+    index::{Index, StoredIndex},
     open_export, salvage,
     source::RecordSource,
 };
@@ -91,7 +91,7 @@ impl Archive {
         let new_segments = self.scratch.path().join("index");
         let (mut index, mut state) = match (&self.source, &self.original) {
             (RecordSource::Database(reader), Some((folder, anchor))) => {
-                Index::load(&folder.index(), new_segments, reader, anchor.seq)
+                Index::load(StoredIndex::read(&folder.index()), new_segments, reader, anchor.seq)
             }
             _ => (Index::empty(new_segments), State::default()),
         };

@@ -127,24 +127,39 @@ impl Folder {
 
     /// The anchor is written before the database is created, so a database without an anchor always means damage.
     pub fn initialize(&self) -> Result<(), Error> {
-        self.claim()?;
+        self.refuse_foreign_files()?;
         let anchor = Anchor { log_id: uuid::Uuid::new_v4().to_string(), seq: 0, hash: FIRST_PREV.to_owned() };
-        self.write_first_anchor(&StoredAnchor { anchor, database_bytes: 0 })
+        self.initialize_at(&StoredAnchor { anchor, database_bytes: 0 })
     }
 
-    /// Marks the folder as a log's by writing `format`. In a folder without that mark, the files that a log would
-    /// overwrite or delete are a person's.
-    pub fn claim(&self) -> Result<(), Error> {
-        let is_marked = self.read("format", |text| text.trim().parse::<u32>().ok()).is_ok();
-        let mut paths = ["alive", "format", "holder", "index"].into_iter().map(|name| self.path.join(name));
-        match paths.find(|path| !is_marked && path.symlink_metadata().is_ok()) {
-            Some(path) => Err(Error::InTheWay(path)),
-            None => self.replace("format", format!("{FORMAT}\n").as_bytes()),
-        }
-    }
-
-    pub fn write_first_anchor(&self, anchor: &StoredAnchor) -> Result<(), Error> {
+    pub fn initialize_at(&self, anchor: &StoredAnchor) -> Result<(), Error> {
+        self.replace("format", format!("{FORMAT}\n").as_bytes())?;
         self.replace("anchor", &anchor_bytes(anchor))
+    }
+
+    /// A new log overwrites or deletes these. What a lost log or an interrupted restore left may go, a person's files not.
+    pub fn refuse_foreign_files(&self) -> Result<(), Error> {
+        let is_foreign = |name, is_ours: fn(&str) -> bool| {
+            fs::read(self.path.join(name))
+                .is_ok_and(|bytes| !bytes.is_empty() && !is_ours(String::from_utf8_lossy(&bytes).trim()))
+        };
+        let files = [
+            ("alive", is_foreign("alive", |text| text.parse::<Time>().is_ok())),
+            ("format", is_foreign("format", |text| text.parse::<u32>().is_ok())),
+            ("holder", is_foreign("holder", |text| text.rsplit('-').next().is_some_and(|id| id.len() == 12))),
+        ];
+        let files =
+            files.into_iter().filter(|(_, is_foreign)| *is_foreign).map(|(name, _)| self.path.join(name));
+        // The index names its files by sequence number.
+        let is_numbered = |name: &str| {
+            name.split('.').next().is_some_and(|seq| seq.len() == 12 && seq.parse::<Seq>().is_ok())
+        };
+        let in_index = fs::read_dir(self.index()).into_iter().flatten().flatten();
+        let in_index = in_index.filter(|entry| !is_numbered(&entry.file_name().to_string_lossy()));
+        files
+            .chain(in_index.map(|entry| entry.path()))
+            .next()
+            .map_or(Ok(()), |path| Err(Error::InTheWay(path)))
     }
 
     /// Notes that the daemon runs at `now`. It is not synced: if it is lost, a gap only looks longer than it was.

@@ -66,17 +66,31 @@ impl ClosedSegment {
     }
 }
 
+/// The whole segments in a folder, not yet checked against any log.
+pub(crate) struct StoredIndex {
+    found: Vec<ClosedSegment>,
+    newest_state: Option<State>,
+}
+
+impl StoredIndex {
+    pub fn read(folder: &Path) -> Self {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "keys"));
+        let mut found = Vec::from_iter(paths.filter_map(ClosedSegment::read));
+        found.sort_by_key(|segment| segment.head.seq);
+        Self { newest_state: found.last().and_then(ClosedSegment::state), found }
+    }
+}
+
 impl Index {
     pub fn empty(folder: PathBuf) -> Self {
         Self { folder, closed: Arc::default(), open: Arc::default() }
     }
 
-    /// The segments in `stored` that are whole and of this log, and the state after the last of them.
-    pub fn load(stored: &Path, folder: PathBuf, reader: &Database, up_to: Seq) -> (Self, State) {
-        let paths = fs::read_dir(stored).into_iter().flatten().flatten().map(|entry| entry.path());
-        let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "keys"));
-        let mut found = Vec::from_iter(paths.filter_map(ClosedSegment::read));
-        found.sort_by_key(|segment| segment.head.seq);
+    /// The segments in `stored` that are of this log, and the state after the last of them.
+    pub fn load(stored: StoredIndex, folder: PathBuf, reader: &Database, up_to: Seq) -> (Self, State) {
+        let StoredIndex { found, mut newest_state } = stored;
+        let newest = found.last().map(|segment| segment.path.clone());
         let mut closed = Vec::<ClosedSegment>::new();
         for next in found {
             let follows = next.summary.after.seq == closed.last().map_or(0, |last| last.head.seq);
@@ -85,7 +99,9 @@ impl Index {
             }
         }
         while let Some(last) = closed.last() {
-            if let Some(state) = last.state() {
+            if let Some(state) =
+                newest_state.take().filter(|_| Some(&last.path) == newest.as_ref()).or_else(|| last.state())
+            {
                 let open = Arc::new(Segment::after(last.summary.last));
                 return (Self { folder, open, closed: Arc::new(closed) }, state);
             }

@@ -14,7 +14,7 @@ use driftlog_engine::{
 use crate::{
     Chain, Database, Error, FORMAT, LogHandle,
     folder::{Folder, StoredAnchor},
-    index::Index,
+    index::{Index, StoredIndex},
     line,
     source::RecordSource,
 };
@@ -62,6 +62,9 @@ impl Log {
         }
         let StoredAnchor { anchor, database_bytes } = folder.read_anchor()?;
         folder.make_private()?;
+        // The index of a long log is slow to read, so that is done while the database opens.
+        let index_folder = folder.index();
+        let stored_index = std::thread::spawn(move || StoredIndex::read(&index_folder));
         let database = folder.database();
         let database_path = database.join("db");
         // Opening a cut database can make sled throw away most of what is left of it.
@@ -78,7 +81,8 @@ impl Log {
             opened => opened?,
         };
         let source = RecordSource::Database(reader.clone());
-        let (mut index, mut state) = Index::load(&folder.index(), folder.index(), &reader, anchor.seq);
+        let stored_index = stored_index.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let (mut index, mut state) = Index::load(stored_index, folder.index(), &reader, anchor.seq);
         index.sweep();
         let (started_from_snapshot, mut chain) = (state.seq() > 0, index.rest(&source, Some(anchor.clone())));
         let accepted_by = match index.fold(&mut chain, &mut state) {

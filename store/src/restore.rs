@@ -20,7 +20,7 @@ pub fn restore(export: Chain, path: &Path) -> Result<Anchor, Error> {
     if folder.exists() {
         return Err(Error::Exists(path.to_owned()));
     }
-    folder.claim()?;
+    folder.refuse_foreign_files()?;
     let draft = path.join("sled.restoring");
     _ = fs::remove_dir_all(&draft);
     create_private(&draft)?;
@@ -33,7 +33,7 @@ pub fn restore(export: Chain, path: &Path) -> Result<Anchor, Error> {
     fs::rename(&draft, folder.database()).map_err(Error::io(&draft))?;
     folder.make_private()?;
     folder.sync_tree()?;
-    folder.write_first_anchor(&StoredAnchor { anchor: anchor.clone(), database_bytes: 0 })?;
+    folder.initialize_at(&StoredAnchor { anchor: anchor.clone(), database_bytes: 0 })?;
     Ok(anchor)
 }
 

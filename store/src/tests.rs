@@ -303,13 +303,22 @@ fn a_new_log_overwrites_none_of_a_persons_files() {
         let dir = TempDir::new().unwrap();
         let path = dir.path().join(own);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, "mine").unwrap();
+        fs::write(&path, "my notes").unwrap();
         assert!(matches!(Log::open(dir.path(), NOW), Err(Error::InTheWay(_))), "{own}");
         let records = export_lines(Cursor::new(export(log_of(3).path()).join("\n")), "export".into());
         assert!(
             matches!(crate::restore(Chain::new(records, None), dir.path()), Err(Error::InTheWay(_))),
             "{own}"
         );
-        assert_eq!(fs::read_to_string(&path).unwrap(), "mine");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "my notes");
     }
+}
+
+#[test]
+fn a_new_log_begins_among_what_a_lost_one_left() {
+    let dir = log_of(SEGMENT_RECORDS + 1);
+    Folder::new(dir.path()).give_sign_of_life(NOW);
+    fs::remove_dir_all(dir.path().join("sled")).unwrap();
+    ["anchor", "format"].iter().for_each(|name| fs::remove_file(dir.path().join(name)).unwrap());
+    assert_eq!(Log::open(dir.path(), NOW).unwrap().anchor().seq, 1);
 }

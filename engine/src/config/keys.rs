@@ -66,11 +66,11 @@ impl KeyUse {
     }
 
     pub fn may_be_new_in(&self, talos: &Version) -> bool {
-        self.first_in.is_none() && Self::may_have_new_ones(talos)
+        self.first_in.is_none() && Self::table_is_older_than(talos)
     }
 
-    /// Whether `talos` is newer than the table of keys.
-    pub(crate) fn may_have_new_ones(talos: &Version) -> bool {
+    /// If so, `talos` may have keys that the table lacks.
+    pub(crate) fn table_is_older_than(talos: &Version) -> bool {
         talos.minor() > NEWEST_KNOWN
     }
 }

@@ -19,19 +19,6 @@ use crate::{
     talos::LogMark,
 };
 
-/// An event in its place in the log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub seq: Seq,
-    pub time: Time,
-    /// The hex SHA-256 of the record before it.
-    pub prev: String,
-    pub cluster: Option<String>,
-    pub cause: Option<Seq>,
-    #[serde(flatten)]
-    pub event: Event,
-}
-
 /// An event that is yet to be recorded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proposal {

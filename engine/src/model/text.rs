@@ -100,8 +100,10 @@ pub fn clip(text: &str) -> String {
 /// `stem-suffix` as a DNS label: the stem is cut to fit 63 characters, the suffix never.
 pub fn bounded_name(stem: &str, suffix: &str) -> String {
     let label = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    let stem: String = stem.chars().map(label).take(62usize.saturating_sub(suffix.len())).collect();
-    format!("{}-{suffix}", stem.trim_matches('-')).trim_start_matches('-').to_owned()
+    let mut name = String::with_capacity(63);
+    name.extend(stem.chars().map(label).take(62usize.saturating_sub(suffix.len())).skip_while(|c| *c == '-'));
+    name.truncate(name.trim_end_matches('-').len());
+    if name.is_empty() { name + suffix.trim_start_matches('-') } else { name + "-" + suffix }
 }
 
 #[derive(Debug, thiserror::Error)]

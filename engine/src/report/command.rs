@@ -54,16 +54,9 @@ impl ClusterStatus {
 
     /// The waits that are worth telling the person who asked for `operation` under this `name`.
     pub fn holds_on(&self, name: &str, operation: &OperationStatus) -> impl Iterator<Item = &HoldStatus> {
-        let is_background = operation.request.is_non_disruptive();
-        self.holds.iter().filter(move |held| match &held.hold {
-            Hold::Refused { operation, .. } => operation == name,
-            // These hold only the corrections that driftlog begins by itself.
-            Hold::ReportOnly { .. } | Hold::AfterCanary { .. } | Hold::Cancelled => false,
-            hold if is_background => {
-                hold.is_blackout() || hold.is_alarm() || matches!(hold, Hold::NodeDown { .. })
-            }
-            hold => !hold.is_routine(),
-        })
+        let request_of = |other: &str| self.operations.get(other).map(|other| &other.request);
+        let notable = self.holds.iter().filter(|held| !held.hold.is_routine());
+        notable.filter(move |held| held.hold.can_delay(name, &operation.request, request_of))
     }
 }
 
@@ -185,26 +178,28 @@ mod tests {
 
     #[test]
     fn a_command_tells_only_the_waits_that_can_hold_its_own_operation() {
-        let refused = |operation: &str| Hold::Refused { operation: operation.into(), why: String::new() };
-        let holds = [
-            refused("mine"),
-            refused("other"),
-            Hold::ReportOnly { drift: DriftKind::TalosVersion },
-            Hold::EditPending,
-        ];
+        let operation = |kind: &str, mut spec: serde_json::Value| {
+            spec["clusterRef"] = json!({"name": "a"});
+            json!({"kind": kind, "spec": spec, "phase": "Pending", "created": Time::UNIX_EPOCH, "retryCount": 0,
+                "stages": [], "nodes": []})
+        };
+        let operations = json!({
+            "defrag": operation("EtcdMaintenance", json!({"operation": "defrag"})),
+            "backup": operation("EtcdMaintenance", json!({"operation": "backup", "beforeUpgrade": true})),
+            "upgrade": operation("UpgradePolicy", json!({"upgradeType": "talos", "targetTalosVersion": "1.13.9"})),
+        });
+        let refused = Hold::Refused { operation: "backup".into(), why: String::new() };
+        let holds = [refused.clone(), Hold::ReportOnly { drift: DriftKind::TalosVersion }, Hold::EditPending];
         let holds =
             holds.map(|hold| HoldStatus { hold, message: String::new(), since: None, overdue: false });
         let cluster: ClusterStatus = serde_json::from_value(json!({"paused": false, "pausedBySpec": false, "nodes": {},
-            "signals": {}, "operations": {}, "conditions": [], "leftBehind": [], "decommissioned": [], "holds": holds}))
+            "signals": {}, "operations": operations, "conditions": [], "leftBehind": [], "decommissioned": [], "holds": holds}))
         .unwrap();
-        let told = |what: &str| {
-            let operation = json!({"kind": "EtcdMaintenance", "spec": {"clusterRef": {"name": "a"}, "operation": what},
-                "phase": "Pending", "created": Time::UNIX_EPOCH, "retryCount": 0, "stages": [], "nodes": []});
-            let operation = serde_json::from_value(operation).unwrap();
-            Vec::from_iter(cluster.holds_on("mine", &operation).map(|held| held.hold.clone()))
-        };
-        assert_eq!(told("defrag"), [refused("mine"), Hold::EditPending]);
-        assert_eq!(told("backup"), [refused("mine")]);
+        let told =
+            |name| Vec::from_iter(cluster.holds_on(name, &cluster.operations[name]).map(|held| &held.hold));
+        assert_eq!(told("defrag"), [&Hold::EditPending]);
+        assert_eq!(told("backup"), [&refused]);
+        assert_eq!(told("upgrade"), [&refused, &Hold::EditPending]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::{
     decide::Decision,
     log::{Hold, Standing, with_pointer},
     model::{Time, utc},
+    spec::{Action, OperationSpec},
     state::{Cluster, Intervention, NodeRun, State},
 };
 
@@ -43,6 +44,35 @@ pub enum WaitKind {
     Hold,
     /// The ordinary course of a roll.
     Routine,
+}
+
+impl Hold {
+    /// Whether this can be why the operation `name` waits. `request_of` gives the cluster's other operations.
+    pub(super) fn can_delay<'a>(
+        &self,
+        name: &str,
+        request: &OperationSpec,
+        request_of: impl Fn(&str) -> Option<&'a OperationSpec>,
+    ) -> bool {
+        let precedes_upgrades = |other: &str| matches!(request_of(other).map(OperationSpec::action), Some(Action::BackUpEtcd(backup)) if backup.before_upgrade);
+        match self {
+            Self::Refused { operation, .. } => {
+                operation == name || (request.upgrade().is_some() && precedes_upgrades(operation))
+            }
+            Self::AwaitingApproval { operation, .. } | Self::TargetNotDeclared { operation, .. } => {
+                operation == name
+            }
+            // These hold only the corrections that driftlog has yet to begin.
+            Self::ReportOnly { .. }
+            | Self::RolledBack { .. }
+            | Self::Cancelled
+            | Self::AfterCanary { .. } => false,
+            _ if request.is_non_disruptive() => {
+                self.is_blackout() || self.is_alarm() || matches!(self, Self::Paused { .. })
+            }
+            _ => true,
+        }
+    }
 }
 
 impl Intervention {

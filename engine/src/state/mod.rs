@@ -127,12 +127,13 @@ impl State {
     /// The same for one attempt after any restart, and different for any other attempt in any log.
     pub(crate) fn job_name(&self, cluster: &Cluster, id: &StepId) -> String {
         let run = cluster.operations.get(&id.operation).and_then(|operation| operation.run(&id.node));
-        let hash = sha256_hex(format!("{}/{}/{}", self.log_id, id.planned, id.node.0));
-        let node = run.map_or("", |run| &run.plan.name);
-        bounded_name(
-            &format!("{:.22}-{node}", id.operation),
-            &format!("{}-{}-{hash:.8}", id.step.name().to_lowercase(), id.attempt),
-        )
+        let hash =
+            sha256_hex([&self.log_id, &id.planned.to_string(), &id.node.0].map(String::as_str).join("/"));
+        let operation = &id.operation[..id.operation.floor_char_boundary(22)];
+        let stem = [operation, run.map_or("", |run| &run.plan.name)].join("-");
+        let mut suffix = [&id.step.name(), &id.attempt.to_string(), &hash[..8]].join("-");
+        suffix.make_ascii_lowercase();
+        bounded_name(&stem, &suffix)
     }
 
     pub fn spec(&self, cluster: &str) -> Option<&ClusterSpec> {

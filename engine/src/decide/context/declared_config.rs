@@ -174,7 +174,7 @@ impl DeclaredConfig {
     }
 
     pub(crate) fn warnings_for(&self, name: &str, role: Role, talos: &Version) -> Vec<Warning> {
-        if !KeyUse::may_have_new_ones(talos) {
+        if !KeyUse::table_is_older_than(talos) {
             return Vec::new();
         }
         let unknown = self.keys_for(name, role).into_iter().filter(|(_, key)| key.may_be_new_in(talos));

@@ -115,6 +115,7 @@ impl<'a> Index<'a> {
         }
     }
 
+    /// The log's node for a machine that answered, unless that machine is new.
     pub fn known_as(&self, seen: &Seen) -> Option<&KnownNode<'a>> {
         seen.place.map(|place| &self.nodes[place])
     }

@@ -104,6 +104,7 @@ impl<'a> View<'a> {
         self.known(id).map(|known| known.node)
     }
 
+    /// The node with its readings, if the log knows it.
     pub fn known(&self, id: &NodeId) -> Option<&KnownNode<'a>> {
         self.index.nodes.get(id)
     }

@@ -97,8 +97,8 @@ pub fn drifted<'a>(view: &View<'a>, kind: DriftKind, signal: Option<&Signal>) ->
     };
     match kind {
         DriftKind::TalosVersion => {
-            let (wanted, mut spelling) = (view.wanted_for_each(None), Spelling::default());
-            judge_all(&mut |known| of_talos(known.node, wanted(known.node).as_deref(), &mut spelling));
+            let (wanted, mut texts) = (view.wanted_for_each(None), VersionTexts::default());
+            judge_all(&mut |known| of_talos(known.node, wanted(known.node).as_deref(), &mut texts));
         }
         DriftKind::Schematic => {
             let wanted = view.wanted_for_each(None);
@@ -126,11 +126,11 @@ fn drift(node: &Node, declared: String, observed: String) -> Drift {
     Drift { name: node.facts.name.clone(), declared, observed, paths: Vec::new(), changes: Vec::new() }
 }
 
-/// Versions as text. Formatting them is slow, and most nodes have the same ones.
+/// Remembers versions as text. Formatting them is slow, and most nodes have the same ones.
 #[derive(Default)]
-struct Spelling(Vec<(Version, String)>);
+struct VersionTexts(Vec<(Version, String)>);
 
-impl Spelling {
+impl VersionTexts {
     fn of(&mut self, version: &Version) -> String {
         if let Some((_, text)) = self.0.iter().find(|(known, _)| known == version) {
             return text.clone();
@@ -145,12 +145,12 @@ fn is_on_trial(node: &Node) -> bool {
     node.install.as_ref().is_some_and(|install| install.boot_id != node.facts.boot_id)
 }
 
-fn of_talos(node: &Node, wanted: Option<&Wanted>, spelling: &mut Spelling) -> Judgement {
+fn of_talos(node: &Node, wanted: Option<&Wanted>, texts: &mut VersionTexts) -> Judgement {
     let Some(wanted) = wanted.filter(|_| !is_on_trial(node)) else { return Judgement::Unknown };
     let running = &node.facts.build.talos;
     match &wanted.talos {
         Some(talos) if talos != running => {
-            Judgement::Drifted(drift(node, spelling.of(talos), spelling.of(running)))
+            Judgement::Drifted(drift(node, texts.of(talos), texts.of(running)))
         }
         _ => Judgement::InSync,
     }

@@ -16,25 +16,25 @@ const MAX_BACKOFF: Span = Span::seconds(600);
 
 pub fn advance(view: &View, operation: &Operation, run: &NodeRun, decision: &mut Decision) {
     let node = match run.plan.target() {
-        Target::Node => view.cluster.nodes.get(&run.plan.node),
+        Target::Node => view.node(&run.plan.node),
         // These steps read nothing from their node, so any known node can fill its place.
         Target::Unidentified | Target::Cluster => {
-            view.cluster.nodes.get(&run.plan.node).or(view.cluster.nodes.values().next())
+            view.node(&run.plan.node).or(view.cluster.nodes.values().next())
         }
     };
     let Some(node) = node else { return };
-    let (name, id) = (operation.name.clone(), run.plan.node.clone());
+    let (name, id) = (|| operation.name.clone(), &run.plan.node);
     let Some(step) = run.step() else {
         let end = if run.phase == RunPhase::BackingOut {
-            Event::NodeBackedOut { operation: name, node: id }
+            Event::NodeBackedOut { operation: name(), node: id.clone() }
         } else {
-            Event::NodeFinished { operation: name, node: id }
+            Event::NodeFinished { operation: name(), node: id.clone() }
         };
         return decision.record(end, run.since);
     };
     let context = &StepContext { view, operation, run, node, step };
 
-    let needs_person = view.cluster.stop_at(operation, &id).is_some();
+    let needs_person = view.cluster.stop_at(operation, id).is_some();
     if run.phase == RunPhase::InFlight {
         if let Some(problem) = context.fallback() {
             return fail(context, Failure::Fatal { problem }, decision);
@@ -50,7 +50,7 @@ pub fn advance(view: &View, operation: &Operation, run: &NodeRun, decision: &mut
         || (step.is_operation_hook() && step.cleans_up());
     if needs_person && !is_cleaning_up {
         if run.owes_after_hook() {
-            decision.record(Event::NodeSetAside { operation: name, node: id }, run.since);
+            decision.record(Event::NodeSetAside { operation: name(), node: id.clone() }, run.since);
         }
         return;
     }

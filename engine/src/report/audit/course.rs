@@ -87,16 +87,7 @@ impl<'a> Course<'a> {
         let Event::OperationCreated { operation: own, request, .. } = &self.created.event else {
             return false;
         };
-        match hold {
-            Hold::Refused { operation, .. }
-            | Hold::AwaitingApproval { operation, .. }
-            | Hold::TargetNotDeclared { operation, .. } => operation == own,
-            Hold::ReportOnly { .. }
-            | Hold::RolledBack { .. }
-            | Hold::Cancelled
-            | Hold::AfterCanary { .. } => false,
-            _ if request.is_non_disruptive() => hold.is_blackout() || matches!(hold, Hold::Paused { .. }),
-            _ => true,
-        }
+        let request_of = |name: &str| self.cluster.operations.get(name).map(|other| &other.request);
+        hold.can_delay(own, request, request_of)
     }
 }

@@ -1,7 +1,7 @@
 //! The index of one segment of the log: for each key, such as a node's name, the records that have it.
 
-use std::collections::BTreeMap;
-
+use foldhash::fast::FixedState;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Position, notice::is_notice};
@@ -89,14 +89,14 @@ pub struct SegmentSummary {
 #[derive(Clone, Debug, Default)]
 pub struct Segment {
     pub summary: SegmentSummary,
-    pub keys: BTreeMap<String, Vec<Seq>>,
+    pub keys: IndexMap<String, Vec<Seq>, FixedState>,
 }
 
 impl Segment {
     pub fn after(last: Position) -> Self {
         let summary =
             SegmentSummary { after: last, last, earliest: last.time, latest: last.time, steps_back: false };
-        Self { summary, keys: BTreeMap::new() }
+        Self { summary, keys: IndexMap::default() }
     }
 
     /// `before` is the state just before the record. Raise [`State::SHAPE`] when the keys change.
