@@ -200,7 +200,14 @@ fn follow(request: &Request, interrupt: &Interrupt, format: Format) -> Outcome {
                 follower.log.control().withdraw(cluster, name)?;
                 return Err(match obstacle {
                     Obstacle::Refused(why) => Error::Refused(why.into()),
-                    Obstacle::Stopped(why) => Error::Refused(format!("nothing is done: {why}")),
+                    Obstacle::Stopped(why) => {
+                        status
+                            .summary
+                            .notes
+                            .iter()
+                            .for_each(|text| note(&printable(&format!("note: {text}"))));
+                        Error::Refused(format!("nothing is done: {why}"))
+                    }
                     Obstacle::Unreachable(why) => Error::CouldNot(format!("nothing is done: {why}")),
                 });
             }
@@ -253,7 +260,7 @@ impl Follower<'_> {
     }
 
     fn print_waits(&mut self, cluster: &ClusterStatus, operation: &OperationStatus) {
-        let waits = Vec::from_iter(cluster.holds_on(self.name, operation).map(|held| held.message.clone()));
+        let waits = cluster.waits_of(self.name, operation);
         let new = waits.iter().filter(|wait| !self.waits.contains(*wait));
         new.for_each(|wait| note(&printable(&format!("waiting: {wait}"))));
         self.waits = waits;

@@ -95,7 +95,7 @@ fn estimate(plans: &mut Plans, target: &Target) -> Result<(), Error> {
             preview.estimate(&known.typical_times);
             if status.running {
                 preview.add_running_work(known);
-                preview.note_waits_for_a_person(known);
+                preview.add_orders(known);
             }
         }
     }

@@ -39,7 +39,7 @@ pub fn watch(target: &Target, format: Format) -> Outcome {
             (Ok(status), Format::Json) => json_line(&status)?,
             (Ok(mut status), _) => {
                 if !redraws {
-                    drop_countdowns(&mut status.overview);
+                    prepare_for_a_file(&mut status);
                 }
                 Vec::from_iter(page(&status).iter().map(|line| printable(line))).join("\n") + "\n"
             }
@@ -55,6 +55,8 @@ pub fn watch(target: &Target, format: Format) -> Outcome {
         if shown.as_ref() != Some(&text) {
             if redraws {
                 out.clear_screen()?;
+            } else if format != Format::Json {
+                writeln!(out, "{}", clock(driftlog_handlers::now()))?;
             }
             writeln!(out, "{text}")?;
             shown = Some(text);
@@ -63,9 +65,11 @@ pub fn watch(target: &Target, format: Format) -> Outcome {
     }
 }
 
-/// A countdown changes every second, and each change would append the whole status again.
-fn drop_countdowns(overview: &mut Overview) {
-    for operation in overview.clusters.values_mut().flat_map(|cluster| cluster.operations.values_mut()) {
+/// Leaves out the page's token, and the countdowns, each of whose steps would append the whole status again.
+fn prepare_for_a_file(status: &mut Status) {
+    status.link = status.url.clone();
+    for operation in status.overview.clusters.values_mut().flat_map(|cluster| cluster.operations.values_mut())
+    {
         operation.progress = operation.progress.map(Progress::without_time);
     }
 }

@@ -124,6 +124,7 @@ async fn a_canary_then_an_approval_for_each_node_with_one_excluded_and_one_stopp
     rig.truth_once("an uncordon", |truth| !truth.nodes["worker-1"].cordoned).await;
     assert_eq!(rig.installs(), 2);
     rig.assert_recorded(json!({"order": "pause", "now": true, "reason": "incident", "by": "ann"})).await;
+    rig.cli("plan -f cluster.yaml --log log").await.exits(3).says(&["would wait", "paused"]);
     rig.cli("cancel misspelt --log log").await.exits(2).says(&["lab-upgrade-"]);
 
     rig.paste(&paused["message"]).await;

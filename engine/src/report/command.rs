@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ClusterStatus, HoldStatus, Imported, Obstacle, OperationStatus, Overview, Phase, import};
+use super::{ClusterStatus, Imported, Obstacle, OperationStatus, Overview, Phase, import};
 use crate::{
     decide::{Decision, Preview, Readings},
     log::{Hold, Step},
@@ -53,10 +53,19 @@ impl ClusterStatus {
     }
 
     /// The waits that are worth telling the person who asked for `operation` under this `name`.
-    pub fn holds_on(&self, name: &str, operation: &OperationStatus) -> impl Iterator<Item = &HoldStatus> {
+    pub fn waits_of(&self, name: &str, operation: &OperationStatus) -> Vec<String> {
         let request_of = |other: &str| self.operations.get(other).map(|other| &other.request);
         let notable = self.holds.iter().filter(|held| !held.hold.is_routine());
-        notable.filter(move |held| held.hold.can_delay(name, &operation.request, request_of))
+        let holds = notable.filter(|held| held.hold.can_delay(name, &operation.request, request_of));
+        let takes_turns =
+            |one: &OperationStatus, phase| one.phase == phase && !one.request.is_non_disruptive();
+        let ahead = self.operations.iter().filter(|(_, other)| {
+            takes_turns(operation, Phase::Pending) && takes_turns(other, Phase::Running)
+        });
+        holds
+            .map(|held| held.message.clone())
+            .chain(ahead.map(|(other, _)| format!("{other} is still running")))
+            .collect()
     }
 }
 
@@ -153,7 +162,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{decide::Verdict, spec::DriftKind};
+    use crate::{decide::Verdict, report::HoldStatus, spec::DriftKind};
 
     #[test]
     fn a_command_gives_up_on_a_silent_cluster_only_after_a_while_and_only_before_its_operation_begins() {
@@ -183,23 +192,24 @@ mod tests {
             json!({"kind": kind, "spec": spec, "phase": "Pending", "created": Time::UNIX_EPOCH, "retryCount": 0,
                 "stages": [], "nodes": []})
         };
-        let operations = json!({
+        let mut operations = json!({
             "defrag": operation("EtcdMaintenance", json!({"operation": "defrag"})),
             "backup": operation("EtcdMaintenance", json!({"operation": "backup", "beforeUpgrade": true})),
             "upgrade": operation("UpgradePolicy", json!({"upgradeType": "talos", "targetTalosVersion": "1.13.9"})),
         });
+        operations["defrag"]["phase"] = json!(Phase::Running);
         let refused = Hold::Refused { operation: "backup".into(), why: String::new() };
-        let holds = [refused.clone(), Hold::ReportOnly { drift: DriftKind::TalosVersion }, Hold::EditPending];
         let holds =
-            holds.map(|hold| HoldStatus { hold, message: String::new(), since: None, overdue: false });
+            [refused, Hold::ReportOnly { drift: DriftKind::TalosVersion }, Hold::Paused { by_spec: false }];
+        let holds =
+            holds.map(|hold| HoldStatus { message: hold.reason(), hold, since: None, overdue: false });
         let cluster: ClusterStatus = serde_json::from_value(json!({"paused": false, "pausedBySpec": false, "nodes": {},
             "signals": {}, "operations": operations, "conditions": [], "leftBehind": [], "decommissioned": [], "holds": holds}))
         .unwrap();
-        let told =
-            |name| Vec::from_iter(cluster.holds_on(name, &cluster.operations[name]).map(|held| &held.hold));
-        assert_eq!(told("defrag"), [&Hold::EditPending]);
-        assert_eq!(told("backup"), [&refused]);
-        assert_eq!(told("upgrade"), [&refused, &Hold::EditPending]);
+        let told = |name| cluster.waits_of(name, &cluster.operations[name]);
+        assert_eq!(told("defrag"), ["Paused"]);
+        assert_eq!(told("backup"), ["Refused"]);
+        assert_eq!(told("upgrade"), ["Refused", "Paused", "defrag is still running"]);
     }
 
     #[test]

@@ -52,22 +52,20 @@ impl Preview {
         self.stops = stops.map(|stop| format!("{}. {}", stop.message, stop.remedy)).collect();
     }
 
-    /// For a plan from files, which knows nothing of the orders that a running daemon has been given. These are notes
-    /// and not holds, because the files may differ from the daemon's.
-    pub fn note_waits_for_a_person(&mut self, status: &ClusterStatus) {
-        let pause = (status.paused && !status.paused_by_spec).then_some(Hold::Paused { by_spec: false });
-        let held = status.holds.iter().map(|held| held.hold.clone());
-        let waits = held.filter(|hold| {
-            matches!(hold, Hold::AfterCanary { .. } | Hold::Cancelled | Hold::RolledBack { .. })
-        });
-        let is_new = |wait: &Hold| self.holds.iter().all(|known| known.key() != wait.key());
-        self.notes.extend(
-            pause
-                .into_iter()
-                .chain(waits)
-                .filter(is_new)
-                .map(|wait| format!("the running daemon waits: {wait}")),
-        );
+    /// For a plan from files, which knows nothing of the orders that a running daemon has been given.
+    pub fn add_orders(&mut self, status: &ClusterStatus) {
+        if status.pause.is_some()
+            && !self.stages.is_empty()
+            && !self.holds.iter().any(|hold| matches!(hold, Hold::Paused { .. }))
+        {
+            self.holds.push(Hold::Paused { by_spec: false });
+        }
+        // An edit in these files may end such a wait, so the plan must not promise it.
+        let waits = status
+            .holds
+            .iter()
+            .filter(|held| matches!(held.hold, Hold::AfterCanary { .. } | Hold::Cancelled));
+        self.notes.extend(waits.map(|held| format!("the running daemon waits: {}", held.message)));
     }
 
     /// `status` is that of a daemon which is running on this cluster.

@@ -13,7 +13,7 @@ use crate::{
     log::{Hold, Standing},
     model::{Version, list},
     spec::DriftKind,
-    state::{Cluster, Pause, State},
+    state::{Cluster, Operation, Pause, State},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Summary {
     /// Why it is in that state. Empty if it is in sync.
     pub headline: String,
     pub remedy: Option<String>,
-    /// Who paused the cluster, and where it is meant to differ from its spec.
+    /// Who paused the cluster, what goes on despite that, and where it is meant to differ from its spec.
     pub notes: Vec<String>,
     /// The open operations that do not go on in this state.
     pub held_operations: Vec<String>,
@@ -105,7 +105,12 @@ impl State {
             label: state.to_string(),
             headline,
             remedy,
-            notes: paused.chain(cluster.overridden()).chain(excluded).chain(pinned).collect(),
+            notes: paused
+                .chain(cluster.hidden_by_a_pause())
+                .chain(cluster.overridden())
+                .chain(excluded)
+                .chain(pinned)
+                .collect(),
             held_operations: held.map(|open| open.name.clone()).collect(),
             waits,
         }
@@ -159,6 +164,29 @@ impl State {
 }
 
 impl Cluster {
+    /// What the one word "paused" would not make a person expect.
+    fn hidden_by_a_pause(&self) -> Vec<String> {
+        if self.pause().is_none() {
+            return Vec::new();
+        }
+        let disruptive = || self.active().filter(|open| !open.request.is_non_disruptive());
+        let working = disruptive().filter(|open| !self.has_stopped(open)).flat_map(Operation::in_flight);
+        let working = Vec::from_iter(working.map(|run| &run.plan.name));
+        let mut notes = Vec::from_iter(
+            (!working.is_empty()).then(|| format!("the work on {} is not over yet", list(&working))),
+        );
+        let cancelled = disruptive().filter(|open| open.cancelled.is_some());
+        notes.extend(cancelled.map(|open| format!("{} is being cancelled", open.name)));
+        if self.paused.is_some() && self.is_declined() {
+            notes.push(
+                "`driftlog resume` also ends the cancel, and driftlog then corrects every node that differs. To prevent \
+                 that, first set `drift.versions` and `drift.config` to `report`"
+                    .into(),
+            );
+        }
+        notes
+    }
+
     /// A sentence for each Talos version that an override keeps nodes on. The log has no Node labels to match
     /// selectors with, but a node that runs an override's version without drift is there on purpose.
     fn overridden(&self) -> impl Iterator<Item = String> {

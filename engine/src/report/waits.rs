@@ -67,9 +67,7 @@ impl Hold {
             | Self::RolledBack { .. }
             | Self::Cancelled
             | Self::AfterCanary { .. } => false,
-            _ if request.is_non_disruptive() => {
-                self.is_blackout() || self.is_alarm() || matches!(self, Self::Paused { .. })
-            }
+            _ if request.is_non_disruptive() => self.is_blackout() || self.is_alarm(),
             _ => true,
         }
     }

@@ -122,3 +122,17 @@ fn a_wait_that_the_log_does_not_record_has_a_start_too() {
     }
     assert!(seen.contains("Looking") && seen.contains("TakingLease"), "{seen:?}");
 }
+
+#[test]
+fn a_pause_hides_neither_a_node_in_flight_nor_that_resuming_ends_a_cancel() {
+    let mut sim = workers(2);
+    sim.run_until("a node begins", |sim| !sim.records("NodeStarted").is_empty());
+    sim.order(Order::Pause);
+    let is_noted = |sim: &Simulation, text| sim.status().summary.notes.iter().any(|note| note.contains(text));
+    assert!(is_noted(&sim, "is not over yet") && !is_noted(&sim, "cancel"));
+    sim.order(Order::Cancel);
+    sim.run_until("cancelled", |sim| !sim.records("OperationFinished").is_empty());
+    assert!(is_noted(&sim, "ends the cancel") && !is_noted(&sim, "is not over yet"));
+    sim.order(Order::Resume);
+    assert!(sim.status().summary.notes.is_empty());
+}
