@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, IndexedLog, SegmentSummary};
+use super::{Error, IndexedLog};
 use crate::{
     log::Record,
     model::{Seq, Span, Time, clip, serde_as_text},
@@ -117,18 +117,22 @@ impl Moment {
             log.segments().iter().filter(|segment| (segment.earliest..segment.latest).contains(&time))
         {
             if segment.steps_back {
-                candidates.extend(all_just_before(log, segment, time)?);
+                candidates.extend(all_just_before(log, segment.after, segment.last, time)?);
             } else {
-                candidates.push(just_before(log, segment, time)?);
+                candidates.push(just_before(log, segment.after, segment.last, time)?);
             }
         }
         Ok(candidates.into_iter().max_by_key(|found| (found.time, found.seq)).map_or(0, |found| found.seq))
     }
 }
 
-/// Finds by bisection the record after which the clock passed `time`, in a segment whose times never step back.
-fn just_before(log: &dyn IndexedLog, segment: &SegmentSummary, time: Time) -> Result<Position, Error> {
-    let (mut before, mut after) = (segment.after, segment.last);
+/// Finds by bisection the record after which the clock passed `time`. It must not have stepped back between the two.
+fn just_before(
+    log: &dyn IndexedLog,
+    mut before: Position,
+    mut after: Position,
+    time: Time,
+) -> Result<Position, Error> {
     while before.seq + 1 < after.seq {
         let middle = log.position(before.seq.midpoint(after.seq))?;
         if middle.time <= time { before = middle } else { after = middle }
@@ -136,14 +140,15 @@ fn just_before(log: &dyn IndexedLog, segment: &SegmentSummary, time: Time) -> Re
     Ok(before)
 }
 
-/// Every record in the segment after which the clock passed `time`.
+/// Every record from `before` to `last` after which the clock passed `time`.
 fn all_just_before(
     log: &dyn IndexedLog,
-    segment: &SegmentSummary,
+    mut before: Position,
+    last: Position,
     time: Time,
 ) -> Result<Vec<Position>, Error> {
-    let (mut found, mut before) = (Vec::new(), segment.after);
-    for seq in segment.after.seq + 1..=segment.last.seq {
+    let mut found = Vec::new();
+    for seq in before.seq + 1..=last.seq {
         let next = log.position(seq)?;
         found.extend((before.time..next.time).contains(&time).then_some(before));
         before = next;
