@@ -8,11 +8,11 @@ use std::sync::{
 use axum::{Json, Router, http::StatusCode, routing::post};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
 };
 
-use crate::rig::{OLD_API, Rig, eventually, terminate};
+use crate::rig::{BINARY, OLD_API, Rig, command, eventually, terminate};
 
 pub async fn status_of(url: &str, request: &str, headers: &str) -> String {
     let mut stream =
@@ -38,6 +38,13 @@ async fn the_api_is_read_only_and_always_needs_a_token() {
     assert!(open.starts_with("http://127.0.0.1:"));
     let token = rig.read("log/token").trim().to_owned();
     rig.cli("status --log log").await.says(&[&format!("{open}#token={token}")]);
+    let mut watch = command(BINARY, rig.dir.path(), "status --watch --log log");
+    let mut watch = watch.stdout(std::process::Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let (mut lines, mut line) = (BufReader::new(watch.stdout.take().unwrap()).lines(), String::new());
+    while !line.contains(&open) {
+        line = lines.next_line().await.unwrap().unwrap();
+    }
+    assert!(!line.contains(&token), "{line}");
     assert_eq!(status_of(&open, "GET /api/v1/export", "Host: localhost").await, "401");
     assert_eq!(status_of(&open, "GET /healthz", "Host: localhost").await, "200");
     for (request, host, status) in [
