@@ -6,7 +6,7 @@ use mimalloc::{MiMalloc, option_set, sys};
 static ALLOCATOR: MiMalloc = MiMalloc;
 
 /// mimalloc returns free memory only while a thread allocates, and then with a delay. The daemon works in bursts and
-/// then rests, so it would keep what its busiest moment needed.
+/// then rests, so it would keep what its busiest moment needed. This costs time, so a command that soon ends does not do it.
 pub fn give_memory_back_early() {
     option_set(sys::mi_option_purge_delay, 0);
     option_set(sys::mi_option_generic_collect, 1000);

@@ -25,8 +25,10 @@ pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
 
 /// Reads one byte more than YAML may have, so that the parser refuses a larger file by its size.
 pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let (file, limit) = (File::open(path)?, yaml::MAX_BYTES as u64 + 1);
+    // With room for all of it, the file is read in one call.
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -16,7 +16,7 @@ use driftlog_engine::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Damage, Error, FORMAT,
+    Damage, Error, FORMAT, MAX_RECORD_BYTES,
     disk::{Disk, RealDisk},
     line::FIRST_PREV,
 };
@@ -94,11 +94,21 @@ impl Folder {
         Ok(())
     }
 
-    /// Whether the folder still has this very database, and the anchor that was last written.
-    pub fn still_holds(&self, database: &File, anchor: &Anchor) -> bool {
-        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
-        identity(fs::metadata(self.database().join("db"))) == identity(database.metadata())
-            && self.anchor_alone().as_ref() == Some(anchor)
+    /// Whether the folder still has these very files, and the anchor that was last written.
+    pub fn still_holds(&self, database: &File, anchor_file: &File, anchor: &Anchor) -> bool {
+        let identity = |file: &fs::Metadata| (file.dev(), file.ino());
+        let is_at = |file: &fs::Metadata, path| {
+            fs::metadata(path).is_ok_and(|found| identity(&found) == identity(file))
+        };
+        let check = || -> io::Result<bool> {
+            let anchor_metadata = anchor_file.metadata()?;
+            let mut bytes = vec![0; anchor_metadata.len().min(MAX_RECORD_BYTES as u64) as usize];
+            anchor_file.read_exact_at(&mut bytes, 0)?;
+            Ok(is_at(&database.metadata()?, self.database().join("db"))
+                && is_at(&anchor_metadata, self.path.join("anchor"))
+                && serde_json::from_slice::<Anchor>(&bytes)? == *anchor)
+        };
+        check().unwrap_or(false)
     }
 
     /// Reads the anchor without checking the format file.
@@ -183,7 +193,11 @@ impl Folder {
 
     pub fn open_anchor(&self) -> Result<File, Error> {
         let path = self.path.join("anchor");
-        File::options().write(true).open(&path).map_err(Error::io(&path))
+        let file = File::options().read(true).write(true).open(&path).map_err(Error::io(&path))?;
+        // Every commit reads this file. Noting each time of access would make the syncs slower.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
+        Ok(file)
     }
 
     pub fn write_anchor(&self, file: &File, anchor: &StoredAnchor) -> Result<(), Error> {
@@ -290,7 +304,10 @@ impl Folder {
 
 fn anchor_bytes(anchor: &StoredAnchor) -> Vec<u8> {
     let json = serde_json::to_string(anchor).expect("an anchor is plain data");
-    format!("{json:<width$}\n", width = ANCHOR_BYTES - 1).into_bytes()
+    let mut bytes = json.into_bytes();
+    bytes.resize(bytes.len().max(ANCHOR_BYTES - 1), b' ');
+    bytes.push(b'\n');
+    bytes
 }
 
 pub(crate) fn create_private(path: &Path) -> Result<(), Error> {

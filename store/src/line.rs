@@ -109,9 +109,10 @@ pub fn open_export(path: &Path) -> Result<Lines, Error> {
 /// The records of an export. A byte order mark, CRLF and blank lines are not part of any record.
 pub fn export_lines(mut export: impl BufRead + Send + 'static, path: PathBuf) -> Lines {
     let garbled = [ErrorKind::UnexpectedEof, ErrorKind::InvalidInput, ErrorKind::InvalidData];
+    let mut line = Vec::new();
     Box::new(std::iter::from_fn(move || {
         loop {
-            let mut line = Vec::new();
+            line.clear();
             // A line that is too long comes out cut, and fails as a record.
             match export.by_ref().take(2 * MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line) {
                 Ok(0) => return None,

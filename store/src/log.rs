@@ -145,7 +145,7 @@ impl Log {
             return Err(Error::Stopped);
         }
         // This is checked even with nothing staged: the caller acts next, on records that must still be there.
-        if !self.folder.still_holds(&self.database_file, &self.anchored) {
+        if !self.folder.still_holds(&self.database_file, &self.anchor_file, &self.anchored) {
             return Err(Error::Replaced(self.folder.path.clone()));
         }
         if self.head == self.anchored {

@@ -322,3 +322,28 @@ fn a_new_log_begins_among_what_a_lost_one_left() {
     ["anchor", "format"].iter().for_each(|name| fs::remove_file(dir.path().join(name)).unwrap());
     assert_eq!(Log::open(dir.path(), NOW).unwrap().anchor().seq, 1);
 }
+
+#[test]
+fn nothing_is_committed_once_the_anchor_or_the_database_is_not_the_one_that_was_opened() {
+    let swap_for_a_copy = |path: &Path| {
+        fs::copy(path, path.with_extension("copy")).unwrap();
+        fs::rename(path.with_extension("copy"), path).unwrap();
+    };
+    type Slip<'a> = &'a dyn Fn(&Path, &[u8]);
+    let slips: [Slip; 6] = [
+        &|dir, _| fs::remove_file(dir.join("anchor")).unwrap(),
+        &|dir, _| fs::write(dir.join("anchor"), "").unwrap(),
+        &|dir, older| fs::write(dir.join("anchor"), older).unwrap(),
+        &|dir, _| swap_for_a_copy(&dir.join("anchor")),
+        &|dir, _| fs::remove_file(dir.join("sled/db")).unwrap(),
+        &|dir, _| swap_for_a_copy(&dir.join("sled/db")),
+    ];
+    for (number, slip) in slips.into_iter().enumerate() {
+        let dir = log_of(3);
+        let older_anchor = fs::read(dir.path().join("anchor")).unwrap();
+        let mut log = Log::open(dir.path(), NOW).unwrap();
+        append(&mut log, [order("ann")]).unwrap();
+        slip(dir.path(), &older_anchor);
+        assert!(matches!(log.commit(), Err(Error::Replaced(_))), "slip {number}");
+    }
+}

@@ -102,7 +102,10 @@ impl Outline {
 
     /// Also refuses valid YAML that is surely a mistake: an empty file, or a value in `{…}` that a comma has split.
     pub fn read(bytes: &[u8]) -> Result<Self, ConfigError> {
-        let bodies = read::documents(bytes)?;
+        Self::of_bodies(read::documents(bytes)?)
+    }
+
+    pub(super) fn of_bodies(bodies: Vec<(usize, Node)>) -> Result<Self, ConfigError> {
         // A file that is cut after its first line says `machine:` and nothing else.
         if bodies.iter().all(|(_, body)| matches!(body, Node::Map(map) if map.values().all(Node::is_null))) {
             return Err(ConfigError::Empty);

@@ -103,8 +103,19 @@ pub struct Config {
 impl Config {
     /// Reads YAML, plain or gzipped.
     pub fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
+        Self::of_bodies(read::documents(bytes)?)
+    }
+
+    /// The same as [`Outline::read`] and then [`Config::parse`], but the text is read only once.
+    pub(crate) fn parse_with_outline(bytes: &[u8]) -> Result<(Config, Outline), ConfigError> {
+        let bodies = read::documents(bytes)?;
+        let outline = Outline::of_bodies(bodies.clone())?;
+        Ok((Self::of_bodies(bodies)?, outline))
+    }
+
+    fn of_bodies(bodies: Vec<(usize, Node)>) -> Result<Config, ConfigError> {
         let mut documents = Vec::new();
-        for (line, body) in read::documents(bytes)? {
+        for (line, body) in bodies {
             let document = Document::new(body).map_err(|error| error.on_line(line))?;
             if deletion::is_marked(&document.body, document.id.schema()) {
                 return Err(ConfigError::DeleteInConfig.on_line(line));

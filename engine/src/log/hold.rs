@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Anchor, Step};
 use crate::{
-    model::{Health, Time, Version, list, sha256_hex, utc, variant_name},
+    model::{Health, Time, Version, list, sha256_hex, utc},
     spec::{ClusterSpec, DriftKind, DriftMode, OperationSpec, gate::Closed},
     talos::Refusal,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
 pub enum Hold {
     // The ordinary course of a roll. Shown, but not recorded.
@@ -98,7 +98,7 @@ pub enum Blocker {
 impl Hold {
     /// The variant's name, as in JSON and in conditions.
     pub fn reason(&self) -> String {
-        variant_name(self, "reason")
+        <&str>::from(self).to_owned()
     }
 
     /// Two holds with one key are the same wait, though their details may change.
@@ -107,7 +107,7 @@ impl Hold {
             Self::NodeDown { node, .. }
             | Self::EtcdUnhealthy { node, .. }
             | Self::DrainBlocked { node, .. } => node.clone(),
-            Self::GateClosed { gate, why } => format!("{gate}/{}", variant_name(why, "kind")),
+            Self::GateClosed { gate, why } => format!("{gate}/{}", <&str>::from(why)),
             Self::OutsideWindow { opens, .. } => format!("{opens:?}"),
             Self::Refused { .. }
             | Self::ConfigInvalid { .. }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Blocker, Step};
-use crate::model::{Build, Version, list, variant_name};
+use crate::model::{Build, Version, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
@@ -30,7 +30,7 @@ pub enum Failure {
 }
 
 /// Something that stops the cluster's operations until a person has looked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
 pub enum Problem {
     RetriesExhausted { step: Step, attempts: u32, last: String },
@@ -56,7 +56,7 @@ pub enum Problem {
 
 impl Problem {
     pub fn reason(&self) -> String {
-        variant_name(self, "reason")
+        <&str>::from(self).to_owned()
     }
 
     /// What happened to `node`, what is safe, and the next command.

@@ -1,14 +1,15 @@
 //! One line of the log: an event's own fields, beside those that every record has.
 
-use std::fmt;
+use std::{fmt, marker::PhantomData, str::FromStr};
 
+use chrono::DateTime;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeSeed, Error, IntoDeserializer, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
 use super::Event;
-use crate::model::{Seq, Time};
+use crate::model::{ParseText, Seq, Time};
 
 /// An event in its place in the log.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -71,7 +72,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for EventFields<A> {
         while let Some(key) = self.all.next_key::<String>()? {
             let was_set = match key.as_str() {
                 "seq" => self.seq.replace(self.all.next_value()?).is_some(),
-                "time" => self.time.replace(self.all.next_value()?).is_some(),
+                "time" => self.time.replace(self.all.next_value::<RecordTime>()?.0).is_some(),
                 "prev" => self.prev.replace(self.all.next_value()?).is_some(),
                 "cluster" => self.cluster.replace(self.all.next_value()?).is_some(),
                 "cause" => self.cause.replace(self.all.next_value()?).is_some(),
@@ -89,9 +90,40 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for EventFields<A> {
     }
 }
 
+/// chrono's parser for RFC 3339 alone is several times quicker than the general one, which [`Time`] uses.
+struct RecordTime(Time);
+
+impl FromStr for RecordTime {
+    type Err = chrono::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // RFC 3339 has no years past 9999, but a clock that is wrong can record one.
+        DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| text.parse()).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RecordTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(ParseText(PhantomData))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_time_reads_back_as_it_was_written() {
+        let with_nanoseconds = Time::from_timestamp_nanos(1_790_000_000_123_456_789);
+        for time in [Time::MIN_UTC, Time::UNIX_EPOCH, with_nanoseconds, Time::MAX_UTC] {
+            let event = Event::DaemonStopped;
+            let record = Record { seq: 1, time, prev: String::new(), cluster: None, cause: None, event };
+            assert_eq!(
+                serde_json::from_str::<Record>(&serde_json::to_string(&record).unwrap()).unwrap(),
+                record
+            );
+        }
+    }
 
     #[test]
     fn fields_may_come_in_any_order_but_none_twice_or_not_at_all() {

@@ -129,7 +129,7 @@ impl Step {
 
     /// The step's name in JSON.
     pub fn name(self) -> String {
-        serde_json::to_value(self).unwrap_or_default().as_str().unwrap_or_default().to_owned()
+        <&str>::from(self).to_owned()
     }
 
     /// Whether its call must wait until the Lease names the node and the record that ordered the step.

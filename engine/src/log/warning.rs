@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Version, list, variant_name};
+use crate::model::{Version, list};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
 pub enum Warning {
     SelectorMatchesNothing {
@@ -45,7 +45,7 @@ pub enum Warning {
 
 impl Warning {
     pub fn reason(&self) -> String {
-        variant_name(self, "reason")
+        <&str>::from(self).to_owned()
     }
 }
 

@@ -52,11 +52,6 @@ impl<T: FromStr<Err: fmt::Display>> serde::de::Visitor<'_> for ParseText<T> {
     }
 }
 
-/// The name that serde gives a variant of an enum that is tagged with `tag`.
-pub(crate) fn variant_name(variant: &impl serde::Serialize, tag: &str) -> String {
-    serde_json::to_value(variant).unwrap_or_default()[tag].as_str().unwrap_or_default().to_owned()
-}
-
 /// Quotes `text` if a shell needs that, so that a command which a message suggests can be pasted.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,+".contains(c);

@@ -54,7 +54,10 @@ impl Hold {
         request: &OperationSpec,
         request_of: impl Fn(&str) -> Option<&'a OperationSpec>,
     ) -> bool {
-        let precedes_upgrades = |other: &str| matches!(request_of(other).map(OperationSpec::action), Some(Action::BackUpEtcd(backup)) if backup.before_upgrade);
+        let precedes_upgrades = |other: &str| {
+            let action = request_of(other).map(OperationSpec::action);
+            matches!(action, Some(Action::BackUpEtcd(backup)) if backup.before_upgrade)
+        };
         match self {
             Self::Refused { operation, .. } => {
                 operation == name || (request.upgrade().is_some() && precedes_upgrades(operation))

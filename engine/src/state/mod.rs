@@ -131,7 +131,7 @@ impl State {
             sha256_hex([&self.log_id, &id.planned.to_string(), &id.node.0].map(String::as_str).join("/"));
         let operation = &id.operation[..id.operation.floor_char_boundary(22)];
         let stem = [operation, run.map_or("", |run| &run.plan.name)].join("-");
-        let mut suffix = [&id.step.name(), &id.attempt.to_string(), &hash[..8]].join("-");
+        let mut suffix = [id.step.into(), id.attempt.to_string().as_str(), &hash[..8]].join("-");
         suffix.make_ascii_lowercase();
         bounded_name(&stem, &suffix)
     }

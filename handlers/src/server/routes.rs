@@ -154,9 +154,11 @@ pub(super) fn stream_lines(
     anchor: Option<Anchor>,
     lines: impl Iterator<Item = Result<Vec<u8>, driftlog_store::Error>> + Send + 'static,
 ) -> Response {
+    const CHUNK_BYTES: usize = 1 << 16;
     let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
-        let mut chunk = Vec::new();
+        let new_chunk = || Vec::with_capacity(CHUNK_BYTES + driftlog_store::MAX_RECORD_BYTES + 1);
+        let mut chunk = new_chunk();
         for line in lines {
             match line {
                 Ok(line) => {
@@ -167,8 +169,8 @@ pub(super) fn stream_lines(
                     return sender.blocking_send(Ok(chunk)).and(sender.blocking_send(Err(error))).ok();
                 }
             }
-            if chunk.len() > 1 << 16 {
-                sender.blocking_send(Ok(std::mem::take(&mut chunk))).ok()?;
+            if chunk.len() > CHUNK_BYTES {
+                sender.blocking_send(Ok(std::mem::replace(&mut chunk, new_chunk()))).ok()?;
             }
         }
         sender.blocking_send(Ok(chunk)).ok()

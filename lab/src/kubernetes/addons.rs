@@ -1,20 +1,19 @@
 //! Bootstrap manifests: creating what is missing, and seeing which versions are really deployed.
 
-use std::{fmt::Debug, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
     discovery::{Scope, pinned_kind},
     runtime::watcher::{self, Event},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use super::{RETRY_DELAY, tolerating, typed, watch};
+use super::{RETRY_DELAY, tolerating, typed, untyped, watch_untyped};
 use crate::{
     machine::{component::tagged_version, static_pods::NAMESPACE},
     world::{Gone, Handle, State, World},
@@ -82,28 +81,28 @@ async fn create(client: kube::Client, object: &Value, keeps_inventory: bool) -> 
 
 pub(crate) fn follow_addons(world: &Arc<World>) {
     let client = &world.client;
-    follow(world, Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE), "kube-proxy", |state| {
+    follow(world, untyped(Api::<DaemonSet>::namespaced(client.clone(), NAMESPACE)), "kube-proxy", |state| {
         &mut state.kube_proxy
     });
-    follow(world, Api::<Deployment>::namespaced(client.clone(), NAMESPACE), "coredns", |state| {
+    follow(world, untyped(Api::<Deployment>::namespaced(client.clone(), NAMESPACE)), "coredns", |state| {
         &mut state.core_dns
     });
 }
 
-fn follow<K>(world: &Arc<World>, api: Api<K>, name: &str, place: fn(&mut State) -> &mut Option<String>)
-where
-    K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug + Send + 'static,
-{
+fn follow(
+    world: &Arc<World>,
+    api: Api<DynamicObject>,
+    name: &str,
+    place: fn(&mut State) -> &mut Option<String>,
+) {
     let (world, config) =
         (world.clone(), watcher::Config::default().fields(&format!("metadata.name={name}")));
     world.tasks.clone().spawn(async move {
-        let mut events = watch(&world, api, config);
+        let mut events = watch_untyped(&world, api, config);
         while let Some(event) = events.next().await {
             let version = match event {
                 Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                    json!(object)["spec"]["template"]["spec"]["containers"][0]["image"]
-                        .as_str()
-                        .map(version_of)
+                    object.data["spec"]["template"]["spec"]["containers"][0]["image"].as_str().map(version_of)
                 }
                 Ok(Event::Delete(_)) => None,
                 Ok(Event::Init | Event::InitDone) => continue,

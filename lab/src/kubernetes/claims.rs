@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{RETRY_DELAY, persist, storage, tolerating, typed};
+use super::{RETRY_DELAY, persist, storage, tolerating, typed, untyped};
 use crate::{files, world::World};
 
 pub(crate) fn provision_claims(world: &Arc<World>) {
@@ -46,6 +46,8 @@ async fn provision(world: &World, claim: &PersistentVolumeClaim) -> kube::Result
     }
     let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
     let mut volume = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
         "metadata": {"name": volume_name(claim)},
         "spec": {
             "accessModes": spec.access_modes,
@@ -59,7 +61,7 @@ async fn provision(world: &World, claim: &PersistentVolumeClaim) -> kube::Result
         volume["spec"]["csi"] = json!({"driver": driver, "volumeHandle": volume_name(claim)});
         volume["spec"]["storageClassName"] = json!(spec.storage_class_name);
     }
-    let volumes = Api::<PersistentVolume>::all(world.client.clone());
+    let volumes = untyped(Api::<PersistentVolume>::all(world.client.clone()));
     tolerating(&[409, 422], volumes.create(&PostParams::default(), &typed(volume)?).await)
 }
 
@@ -68,6 +70,6 @@ async fn release(world: &World, claim: &PersistentVolumeClaim) -> kube::Result<(
     if let Err(error) = files::remove_tree(&dir) {
         tracing::error!(%error, "a deleted claim's data stays");
     }
-    let volumes = Api::<PersistentVolume>::all(world.client.clone());
+    let volumes = untyped(Api::<PersistentVolume>::all(world.client.clone()));
     tolerating(&[404], volumes.delete(&volume_name(claim), &DeleteParams::default()).await)
 }

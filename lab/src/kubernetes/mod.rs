@@ -159,7 +159,7 @@ fn typed<K: DeserializeOwned>(object: impl serde::Serialize) -> kube::Result<K> 
         .map_err(kube::Error::SerdeError)
 }
 
-/// Erases the kind, so that kube's watcher is compiled once and not for each kind.
+/// Erases the kind, so that kube's calls and the parsers of their answers are compiled once, and not for each kind.
 fn untyped<K: Resource<DynamicType = ()>>(api: Api<K>) -> Api<DynamicObject> {
     let (namespace, resource) = (api.namespace().map(str::to_owned), ApiResource::erase::<K>(&()));
     match namespace {

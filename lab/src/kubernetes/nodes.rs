@@ -13,7 +13,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 
-use super::{RETRY_DELAY, persist, pods, watch};
+use super::{RETRY_DELAY, persist, pods, untyped, watch};
 use crate::{
     machine::Machine,
     world::{Gone, Handle, World},
@@ -111,10 +111,11 @@ impl Leftovers {
 
     async fn ask(client: &kube::Client, name: &str) -> kube::Result<Self> {
         let nodes = Api::<Node>::all(client.clone());
-        let (attachments, all) = (Api::<VolumeAttachment>::all(client.clone()), ListParams::default());
+        let (attachments, all) =
+            (untyped(Api::<VolumeAttachment>::all(client.clone())), ListParams::default());
         let (node, pods, attachments) =
             tokio::try_join!(nodes.get_opt(name), pods::list(client, name), attachments.list(&all))?;
-        let attachments = attachments.iter().filter(|attachment| attachment.spec.node_name == name);
+        let attachments = attachments.iter().filter(|attachment| attachment.data["spec"]["nodeName"] == name);
         Ok(Self {
             node,
             pods: pods.iter().filter(|pod| pods::is_workload(pod)).map(Pod::name_any).collect(),

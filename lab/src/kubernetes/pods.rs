@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{
     RETRY_DELAY,
     containers::{self, Sandbox},
-    persist, storage, tolerating, watch,
+    persist, storage, tolerating, untyped, watch,
 };
 use crate::{machine::static_pods::MIRROR, world::Handle};
 
@@ -110,7 +110,7 @@ impl<'a> Roster<'a> {
 /// The last step of a pod's deletion.
 pub(super) async fn remove(node: &Handle, namespace: &str, name: &str, uid: &str) -> kube::Result<()> {
     let same_pod = Preconditions { uid: Some(uid.into()), resource_version: None };
-    let pods = Api::<Pod>::namespaced(node.reachable_client().await, namespace);
+    let pods = untyped(Api::<Pod>::namespaced(node.reachable_client().await, namespace));
     tolerating(
         &[404, 409],
         pods.delete(name, &DeleteParams::default().grace_period(0).preconditions(same_pod)).await,

@@ -157,6 +157,8 @@ async fn define(client: &kube::Client) -> kube::Result<()> {
         "status": {"type": "object", "properties": {"failureReason": {"type": "string"}}},
     }});
     let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
         "metadata": {"name": "serviceaccounts.talos.dev"},
         "spec": {
             "group": "talos.dev",
@@ -165,6 +167,6 @@ async fn define(client: &kube::Client) -> kube::Result<()> {
             "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
         },
     });
-    let definitions = Api::<CustomResourceDefinition>::all(client.clone());
+    let definitions = untyped(Api::<CustomResourceDefinition>::all(client.clone()));
     tolerating(&[409], definitions.create(&PostParams::default(), &typed(definition)?).await)
 }

@@ -47,21 +47,22 @@ impl DeclaredConfig {
         let (mut documents, mut keys) = (Vec::new(), BTreeMap::new());
         for (slot, source) in &texts.slots {
             let refuse = |error| blame(&source.origin, error);
-            let outline = Outline::read(&source.bytes).map_err(refuse)?;
-            documents.extend(outline.documents.iter().map(|document| format!("{slot}: {document}")));
-            keys.insert(slot.clone(), (source.origin.clone(), outline.keys));
-            match slot {
+            let outline = match slot {
                 Slot::Class(role) => {
-                    let base = Config::parse(&source.bytes).map_err(refuse)?;
+                    let (base, outline) = Config::parse_with_outline(&source.bytes).map_err(refuse)?;
                     hashes += &format!("{role}={};", base.hash());
                     bases.insert(*role, base);
+                    outline
                 }
                 Slot::Node(name) => {
                     hashes +=
                         &format!("{name}={};", sha256_hex(config::unpack(&source.bytes).map_err(refuse)?));
                     nodes.insert(name.clone(), source.clone());
+                    Outline::read(&source.bytes).map_err(refuse)?
                 }
-            }
+            };
+            documents.extend(outline.documents.iter().map(|document| format!("{slot}: {document}")));
+            keys.insert(slot.clone(), (source.origin.clone(), outline.keys));
         }
         let parse_all = |texts: &Vec<_>| texts.iter().map(ListedPatch::parse).collect::<Result<Vec<_>, _>>();
         let patches = texts.patches.as_ref().map(parse_all).transpose()?;

@@ -11,7 +11,6 @@ use crate::{
 };
 
 pub(crate) type Lookup<K, V> = indexmap::IndexMap<K, V, FixedState>;
-pub(crate) type Set<K> = indexmap::IndexSet<K, FixedState>;
 
 pub(crate) struct Index<'a> {
     /// Every address at which a node is known or said to be. Those that were asked come first, sorted.
@@ -63,7 +62,7 @@ impl<'a> Index<'a> {
             .map(|found| Lookup::from_iter(found.nodes.iter().map(|(name, node)| (name.as_str(), node))));
         let registered = registered.unwrap_or_default();
         let (mut nodes, unclaimed) = claim_registered(cluster, &registered);
-        let mut unasked = Set::with_capacity_and_hasher(nodes.len(), FixedState::default());
+        let mut unasked = indexmap::IndexSet::with_capacity_and_hasher(nodes.len(), FixedState::default());
         unasked.extend(cluster.nodes.values().map(|node| node.facts.address.as_str()));
         unasked.extend(unrecorded_addresses(&nodes, &unclaimed));
         unasked.extend(addresses_of_unregistered(cluster, readings, &registered));

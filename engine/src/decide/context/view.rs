@@ -315,6 +315,9 @@ impl<'a> View<'a> {
     pub fn blackouts(&self) -> Vec<Hold> {
         let talos = self.readings.talos.as_ref().and_then(|result| result.as_ref().err());
         let kubernetes = self.readings.kubernetes.as_ref().and_then(|sample| sample.result.as_ref().err());
+        if talos.or(kubernetes).or(self.index.refused).is_none() {
+            return Vec::new();
+        }
         let explains_an_outage = |run: &NodeRun| {
             let restarts = run.has_begun(Step::interrupts_etcd) || run.has_begun(Step::configures);
             let is_being_put_back = run.step().is_some_and(Step::only_backs_out);

@@ -32,7 +32,7 @@ pub fn record(view: &View, decision: &mut Decision) {
     warnings.extend(unchecked_configs(view));
     let runs_proxy =
         || view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
-    if view.cluster.spec.kubernetes_version.is_some() && view.manages_proxy() == Some(false) && runs_proxy() {
+    if view.cluster.spec.kubernetes_version.is_some() && runs_proxy() && view.manages_proxy() == Some(false) {
         warnings.push(Warning::ProxyNotManaged);
     }
     let names_another =

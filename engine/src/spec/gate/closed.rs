@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::Time;
 
 /// Goes into the log, so it holds names and status words but no other value of an object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, thiserror::Error)]
 #[serde(tag = "kind", rename_all_fields = "camelCase")]
 pub enum Closed {
     #[error("the gate is invalid: {why}")]

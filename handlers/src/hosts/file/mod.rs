@@ -137,26 +137,24 @@ impl ClusterFile {
         Arc::new(FileHost::new(self.path.with_file_name(""), None))
     }
 
-    /// By cluster, for those that declare machine configs. What needs a key or a command is left out.
-    fn configs(&self) -> Result<BTreeMap<&str, DeclaredConfig>, InputError> {
-        let mut parsed = BTreeMap::new();
-        for (cluster, sources) in &self.files.configs {
-            let config = sources.clone().and_then(|texts| {
-                Ok(DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default())?)
-            });
-            parsed
-                .insert(cluster.as_str(), config.map_err(|why| field_error(cluster, "machineConfig", why))?);
-        }
-        Ok(parsed)
-    }
-
     /// Refuses unusable credentials and configs at the start. A running daemon would only wait for them.
     pub async fn check_runnable(&self) -> Result<(), InputError> {
+        // Parsing the configs is most of a large fleet's start, so it is spread over the runtime's threads.
+        let config_checks = Vec::from_iter(
+            self.files
+                .configs
+                .clone()
+                .into_iter()
+                .map(|(cluster, texts)| tokio::spawn(async move { check_configs(&cluster, texts) })),
+        );
         for (cluster, Declaration { spec, .. }) in &self.clusters {
             check_credentials(&*self.host(), cluster, spec).await?;
         }
         refuse_operator_fields(&self.files.documents)?;
-        self.configs().map(drop)
+        for check in config_checks {
+            check.await.expect("checking a config does not panic")?;
+        }
+        Ok(())
     }
 
     pub fn start(self, log: &Path, settings: ServerSettings) -> Result<(Daemon, Background), StartError> {
@@ -168,6 +166,13 @@ impl ClusterFile {
         let rereading = tokio::spawn(reread::follow(self, daemon.handle()));
         Ok((daemon, Background { servers, _rereading: AbortOnDropHandle::new(rereading) }))
     }
+}
+
+/// What needs a key or a command is left out.
+fn check_configs(cluster: &str, texts: configs::Configs) -> Result<(), InputError> {
+    let parsed =
+        texts.and_then(|texts| Ok(DeclaredConfig::of_texts(&texts.plain_part(), &OwnershipKey::default())?));
+    parsed.map(drop).map_err(|why| field_error(cluster, "machineConfig", why))
 }
 
 async fn check_credentials(host: &dyn Host, cluster: &str, spec: &ClusterSpec) -> Result<(), InputError> {
