@@ -19,12 +19,7 @@ fn main() -> ExitCode {
     let args = args::command().try_get_matches().and_then(|matches| args::Args::from_arg_matches(&matches));
     let args = args.unwrap_or_else(|error| args::with_tip(error).exit());
     #[cfg(target_env = "musl")]
-    if matches!(
-        args.command,
-        args::Command::Run(_) | args::Command::Operator(_) | args::Command::Serve { .. }
-    ) {
-        allocator::give_memory_back_early();
-    }
+    allocator::give_memory_back_early(&args.command);
     let code = match commands::dispatch(args.command, args.output) {
         Ok(answer) => answer.into(),
         Err(error) => error.report(),
