@@ -5,17 +5,26 @@ use std::path::Path;
 use clap::error::{ContextKind, ContextValue, Error};
 
 pub fn with_tip(mut error: Error) -> Error {
-    let typed = |kind| error.get(kind).map(ToString::to_string).filter(|word| !word.starts_with(['-', '<']));
-    let is_about_upgrade =
-        error.get(ContextKind::Usage).is_some_and(|usage| usage.to_string().contains(" upgrade"));
-    let tip = match (typed(ContextKind::InvalidSubcommand), typed(ContextKind::InvalidArg)) {
-        (Some(command), _) if ["stop", "abort", "halt"].contains(&command.as_str()) => {
-            "to stop an upgrade, run 'driftlog pause --now'"
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (command, word) = (context(ContextKind::InvalidSubcommand), context(ContextKind::InvalidArg));
+    let is_about = |name| context(ContextKind::Usage).split_whitespace().any(|part| part == name);
+    let is_value = !word.is_empty() && !word.starts_with(['-', '<']);
+    let tip = match (command.as_str(), word.as_str()) {
+        ("stop" | "abort" | "halt", _) => "to stop an upgrade, run 'driftlog pause --now'".into(),
+        ("continue" | "unpause", _) => "to go on after a pause, run 'driftlog resume'".into(),
+        ("rollback" | "reboot" | "drain" | "decommission", _) if !is_about("node") => {
+            format!("the command is 'driftlog node {command}'")
         }
-        (_, Some(word)) if word.ends_with(".yaml") || Path::new(&word).exists() => {
-            "a cluster file is given with '-f'"
+        // The person may be in a hurry, and must not believe that the upgrade has stopped.
+        _ if is_about("pause") && error.use_stderr() => {
+            "nothing was paused. To stop at once, run 'driftlog pause --now', which needs no file and no reason".into()
         }
-        (_, Some(_)) if is_about_upgrade => "the nodes to upgrade are given with '--nodes'",
+        (_, "-f" | "--file") => "this command does not read a cluster file; leave out '-f'".into(),
+        (_, "--nodes") if is_about("node") => "give the names of the nodes without '--nodes'".into(),
+        _ if is_value && (word.ends_with(".yaml") || Path::new(&word).exists()) => {
+            "a cluster file is given with '-f'".into()
+        }
+        _ if is_value && is_about("upgrade") => "the nodes to upgrade are given with '--nodes'".to_owned(),
         _ => return error,
     };
     error.remove(ContextKind::SuggestedSubcommand);
@@ -35,6 +44,14 @@ mod tests {
         assert!(answer("driftlog stop").contains("pause --now"));
         assert!(answer("driftlog plan home/cluster.yaml").contains("with '-f'"));
         assert!(answer("driftlog upgrade worker-1").contains("with '--nodes'"));
+        for slip in ["now", "--now --reason disk alarm", "--now -f home/cluster.yaml"] {
+            assert!(answer(&format!("driftlog pause {slip}")).contains("nothing was paused"), "{slip}");
+        }
+        assert!(!answer("driftlog pause --help").contains("nothing was paused"));
+        assert!(answer("driftlog continue").contains("driftlog resume"));
+        assert!(answer("driftlog rollback worker-1").contains("driftlog node rollback"));
+        assert!(answer("driftlog node rollback --nodes worker-1").contains("without '--nodes'"));
+        assert!(answer("driftlog status -f cluster.yaml").contains("leave out '-f'"));
         assert!(answer("driftlog statsu").contains("'status'"));
         assert!(!answer("driftlog upgrade --nod").contains("given with"));
     }

@@ -100,7 +100,7 @@ pub fn report(status: &Status) -> Vec<String> {
     let mut lines = lines(&status.overview);
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
     if let Some(why) = &status.spec_error {
-        lines.push(format!("The specs cannot be read, so the last good ones apply: {why}"));
+        lines.push(format!("The files cannot be used, so no node begins until they are corrected: {why}"));
     }
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
@@ -238,8 +238,12 @@ fn finished(cluster: &ClusterStatus) -> Option<String> {
             earlier => format!("{name} {outcome} (earlier operations: {earlier})"),
         }
     });
-    let resolved = cluster.signals.values().filter(|signal| signal.confirmed.is_some());
-    let kinds = Vec::from_iter(BTreeSet::from_iter(resolved.map(|signal| signal.drift)));
+    let kinds_that = |are_resolved: bool| {
+        let signals = cluster.signals.values().filter(|signal| signal.confirmed.is_some() == are_resolved);
+        BTreeSet::from_iter(signals.map(|signal| signal.drift))
+    };
+    // A kind that has drifted again is not called resolved.
+    let kinds = Vec::from_iter(&kinds_that(true) - &kinds_that(false));
     let resolved = (!kinds.is_empty()).then(|| format!("drift resolved: {}", list(&kinds)));
     let parts = Vec::from_iter(last.into_iter().chain(resolved));
     (!parts.is_empty()).then(|| parts.join("; "))

@@ -126,6 +126,22 @@ async fn a_file_counts_only_when_it_is_whole_and_a_pause_counts_at_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_node_begins_while_the_file_has_a_mistake() {
+    let rig = Rig::light("controlPlanes: 1, workers: 1").await;
+    rig.declare(json!({"talosVersion": "v1.13.9", "rollout": {"approval": "operation"}}));
+    let _daemon = rig.daemon();
+    rig.held("AwaitingApproval").await;
+    rig.declare(json!({"rollout": {"exclude": ["worker-1"]}}));
+    rig.held("EditRefused").await;
+    rig.cli("status --log log").await.says(&["no node begins", "spec.rollout.exclude[0]"]);
+    rig.assert_untouched();
+
+    rig.declare(json!({"rollout": {"approval": "none", "exclude": [{"names": ["worker-1"]}]}}));
+    rig.truth_once("cp-1 is upgraded", |truth| truth.nodes["cp-1"].talos == "v1.13.9").await;
+    assert_eq!(rig.installs(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_is_known_of_a_cluster_outlasts_its_name_and_what_has_run_outlasts_its_log() {
     let rig = Rig::light(&format!("{NEW_API}, controlPlanes: 2, workers: 1")).await;
     rig.once().await.exits(0);

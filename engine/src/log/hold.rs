@@ -55,6 +55,7 @@ pub enum Hold {
     DeclaredTwice { other: String },
     DecisionLoop,
     EditPending,
+    EditRefused,
     RolledBack { node: String, from: Version },
     Paused { by_spec: bool },
     Cancelled,
@@ -212,6 +213,7 @@ impl Hold {
                 self,
                 Self::Paused { .. }
                     | Self::Cancelled
+                    | Self::EditRefused
                     | Self::ConfigInvalid { .. }
                     | Self::ConfigUnreadable { .. }
                     | Self::GuardedChange { .. }
@@ -356,6 +358,7 @@ impl fmt::Display for Hold {
                 write!(f, "{node} does not answer the Talos API, but {why}, so driftlog does not treat it as dead")
             }
             Self::EditPending => f.write_str("the files have just changed, and no node begins until they have stopped changing"),
+            Self::EditRefused => f.write_str("the last edit of the spec cannot be used, so no node begins"),
             Self::DecisionLoop => f.write_str(
                 "driftlog kept making decisions about this cluster in a loop, which is a bug. It has stopped working on this cluster. Report it with the output of `driftlog history`, then run `driftlog retry`",
             ),

@@ -52,6 +52,9 @@ fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
         .filter(|field| !field.is_empty())
         .map(|field| format!("{field}: "))
         .unwrap_or_default();
+    let tip = place
+        .and_then(|(line, _)| tip(&error, &field, text.lines().nth(line.checked_sub(1)?)?))
+        .unwrap_or_default();
     let place = place.map(|(line, column)| format!("line {line}, column {column}"));
     let cause = match wanted_form(&error) {
         Some(form) => format!("it must be {form}"),
@@ -61,7 +64,23 @@ fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
     let cause =
         place.as_ref().and_then(|place| cause.strip_suffix(&format!(" at {place}"))).unwrap_or(&cause);
     let place = place.filter(|_| with_line).map(|place| format!("{place}: ")).unwrap_or_default();
-    YamlError::Invalid { explanation: clip(&format!("{place}{field}{cause}")), source: error.into() }
+    YamlError::Invalid { explanation: clip(&format!("{place}{field}{cause}{tip}")), source: error.into() }
+}
+
+/// How to correct a common mistake, where the parser's words do not say it. `line` is the text of the error's line.
+fn tip(error: &Error, field: &str, line: &str) -> Option<&'static str> {
+    match error {
+        Error::DuplicateMappingKey { .. } if line.starts_with("apiVersion:") || line.starts_with("kind:") => {
+            Some(". Put a line with `---` between two documents")
+        }
+        Error::Unexpected { expected: "mapping start", .. } if field.starts_with("spec.rollout.exclude[") => {
+            Some(". To exclude nodes by name, write {names: [worker-1]}")
+        }
+        Error::Unexpected { expected: "mapping start", .. } if line.trim_end().ends_with(':') => {
+            Some(". Indent the lines that belong to it")
+        }
+        _ => None,
+    }
 }
 
 /// Says in plain words what type of value was expected, where the parser would say `expected sequence start`.

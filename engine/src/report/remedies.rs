@@ -3,6 +3,7 @@
 use crate::{
     log::{Hold, Standing, Step},
     spec::DriftKind,
+    talos::Refusal,
 };
 
 const NOTHING: &str = "Nothing needs to be done";
@@ -24,6 +25,7 @@ impl Hold {
             | Self::GateSettling { .. }
             | Self::Renaming { .. }
             | Self::EditPending => NOTHING,
+            Self::EditRefused => "Correct the edit, or undo it",
             Self::Backoff { .. } => "Fix the cause of the failure before the next attempt",
             Self::StillAlive { node, .. } => {
                 return format!("Power {node} off, or bring its Talos API back");
@@ -87,6 +89,11 @@ impl Hold {
             Self::ExclusionNamesNoNode { .. } => "Correct the name in `rollout.exclude`, or remove it",
             Self::ExcludedNodeBehind { .. } => {
                 "Remove the node from `rollout.exclude`, or declare an older version"
+            }
+            Self::UnsafeMove { node, refusal: Refusal::Downgrade { .. } } => {
+                return format!(
+                    "If {node} was just upgraded, run `driftlog node rollback {node}`. To keep its version, raise `talosVersion`"
+                );
             }
             Self::UnsafeMove { .. } => "Declare a version that the node can move to",
             Self::NoInstaller { .. } => "Set `installer` or `schematic` in the spec",

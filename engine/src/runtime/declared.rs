@@ -17,8 +17,10 @@ pub type DeclaredSources = Option<Result<Arc<ConfigTexts>, Cause>>;
 /// What people declare about a cluster, and who said so.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
-    /// `None` keeps the cluster as it was last declared, because the new text cannot be used.
+    /// `None` keeps the cluster as it was last declared, because the new text cannot be used, or not yet.
     pub declaration: Option<Declaration>,
+    /// The new text has a mistake, which only a person can correct.
+    pub is_refused: bool,
     pub labels: Labels,
     pub config: DeclaredSources,
     /// The files that `schematicFrom` names.

@@ -73,7 +73,7 @@ pub struct FileState {
 }
 
 impl FileState {
-    /// Files that cannot be used are not waited for.
+    /// Files that cannot be used are not pending, because only a person can end that wait.
     pub fn is_edit_pending(&self) -> bool {
         self.is_changing && self.problem.is_none()
     }

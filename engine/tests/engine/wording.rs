@@ -83,6 +83,9 @@ fn an_error_names_the_field_and_the_form_that_is_wanted() {
             "overrides:\n  - selector:\n      names: [a, [b]]",
             "spec.overrides[0].selector.names[1]: it must be a single",
         ),
+        ("\ndrift: {config: correct}", "Indent the lines that belong to it"),
+        ("paused: true\napiVersion: driftlog.dev/v1alpha1", "Put a line with `---` between two documents"),
+        ("rollout: {exclude: [worker-2]}", "write {names: [worker-1]}"),
         ("drift: correct", "spec.drift: it must be a mapping"),
         ("rollout: {maxRetry: many}", "spec.rollout.maxRetry: it must be a whole number"),
     ] {

@@ -40,3 +40,16 @@ async fn an_order_is_neither_lost_nor_repeated_by_a_kill_before_its_annotation_i
     assert_eq!(Vec::from_iter(orders.iter().map(|record| &record["order"])), ["pause", "refresh", "refresh"]);
     rig.assert_untouched();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_node_begins_while_the_spec_is_invalid() {
+    let rig = Rig::with_operator("controlPlanes: 1, workers: 1", json!({})).await;
+    rig.deploy(json!({"talosVersion": "v1.13.9", "rollout": {"approval": "operation"}})).await;
+    rig.cluster_once(|status| waits_for(status, "AwaitingApproval")).await;
+    let borrows_the_account = json!({"image": "registry.example/true", "serviceAccountName": "driftlog"});
+    rig.deploy(json!({"hooks": {"afterOperation": borrows_the_account}})).await;
+    rig.cluster_once(|status| waits_for(status, "EditRefused")).await;
+    rig.assert_untouched();
+    rig.deploy(json!({"hooks": null})).await;
+    rig.cluster_once(|status| waits_for(status, "AwaitingApproval")).await;
+}

@@ -47,6 +47,8 @@ pub struct Readings {
     pub commands_only: bool,
     /// The files have been edited, and the daemon waits for them to stop changing.
     pub edit_pending: bool,
+    /// The cluster file or the TalosCluster cannot be used as it is now, so an older spec is in force.
+    pub edit_refused: bool,
     /// The operations whose command is still running and following them.
     pub attended: BTreeSet<String>,
     /// Input that the host could not use, such as a file that matches no node.

@@ -32,13 +32,11 @@ pub fn next_stage(
         return plan_part(view, request, requested_as, done);
     };
     let parts = request.parts();
-    let mut plan = StagePlan::new(requested_as);
-    if done.is_empty() {
-        // A misspelt name must be found before the first part runs. After a part that adds a node, it may be that node's.
-        for part in parts.iter().take_while(|part| !matches!(part.action(), Action::AddNode(_))) {
-            plan.refuse(unknown_target(view, part, false));
-        }
-    }
+    let mut plan = if done.is_empty() {
+        check_targets(view, request, requested_as)
+    } else {
+        StagePlan::new(requested_as)
+    };
     let current = done.last().and_then(|stage| stage.part).unwrap_or_default();
     for (index, part) in parts.iter().enumerate().skip(current) {
         if plan.is_decided() {
@@ -48,6 +46,16 @@ pub fn next_stage(
         let own: Vec<StageId> = own.map(|stage| StageId { part: None, ..stage.clone() }).collect();
         plan = plan_part(view, part, requested_as, &own);
         plan.stage.part = Some(index);
+    }
+    plan
+}
+
+/// An empty plan, which is refused if a node's name is misspelt. That must be found before the first part runs.
+pub fn check_targets(view: &View, request: &OperationSpec, requested_as: Option<&str>) -> StagePlan {
+    let mut plan = StagePlan::new(requested_as);
+    // After a part that adds a node, a name may be that node's.
+    for part in request.parts().iter().take_while(|part| !matches!(part.action(), Action::AddNode(_))) {
+        plan.refuse(unknown_target(view, part, false));
     }
     plan
 }

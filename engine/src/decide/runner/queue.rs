@@ -106,7 +106,14 @@ fn plan_concurrent(view: &View, queued: &[&Operation], decision: &mut Decision) 
     }
     for next in queued {
         let (view, policy) = (&view.concurrent(&next.request), next.request.policy());
-        if !decision.events.is_empty() || !view.can_plan() || policy.staging == Staging::Rehearsed {
+        if !decision.events.is_empty() || !view.can_plan() {
+            continue;
+        }
+        // Its plan depends on what runs before it, so only its nodes' names can be judged yet.
+        if policy.staging == Staging::Rehearsed {
+            if next.inherited.is_empty() {
+                decision.hold_all(stages::check_targets(view, &next.request, Some(&next.name)).holds);
+            }
             continue;
         }
         let plan = stages::next_stage(view, &next.request, Some(&next.name), &next.inherited);

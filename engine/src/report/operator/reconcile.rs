@@ -122,7 +122,10 @@ impl Reconciler<'_> {
         if let Some(why) = invalid
             && !cluster.meta.is_deleting
         {
-            let refused = refusal("InvalidSpec", &format!("{why}. The last valid spec stays in force"));
+            let refused = refusal(
+                "InvalidSpec",
+                &format!("{why}. The last valid spec stays in force, and no node begins"),
+            );
             status
                 .conditions
                 .retain(|condition| refused.iter().all(|refused| refused.kind != condition.kind));

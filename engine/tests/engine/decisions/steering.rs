@@ -195,6 +195,27 @@ fn a_misspelt_exclusion_lets_no_node_begin() {
 }
 
 #[test]
+fn after_an_edit_that_is_refused_the_node_in_flight_is_finished_and_no_other_begins() {
+    let mut sim = workers(2);
+    sim.until_sent(Step::Drain);
+    sim.distort(|readings| readings.edit_refused = true);
+    sim.wait(60);
+    sim.assert_holds(hold!(EditRefused));
+    assert_eq!(sim.talos(), ["v1.13.9", "v1.13.9", "v1.13.2"]);
+    assert!(sim.begun().len() == 1 && sim.steps_of("worker-1").contains("uncordon"), "{}", sim.history());
+    sim.distort(|readings| readings.edit_refused = false);
+    sim.assert_converges();
+}
+
+#[test]
+fn an_upgrade_of_a_misspelt_node_is_refused_before_its_turn() {
+    let mut sim = workers(1);
+    sim.spec().paused = true;
+    sim.ask("UpgradePolicy", "targetTalosVersion: 1.13.9, targetNodes: [worker1]");
+    sim.assert_refused(hold!(Refused { why } if why.contains("no node `worker1`")));
+}
+
+#[test]
 fn excluding_the_node_that_holds_a_roll_lets_the_others_go_on() {
     for fault in
         [Fault::BudgetBlocks, Fault::PullFails, Fault::NeverReturns, Fault::Fallback, Fault::UnownedPod]

@@ -77,6 +77,8 @@ impl Desk<'_> {
             let is_pending = self.intake.is_waiting() && self.intake.problem().is_none();
             let daemon = &mut self.sim.daemons[0];
             daemon.has_news |= std::mem::replace(&mut daemon.readings.edit_pending, is_pending) != is_pending;
+            let is_refused = self.intake.problem().is_some();
+            daemon.has_news |= std::mem::replace(&mut daemon.readings.edit_refused, is_refused) != is_refused;
             self.sim.tick();
         }
     }

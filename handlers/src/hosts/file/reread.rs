@@ -83,7 +83,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
             if now.problem != state.problem
                 && let Some(why) = &now.problem
             {
-                tracing::error!("{why}. Going on with the files as they were last read");
+                tracing::error!("{why}. No node begins until that is corrected");
             }
             state = now;
             daemon.send(Input::FileState(state.clone()));

@@ -301,9 +301,11 @@ fn declared(
     referenced: &ReferencedObjects,
     schematics: Schematics,
 ) -> Option<Declared> {
-    let cluster = &objects.declared_cluster()?.object.meta;
+    let parsed = objects.declared_cluster()?;
+    let cluster = &parsed.object.meta;
     Some(Declared {
         declaration: objects.declaration(),
+        is_refused: parsed.spec.is_err(),
         labels: cluster.labels.clone(),
         config: objects.config_texts(referenced),
         schematics,
