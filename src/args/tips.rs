@@ -8,18 +8,20 @@ pub fn with_tip(mut error: Error) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let (command, word) = (context(ContextKind::InvalidSubcommand), context(ContextKind::InvalidArg));
     let is_about = |name| context(ContextKind::Usage).split_whitespace().any(|part| part == name);
+    let is_at_top_level = !["node", "etcd", "config", "lab"].into_iter().any(is_about);
+    let only_asks_the_daemon = ["status", "resume", "retry", "cancel", "approve"].into_iter().any(is_about);
     let is_value = !word.is_empty() && !word.starts_with(['-', '<']);
     let tip = match (command.as_str(), word.as_str()) {
         ("stop" | "abort" | "halt", _) => "to stop an upgrade, run 'driftlog pause --now'".into(),
         ("continue" | "unpause", _) => "to go on after a pause, run 'driftlog resume'".into(),
-        ("rollback" | "reboot" | "drain" | "decommission", _) if !is_about("node") => {
+        ("rollback" | "reboot" | "drain" | "decommission", _) if is_at_top_level => {
             format!("the command is 'driftlog node {command}'")
         }
         // The person may be in a hurry, and must not believe that the upgrade has stopped.
         _ if is_about("pause") && error.use_stderr() => {
             "nothing was paused. To stop at once, run 'driftlog pause --now', which needs no file and no reason".into()
         }
-        (_, "-f" | "--file") => "this command does not read a cluster file; leave out '-f'".into(),
+        (_, "-f" | "--file") if only_asks_the_daemon => "this command does not read a cluster file; leave out '-f'".into(),
         (_, "--nodes") if is_about("node") => "give the names of the nodes without '--nodes'".into(),
         _ if is_value && (word.ends_with(".yaml") || Path::new(&word).exists()) => {
             "a cluster file is given with '-f'".into()
@@ -52,6 +54,8 @@ mod tests {
         assert!(answer("driftlog rollback worker-1").contains("driftlog node rollback"));
         assert!(answer("driftlog node rollback --nodes worker-1").contains("without '--nodes'"));
         assert!(answer("driftlog status -f cluster.yaml").contains("leave out '-f'"));
+        assert!(!answer("driftlog -f cluster.yaml run").contains("leave out"));
+        assert!(!answer("driftlog etcd rollback").contains("node rollback"));
         assert!(answer("driftlog statsu").contains("'status'"));
         assert!(!answer("driftlog upgrade --nod").contains("given with"));
     }

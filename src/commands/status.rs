@@ -100,7 +100,7 @@ pub fn report(status: &Status) -> Vec<String> {
     let mut lines = lines(&status.overview);
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
     if let Some(why) = &status.spec_error {
-        lines.push(format!("The files cannot be used, so no node begins until they are corrected: {why}"));
+        lines.push(format!("The files cannot be used, so the last good ones stay in force: {why}"));
     }
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines

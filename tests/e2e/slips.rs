@@ -127,13 +127,20 @@ async fn a_file_counts_only_when_it_is_whole_and_a_pause_counts_at_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_node_begins_while_the_file_has_a_mistake() {
-    let rig = Rig::light("controlPlanes: 1, workers: 1").await;
+    let rig = Rig::start("controlPlanes: 1, workers: 1").await;
     rig.declare(json!({"talosVersion": "v1.13.9", "rollout": {"approval": "operation"}}));
     let _daemon = rig.daemon();
     rig.held("AwaitingApproval").await;
     rig.declare(json!({"rollout": {"exclude": ["worker-1"]}}));
     rig.held("EditRefused").await;
     rig.cli("status --log log").await.says(&["no node begins", "spec.rollout.exclude[0]"]);
+    rig.cli("node reboot worker-1 --log log").await.exits(3).says(&["nothing is done", "EditRefused"]);
+    // An editor that saves by renaming takes the file away for a moment, which must not end the hold.
+    fs::rename(rig.path("cluster.yaml"), rig.path("away.yaml")).unwrap();
+    let is_missed = |status: &Value| names_all(&status["specError"], &["No such file"]);
+    let status = rig.daemon_status_once("the file is missed", is_missed).await;
+    assert!(is_held(&status["clusters"]["lab"], "EditRefused", &[]));
+    fs::rename(rig.path("away.yaml"), rig.path("cluster.yaml")).unwrap();
     rig.assert_untouched();
 
     rig.declare(json!({"rollout": {"approval": "none", "exclude": [{"names": ["worker-1"]}]}}));

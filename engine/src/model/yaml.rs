@@ -53,7 +53,7 @@ fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
         .map(|field| format!("{field}: "))
         .unwrap_or_default();
     let tip = place
-        .and_then(|(line, _)| tip(&error, &field, text.lines().nth(line.checked_sub(1)?)?))
+        .and_then(|(line, _)| tip(&error, &field, text.lines().skip(line.saturating_sub(1))))
         .unwrap_or_default();
     let place = place.map(|(line, column)| format!("line {line}, column {column}"));
     let cause = match wanted_form(&error) {
@@ -67,8 +67,12 @@ fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
     YamlError::Invalid { explanation: clip(&format!("{place}{field}{cause}{tip}")), source: error.into() }
 }
 
-/// How to correct a common mistake, where the parser's words do not say it. `line` is the text of the error's line.
-fn tip(error: &Error, field: &str, line: &str) -> Option<&'static str> {
+/// How to correct a common mistake, where the parser's words do not say it. `lines` begin at the error's line.
+fn tip<'a>(error: &Error, field: &str, mut lines: impl Iterator<Item = &'a str>) -> Option<&'static str> {
+    let line = lines.next()?;
+    let list_follows = lines.next().is_some_and(|next| next.trim_start().starts_with("- "));
+    let is_key_alone =
+        line.trim_end().ends_with(':') && !line.trim_start().starts_with("- ") && !list_follows;
     match error {
         Error::DuplicateMappingKey { .. } if line.starts_with("apiVersion:") || line.starts_with("kind:") => {
             Some(". Put a line with `---` between two documents")
@@ -76,7 +80,7 @@ fn tip(error: &Error, field: &str, line: &str) -> Option<&'static str> {
         Error::Unexpected { expected: "mapping start", .. } if field.starts_with("spec.rollout.exclude[") => {
             Some(". To exclude nodes by name, write {names: [worker-1]}")
         }
-        Error::Unexpected { expected: "mapping start", .. } if line.trim_end().ends_with(':') => {
+        Error::Unexpected { expected: "mapping start", .. } if is_key_alone => {
             Some(". Indent the lines that belong to it")
         }
         _ => None,

@@ -218,7 +218,7 @@ mod tests {
             [("a".to_owned(), Decision { verdict: Verdict::InSync, ..Decision::default() })].into();
         let run = RunOnce { deadline: None, reached: BTreeSet::new() };
         let result = |problem: Option<&str>, is_changing| {
-            let files = FileState { problem: problem.map(str::to_owned), is_changing };
+            let files = FileState { problem: problem.map(str::to_owned), is_changing, is_refused: false };
             run.result(&State::default(), &decisions, &files, Duration::ZERO)
         };
         assert_eq!(

@@ -58,7 +58,9 @@ impl ClusterStatus {
         if let Some(why) = self.refusal_of(name) {
             return Some(Obstacle::Refused(why));
         }
-        let stop = held(|hold| matches!(hold, Hold::Paused { .. } | Hold::OtherOperation { .. }));
+        let stop = held(|hold| {
+            matches!(hold, Hold::Paused { .. } | Hold::EditRefused | Hold::OtherOperation { .. })
+        });
         // Until the daemon has looked at the cluster, what stopped it before may be over.
         let is_looking = held(|hold| *hold == Hold::Looking).is_some();
         match stop.or(self.blocking_stop()) {

@@ -70,6 +70,8 @@ pub struct FileState {
     pub problem: Option<String>,
     /// An edit has been seen that does not count yet.
     pub is_changing: bool,
+    /// The problem is in an edit, and not only that the cluster file is missing or does not answer.
+    pub is_refused: bool,
 }
 
 impl FileState {
@@ -130,8 +132,10 @@ impl Intake {
         self.problem.as_deref()
     }
 
-    pub fn file_state(&self) -> FileState {
-        FileState { problem: self.problem.clone(), is_changing: self.is_waiting() }
+    /// `is_readable` is about the cluster file. An edit that was refused `before` stays so while the file is away.
+    pub fn file_state(&self, before: &FileState, is_readable: bool) -> FileState {
+        let is_refused = self.problem.is_some() && (is_readable || before.is_refused);
+        FileState { problem: self.problem.clone(), is_changing: self.is_waiting(), is_refused }
     }
 
     /// Whether an edit has been seen that does not count yet.

@@ -153,7 +153,7 @@ pub enum Refusal {
     #[error("this driftlog knows Talos {}, and {version} is not among them", built_in_range())]
     UnknownRelease { version: Version },
     #[error(
-        "{from} is ahead of {to}. To go back, use `driftlog node rollback`, or an UpgradePolicy with `allowDowngrade: true`"
+        "{from} is ahead of {to}. Raise talosVersion, or add an UpgradePolicy with `allowDowngrade: true`"
     )]
     Downgrade { from: Version, to: Version },
     #[error("{from} to {to} is more than one minor. Declare {next} first")]

@@ -141,8 +141,7 @@ impl Journal for Deciding<'_> {
         }
         let readings = &mut runtime.readings;
         readings.edit_pending = files.is_edit_pending();
-        readings.edit_refused =
-            files.problem.is_some() || declared.is_some_and(|declared| declared.is_refused);
+        readings.edit_refused = files.is_refused || declared.is_some_and(|declared| declared.is_refused);
         readings.status_anchor.clone_from(&self.status_anchor);
         readings.config_author = declared.map(|declared| declared.config_by.clone()).unwrap_or_default();
         readings.config_revision = declared.and_then(|declared| declared.revision.clone());

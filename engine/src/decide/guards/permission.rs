@@ -63,6 +63,11 @@ pub fn hold_for_pending_edit(view: &View, decision: &mut Decision) -> bool {
     is_pending
 }
 
+/// An edit with a mistake in it may have been meant to protect the very node that is next.
+pub fn refused_edit(view: &View) -> Option<Hold> {
+    view.readings.edit_refused.then_some(Hold::EditRefused)
+}
+
 /// Why the owner allows no further node of this operation to begin just now.
 pub fn hold_on(view: &View, operation: &Operation) -> Option<Hold> {
     if operation.request.is_non_disruptive() && !operation.is_repair {
@@ -70,13 +75,11 @@ pub fn hold_on(view: &View, operation: &Operation) -> Option<Hold> {
     }
     // A node that is down does not wait for a maintenance window.
     let needs_window = !operation.is_repair && !operation.request.ignores_windows();
-    // An edit with a mistake in it may have been meant to protect the very node that is next.
-    let refused_edit = view.readings.edit_refused.then_some(Hold::EditRefused);
     // The approval comes before the window, so that it can be given by day for the night.
     view.cluster
         .pause()
         .or_else(|| {
-            refused_edit.or_else(|| warnings::unknown_exclusions(view)).filter(|_| !operation.is_repair)
+            refused_edit(view).or_else(|| warnings::unknown_exclusions(view)).filter(|_| !operation.is_repair)
         })
         .or_else(|| approval::hold(view, operation))
         .or_else(|| closed_window(view).filter(|_| needs_window))

@@ -7,7 +7,7 @@ use super::operation;
 use crate::{
     decide::{
         context::{Decision, Task, View},
-        guards::repair,
+        guards::{permission, repair},
         observe::health,
         ops::{corrections, outdated, precedence, rehearsal, stages},
     },
@@ -111,7 +111,8 @@ fn plan_concurrent(view: &View, queued: &[&Operation], decision: &mut Decision) 
         }
         // Its plan depends on what runs before it, so only its nodes' names can be judged yet.
         if policy.staging == Staging::Rehearsed {
-            if next.inherited.is_empty() {
+            let is_to_join = |name| view.cluster.open_operations().any(|open| open.request.adds_node(name));
+            if next.inherited.is_empty() && !next.request.target_nodes().iter().any(is_to_join) {
                 decision.hold_all(stages::check_targets(view, &next.request, Some(&next.name)).holds);
             }
             continue;
@@ -142,8 +143,8 @@ fn plan_exclusive(view: &View, mut queued: Vec<&Operation>, decision: &mut Decis
     if (queued.is_empty() && drift.is_empty()) || is_repairing || is_stopped {
         return;
     }
-    if let Some(pause) = view.cluster.pause() {
-        return decision.hold(pause);
+    if let Some(hold) = view.cluster.pause().or_else(|| permission::refused_edit(view)) {
+        return decision.hold(hold);
     }
     if !view.can_plan() {
         return;

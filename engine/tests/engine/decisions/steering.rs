@@ -208,6 +208,15 @@ fn after_an_edit_that_is_refused_the_node_in_flight_is_finished_and_no_other_beg
 }
 
 #[test]
+fn a_request_is_not_begun_while_an_edit_is_refused() {
+    let mut sim = quiet(1, 1, "");
+    sim.distort(|readings| readings.edit_refused = true);
+    sim.ask(NODE, "operation: reboot, targetNodes: [worker-1]");
+    sim.assert_refused(hold!(EditRefused));
+    assert_eq!(sim.phase("asked"), Phase::Pending);
+}
+
+#[test]
 fn an_upgrade_of_a_misspelt_node_is_refused_before_its_turn() {
     let mut sim = workers(1);
     sim.spec().paused = true;

@@ -12,7 +12,7 @@ use std::{
 use driftlog_engine::{
     fleet::DeclaredRollout,
     model::Cause,
-    runtime::{Files, HOLD_STILL, Intake, Pauses},
+    runtime::{FileState, Files, HOLD_STILL, Intake, Pauses},
     spec::{Documents, Schematics},
 };
 
@@ -57,7 +57,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
         is_pipe: file.is_pipe,
         path: file.path,
     };
-    let (mut declared, mut state) = (file.files, reader.intake.file_state());
+    let (mut declared, mut state) = (file.files, reader.intake.file_state(&FileState::default(), true));
     daemon.send(Input::FileState(state.clone()));
     daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
     let (mut requests, mut waiting) = (daemon.requests_to_read_files(), Vec::new());
@@ -78,12 +78,17 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
             declared = intake.in_force().clone();
             daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
         }
-        let now = intake.file_state();
+        let now = intake.file_state(&state, reader.text.is_ok());
         if now != state {
             if now.problem != state.problem
                 && let Some(why) = &now.problem
             {
-                tracing::error!("{why}. No node begins until that is corrected");
+                let result = if now.is_refused {
+                    "No node begins until that is corrected"
+                } else {
+                    "Going on with the files as they were last read"
+                };
+                tracing::error!("{why}. {result}");
             }
             state = now;
             daemon.send(Input::FileState(state.clone()));
