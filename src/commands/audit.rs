@@ -8,7 +8,7 @@ use std::{
 use driftlog_engine::{
     log::Event,
     model::shell_word,
-    report::audit::{DescribedRecord, Diff, Filter, Gap, History, Moment, Omitted, Query, Replay, Why},
+    report::audit::{DescribedRecord, Diff, Filter, Gap, History, Moment, Omitted, Query, Why},
 };
 use driftlog_handlers::client::LogClient;
 
@@ -102,7 +102,7 @@ pub fn history(args: args::History, format: Format) -> Outcome {
 
 pub fn replay(scope: Scope, at: Option<Moment>, format: Format) -> Outcome {
     let (source, cluster) = scope.connect()?;
-    let replay: Replay = source.query(&Query::Replay { at, cluster })?;
+    let replay = source.replay(at, cluster)?;
     format.print(&replay, || {
         let moment = format!("At seq {}, {}:", replay.overview.seq, clock(replay.overview.time));
         let clusters = super::status::lines(&replay.overview);

@@ -12,7 +12,7 @@ use console::style;
 use driftlog_engine::{
     config::{Config, Patch},
     model::Seq,
-    report::audit::{Moment, Query, Replay},
+    report::audit::Moment,
 };
 use driftlog_handlers::{client::LogClient, files::write_private, server::PageSettings};
 use driftlog_lab::{Kubernetes, Lab, Scenario, Truth};
@@ -132,8 +132,7 @@ pub async fn tell(dir: Option<PathBuf>, serve: bool, format: Format) -> Outcome 
         "7. A look into the past: `driftlog replay --at {killed_at}`, the moment of the kill"
     ));
     let source = LogClient::folder(&log);
-    let replay = Query::Replay { at: Some(Moment::Seq(killed_at)), cluster: None };
-    let replay: Replay = block_in_place(|| source.query(&replay))?;
+    let replay = block_in_place(|| source.replay(Some(Moment::Seq(killed_at)), None))?;
     story.say(&status::lines(&replay.overview));
     story.chapter(&format!(
         "The log has {last_seq} records. Try `driftlog why worker-1 --log {0}` and `driftlog serve --log {0}`",

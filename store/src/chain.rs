@@ -185,12 +185,14 @@ impl Chain {
     }
 }
 
-/// Reads on another thread, so that reading and hashing overlap.
-pub(crate) fn read_ahead(mut lines: Lines) -> Lines {
+/// Takes the `items` on another thread, so that making them overlaps with using them.
+pub(crate) fn read_ahead<T: Send + 'static>(
+    mut items: impl Iterator<Item = T> + Send + 'static,
+) -> Box<dyn Iterator<Item = T> + Send> {
     let (sender, batches) = std::sync::mpsc::sync_channel(4);
     std::thread::spawn(move || {
         loop {
-            let batch: Vec<_> = lines.by_ref().take(512).collect();
+            let batch: Vec<_> = items.by_ref().take(512).collect();
             if batch.is_empty() || sender.send(batch).is_err() {
                 return;
             }

@@ -108,6 +108,22 @@ impl From<Error> for audit::Error {
     }
 }
 
+impl LogView {
+    /// The records after `after` and up to `last`. One thread reads them, and another parses them.
+    fn records_between(
+        &self,
+        after: Seq,
+        last: Seq,
+    ) -> Box<dyn Iterator<Item = Result<Record, Error>> + Send> {
+        let lines = read_ahead(self.source.lines_after(after).take(last.saturating_sub(after) as usize));
+        // Only the rest of a long event can lie past `last`, and that is read when it is asked for.
+        let lines = lines.chain(self.source.lines_after(last));
+        let mut chain = Chain::starting_at(Box::new(lines), after + 1, None);
+        let records = std::iter::from_fn(move || if chain.head().0 < last { chain.next() } else { None });
+        read_ahead(records.take_while(move |record| !record.as_ref().is_ok_and(|record| record.seq > last)))
+    }
+}
+
 impl IndexedLog for LogView {
     fn segments(&self) -> &[SegmentSummary] {
         &self.segments
@@ -152,17 +168,15 @@ impl IndexedLog for LogView {
 
     fn state_at(&self, seq: Seq) -> Result<State, audit::Error> {
         let earlier = self.index.closed.iter().rev().filter(|closed| closed.head.seq <= seq);
-        let mut state = earlier.into_iter().find_map(|closed| closed.state()).unwrap_or_default();
-        let lines = self.source.lines_after(state.seq());
-        // Only the rest of a long event can lie past `seq`, and that is read when it is asked for.
-        let (ahead, past) =
-            (lines.take(seq.saturating_sub(state.seq()) as usize), self.source.lines_after(seq));
-        let mut chain =
-            Chain::starting_at(Box::new(read_ahead(Box::new(ahead)).chain(past)), state.seq() + 1, None);
-        while state.seq() < seq
-            && let Some(record) = chain.next().transpose()?.filter(|record| record.seq <= seq)
-        {
-            state.apply(&record);
+        let from_snapshot = earlier.into_iter().find_map(|closed| {
+            // The records are asked for first, so that they are read while the snapshot is.
+            let records = self.records_between(closed.head.seq, seq);
+            Some((closed.state()?, records))
+        });
+        let (mut state, records) =
+            from_snapshot.unwrap_or_else(|| (State::default(), self.records_between(0, seq)));
+        for record in records {
+            state.apply(&record?);
         }
         Ok(state)
     }

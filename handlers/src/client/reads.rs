@@ -135,6 +135,17 @@ impl LogClient {
         Ok(serde_json::from_str(&self.answer(query)?)?)
     }
 
+    /// The same as [`Self::query`] would give. That would copy a whole fleet's status once more, for `flatten`.
+    pub fn replay(&self, at: Option<audit::Moment>, cluster: Option<String>) -> Result<audit::Replay, Error> {
+        #[derive(serde::Deserialize)]
+        struct OnlyGap {
+            gap: Option<audit::Gap>,
+        }
+        let json = self.answer(&audit::Query::Replay { at, cluster })?;
+        let OnlyGap { gap } = serde_json::from_str(&json)?;
+        Ok(audit::Replay { overview: serde_json::from_str(&json)?, gap })
+    }
+
     /// The answer to a query, as JSON.
     pub(crate) fn answer(&self, query: &audit::Query) -> Result<String, Error> {
         Ok(suggestions::complete_json(self.plain_answer(query)?)?)
