@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     fs::File,
-    io::{BufRead, BufReader, ErrorKind, Read},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -23,6 +23,9 @@ pub(crate) const FIRST_PREV: &str = "0000000000000000000000000000000000000000000
 
 /// What a part's text may take once escaped. The rest is for the other fields and a long cluster name.
 const PART_TEXT_BYTES: usize = MAX_RECORD_BYTES - 768;
+
+/// Most lines are shorter than this, so their buffer never has to grow.
+const USUAL_LINE_BYTES: usize = 512;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -53,9 +56,9 @@ pub(crate) struct Link<'a> {
 pub(crate) fn encode(record: &mut Record) -> Vec<(Seq, Vec<u8>)> {
     let line = json(record);
     if line.len() <= MAX_RECORD_BYTES {
-        return vec![(record.seq, line.into_bytes())];
+        return vec![(record.seq, line)];
     }
-    let texts = cut(&json(&record.event));
+    let texts = cut(&String::from_utf8_lossy(&json(&record.event)));
     let (first, of) = (record.seq, texts.len());
     let mut lines: Vec<(Seq, Vec<u8>)> = Vec::new();
     for (index, text) in texts.into_iter().enumerate() {
@@ -66,7 +69,7 @@ pub(crate) fn encode(record: &mut Record) -> Vec<(Seq, Vec<u8>)> {
         let Record { seq, time, cause, .. } = *record;
         let (prev, cluster) = (record.prev.clone(), record.cluster.clone());
         let part = Part { seq, time, prev, cluster, cause, part: index + 1, of, text };
-        lines.push((seq, json(&part).into_bytes()));
+        lines.push((seq, json(&part)));
     }
     lines
 }
@@ -75,8 +78,32 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(line: &'a [u8], seq: Seq) -> Result<
     serde_json::from_slice(line).map_err(|error| Damage::NotARecord(error).at(seq))
 }
 
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("records are plain data with text keys")
+fn json(value: &impl Serialize) -> Vec<u8> {
+    let mut line = LineBuffer(Vec::with_capacity(USUAL_LINE_BYTES));
+    serde_json::to_writer(&mut line, value).expect("records are plain data with text keys");
+    line.0
+}
+
+/// Most of what serde_json writes is one quote, colon or comma at a time. A plain `Vec` would call `memcpy` for each,
+/// and musl's is slow to start.
+struct LineBuffer(Vec<u8>);
+
+impl Write for LineBuffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn cut(json: &str) -> Vec<String> {

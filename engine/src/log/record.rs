@@ -2,9 +2,9 @@
 
 use std::{fmt, marker::PhantomData, str::FromStr};
 
-use chrono::DateTime;
+use chrono::{DateTime, SecondsFormat};
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer, Serialize, Serializer,
     de::{DeserializeSeed, Error, IntoDeserializer, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
@@ -15,6 +15,7 @@ use crate::model::{ParseText, Seq, Time};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Record {
     pub seq: Seq,
+    #[serde(serialize_with = "time_in_one_piece")]
     pub time: Time,
     /// The hex SHA-256 of the record before it.
     pub prev: String,
@@ -22,6 +23,11 @@ pub struct Record {
     pub cause: Option<Seq>,
     #[serde(flatten)]
     pub event: Event,
+}
+
+/// The same text that [`Time`] itself gives. That hands it to the serializer one character at a time, which is slow.
+fn time_in_one_piece<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
 }
 
 /// This reads the same as a derived one. That would copy each event once more for `flatten`, and a replay spends
@@ -118,10 +124,9 @@ mod tests {
         for time in [Time::MIN_UTC, Time::UNIX_EPOCH, with_nanoseconds, Time::MAX_UTC] {
             let event = Event::DaemonStopped;
             let record = Record { seq: 1, time, prev: String::new(), cluster: None, cause: None, event };
-            assert_eq!(
-                serde_json::from_str::<Record>(&serde_json::to_string(&record).unwrap()).unwrap(),
-                record
-            );
+            let line = serde_json::to_string(&record).unwrap();
+            assert!(line.contains(&format!(r#""time":{},"#, serde_json::json!(time))), "{line}");
+            assert_eq!(serde_json::from_str::<Record>(&line).unwrap(), record);
         }
     }
 

@@ -21,12 +21,12 @@ pub(super) const RENAME: &str = "rename";
 pub(super) const ANY: &str = "*";
 
 pub(super) fn cluster(name: &str) -> String {
-    format!("c {name}")
+    ["c ", name].concat()
 }
 
 /// `None` for the records about the daemon itself, which the people of every namespace may see.
 pub(super) fn namespace(name: Option<&str>) -> String {
-    name.map_or("s".into(), |name| format!("s {name}"))
+    name.map_or("s".into(), |name| ["s ", name].concat())
 }
 
 pub(super) fn namespace_of(record: &Record) -> Option<&str> {
@@ -38,40 +38,40 @@ pub(super) fn namespace_of(record: &Record) -> Option<&str> {
 }
 
 pub(super) fn node(name: &str) -> String {
-    format!("n {name}")
+    ["n ", name].concat()
 }
 
 /// The records about a machine, under any of its names.
 pub(super) fn machine(cluster: &str, id: &NodeId) -> String {
-    format!("m {cluster} {}", id.0)
+    ["m ", cluster, " ", &id.0].concat()
 }
 
 /// The records in which a machine takes this name.
 pub(super) fn named(name: &str) -> String {
-    format!("a {name}")
+    ["a ", name].concat()
 }
 
 /// The records of the holds that have this `Hold::key`.
 pub(super) fn hold(key: &str) -> String {
-    format!("h {key}")
+    ["h ", key].concat()
 }
 
 /// The starts and ends of the times in which a cluster's Talos API could not be read.
 pub(super) fn blackout(cluster: &str) -> String {
-    format!("b {cluster}")
+    ["b ", cluster].concat()
 }
 
 /// A signal's name has this key too.
 pub(super) fn operation(name: &str) -> String {
-    format!("o {name}")
+    ["o ", name].concat()
 }
 
 pub(super) fn kind(name: &str) -> String {
-    format!("k {name}")
+    ["k ", name].concat()
 }
 
 pub(super) fn facts(cluster: &str, id: &NodeId) -> String {
-    format!("f {cluster} {}", id.0)
+    ["f ", cluster, " ", &id.0].concat()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,7 +107,8 @@ impl Segment {
         *latest = record.time.max(*latest);
         *last = Position::of(record);
 
-        let mut keys = vec![ANY.to_owned(), kind(record.event.kind())];
+        let mut keys = Vec::with_capacity(8);
+        keys.extend([ANY.to_owned(), kind(record.event.kind())]);
         // A cluster file has no namespaces.
         if namespace_of(record) != Some("") {
             keys.push(namespace(namespace_of(record)));
