@@ -9,7 +9,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::rig::{NEW_API, OLD_API, Rig, condition};
+use crate::rig::{BINARY, NEW_API, OLD_API, Rig, command, condition, finish};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -123,6 +123,10 @@ async fn credentials_that_lead_to_another_cluster_stop_everything() {
         &other.read("talosconfig").replace(&endpoint(&other.read("talosconfig")), &endpoint(&talosconfig)),
     );
     rig.cli("plan -f cluster.yaml").await.exits(1).says(&["credentials", "TLS"]);
+    // The calls wait for one attempt to connect, and do not each make their own.
+    let mut plan = command(BINARY, rig.dir.path(), "plan -f cluster.yaml");
+    let trace = finish(plan.env("DRIFTLOG_LEVEL", "debug")).await.stderr;
+    assert!(trace.contains("Talos connect") && !trace.contains("Talos State/"), "{trace}");
     drop(other);
 
     rig.write("kubeconfig", &kubeconfig);

@@ -1,16 +1,21 @@
 //! Reaches a node through whichever endpoint answers, with the newest credentials.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use driftlog_engine::{
     decide::Outage,
     model::{Cause, Time},
 };
-use tonic::{Code, transport::Channel};
+use tokio::sync::OnceCell;
+use tonic::{Code, Status, transport::Channel};
 
-use super::{CallError, Node, Talosconfig, config::Endpoint};
+use super::{CallError, Node, Talosconfig, config::Endpoint, node::with_timeout};
 use crate::{
-    clients::{credentials::Credentials, is_certificate_error, root_cause},
+    clients::{credentials::Credentials, is_certificate_error, root_cause, trace::CallTrace},
     files::lock,
     now,
 };
@@ -54,9 +59,13 @@ pub(crate) struct TalosClient {
 struct Session {
     read_from: Vec<u8>,
     config: Talosconfig,
-    connections: BTreeMap<Endpoint, Node>,
+    connections: BTreeMap<Endpoint, Arc<Connection>>,
     last_good: Option<Endpoint>,
 }
+
+/// One attempt to connect. Every call that arrives during it shares its result, so an endpoint that is down costs one
+/// timeout, and not one for each call to each node.
+type Connection = OnceCell<Result<Node, Outage>>;
 
 impl TalosClient {
     pub fn new(credentials: Credentials) -> Self {
@@ -117,8 +126,15 @@ impl TalosClient {
             if spare.contains(endpoint) && failures.iter().any(|failure| matches!(failure, Outage::Node(_))) {
                 continue;
             }
-            let connection = self.connection(endpoint)?;
-            let error = match read(connection.at(address)).await {
+            let connection = match self.connection(endpoint).await {
+                Ok(connection) => connection,
+                Err(failure) => {
+                    failures.extend(configured.contains(endpoint).then_some(failure));
+                    continue;
+                }
+            };
+            // Boxed, so that a call which waits for a connection takes no memory for its work yet.
+            let error = match Box::pin(read(connection.at(address))).await {
                 Ok(value) => {
                     if let Some(session) = lock(&self.session).as_mut() {
                         session.last_good = Some(endpoint.clone());
@@ -164,11 +180,19 @@ impl TalosClient {
             return Outage::Node(error.into());
         }
         // The connection may be half open. The next call gets a new one.
+        self.forget(
+            endpoint,
+            |kept| matches!(kept.get(), Some(Ok(kept)) if kept.shares_connection_with(via)),
+        );
+        Outage::Endpoint(Cause::at(endpoint, error))
+    }
+
+    /// Drops the connection to `endpoint` if it `has_failed`. Another call may have made a new one since.
+    fn forget(&self, endpoint: &Endpoint, has_failed: impl Fn(&Arc<Connection>) -> bool) {
         if let Some(session) = lock(&self.session).as_mut() {
-            session.connections.retain(|_, kept| !kept.shares_connection_with(via));
+            session.connections.retain(|_, kept| !has_failed(kept));
             session.last_good.take_if(|good| good == endpoint);
         }
-        Outage::Endpoint(Cause::at(endpoint, error))
     }
 
     /// The configured endpoints and the spare ones.
@@ -198,24 +222,49 @@ impl TalosClient {
         Ok((endpoints.clone(), spare.filter(|endpoint| !endpoints.contains(endpoint)).collect()))
     }
 
-    fn connection(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
-        let mut session = lock(&self.session);
-        let session = session.as_mut().ok_or_else(|| self.credentials.unusable(ClientError::Replaced))?;
-        if let Some(connection) = session.connections.get(endpoint) {
-            return Ok(connection.clone());
+    fn in_session<T>(&self, take: impl FnOnce(&mut Session) -> T) -> Result<T, Outage> {
+        lock(&self.session).as_mut().map(take).ok_or_else(|| self.credentials.unusable(ClientError::Replaced))
+    }
+
+    async fn connection(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
+        let attempt =
+            self.in_session(|session| session.connections.entry(endpoint.clone()).or_default().clone())?;
+        let connected = attempt.get_or_init(|| Box::pin(self.connect(endpoint))).await;
+        if connected.is_err() {
+            self.forget(endpoint, |kept| Arc::ptr_eq(kept, &attempt));
         }
-        let channel = Channel::from_shared(format!("https://{endpoint}"))
+        connected.clone()
+    }
+
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
+        let tls = self.in_session(|session| session.config.tls.clone())?;
+        let settings = Channel::from_shared(format!("https://{endpoint}"))
             .map_err(|error| self.credentials.unusable(error))?
-            .tls_config(session.config.tls.clone().domain_name(&endpoint.host).timeout(CONNECT_TIMEOUT))
+            .tls_config(tls.domain_name(&endpoint.host).timeout(CONNECT_TIMEOUT))
             .map_err(|error| self.credentials.unusable(ClientError::TlsConfig(error)))?
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_nodelay(true)
             .tcp_keepalive(Some(TCP_KEEPALIVE))
             .tcp_keepalive_interval(Some(TCP_KEEPALIVE))
             .tcp_keepalive_retries(Some(3))
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .connect_lazy();
-        let connection = Node::new(channel, endpoint.to_string());
-        Ok(session.connections.entry(endpoint.clone()).or_insert(connection).clone())
+            .http2_keep_alive_interval(PING_INTERVAL);
+        let trace = CallTrace::start("Talos connect".into(), endpoint.to_string(), None);
+        // The timeouts above do not cover looking up a host's name.
+        let connect =
+            async { Ok(settings.connect().await.map_err(|error| Status::from_error(error.into()))?) };
+        match with_timeout(connect).await {
+            Ok(channel) => {
+                trace.set_result("connected".into());
+                Ok(Node::new(channel, endpoint.to_string()))
+            }
+            Err(error) => {
+                trace.fail(&error);
+                Err(if is_certificate_error(&error) {
+                    self.credentials.unusable(ClientError::Tls(endpoint.clone(), error))
+                } else {
+                    Outage::Endpoint(Cause::at(endpoint, error))
+                })
+            }
+        }
     }
 }
