@@ -35,7 +35,7 @@ pub struct Files {
 
 /// The documents that say `paused: true`, by kind and name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pauses {
+struct Pauses {
     named: BTreeSet<(String, String)>,
     /// The file says `paused: true` somewhere, and is too broken to tell for which document.
     is_for_all: bool,
@@ -43,7 +43,7 @@ pub struct Pauses {
 
 impl Pauses {
     /// A mistake elsewhere in the file does not hide a pause.
-    pub fn in_file(bytes: &[u8]) -> Self {
+    fn in_file(bytes: &[u8]) -> Self {
         let Ok(documents) = yaml::documents::<Value>(bytes) else {
             let text = yaml::text(bytes).unwrap_or_default();
             let mut code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
@@ -112,11 +112,14 @@ pub struct Intake {
     problem: Option<String>,
     /// What was last read, and since when, if that has not been dealt with.
     pending: Option<(Result<Files, Cause>, Duration)>,
+    /// The cluster file is missing or does not answer.
+    is_away: bool,
+    is_refused: bool,
 }
 
 impl Intake {
     pub fn new(in_force: Files) -> Self {
-        Self { in_force, problem: None, pending: None }
+        Self { in_force, problem: None, pending: None, is_away: false, is_refused: false }
     }
 
     /// For files that were written just before the start, and whose writer may not be done.
@@ -128,14 +131,18 @@ impl Intake {
         &self.in_force
     }
 
-    pub fn problem(&self) -> Option<&str> {
-        self.problem.as_deref()
+    pub fn file_state(&self) -> FileState {
+        FileState {
+            problem: self.problem.clone(),
+            is_changing: self.is_waiting(),
+            is_refused: self.is_refused,
+        }
     }
 
-    /// `is_readable` is about the cluster file. An edit that was refused `before` stays so while the file is away.
-    pub fn file_state(&self, before: &FileState, is_readable: bool) -> FileState {
-        let is_refused = self.problem.is_some() && (is_readable || before.is_refused);
-        FileState { problem: self.problem.clone(), is_changing: self.is_waiting(), is_refused }
+    /// A file that goes away refuses nothing new, but an edit that was refused before stays so.
+    fn set_problem(&mut self, problem: Option<String>) {
+        self.is_refused = problem.is_some() && (self.is_refused || !self.is_away);
+        self.problem = problem;
     }
 
     /// Whether an edit has been seen that does not count yet.
@@ -143,8 +150,11 @@ impl Intake {
         self.pending.is_some()
     }
 
-    /// Takes the files as they are after a change. `now` is from a clock that never jumps.
-    pub fn changed(&mut self, read: Result<Files, Cause>, pauses: &Pauses, now: Duration) {
+    /// Takes the files as they are after a change. `text` is the cluster file's, if that can be read. `now` is from a
+    /// clock that never jumps.
+    pub fn changed(&mut self, read: Result<Files, Cause>, text: Option<&[u8]>, now: Duration) {
+        self.is_away = text.is_none();
+        let pauses = text.map(Pauses::in_file).unwrap_or_default();
         let Documents { clusters, rollouts, .. } = &mut self.in_force.documents;
         for (name, cluster) in clusters {
             cluster.spec.paused |= pauses.covers("TalosCluster", name);
@@ -153,9 +163,12 @@ impl Intake {
             rollout.paused |= pauses.covers("FleetRollout", name);
         }
         if read.as_ref() == Ok(&self.in_force) {
-            (self.pending, self.problem) = (None, None);
+            self.pending = None;
+            self.set_problem(None);
         } else {
             self.pending = Some((read, now));
+            // A file that comes back changed is an edit, so its problem now holds the next node.
+            self.set_problem(self.problem.clone());
         }
     }
 
@@ -171,13 +184,15 @@ impl Intake {
         if !self.is_due(now) {
             return;
         }
-        if let Some(writer) = writer {
-            self.problem = Some(writer);
-            return;
+        if writer.is_some() {
+            return self.set_problem(writer);
         }
         match self.pending.take() {
-            Some((Ok(files), _)) => (self.in_force, self.problem) = (files, None),
-            Some((Err(why), _)) => self.problem = Some(why.to_string()),
+            Some((Ok(files), _)) => {
+                self.in_force = files;
+                self.set_problem(None);
+            }
+            Some((Err(why), _)) => self.set_problem(Some(why.to_string())),
             None => {}
         }
     }

@@ -266,8 +266,30 @@ fn a_pause_counts_in_a_file_that_is_not_yaml() {
         [("   paused: true", true), ("  paused: true\n---\n[", true), ("  # paused: true\n[", false)]
     {
         let mut intake = Intake::new(files.clone());
-        let pauses = Pauses::in_file(format!("{file}{more}").as_bytes());
-        intake.changed(Err(std::io::Error::other("broken").into()), &pauses, Default::default());
+        let text = format!("{file}{more}");
+        intake.changed(
+            Err(std::io::Error::other("broken").into()),
+            Some(text.as_bytes()),
+            Default::default(),
+        );
         assert_eq!(intake.in_force().documents.clusters["home"].spec.paused, is_paused, "{more}");
+    }
+}
+
+#[test]
+fn a_missing_file_is_no_refused_edit_and_does_not_end_one() {
+    let (mut intake, mut now) = (Intake::new(Files::default()), std::time::Duration::ZERO);
+    let broken = || Err(std::io::Error::other("broken").into());
+    for (read, text, is_refused) in [
+        (broken(), None, false),
+        (broken(), Some("["), true),
+        (broken(), None, true),
+        (Ok(Files::default()), Some(""), false),
+        (broken(), None, false),
+    ] {
+        intake.changed(read, text.map(str::as_bytes), now);
+        now += HOLD_STILL;
+        intake.advance(now, None);
+        assert_eq!(intake.file_state().is_refused, is_refused, "{text:?} after {now:?}");
     }
 }

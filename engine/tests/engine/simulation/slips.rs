@@ -62,7 +62,7 @@ impl Desk<'_> {
     }
 
     fn put(&mut self, text: &str) {
-        self.intake.changed(read(text), &Pauses::in_file(text.as_bytes()), self.uptime());
+        self.intake.changed(read(text), Some(text.as_bytes()), self.uptime());
     }
 
     fn mean(&mut self, text: String) {
@@ -74,12 +74,15 @@ impl Desk<'_> {
         for _ in 0..ticks {
             self.intake.advance(self.uptime(), self.is_open_for_writing.then(|| "a writer".into()));
             self.sim.daemons[0].declaration = self.intake.in_force().documents.clusters.get(CLUSTER).cloned();
-            let is_pending = self.intake.is_waiting() && self.intake.problem().is_none();
+            let files = self.intake.file_state();
+            let (is_pending, is_refused) = (files.is_edit_pending(), files.is_refused);
             let daemon = &mut self.sim.daemons[0];
             daemon.has_news |= std::mem::replace(&mut daemon.readings.edit_pending, is_pending) != is_pending;
-            let is_refused = self.intake.problem().is_some();
             daemon.has_news |= std::mem::replace(&mut daemon.readings.edit_refused, is_refused) != is_refused;
+            let was_busy = daemon.state.has_node_in_flight(CLUSTER);
             self.sim.tick();
+            let has_begun = !was_busy && self.sim.daemons[0].state.has_node_in_flight(CLUSTER);
+            assert!(!(is_refused && has_begun), "a node began while an edit was refused");
         }
     }
 

@@ -12,7 +12,7 @@ use std::{
 use driftlog_engine::{
     fleet::DeclaredRollout,
     model::Cause,
-    runtime::{FileState, Files, HOLD_STILL, Intake, Pauses},
+    runtime::{Files, HOLD_STILL, Intake},
     spec::{Documents, Schematics},
 };
 
@@ -57,7 +57,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
         is_pipe: file.is_pipe,
         path: file.path,
     };
-    let (mut declared, mut state) = (file.files, reader.intake.file_state(&FileState::default(), true));
+    let (mut declared, mut state) = (file.files, reader.intake.file_state());
     daemon.send(Input::FileState(state.clone()));
     daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
     let (mut requests, mut waiting) = (daemon.requests_to_read_files(), Vec::new());
@@ -78,7 +78,7 @@ pub(super) async fn follow(file: ClusterFile, daemon: DaemonHandle) {
             declared = intake.in_force().clone();
             daemon.send(declaration(&declared, revision_of(&reader.path, &declared).await));
         }
-        let now = intake.file_state(&state, reader.text.is_ok());
+        let now = intake.file_state();
         if now != state {
             if now.problem != state.problem
                 && let Some(why) = &now.problem
@@ -144,8 +144,7 @@ impl Reader {
     }
 
     fn pass_to_intake(&mut self, files: Result<Files, Cause>) {
-        let pauses = self.text.as_deref().map(Pauses::in_file).unwrap_or_default();
-        self.intake.changed(files.clone(), &pauses, self.started.elapsed());
+        self.intake.changed(files.clone(), self.text.as_deref().ok(), self.started.elapsed());
         self.files = files;
     }
 }
