@@ -170,6 +170,11 @@ impl Cluster {
         self.operations.values().filter(|operation| operation.is_open())
     }
 
+    /// Whether an open operation adds a node of this name. Such a name is not a misspelling.
+    pub(crate) fn is_adding(&self, name: &String) -> bool {
+        self.open_operations().any(|open| open.request.adds_node(name))
+    }
+
     pub fn repairs(&self) -> impl Iterator<Item = &Operation> {
         self.active().filter(|operation| operation.is_repair)
     }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Build, EMPTY_SCHEMATIC, Image, NodeFacts, Schematic, Version, clip, serde_as_text};
+use crate::model::{Build, Image, NodeFacts, Schematic, Version, clip, serde_as_text};
 
 const PUBLIC_FACTORY: &str = "factory.talos.dev";
 const STOCK_INSTALLER: &str = "ghcr.io/siderolabs/installer";
@@ -74,10 +74,6 @@ impl Installer {
     }
 
     pub(crate) fn schematic_in(image: &str) -> Option<&str> {
-        // Every decision asks this for every node, and an image that is too short for an id need not be parsed.
-        if image.len() <= EMPTY_SCHEMATIC.len() {
-            return None;
-        }
         FactoryName::of(Image::parse(image).repository).map(|name| name.schematic)
     }
 

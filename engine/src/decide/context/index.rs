@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 
 use super::{Comparison, ConfigLoad, KubernetesNode, KubernetesReading, Machine, Outage, Readings, Sample};
 use crate::{
-    model::NodeId,
+    model::{NodeId, Role},
     state::{Cluster, Node},
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Index<'a> {
     pub unclaimed: Vec<NamedNode<'a>>,
     pub in_flight: BTreeSet<&'a NodeId>,
     pub refused: Option<&'a Outage>,
+    /// Whether every control plane's config has kube-proxy on. `None` while none of them shows its config.
+    pub renders_proxy: Option<bool>,
     pub has_looked: bool,
     pub is_complete: bool,
 }
@@ -101,6 +103,9 @@ impl<'a> Index<'a> {
                 || !cluster.nodes.values().any(|node| unasked.contains(node.facts.address.as_str())));
         let runs = cluster.repairs().chain(cluster.running()).flat_map(|operation| operation.in_flight());
         addresses.extend(&unasked);
+        let control_planes = nodes.values().filter(|known| known.node.facts.role == Role::ControlPlane);
+        let configs = control_planes.filter_map(|known| known.machine()?.config.as_ref().ok());
+        let renders_proxy = configs.map(|live| live.active.renders_proxy()).min();
         Self {
             addresses,
             machines,
@@ -109,6 +114,7 @@ impl<'a> Index<'a> {
             unclaimed,
             in_flight: runs.map(|run| &run.plan.node).collect(),
             refused,
+            renders_proxy,
             has_looked,
             is_complete: has_looked && unasked.is_empty() && readings.config_load != ConfigLoad::NewNodes,
         }

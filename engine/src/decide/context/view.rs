@@ -186,9 +186,7 @@ impl<'a> View<'a> {
 
     /// Whether kube-proxy is Talos's, and so driftlog's to upgrade. `None` while no control plane shows its config.
     pub fn manages_proxy(&self) -> Option<bool> {
-        let configs =
-            self.nodes_of(Role::ControlPlane).filter_map(|(id, _)| self.machine(id)?.config.as_ref().ok());
-        let is_rendered = configs.map(|live| live.active.renders_proxy()).min()?;
+        let is_rendered = self.index.renders_proxy?;
         Some(is_rendered && !self.kubernetes.is_some_and(|kubernetes| kubernetes.proxy_stays))
     }
 
@@ -260,10 +258,9 @@ impl<'a> View<'a> {
             .chain(&cluster.departed);
         let named = declared.named_nodes();
         let names: BTreeSet<&String> = names.take_while(|_| !named.is_empty()).collect();
-        let is_to_join = |name: &String| cluster.open_operations().any(|open| open.request.adds_node(name));
         let stray = named
             .into_iter()
-            .find(|(name, _)| !names.contains(name) && !is_to_join(name))
+            .find(|(name, _)| !names.contains(name) && !cluster.is_adding(name))
             .filter(|_| self.input.is_none() && self.kubernetes.is_some() && self.is_complete());
         let stray = stray
             .map(|(name, origin)| DeclaredError::NoSuchNode { origin: origin.clone(), node: name.clone() });

@@ -3,7 +3,7 @@
 use crate::{
     decide::context::{Decision, View},
     log::{Event, Hold, Warning},
-    model::{Component, NodeFacts, clip},
+    model::{Component, NodeFacts, clip, same_text},
     spec::{DriftMode, Selector},
     state::Node,
     talos::{Installer, Refusal},
@@ -32,14 +32,10 @@ pub fn record(view: &View, decision: &mut Decision) {
     warnings.extend(unchecked_configs(view));
     let runs_proxy =
         || view.cluster.nodes.values().any(|node| node.facts.components.contains_key(&Component::Proxy));
-    if view.cluster.spec.kubernetes_version.is_some() && runs_proxy() && view.manages_proxy() == Some(false) {
+    if view.cluster.spec.kubernetes_version.is_some() && view.manages_proxy() == Some(false) && runs_proxy() {
         warnings.push(Warning::ProxyNotManaged);
     }
-    let names_another =
-        |node: &&Node| schematic_conflict(view, node, node.facts.install_image.as_deref()).is_some();
-    let mut nodes =
-        Vec::from_iter(view.cluster.nodes.values().filter(names_another).map(|node| node.facts.name.clone()));
-    nodes.sort();
+    let nodes = with_another_schematic_in_config(view);
     warnings.extend((!nodes.is_empty()).then_some(Warning::OtherSchematicInConfig { nodes }));
     warnings.sort();
     warnings.dedup();
@@ -48,10 +44,29 @@ pub fn record(view: &View, decision: &mut Decision) {
     }
 }
 
-/// The refusal if the install image `image` names another schematic than the node runs and than it is to run.
-pub fn schematic_conflict(view: &View, node: &Node, image: Option<&str>) -> Option<Refusal> {
+/// The names of the nodes that have a [`schematic_conflict`], sorted.
+fn with_another_schematic_in_config(view: &View) -> Vec<String> {
+    let (mut names, mut parsed, mut schematic) = (Vec::new(), "", None);
+    for node in view.cluster.nodes.values() {
+        let Some(image) = &node.facts.install_image else { continue };
+        // Most nodes have the same image, so it is parsed again only when it differs.
+        if !same_text(image, parsed) {
+            (parsed, schematic) = (image, Installer::schematic_in(image));
+        }
+        if schematic.is_some_and(|configured| schematic_conflict(view, node, configured).is_some()) {
+            names.push(node.facts.name.clone());
+        }
+    }
+    names.sort();
+    names
+}
+
+/// The refusal if the schematic of the `configured` install image is neither what the node runs nor what it is to run.
+pub fn schematic_conflict(view: &View, node: &Node, configured: &str) -> Option<Refusal> {
     let running = node.facts.build.schematic_or_empty();
-    let configured = Installer::schematic_in(image?).filter(|configured| *configured != running)?;
+    if same_text(configured, running) {
+        return None;
+    }
     let target =
         view.wanted(node, None)?.schematic.map_or_else(|| running.to_owned(), |schematic| schematic.0);
     (configured != target).then(|| Refusal::SchematicConflict { configured: configured.to_owned(), target })
@@ -82,8 +97,7 @@ pub fn unknown_override_names(view: &View) -> Vec<String> {
 }
 
 fn is_known(view: &View, name: &String) -> bool {
-    let is_to_join = || view.cluster.open_operations().any(|open| open.request.adds_node(name));
-    view.kubernetes_node(name).is_some() || view.node_named(name).is_some() || is_to_join()
+    view.kubernetes_node(name).is_some() || view.node_named(name).is_some() || view.cluster.is_adding(name)
 }
 
 fn matches_a_node(view: &View, selector: &Selector) -> bool {

@@ -111,8 +111,9 @@ fn plan_concurrent(view: &View, queued: &[&Operation], decision: &mut Decision) 
         }
         // Its plan depends on what runs before it, so only its nodes' names can be judged yet.
         if policy.staging == Staging::Rehearsed {
-            let is_to_join = |name| view.cluster.open_operations().any(|open| open.request.adds_node(name));
-            if next.inherited.is_empty() && !next.request.target_nodes().iter().any(is_to_join) {
+            let waits_for_a_node =
+                next.request.target_nodes().iter().any(|name| view.cluster.is_adding(name));
+            if next.inherited.is_empty() && !waits_for_a_node {
                 decision.hold_all(stages::check_targets(view, &next.request, Some(&next.name)).holds);
             }
             continue;

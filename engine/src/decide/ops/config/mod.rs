@@ -10,6 +10,7 @@ use crate::{
     model::{Component, Health, Role, clip},
     spec::{DriftMode, SyncSpec},
     state::Node,
+    talos::Installer,
     talos::Refusal,
 };
 
@@ -128,7 +129,8 @@ fn plan_nodes(view: &View, sync: &SyncOptions, input: PlanInput, plan: &mut Stag
 /// A new schematic in the install image would be synced and never installed, unless the spec asks for it too.
 fn new_schematic_conflict(view: &View, node: &Node, compared: &Compared) -> Option<Refusal> {
     let image = compared.wanted.image(Component::Installer);
-    warnings::schematic_conflict(view, node, image.filter(|_| image != node.facts.install_image.as_deref()))
+    let new_image = image.filter(|_| image != node.facts.install_image.as_deref())?;
+    warnings::schematic_conflict(view, node, Installer::schematic_in(new_image)?)
 }
 
 /// driftlog drains and reboots a node itself, so it never uses an apply mode in which Talos may reboot.
