@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::rig::{BINARY, OLD_API, Rig, command, eventually, finish, terminate};
@@ -45,6 +46,12 @@ async fn each_command_tells_a_roll_in_words() {
     ] {
         rig.cli(command).await.exits(code).says(words);
     }
+
+    // The same kind of drift comes back, and is left as it is.
+    rig.declare(json!({"talosVersion": "v1.13.2", "drift": {"versions": "report"}}));
+    rig.once().await.exits(3);
+    let status = rig.cli("status --log log").await.says(&["talosVersion"]).stdout;
+    assert!(!status.contains("drift resolved"), "{status}");
 }
 
 #[tokio::test]
@@ -63,6 +70,6 @@ async fn lab_up_serves_a_roll_that_shows_its_progress_on_a_terminal() {
     ]);
     let truth: serde_json::Value =
         serde_json::from_str(&fs::read_to_string(dir.join("lab/truth.json")).unwrap()).unwrap();
-    assert_eq!(truth["rebootOrder"], serde_json::json!(["cp-1", "worker-1"]));
+    assert_eq!(truth["rebootOrder"], json!(["cp-1", "worker-1"]));
     assert_eq!(terminate(&mut lab).await, Some(0));
 }
