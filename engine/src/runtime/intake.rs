@@ -139,10 +139,14 @@ impl Intake {
         }
     }
 
-    /// A file that goes away refuses nothing new, but an edit that was refused before stays so.
     fn set_problem(&mut self, problem: Option<String>) {
-        self.is_refused = problem.is_some() && (self.is_refused || !self.is_away);
         self.problem = problem;
+        self.update_is_refused();
+    }
+
+    /// A missing cluster file does not count as a refused edit. An edit that was already refused stays refused.
+    fn update_is_refused(&mut self) {
+        self.is_refused = self.problem.is_some() && (self.is_refused || !self.is_away);
     }
 
     /// Whether an edit has been seen that does not count yet.
@@ -167,8 +171,8 @@ impl Intake {
             self.set_problem(None);
         } else {
             self.pending = Some((read, now));
-            // A file that comes back changed is an edit, so its problem now holds the next node.
-            self.set_problem(self.problem.clone());
+            // If the file was missing and comes back changed, no node begins until that edit is accepted.
+            self.update_is_refused();
         }
     }
 

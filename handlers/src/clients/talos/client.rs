@@ -13,7 +13,7 @@ use driftlog_engine::{
 use tokio::sync::OnceCell;
 use tonic::{Code, Status, transport::Channel};
 
-use super::{CallError, Node, Talosconfig, config::Endpoint, node::with_timeout};
+use super::{CallError, Node, Talosconfig, config::Endpoint};
 use crate::{
     clients::{credentials::Credentials, is_certificate_error, root_cause, trace::CallTrace},
     files::lock,
@@ -21,6 +21,9 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// For looking up a host's name and connecting, together. A lookup takes 5 s if the first name server is down.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(12);
 
 /// Finds a peer that vanished without closing its sockets, as after a kexec.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
@@ -59,13 +62,13 @@ pub(crate) struct TalosClient {
 struct Session {
     read_from: Vec<u8>,
     config: Talosconfig,
-    connections: BTreeMap<Endpoint, Arc<Connection>>,
+    connections: BTreeMap<Endpoint, Arc<ConnectAttempt>>,
     last_good: Option<Endpoint>,
 }
 
-/// One attempt to connect. Every call that arrives during it shares its result, so an endpoint that is down costs one
-/// timeout, and not one for each call to each node.
-type Connection = OnceCell<Result<Node, Outage>>;
+/// Every call that needs a new connection while this attempt runs shares its result. Otherwise each call to each node
+/// would make its own attempt on an endpoint that is down.
+type ConnectAttempt = OnceCell<Result<Node, Outage>>;
 
 impl TalosClient {
     pub fn new(credentials: Credentials) -> Self {
@@ -187,8 +190,8 @@ impl TalosClient {
         Outage::Endpoint(Cause::at(endpoint, error))
     }
 
-    /// Drops the connection to `endpoint` if it `has_failed`. Another call may have made a new one since.
-    fn forget(&self, endpoint: &Endpoint, has_failed: impl Fn(&Arc<Connection>) -> bool) {
+    /// Stops preferring `endpoint`, and drops the connection that `has_failed`. A newer one from another call is kept.
+    fn forget(&self, endpoint: &Endpoint, has_failed: impl Fn(&Arc<ConnectAttempt>) -> bool) {
         if let Some(session) = lock(&self.session).as_mut() {
             session.connections.retain(|_, kept| !has_failed(kept));
             session.last_good.take_if(|good| good == endpoint);
@@ -222,22 +225,27 @@ impl TalosClient {
         Ok((endpoints.clone(), spare.filter(|endpoint| !endpoints.contains(endpoint)).collect()))
     }
 
-    fn in_session<T>(&self, take: impl FnOnce(&mut Session) -> T) -> Result<T, Outage> {
-        lock(&self.session).as_mut().map(take).ok_or_else(|| self.credentials.unusable(ClientError::Replaced))
+    fn with_session<T>(&self, action: impl FnOnce(&mut Session) -> T) -> Result<T, Outage> {
+        lock(&self.session)
+            .as_mut()
+            .map(action)
+            .ok_or_else(|| self.credentials.unusable(ClientError::Replaced))
     }
 
     async fn connection(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
         let attempt =
-            self.in_session(|session| session.connections.entry(endpoint.clone()).or_default().clone())?;
+            self.with_session(|session| session.connections.entry(endpoint.clone()).or_default().clone())?;
         let connected = attempt.get_or_init(|| Box::pin(self.connect(endpoint))).await;
-        if connected.is_err() {
+        if let Err(failure) = connected {
+            // The attempt's own line may be under another node or step than this caller's.
+            tracing::debug!(result = %failure, "no connection to Talos");
             self.forget(endpoint, |kept| Arc::ptr_eq(kept, &attempt));
         }
         connected.clone()
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Node, Outage> {
-        let tls = self.in_session(|session| session.config.tls.clone())?;
+        let tls = self.with_session(|session| session.config.tls.clone())?;
         let settings = Channel::from_shared(format!("https://{endpoint}"))
             .map_err(|error| self.credentials.unusable(error))?
             .tls_config(tls.domain_name(&endpoint.host).timeout(CONNECT_TIMEOUT))
@@ -249,10 +257,9 @@ impl TalosClient {
             .tcp_keepalive_retries(Some(3))
             .http2_keep_alive_interval(PING_INTERVAL);
         let trace = CallTrace::start("Talos connect".into(), endpoint.to_string(), None);
-        // The timeouts above do not cover looking up a host's name.
         let connect =
             async { Ok(settings.connect().await.map_err(|error| Status::from_error(error.into()))?) };
-        match with_timeout(connect).await {
+        match tokio::time::timeout(CONNECT_DEADLINE, connect).await.unwrap_or(Err(CallError::TimedOut)) {
             Ok(channel) => {
                 trace.set_result("connected".into());
                 Ok(Node::new(channel, endpoint.to_string()))
