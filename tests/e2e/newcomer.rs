@@ -338,6 +338,12 @@ async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
     reader.sh("mkdir .talos && cp talosconfig .talos/config").await.exits(0);
     reader.types("driftlog import --talosconfig ~/.talos/config").await.exits(0);
     reader.edit(file, "spec:\n", "spec:\n  drift: {versions: report}\n  rollout: {settle: 0s}\n");
+    // The bases are not in Git, so one is easily lost. The patches must not hide that.
+    let plan = "driftlog plan -f home/cluster.yaml";
+    let without_a_base =
+        format!("mv home/machineconfig/worker.yaml . && {plan}; mv worker.yaml home/machineconfig");
+    reader.sh(&without_a_base).await.says(&["has no worker.yaml", "worker-1, worker-2", "BaseMissing"]);
+    assert!(!reader.sh(plan).await.stdout.contains("BaseMissing"));
     let run = "exec driftlog run -f home/cluster.yaml --log ~/log --no-page";
     let mut daemon = reader.shell(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     reader.is_true("Ready").await;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Version, list};
+use crate::model::{Role, Version, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
@@ -20,6 +20,11 @@ pub enum Warning {
         nodes: Vec<String>,
     },
     NoConfigDeclared {
+        nodes: Vec<String>,
+    },
+    /// The other role has a base, and these nodes have only patches.
+    BaseMissing {
+        role: Role,
         nodes: Vec<String>,
     },
     /// `place` has the file, the line and the key.
@@ -62,6 +67,11 @@ impl fmt::Display for Warning {
             Self::NoConfigDeclared { nodes } => {
                 write!(f, "the machine config is not checked on {}, because none is declared", list(nodes))
             }
+            Self::BaseMissing { role, nodes } => write!(
+                f,
+                "the machine config has no {role}.yaml, so only what the patches say is checked on {}",
+                list(nodes)
+            ),
             Self::UnknownConfigKey { place, talos } => {
                 write!(f, "{place} is unknown to driftlog. It may be new in Talos {talos}, or misspelt")
             }

@@ -53,7 +53,7 @@ fn every_message_but_a_routine_one_ends_with_one_pointer_to_its_entry() {
     }
     let variants = serde_json::from_value::<Warning>(json!({"reason": ""})).unwrap_err().to_string();
     for reason in variants.split('`').skip(3).step_by(2) {
-        let warning = json!({"reason": reason, "field": "a", "name": "a", "nodes": ["a"], "place": "a",
+        let warning = json!({"reason": reason, "field": "a", "name": "a", "nodes": ["a"], "place": "a", "role": "worker",
             "talos": "v1.13.9", "value": "a", "secret": "a"});
         check(serde_json::from_value::<Warning>(warning).unwrap().message(), Some(reason.into()));
     }

@@ -25,6 +25,8 @@ pub struct DeclaredConfig {
     pub(crate) hash: String,
     bases: BTreeMap<Role, Config>,
     nodes: BTreeMap<String, ConfigSource>,
+    /// The nodes whose own file is a whole config. It is filled only where [`Self::misses_base`] needs it.
+    own_bases: BTreeSet<String>,
     /// `None` if the spec has no `patches`. Otherwise a node without a base gets only its patches.
     patches: Option<Vec<ListedPatch>>,
     pub(super) key: OwnershipKey,
@@ -76,7 +78,13 @@ impl DeclaredConfig {
         documents.dedup();
         // Without a base there is no CA key among the texts, so a plain hash would let a password be guessed.
         let hash = sha256_hex(if patches.is_some() { key.hash(hashes) } else { hashes });
-        let declared = Self { hash, bases, nodes, patches, key: key.clone(), patch: None, documents, keys };
+        let is_whole =
+            |source: &ConfigSource| Patch::parse(&source.bytes).is_ok_and(|patch| patch.is_whole_config());
+        let own_bases =
+            nodes.iter().filter(|(_, source)| bases.len() == 1 && patches.is_some() && is_whole(source));
+        let own_bases = own_bases.map(|(name, _)| name.clone()).collect();
+        let declared =
+            Self { hash, bases, nodes, own_bases, patches, key: key.clone(), patch: None, documents, keys };
         // What is left out may be the very base that a patch needs.
         if texts.is_partial {
             for source in declared.nodes.values() {
@@ -134,6 +142,12 @@ impl DeclaredConfig {
 
     pub(crate) fn covers(&self, name: &str, role: Role) -> bool {
         self.patches.is_some() || self.bases.contains_key(&role) || self.nodes.contains_key(name)
+    }
+
+    /// Whether only the other role has a base. The patches would hide that this node's base has been lost.
+    pub(crate) fn misses_base(&self, name: &str, role: Role) -> bool {
+        let only_the_other_has_one = !self.bases.is_empty() && !self.bases.contains_key(&role);
+        only_the_other_has_one && self.patches.is_some() && !self.own_bases.contains(name)
     }
 
     /// A node's base, the listed patches and its own patch, in that order. `None` if nothing is declared for it.
@@ -328,6 +342,7 @@ impl DeclaredConfig {
             hash: sha256_hex(&source.bytes),
             bases: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            own_bases: BTreeSet::new(),
             patches: None,
             key: OwnershipKey::default(),
             documents: Vec::new(),

@@ -120,6 +120,13 @@ fn unchecked_configs(view: &View) -> Vec<Warning> {
     let mut warnings =
         Vec::from_iter((!unchecked.is_empty()).then_some(Warning::NoConfigDeclared { nodes: unchecked }));
     if let Some(declared) = declared {
+        let mut without_base =
+            Vec::from_iter(nodes.clone().filter(|facts| declared.misses_base(&facts.name, facts.role)));
+        without_base.sort_by_key(|facts| &facts.name);
+        warnings.extend(without_base.first().map(|first| Warning::BaseMissing {
+            role: first.role,
+            nodes: without_base.iter().map(|facts| facts.name.clone()).collect(),
+        }));
         for facts in nodes {
             warnings.extend(declared.warnings_for(&facts.name, facts.role, &facts.build.talos));
         }
