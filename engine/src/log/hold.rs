@@ -437,6 +437,11 @@ impl fmt::Display for Hold {
                 f.write_str("machineConfig differs, and `drift.config` is `report`")
             }
             Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
+            Self::UnsafeMove { node, refusal: Refusal::Downgrade { from, to } } => write!(
+                f,
+                "{node} runs Talos {from}, which is newer than the declared {to}. driftlog downgrades only for an \
+                 UpgradePolicy with `allowDowngrade: true`"
+            ),
             Self::UnsafeMove { node, refusal } => write!(f, "{node} is not upgraded: {refusal}"),
             Self::NoInstaller { node, why } => {
                 write!(

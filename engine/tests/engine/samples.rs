@@ -52,7 +52,7 @@ ExcludedNodeBehind | cp-1 is excluded and stays at Kubernetes v1.34.1 | of: Kube
 ExclusionNamesNoNode | a node that the cluster does not have: cp1
 Cancelled | `driftlog retry` or declare a new version
 ReportOnly | talosVersion differs, and `drift.versions` is `report`
-UnsafeMove | Raise talosVersion | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}
+UnsafeMove | runs Talos v1.13.9, which is newer than the declared v1.13.2 | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}
 UnsafeMove | spec.compatibility | refusal: {kind: UnknownTalos, minor: '1.15'}
 NoInstaller | no installer can be chosen for cp-1: cut
 TargetNotDeclared | mine asks for v1.35.1, but the cluster declares v1.33.1

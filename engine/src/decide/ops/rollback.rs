@@ -14,7 +14,9 @@ use crate::{
 pub fn plan(view: &View, input: PlanInput, plan: &mut StagePlan) {
     plan.stage = StageId::named("rollback");
     for (id, node) in input.targets(view) {
-        plan.refuse(refusal(node).or_else(|| would_not_boot(view, id, node)));
+        plan.refuse(
+            refusal(node).or_else(|| wrong_node(view, node)).or_else(|| would_not_boot(view, id, node)),
+        );
         plan.nodes.push(node_plan(id, node, drained(view, node, &[], &[Step::Rollback])));
     }
 }
@@ -30,6 +32,22 @@ fn refusal(node: &Node) -> Option<String> {
     }
     let pending = node.install.as_ref().filter(|install| install.boot_id == node.facts.boot_id)?;
     Some(format!("{name} has {} installed, but has not booted it yet", pending.version))
+}
+
+/// After a bad release, only the nodes that are ahead of the spec have to go back. Any other node has no previous image,
+/// which Talos would say only after the drain, or has one that is older than the spec.
+fn wrong_node(view: &View, node: &Node) -> Option<String> {
+    let is_ahead = |node: &Node| {
+        let declared = view.wanted(node, None).and_then(|wanted| wanted.talos);
+        declared.is_some_and(|declared| node.facts.build.talos > declared)
+    };
+    let ahead = view.cluster.nodes.values().filter(|other| is_ahead(other)).map(|other| &other.facts.name);
+    let mut ahead = Vec::from_iter(ahead.filter(|name| !view.cluster.excluded.contains(*name)));
+    ahead.sort();
+    (!ahead.is_empty() && !is_ahead(node)).then(|| {
+        let (name, ahead) = (&node.facts.name, list(&ahead));
+        format!("{name} does not run a newer Talos than the spec declares. Roll back only the nodes that do: {ahead}")
+    })
 }
 
 /// If this log has not seen what the other slot holds, it is taken to be the minor before.

@@ -296,3 +296,14 @@ fn a_lost_rollback_that_a_person_finishes_is_done() {
     sim.assert_converges();
     assert_eq!((sim.phase("asked"), sim.model.nodes[1].reboots), (Phase::Succeeded, 1));
 }
+
+#[test]
+fn while_some_nodes_are_ahead_of_the_spec_no_other_node_is_rolled_back() {
+    let mut sim = quiet(1, 2, "talosVersion: 1.13.2");
+    sim.model.nodes[2].boot_into("1.13.9", 0);
+    sim.wait(8);
+    sim.ask(NODE, "operation: rollback, targetNodes: [worker-1, worker-2]");
+    sim.wait(8);
+    sim.assert_holds(refusal_naming("worker-1 does not run a newer Talos"));
+    assert!(sim.begun().is_empty(), "{}", sim.history());
+}
