@@ -86,12 +86,15 @@ function warnings() {
     return notice("bad", h("b", "The connection to the server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
+  const specResult = head && loadStatus().data?.specRefused
+    ? "The last edit cannot be used, so no node begins. "
+    : "The cluster file cannot be read, so driftlog goes on with what it said before. ";
   const stopped =
     head?.running === false && `driftlog is not watching the clusters, and the log ends at ${stamp(head.time)}.`;
   return [
     stopped && notice("unwatched", h("b", "The daemon is not running. "), stopped),
     head && loadStatus().data?.daemonProblems?.map((problem) => notice("bad", sentence(problem))),
-    specError && notice("bad", h("b", "The cluster file is refused. "), sentence(specError)),
+    specError && notice("bad", h("b", specResult), sentence(specError)),
   ];
 }
 

@@ -2,7 +2,7 @@
 
 /** The server adds these keys to the engine's answers. */
 type Head = Api.Position & { running: boolean };
-type Status = Api.Overview & { specError: string | null; daemonProblems?: string[] };
+type Status = Api.Overview & { specError: string | null; specRefused?: boolean; daemonProblems?: string[] };
 
 type Props = Record<string, unknown>;
 type View = { tag: string; props: Props; children: (View | string)[] };

@@ -7,7 +7,7 @@ use driftlog_engine::{
     model::{Health, Version, list},
     report::{
         ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase, Progress,
-        RolloutStatus, Truth, WaitKind,
+        RolloutStatus, Truth, WaitKind, nodes_done,
     },
 };
 use driftlog_handlers::{
@@ -97,13 +97,21 @@ fn page(status: &Status) -> Vec<String> {
 
 /// The clusters, and what only the daemon knows.
 pub fn report(status: &Status) -> Vec<String> {
-    let mut lines = lines(&status.overview);
+    let mut lines = Vec::from_iter(spec_problem(status));
+    lines.extend(self::lines(&status.overview));
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
-    if let Some(why) = &status.spec_error {
-        lines.push(format!("The files cannot be used, so the last good ones stay in force: {why}"));
-    }
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
+}
+
+/// Why the files on disk are not in force, and whether driftlog goes on without them.
+pub fn spec_problem(status: &Status) -> Option<String> {
+    let why = status.spec_error.as_ref()?;
+    Some(if status.spec_refused {
+        format!("The last edit cannot be used, so no node begins until it is corrected: {why}")
+    } else {
+        format!("The cluster file cannot be read, so driftlog goes on with what it said before: {why}")
+    })
 }
 
 pub fn hook_lines(hook: &FailedHook) -> Vec<String> {
@@ -215,10 +223,10 @@ fn standing(operation: &OperationStatus, is_held: bool) -> String {
             _ => "has not begun".into(),
         };
     };
-    let is_done = |node: &&NodeProgress| matches!(node.phase, Phase::Succeeded | Phase::Skipped);
-    let done = operation.nodes.iter().filter(is_done).count();
+    let count = |phase| operation.nodes.iter().filter(|node| node.phase == phase).count();
+    let done = nodes_done(count(Phase::Succeeded), count(Phase::Skipped), operation.nodes.len());
     let held = if is_held { "held at " } else { "" };
-    let nodes = format!("{held}{stage}, {done} of {} nodes done", operation.nodes.len());
+    let nodes = format!("{held}{stage}, {done}");
     // Nobody knows when a held operation will go on, so it has no time left to show.
     let progress =
         operation.progress.map(|progress| if is_held { progress.without_time() } else { progress });

@@ -51,6 +51,9 @@ pub fn order(
              If driftlog is running, run the command again, and give --log with the folder that it uses"
         )));
     }
+    if let Order::Resume | Order::Retry | Order::Approve = order {
+        lines.extend(super::status::spec_problem(&status));
+    }
     if !recorded {
         lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));
     }

@@ -135,11 +135,17 @@ async fn no_node_begins_while_the_file_has_a_mistake() {
     rig.held("EditRefused").await;
     rig.cli("status --log log").await.says(&["no node begins", "spec.rollout.exclude[0]"]);
     rig.cli("node reboot worker-1 --log log").await.exits(3).says(&["nothing is done", "EditRefused"]);
+    rig.cli("pause --log log").await.exits(0);
+    rig.cli("resume --log log").await.exits(0).says(&[
+        "resumed",
+        "no node begins",
+        "spec.rollout.exclude[0]",
+    ]);
     // An editor that saves by renaming takes the file away for a moment, which must not end the hold.
     fs::rename(rig.path("cluster.yaml"), rig.path("away.yaml")).unwrap();
     let is_missed = |status: &Value| names_all(&status["specError"], &["No such file"]);
     let status = rig.daemon_status_once("the file is missed", is_missed).await;
-    assert!(is_held(&status["clusters"]["lab"], "EditRefused", &[]));
+    assert!(is_held(&status["clusters"]["lab"], "EditRefused", &[]) && status["specRefused"] == true);
     fs::rename(rig.path("away.yaml"), rig.path("cluster.yaml")).unwrap();
     rig.assert_untouched();
 

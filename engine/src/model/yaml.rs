@@ -56,15 +56,24 @@ fn explain(error: Error, text: &str, with_line: bool) -> YamlError {
         .and_then(|(line, _)| tip(&error, &field, text.lines().skip(line.saturating_sub(1))))
         .unwrap_or_default();
     let place = place.map(|(line, column)| format!("line {line}, column {column}"));
-    let cause = match wanted_form(&error) {
-        Some(form) => format!("it must be {form}"),
-        None => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-    };
+    let cause = wanted_form(&error)
+        .map(|form| format!("it must be {form}"))
+        .or_else(|| misspelt_field(&error))
+        .unwrap_or_else(|| error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
     // The parser ends its message with the place, where a long list of known fields would have it cut off.
     let cause =
         place.as_ref().and_then(|place| cause.strip_suffix(&format!(" at {place}"))).unwrap_or(&cause);
     let place = place.filter(|_| with_line).map(|place| format!("{place}: ")).unwrap_or_default();
     YamlError::Invalid { explanation: clip(&format!("{place}{field}{cause}{tip}")), source: error.into() }
+}
+
+/// Names the field that was likely meant, where the parser would list every field that it knows.
+fn misspelt_field(error: &Error) -> Option<String> {
+    let Error::SerdeUnknownField { field, expected, .. } = error else { return None };
+    let field = clip(field);
+    let distances = expected.iter().map(|known| (strsim::osa_distance(&field, known), known));
+    let (_, meant) = distances.min().filter(|(typos, known)| *typos <= known.len() / 4)?;
+    Some(format!("unknown field `{field}`. Did you mean `{meant}`?"))
 }
 
 /// How to correct a common mistake, where the parser's words do not say it. `lines` begin at the error's line.

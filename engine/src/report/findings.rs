@@ -5,6 +5,7 @@ use crate::{
     log::{Hold, with_pointer},
     model::{Health, list},
     state::Cluster,
+    state::RunPhase,
 };
 
 /// A condition's reason and message.
@@ -44,7 +45,7 @@ impl Cluster {
             |matches: &dyn Fn(&Hold) -> bool| holds.iter().find(|hold| matches(hold)).map(Cause::of_hold);
         let mut unobserved = first(&|hold| hold.is_blackout() || hold.is_alarm());
         if unobserved.is_none() && (holds.contains(&Hold::Looking) || self.has_unseen_nodes()) {
-            let unseen = Cause::new("NotObserved", "driftlog has not reached every node");
+            let unseen = Cause::new("NotObserved", self.who_is_unseen());
             unobserved = first(&|hold| !hold.is_routine()).or(Some(unseen));
         }
         let rolling = self.rolling_cause(holds);
@@ -113,8 +114,20 @@ impl Cluster {
         }
         let operation = self.active().find(|operation| !operation.request.is_non_disruptive())?;
         let (name, stage, all) = (&operation.name, operation.stages.last()?, operation.runs.len());
-        let done = operation.runs.iter().filter(|run| run.is_over()).count();
-        Some(Cause::new("Rolling", format!("{name}: {stage}: {done} of {all} nodes done")))
+        let count = |phase| operation.runs.iter().filter(|run| run.phase == phase).count();
+        let done = super::nodes_done(count(RunPhase::Done), count(RunPhase::Skipped), all);
+        Some(Cause::new("Rolling", format!("{name}: {stage}: {done}")))
+    }
+
+    fn who_is_unseen(&self) -> String {
+        let unreachable = self.nodes.values().filter(|node| node.health == Health::Unreachable);
+        let mut names = Vec::from_iter(unreachable.map(|node| &node.facts.name));
+        names.sort();
+        if names.is_empty() {
+            "driftlog has not reached every node".into()
+        } else {
+            format!("driftlog cannot reach {}", list(&names))
+        }
     }
 
     fn has_unseen_nodes(&self) -> bool {

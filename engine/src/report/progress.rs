@@ -56,6 +56,12 @@ impl Cluster {
     }
 }
 
+/// Such as `3 of 4 nodes done, 1 skipped`. `all` includes the skipped nodes.
+pub fn nodes_done(done: usize, skipped: usize, all: usize) -> String {
+    let text = format!("{done} of {} nodes done", all - skipped);
+    if skipped == 0 { text } else { format!("{text}, {skipped} skipped") }
+}
+
 /// A time that is only an estimate, such as `about 50 min`.
 pub fn roughly(span: Span) -> String {
     let seconds = span.duration().as_secs();
@@ -75,5 +81,14 @@ impl fmt::Display for Progress {
             self.seconds_left.map(|seconds| format!("{} left", roughly(Span::seconds(seconds)))),
         ];
         f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_skipped_node_does_not_count_as_done() {
+        assert_eq!(super::nodes_done(3, 0, 5), "3 of 5 nodes done");
+        assert_eq!(super::nodes_done(3, 1, 5), "3 of 4 nodes done, 1 skipped");
     }
 }

@@ -39,7 +39,8 @@ impl Hold {
             }
             Self::NodeDown { node, .. } | Self::NodeGone { node, .. } => {
                 return format!(
-                    "Bring {node} back. If it will never come back, run `driftlog node decommission {node}`"
+                    "Bring {node} back. If it will never come back, run `driftlog node decommission {node}`. \
+                     To go on without a worker, add it to `rollout.exclude`"
                 );
             }
             Self::EtcdUnhealthy { node, .. } => return format!("Read the log of the etcd service on {node}"),

@@ -37,7 +37,11 @@ fn bad_input_is_refused_with_its_place_and_cause() {
     let policy = "---\napiVersion: driftlog.dev/v1alpha1\nkind: UpgradePolicy\nmetadata: {name: u}\nspec: {clusterRef: {name: other}}";
     for (text, words) in [
         (with_spec("talosVersion: 1.10"), &["line 5", "`1.10`"][..]),
-        (with_spec("paused: false\ntalosVerison: v1.13.9"), &["line 6", "talosVerison", "talosVersion"]),
+        (
+            with_spec("paused: false\ntalosVerison: v1.13.9"),
+            &["line 6", "talosVerison", "Did you mean `talosVersion`?"],
+        ),
+        (with_spec("colour: red"), &["line 5", "colour", "talosVersion", "kubernetesVersion"]),
         (with_spec("windows: [{name: a, start: '0 0 2 * * 6', durationMinutes: 60}]"), &["line 5", "start"]),
         (with_spec("hooks: {afterNode: {timeout: 1m}}"), &["spec.hooks.afterNode", "command"]),
         (with_spec("talosVersion: v1.13.9\ntalosVersion: v1.12.6"), &["line 6", "talosVersion"]),

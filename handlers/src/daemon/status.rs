@@ -30,6 +30,9 @@ pub struct Status {
     pub failed_hooks: Vec<FailedHook>,
     /// Why the daemon goes on with specs that it read earlier.
     pub spec_error: Option<String>,
+    /// That is a mistake in an edit, so no node begins. If the cluster file only cannot be read, the work goes on.
+    #[serde(default)]
+    pub spec_refused: bool,
     /// When each cluster's Talos client certificate expires. Only a running daemon knows.
     pub certificate_expiry: BTreeMap<String, Time>,
 }
@@ -53,6 +56,7 @@ impl Daemon {
             url: self.page.as_ref().map(|page| page.url.clone()),
             link: self.page.as_ref().map(|page| page.link.clone()),
             spec_error: self.files.problem.clone(),
+            spec_refused: self.files.is_refused,
             daemon_problems: health::problems(),
             failed_hooks,
             certificate_expiry: self.runtimes.keys().filter_map(expiry).collect(),
