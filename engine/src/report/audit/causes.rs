@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, IndexedLog, course::Course, machine::Machine, search::Search, segment};
+use super::{
+    Error, IndexedLog, cluster_state::cluster_at, course::Course, machine::Machine, search::Search, segment,
+};
 use crate::{
     log::{Event, Hold, Order, Record},
     model::{Health, Seq, Span},
@@ -92,8 +94,8 @@ pub(super) fn signals_raised(
     let search = machine.into_iter().fold(search, |search, machine| machine.narrow(search));
     let mut raised = Vec::new();
     for seq in search.kinds(&["DriftDetected", "DriftChanged"]).first(DriftKind::ALL.len())? {
-        let (record, state) = (log.record(seq)?, log.state_at(seq)?);
-        if let Some(known) = state.clusters.get(cluster)
+        let record = log.record(seq)?;
+        if let Some(known) = &cluster_at(log, cluster, seq)?
             && let Some(signal) = record.event.signal().and_then(|name| known.signals.get(name))
             && origins(log, known, signal, machine)?.contains(&origin.seq)
         {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Error, IndexedLog, Position, search::Search, segment};
+use super::{Error, IndexedLog, Position, cluster_state::cluster_at, search::Search, segment};
 use crate::{
     log::{Event, Hold, Order, Record},
     model::Seq,
@@ -36,7 +36,7 @@ impl<'a> Course<'a> {
         let end = finished.into_iter().chain(in_cluster.kinds(&["ClusterDeleted"]).first(1)?).min();
         Ok(Self {
             ended: end.map(|seq| log.record(seq)).transpose()?,
-            cluster: log.state_at(created.seq)?.clusters.remove(&name).unwrap_or_default(),
+            cluster: cluster_at(log, &name, created.seq)?.unwrap_or_default(),
             records: own.up_to(end.unwrap_or(Seq::MAX)),
             created,
         })

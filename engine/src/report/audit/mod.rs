@@ -1,6 +1,7 @@
 //! Queries about the past, answered from the log alone. The JSON keys of the answers are a public interface.
 
 mod causes;
+mod cluster_state;
 mod course;
 mod dating;
 mod diff;

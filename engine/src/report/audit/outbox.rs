@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Error, Filter, IndexedLog, NoticeKind, segment::NOTICE};
+use super::{Error, Filter, IndexedLog, NoticeKind, cluster_state::cluster_at, segment::NOTICE};
 use crate::{
     log::Event,
     model::{Seq, Time},
@@ -31,7 +31,7 @@ pub fn notices_after(log: &dyn IndexedLog, after: Seq) -> Result<(Vec<Notice>, S
     let mut notices = Vec::new();
     for described in page.records {
         let (record, cluster) = (&described.record, described.record.cluster.clone().unwrap_or_default());
-        let Some(known) = log.state_at(record.seq - 1)?.clusters.remove(&cluster) else { continue };
+        let Some(known) = cluster_at(log, &cluster, record.seq - 1)? else { continue };
         let Some(event) = NoticeKind::of(&known, &record.event) else { continue };
         let message = match &record.event {
             Event::ClusterDeclared { by, .. } => format!("{by} set `paused: true` in the spec"),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     DescribedRecord, Error, IndexedLog, Moment, causes,
+    cluster_state::cluster_at,
     course::{Course, Wait},
     dating,
     history::Narrator,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     log::{Event, Hold, Order, Record},
     model::{Seq, list},
-    state::Signal,
+    state::{Cluster, Signal},
 };
 
 /// An operation on a large cluster has far more records than anyone reads.
@@ -138,6 +139,10 @@ impl<'a> Explanation<'a> {
         Search::new(self.log).key(segment::cluster(&self.cluster))
     }
 
+    fn cluster_at(&self, seq: Seq) -> Result<Cluster, Error> {
+        Ok(cluster_at(self.log, &self.cluster, seq)?.unwrap_or_default())
+    }
+
     fn on_node(&self, search: Search<'a>) -> Search<'a> {
         self.machine.iter().fold(search, |search, machine| machine.narrow(search))
     }
@@ -160,8 +165,8 @@ impl<'a> Explanation<'a> {
         }
         if let Event::NodeObserved { node, facts, .. } = &record.event {
             // A boot puts a staged config into effect.
-            let before = self.log.state_at(record.seq - 1)?;
-            let was = before.clusters.get(&self.cluster).and_then(|known| known.nodes.get(node));
+            let before = self.cluster_at(record.seq - 1)?;
+            let was = before.nodes.get(node);
             let held =
                 was.filter(|was| was.facts.boot_id != facts.boot_id).and_then(|was| was.config.as_ref());
             self.seqs.extend(held.filter(|held| held.active != held.saved).map(|held| held.observed));
@@ -203,8 +208,7 @@ impl<'a> Explanation<'a> {
                 causes::creation(self.log, &started)?.map_or(Ok(()), |created| self.add_operation(created))?
             }
             Some(Hold::ReportOnly { drift }) => {
-                let known =
-                    self.log.state_at(started.seq)?.clusters.remove(&self.cluster).unwrap_or_default();
+                let known = self.cluster_at(started.seq)?;
                 for (name, signal) in known.open_signals().filter(|(_, signal)| signal.kind == *drift) {
                     self.add_signal(name, causes::origins(self.log, &known, signal, None)?)?;
                 }
@@ -233,8 +237,7 @@ impl<'a> Explanation<'a> {
             Event::DriftChanged { changed, .. } => !changed.is_empty(),
             event => matches!(event, Event::DriftDetected { .. }),
         };
-        let mut state = self.log.state_at(record.seq - u64::from(!adds))?;
-        let known = state.clusters.remove(&self.cluster).unwrap_or_default();
+        let known = self.cluster_at(record.seq - u64::from(!adds))?;
         let Some(signal) = known.signals.get(name) else { return Ok(()) };
         self.seqs.insert(record.seq);
         self.add_signal(name, causes::origins(self.log, &known, signal, self.machine.as_ref())?)?;
@@ -255,8 +258,7 @@ impl<'a> Explanation<'a> {
 
     /// Adds the holds that say why nothing corrects the signal, as they are now or were when it `closed`.
     fn add_obstacles(&mut self, signal: &Signal, closed: Option<Seq>) -> Result<(), Error> {
-        let mut state = self.log.state_at(closed.map_or(self.log.head().seq, |seq| seq - 1))?;
-        let holds = state.clusters.remove(&self.cluster).unwrap_or_default().holds;
+        let holds = self.cluster_at(closed.map_or(self.log.head().seq, |seq| seq - 1))?.holds;
         let is_reported = holds.values().any(|held| held.hold == Hold::ReportOnly { drift: signal.kind });
         let is_obstacle = |hold: &Hold| match (hold, hold.node(), &self.machine) {
             (Hold::ReportOnly { drift }, ..) => *drift == signal.kind,

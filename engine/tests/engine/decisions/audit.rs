@@ -227,3 +227,38 @@ fn a_report_says_who_moved_which_nodes_and_what_held_them_and_its_cells_stay_tex
     let columns = Vec::from_iter(markdown.lines().map(|line| line.replace("\\|", "").matches('|').count()));
     assert!(columns == [15; 3] && !markdown.contains("<b>"), "{markdown}");
 }
+
+#[test]
+fn a_cluster_is_explained_alike_whether_or_not_other_clusters_fill_the_log() {
+    const SPREAD: Seq = 6;
+    let mut sim = cluster(1, 1, UPGRADE);
+    sim.assert_converges();
+    sim.model.nodes[1].boot_into("1.13.2", 0);
+    sim.come_to_rest();
+    // The filler changes nothing. Under no cluster's name, it makes every answer replay the whole log.
+    let [in_a_fleet, alone] = [Some("other"), None].map(|filled_by| {
+        let mut log = MemoryLog::default();
+        for own in &sim.daemons[0].log {
+            for seq in log.state.seq() + 1..own.seq * SPREAD {
+                let event = Event::OperationDeleted { operation: "filler".into() };
+                log.push(Record {
+                    seq,
+                    cluster: filled_by.map(Into::into),
+                    cause: None,
+                    event,
+                    ..own.clone()
+                });
+            }
+            log.push(Record {
+                seq: own.seq * SPREAD,
+                cause: own.cause.map(|seq| seq * SPREAD),
+                ..own.clone()
+            });
+        }
+        log
+    });
+    for own in &sim.daemons[0].log {
+        let why = Query::Why { about: (own.seq * SPREAD).to_string(), cluster: None };
+        assert_eq!(in_a_fleet.ask(why.clone()), alone.ask(why), "{own:?}");
+    }
+}
