@@ -86,9 +86,10 @@ function warnings() {
     return notice("bad", h("b", "The connection to the server is lost. "), since, `Still trying (${lost}).`);
   }
   const specError = head && loadStatus().data?.specError;
-  const specResult = head && loadStatus().data?.specRefused
-    ? "The last edit cannot be used, so no node begins. "
-    : "The cluster file cannot be read, so driftlog goes on with what it said before. ";
+  const specResult =
+    head && loadStatus().data?.specRefused
+      ? "The last edit cannot be used, so no node begins. "
+      : "The cluster file cannot be read, so driftlog goes on with the last good one. ";
   const stopped =
     head?.running === false && `driftlog is not watching the clusters, and the log ends at ${stamp(head.time)}.`;
   return [

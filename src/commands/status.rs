@@ -97,21 +97,11 @@ fn page(status: &Status) -> Vec<String> {
 
 /// The clusters, and what only the daemon knows.
 pub fn report(status: &Status) -> Vec<String> {
-    let mut lines = Vec::from_iter(spec_problem(status));
+    let mut lines = Vec::from_iter(status.spec_problem());
     lines.extend(self::lines(&status.overview));
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
-}
-
-/// Why the files on disk are not in force, and whether driftlog goes on without them.
-pub fn spec_problem(status: &Status) -> Option<String> {
-    let why = status.spec_error.as_ref()?;
-    Some(if status.spec_refused {
-        format!("The last edit cannot be used, so no node begins until it is corrected: {why}")
-    } else {
-        format!("The cluster file cannot be read, so driftlog goes on with what it said before: {why}")
-    })
 }
 
 pub fn hook_lines(hook: &FailedHook) -> Vec<String> {

@@ -52,7 +52,7 @@ pub fn order(
         )));
     }
     if let Order::Resume | Order::Retry | Order::Approve = order {
-        lines.extend(super::status::spec_problem(&status));
+        lines.extend(status.spec_problem());
     }
     if !recorded {
         lines.extend(before.what_would_act().iter().map(|advice| format!("  {advice}")));

@@ -4,8 +4,7 @@
 use crate::{
     log::{Hold, with_pointer},
     model::{Health, list},
-    state::Cluster,
-    state::RunPhase,
+    state::{Cluster, RunPhase},
 };
 
 /// A condition's reason and message.

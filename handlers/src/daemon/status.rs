@@ -30,11 +30,23 @@ pub struct Status {
     pub failed_hooks: Vec<FailedHook>,
     /// Why the daemon goes on with specs that it read earlier.
     pub spec_error: Option<String>,
-    /// That is a mistake in an edit, so no node begins. If the cluster file only cannot be read, the work goes on.
+    /// Whether `spec_error` is a mistake in an edit, so that no node begins. If the file is only missing, the work goes on.
     #[serde(default)]
     pub spec_refused: bool,
     /// When each cluster's Talos client certificate expires. Only a running daemon knows.
     pub certificate_expiry: BTreeMap<String, Time>,
+}
+
+impl Status {
+    /// Why the files on disk are not in force, and whether driftlog goes on without them.
+    pub fn spec_problem(&self) -> Option<String> {
+        let why = self.spec_error.as_ref()?;
+        Some(if self.spec_refused {
+            format!("The last edit cannot be used, so no node begins until it is corrected: {why}")
+        } else {
+            format!("The cluster file cannot be read, so driftlog goes on with the last good one: {why}")
+        })
+    }
 }
 
 #[derive(Clone, Serialize)]

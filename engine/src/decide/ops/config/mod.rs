@@ -10,8 +10,7 @@ use crate::{
     model::{Component, Health, Role, clip},
     spec::{DriftMode, SyncSpec},
     state::Node,
-    talos::Installer,
-    talos::Refusal,
+    talos::{Installer, Refusal},
 };
 
 mod guards;
