@@ -42,8 +42,9 @@ function drift(name, cluster) {
 function progress(cluster, name) {
   const operation = cluster?.operations[name];
   if (!operation?.nodes.length) return null;
-  const { nodes, stages } = operation;
-  const done = nodes.filter(({ phase }) => phase === "Succeeded" || phase === "Skipped").length;
+  const { stages } = operation;
+  const nodes = operation.nodes.filter(({ phase }) => phase !== "Skipped");
+  const done = nodes.filter(({ phase }) => phase === "Succeeded").length;
   return [
     ui.meter({ busy: done, plain: nodes.length - done }),
     `${done}/${nodes.length} · ${stages.at(-1)}`,

@@ -97,9 +97,9 @@ fn page(status: &Status) -> Vec<String> {
 
 /// The clusters, and what only the daemon knows.
 pub fn report(status: &Status) -> Vec<String> {
-    let mut lines = Vec::from_iter(status.spec_problem());
-    lines.extend(self::lines(&status.overview));
+    let mut lines = lines(&status.overview);
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
+    lines.extend(status.spec_problem());
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
 }

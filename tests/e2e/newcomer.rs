@@ -342,7 +342,7 @@ async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
     let plan = "driftlog plan -f home/cluster.yaml";
     let without_a_base =
         format!("mv home/machineconfig/worker.yaml . && {plan}; mv worker.yaml home/machineconfig");
-    reader.sh(&without_a_base).await.says(&["has no worker.yaml", "worker-1, worker-2", "BaseMissing"]);
+    reader.sh(&without_a_base).await.says(&["for the role worker", "worker-1, worker-2", "BaseMissing"]);
     assert!(!reader.sh(plan).await.stdout.contains("BaseMissing"));
     let run = "exec driftlog run -f home/cluster.yaml --log ~/log --no-page";
     let mut daemon = reader.shell(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -69,7 +69,7 @@ impl fmt::Display for Warning {
             }
             Self::BaseMissing { role, nodes } => write!(
                 f,
-                "the machine config has no {role}.yaml, so only what the patches say is checked on {}",
+                "no base config is declared for the role {role}, so only what the patches say is checked on {}",
                 list(nodes)
             ),
             Self::UnknownConfigKey { place, talos } => {

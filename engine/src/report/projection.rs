@@ -258,11 +258,13 @@ fn operation_status(
     };
     let (phase, failed) = (operation.phase, operation.phase == Phase::Failed);
     let refusal = cluster.refusal_of(name).filter(|_| phase == Phase::Scheduled);
+    let [done, skipped] = [&[Phase::Succeeded], &[Phase::Skipped]].map(|phase| in_phase(phase).count());
+    let done = super::nodes_done(done, skipped, operation.nodes.len());
     let (reason, message) = match (cluster.condition(HUMAN_INTERVENTION_REQUIRED).filter(|_| failed), refusal)
     {
         (Some(person), _) => (person.reason.clone(), person.message.clone()),
         (None, Some(why)) => ("Refused".into(), why.to_owned()),
-        (None, None) => (format!("{phase:?}"), format!("{} nodes done", progress.summary)),
+        (None, None) => (format!("{phase:?}"), done),
     };
     let conditions = [
         ("Ready", matches!(phase, Phase::Succeeded | Phase::Scheduled) && refusal.is_none()),

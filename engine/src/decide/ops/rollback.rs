@@ -7,7 +7,7 @@ use super::{
 use crate::{
     decide::context::View,
     log::{StageId, Step},
-    model::{NodeId, list},
+    model::{Health, NodeId, list},
     state::Node,
 };
 
@@ -34,19 +34,25 @@ fn refusal(node: &Node) -> Option<String> {
     Some(format!("{name} has {} installed, but has not booted it yet", pending.version))
 }
 
-/// After a bad release, only the nodes that are ahead of the spec have to go back. Any other node has no previous image,
-/// which Talos would say only after the drain, or has one that is older than the spec.
+/// After a bad release, only the nodes that are ahead of the spec have to go back. Another node that works has either
+/// no previous image, which Talos would say only after the drain, or one that is older than the spec.
 fn wrong_node(view: &View, node: &Node) -> Option<String> {
-    let is_ahead = |node: &Node| {
-        let declared = view.wanted(node, None).and_then(|wanted| wanted.talos);
-        declared.is_some_and(|declared| node.facts.build.talos > declared)
-    };
+    let declared = |node: &Node| view.wanted(node, None)?.talos;
+    let is_ahead = |node: &Node| declared(node).is_some_and(|declared| node.facts.build.talos > declared);
+    let own = declared(node)?;
+    let goes_back_to_the_spec = node.previous_build.as_ref().is_some_and(|previous| previous.talos == own);
+    if is_ahead(node) || goes_back_to_the_spec || node.health != Health::Ready {
+        return None;
+    }
     let ahead = view.cluster.nodes.values().filter(|other| is_ahead(other)).map(|other| &other.facts.name);
     let mut ahead = Vec::from_iter(ahead.filter(|name| !view.cluster.excluded.contains(*name)));
     ahead.sort();
-    (!ahead.is_empty() && !is_ahead(node)).then(|| {
-        let (name, ahead) = (&node.facts.name, list(&ahead));
-        format!("{name} does not run a newer Talos than the spec declares. Roll back only the nodes that do: {ahead}")
+    (!ahead.is_empty()).then(|| {
+        format!(
+            "{} does not run a newer Talos than the declared {own}, so take it out of this request. These nodes do: {}",
+            node.facts.name,
+            list(&ahead)
+        )
     })
 }
 

@@ -306,4 +306,14 @@ fn while_some_nodes_are_ahead_of_the_spec_no_other_node_is_rolled_back() {
     sim.wait(8);
     sim.assert_holds(refusal_naming("worker-1 does not run a newer Talos"));
     assert!(sim.begun().is_empty(), "{}", sim.history());
+
+    // A node that is not ready may need the rollback as a repair.
+    sim.daemons[0].declaration.as_mut().unwrap().operations.clear();
+    sim.distort(|seen| {
+        let found = seen.kubernetes.iter_mut().flat_map(|sample| &mut sample.result);
+        found.for_each(|found| found.nodes.get_mut("worker-1").unwrap().ready = false);
+    });
+    sim.wait(8);
+    sim.ask_as("repair", NODE, "operation: rollback, targetNodes: [worker-1]");
+    sim.run_until("the repair begins", |sim| !sim.begun().is_empty());
 }
