@@ -173,12 +173,10 @@ impl TalosClient {
 
     /// Finds what is at fault. apid reports a dead node like a dead connection, so the endpoint is asked directly.
     async fn classify(&self, endpoint: &Endpoint, via: &Node, proxied: bool, error: CallError) -> Outage {
-        if is_certificate_error(&error) {
-            return self.credentials.unusable(ClientError::Tls(endpoint.clone(), error));
-        }
-        if matches!(error.code(), Some(Code::PermissionDenied | Code::Unauthenticated)) {
-            return self.credentials.unusable(ClientError::Denied(endpoint.clone(), error));
-        }
+        let error = match self.blame_credentials(endpoint, error) {
+            Ok(outage) => return outage,
+            Err(error) => error,
+        };
         if proxied && via.version().await.is_ok() {
             return Outage::Node(error.into());
         }
@@ -188,6 +186,17 @@ impl TalosClient {
             |kept| matches!(kept.get(), Some(Ok(kept)) if kept.shares_connection_with(via)),
         );
         Outage::Endpoint(Cause::at(endpoint, error))
+    }
+
+    /// The outage if the credentials are at fault. Otherwise it gives the error back.
+    fn blame_credentials(&self, endpoint: &Endpoint, error: CallError) -> Result<Outage, CallError> {
+        if is_certificate_error(&error) {
+            Ok(self.credentials.unusable(ClientError::Tls(endpoint.clone(), error)))
+        } else if matches!(error.code(), Some(Code::PermissionDenied | Code::Unauthenticated)) {
+            Ok(self.credentials.unusable(ClientError::Denied(endpoint.clone(), error)))
+        } else {
+            Err(error)
+        }
     }
 
     /// Stops preferring `endpoint`, and drops the connection that `has_failed`. A newer one from another call is kept.
@@ -266,11 +275,8 @@ impl TalosClient {
             }
             Err(error) => {
                 trace.fail(&error);
-                Err(if is_certificate_error(&error) {
-                    self.credentials.unusable(ClientError::Tls(endpoint.clone(), error))
-                } else {
-                    Outage::Endpoint(Cause::at(endpoint, error))
-                })
+                let outage = self.blame_credentials(endpoint, error);
+                Err(outage.unwrap_or_else(|error| Outage::Endpoint(Cause::at(endpoint, error))))
             }
         }
     }
