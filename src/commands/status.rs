@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io::Write, time::Duration};
 
 use driftlog_engine::{
-    log::split_pointer,
+    log::{Hold, split_pointer},
     model::{Health, Version, list},
     report::{
         ClusterStatus, ConfigVerdict, NodeProgress, NodeStatus, OperationStatus, Overview, Phase, Progress,
@@ -97,9 +97,12 @@ fn page(status: &Status) -> Vec<String> {
 
 /// The clusters, and what only the daemon knows.
 pub fn report(status: &Status) -> Vec<String> {
-    let mut lines = lines(&status.overview);
+    // A mistake that holds a cluster is shown below that cluster's first line, which does not say where it is.
+    let mistake =
+        status.spec_error.as_ref().filter(|_| status.overview.clusters.values().any(is_held_by_an_edit));
+    let mut lines = lines_with(&status.overview, mistake);
     lines.extend(status.failed_hooks.iter().flat_map(hook_lines));
-    lines.extend(status.spec_problem());
+    lines.extend(status.spec_problem().filter(|_| mistake.is_none()));
     lines.extend(status.daemon_problems.iter().map(|problem| format!("warning: {problem}")));
     lines
 }
@@ -109,13 +112,21 @@ pub fn hook_lines(hook: &FailedHook) -> Vec<String> {
     [title].into_iter().chain(hook.last_lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
+fn is_held_by_an_edit(cluster: &ClusterStatus) -> bool {
+    cluster.holds.iter().any(|held| held.hold == Hold::EditRefused)
+}
+
 pub fn lines(overview: &Overview) -> Vec<String> {
+    lines_with(overview, None)
+}
+
+fn lines_with(overview: &Overview, mistake: Option<&String>) -> Vec<String> {
     if overview.clusters.is_empty() {
         return vec!["no clusters".into()];
     }
     let rollouts =
         overview.rollouts.iter().flat_map(|(name, rollout)| rollout_lines(name, rollout, overview));
-    let clusters = overview.clusters.iter().flat_map(|(name, cluster)| cluster_lines(name, cluster));
+    let clusters = overview.clusters.iter().flat_map(|(name, cluster)| cluster_lines(name, cluster, mistake));
     clusters.chain(rollouts).collect()
 }
 
@@ -146,10 +157,13 @@ fn rollout_lines(name: &str, rollout: &RolloutStatus, overview: &Overview) -> Ve
         .concat()
 }
 
-fn cluster_lines(name: &str, cluster: &ClusterStatus) -> Vec<String> {
+fn cluster_lines(name: &str, cluster: &ClusterStatus, mistake: Option<&String>) -> Vec<String> {
     let summary = &cluster.summary;
     let mut lines = vec![format!("{name}: {}", headline(cluster))];
     let mut add = |title: &str, text: &str| lines.push(format!("  {title}: {}", with_local_times(text)));
+    if let Some(mistake) = mistake.filter(|_| is_held_by_an_edit(cluster)) {
+        add("mistake", mistake);
+    }
     if let Some(remedy) = summary.remedy.as_ref().and_then(|remedy| not_yet_said(&summary.headline, remedy)) {
         add("to do", remedy);
     }

@@ -133,7 +133,8 @@ async fn no_node_begins_while_the_file_has_a_mistake() {
     rig.held("AwaitingApproval").await;
     rig.declare(json!({"rollout": {"exclude": ["worker-1"]}}));
     rig.held("EditRefused").await;
-    rig.cli("status --log log").await.says(&["no node begins", "spec.rollout.exclude[0]"]);
+    let status = rig.cli("status --log log").await.says(&["no node begins"]);
+    assert!(status.stdout.lines().nth(1).unwrap().contains("spec.rollout.exclude[0]"), "{}", status.stdout);
     rig.cli("node reboot worker-1 --log log").await.exits(3).says(&["nothing is done", "EditRefused"]);
     rig.cli("pause --log log").await.exits(0);
     rig.cli("resume --log log").await.exits(0).says(&[
