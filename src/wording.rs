@@ -1,6 +1,6 @@
 //! Short texts about a cluster and its nodes, for `status` and for the live panel.
 
-use driftlog_engine::report::{ClusterStatus, NodeProgress, Phase};
+use driftlog_engine::report::{ClusterState, ClusterStatus, NodeProgress, Phase};
 
 use crate::output::with_local_times;
 
@@ -9,6 +9,9 @@ pub fn headline(ClusterStatus { summary, .. }: &ClusterStatus) -> String {
     match summary.headline.as_str() {
         "" => summary.label.clone(),
         why if why.starts_with(&summary.label) => with_local_times(why),
+        unchecked if matches!(summary.state, ClusterState::InSync | ClusterState::WasInSync) => {
+            format!("{}, but {unchecked}", summary.label)
+        }
         why => format!("{}: {}", summary.label, with_local_times(why)),
     }
 }

@@ -80,6 +80,9 @@ pub fn lines(name: &str, report: &PlanReport, verbose: bool) -> Vec<String> {
 fn verdict(PlanReport { preview, drain_blockers, .. }: &PlanReport) -> String {
     let work = preview.outline();
     match preview.verdict() {
+        PlanVerdict::InSync if let Some(left_out) = &preview.left_out => {
+            format!("nothing to do, but {left_out}")
+        }
         PlanVerdict::InSync => "in sync, nothing to do".into(),
         PlanVerdict::Differs => "differs, and nothing would be done".into(),
         PlanVerdict::Blocked if work.is_empty() => "blocked".into(),

@@ -342,7 +342,11 @@ async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
     let plan = "driftlog plan -f home/cluster.yaml";
     let without_a_base =
         format!("mv home/machineconfig/worker.yaml . && {plan}; mv worker.yaml home/machineconfig");
-    reader.sh(&without_a_base).await.says(&["for the role worker", "worker-1, worker-2", "BaseMissing"]);
+    reader.sh(&without_a_base).await.says(&[
+        "but driftlog does not check the base config of worker-1, worker-2",
+        "for the role worker",
+        "BaseMissing",
+    ]);
     assert!(!reader.sh(plan).await.stdout.contains("BaseMissing"));
     let run = "exec driftlog run -f home/cluster.yaml --log ~/log --no-page";
     let mut daemon = reader.shell(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -358,6 +362,26 @@ async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
     reader.follows("driftlog sync worker-1").await.exits(0);
     assert!(reader.rig.lab.active_config("worker-1").unwrap().contains("262144"));
     reader.is_true("Ready").await;
+
+    // A patch that is deleted by mistake is named, with what the sync would remove.
+    reader.edit(file, "{versions: report}", "{versions: report, config: correct}");
+    let patch = "home/patches/nodes/worker-1.yaml";
+    reader.sh(&format!("mv {patch} .")).await.exits(0);
+    reader.waits_for("Coalescing").await;
+    let removal = ["will then remove machine.sysctls", "vm.max_map_count", "from worker-1", patch];
+    reader.sh("driftlog status --log ~/log").await.says(&removal);
+    // Another edit during the wait does not hide the name.
+    let other = "home/patches/nodes/worker-2.yaml";
+    reader.rig.write(other, "machine: {nodeLabels: {rack: a}}");
+    reader
+        .cluster_once("the second edit", |cluster| cluster["nodes"]["worker-2"]["config"] == "differs")
+        .await;
+    reader.sh("driftlog status --log ~/log").await.says(&removal);
+    reader.sh("driftlog history --log ~/log").await.says(&["no longer declared", patch]);
+    reader.sh(&format!("mv worker-1.yaml {patch} && rm {other}")).await.exits(0);
+    reader.is_true("Ready").await;
+    assert!(reader.rig.lab.active_config("worker-1").unwrap().contains("262144"));
+    reader.edit(file, ", config: correct}", "}");
 
     // Upgrade one node first.
     reader.edit(file, "v1.13.2", "v1.13.9");
@@ -383,6 +407,8 @@ async fn the_guides_for_a_hot_fix_and_a_bad_release_can_be_followed() {
     reader.is_true("HumanInterventionRequired").await;
     reader.edit(file, "settle: 0s", "settle: 0s, exclude: [{names: [worker-3]}]");
     reader.is_true("Ready").await;
+    let status = reader.sh("driftlog status --log ~/log").await;
+    status.says(&["home: in sync, but driftlog does not check worker-3 (excluded)"]);
 
     // Go back after a bad release, in both ways.
     reader.follows("driftlog cancel --reason bad-release").await.exits(0);

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Change,
-    log::{Drift, Hold, NodePlan, Outline, StageOutline},
+    log::{Drift, Hold, NodePlan, Outline, StageOutline, Warning},
     model::{Health, Role, Time, list},
     spec::{
         Approval, DriftKind, DriftMode, RolloutPolicy, Start,
@@ -38,6 +38,9 @@ pub struct Preview {
     pub stops: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+    /// Names the nodes and configs that "in sync" would leave out.
+    #[serde(default)]
+    pub left_out: Option<String>,
     /// The cluster that the credentials led to.
     pub reached: Option<Reached>,
     /// Without waits for windows and people. `None` until [`Preview::estimate`] has found times for all of the work.
@@ -193,6 +196,7 @@ pub fn preview(state: &State, cluster: &str, readings: &Readings, now: Time) -> 
 
 fn add_warnings(view: &View, preview: &mut Preview) {
     preview.warnings.extend(view.cluster.warnings.iter().map(|warning| warning.message()));
+    preview.left_out = Warning::what_is_unchecked(&view.cluster.warnings);
     let mut losing = BTreeMap::<String, Vec<&str>>::new();
     for seen in view.answering().filter(|seen| !view.cluster.excluded.contains(&seen.machine.name)) {
         let (Ok(live), Some(compared)) = (&seen.machine.config, view.compared(&seen.machine.id)) else {
@@ -212,10 +216,11 @@ fn add_warnings(view: &View, preview: &mut Preview) {
     let wipes: Vec<String> = preview.nodes().filter_map(NodePlan::wipe_notice).collect();
     preview.notes.extend(wipes);
     for operation in view.cluster.operations.values().filter(|operation| operation.has_work()) {
-        let refusal = operation
-            .request
-            .leak()
-            .map(|why| Hold::Refused { operation: operation.name.clone(), why: why.into() });
+        let refusal = operation.request.leak().map(|why| Hold::Refused {
+            operation: operation.name.clone(),
+            why: why.into(),
+            is_final: false,
+        });
         preview.holds.extend(refusal.filter(|refusal| !preview.holds.contains(refusal)));
     }
 }

@@ -10,7 +10,11 @@ pub fn advance(view: &View, decision: &mut Decision) {
     let open = || view.cluster.open_operations();
     for standing in open().filter(|operation| operation.cancelled.is_none() && view.acts_by_itself()) {
         if let Some(why) = standing.request.leak().filter(|_| standing.request.is_standing()) {
-            decision.hold(Hold::Refused { operation: standing.name.clone(), why: why.into() });
+            decision.hold(Hold::Refused {
+                operation: standing.name.clone(),
+                why: why.into(),
+                is_final: false,
+            });
             continue;
         }
         let mut targets = standing.request.target_nodes().iter().filter(|_| standing.request.is_standing());
@@ -18,7 +22,7 @@ pub fn advance(view: &View, decision: &mut Decision) {
             && let Some(name) = targets.find(|name| view.node_named(name).is_none())
         {
             let why = format!("there is no node `{name:.100}`");
-            decision.hold(Hold::Refused { operation: standing.name.clone(), why });
+            decision.hold(Hold::Refused { operation: standing.name.clone(), why, is_final: false });
             continue;
         }
         let Some(due) =

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Decision, KubernetesAction, Task, Verdict, View};
-use crate::log::{Event, Hold};
+use crate::{
+    log::{Event, Hold},
+    state::RecordedHold,
+};
 
 pub fn record(view: &View, decision: &mut Decision) {
     // A daemon that has only just started has not read enough to say that a wait is over.
@@ -30,7 +33,9 @@ pub fn record(view: &View, decision: &mut Decision) {
     }
     for (key, hold) in current {
         match view.cluster.holds.get(&key) {
-            Some(recorded) if recorded.hold.loss() == hold.loss() => {
+            Some(recorded)
+                if recorded.hold.loss() == hold.loss() && !refused_an_older_request(view, recorded) =>
+            {
                 let due = recorded.since + view.rollout().node_timeout;
                 let has_its_own_end = matches!(hold, Hold::OutsideWindow { .. });
                 if !recorded.overdue
@@ -46,6 +51,12 @@ pub fn record(view: &View, decision: &mut Decision) {
         }
     }
     decision.verdict = verdict(view, decision);
+}
+
+/// An edited request that is refused for the same reason needs a record of its own, to stay refused too.
+fn refused_an_older_request(view: &View, recorded: &RecordedHold) -> bool {
+    let Hold::Refused { operation, is_final: true, .. } = &recorded.hold else { return false };
+    view.cluster.operations.get(operation).is_some_and(|request| request.created > recorded.seq)
 }
 
 fn verdict(view: &View, decision: &Decision) -> Verdict {

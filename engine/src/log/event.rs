@@ -86,7 +86,7 @@ impl Event {
                 | Self::HoldOverdue { .. }
                 | Self::NodeRolledBack { .. }
         ) || matches!(self, Self::WarningsChanged { warnings } if !warnings.is_empty())
-            || matches!(self, Self::ConfigDeclared { lost, .. } if !lost.is_empty())
+            || matches!(self, Self::ConfigDeclared { lost, removed_sources, .. } if !lost.is_empty() || !removed_sources.is_empty())
             || matches!(self, Self::NodeConcernsChanged { concerns, .. } if !concerns.is_empty())
             || matches!(self, Self::AccessObserved { access } if access.warnings().next().is_some())
     }
@@ -270,6 +270,9 @@ pub enum Event {
         /// The documents that the declaration before had, and this one lacks.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         lost: Vec<String>,
+        /// The files or objects that went away while the daemon ran.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        removed_sources: Vec<String>,
         /// The Git revision that they came from, if that is known.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         revision: Option<String>,

@@ -13,13 +13,14 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
+#[rustfmt::skip] // Each variant stays on one line, so that the list can be read at a glance.
 pub enum Hold {
     // The ordinary course of a roll. Shown, but not recorded.
     Looking,
     TakingLease,
     Step { node: String, step: Step, detail: String },
     Backoff { node: String, step: Step, until: Time, failure: String },
-    Coalescing { until: Time },
+    Coalescing { until: Time, removal: Option<Removal> },
     GateSettling { gate: String, until: Time },
     // Waits that end by themselves when the cluster gets better.
     Renaming { former: String },
@@ -47,7 +48,8 @@ pub enum Hold {
     ClosesPort { node: String, from: String, changes: Vec<String> },
     RemovedSettings { node: String, found: Vec<String> },
     KubernetesAhead { node: String, running: Version, declared: Version },
-    Refused { operation: String, why: String },
+    // If it `is_final`, the request stays refused after the reason has gone.
+    Refused { operation: String, why: String, #[serde(default, skip_serializing_if = "is_false")] is_final: bool },
     Drained { node: String },
     UnownedPods { node: String, pods: Vec<String> },
     OverrideNamesNoNode { names: Vec<String> },
@@ -70,6 +72,20 @@ pub enum Hold {
     WrongCluster { api: String, pinned: String, found: String },
     LogBehind { anchor: Anchor },
     HolderGone { holder: String, nodes: Vec<String> },
+}
+
+fn is_false(value: &bool) -> bool {
+    !value
+}
+
+/// What an edit of the declared configs takes away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    /// The files or objects that are gone.
+    pub sources: Vec<String>,
+    /// The settings that the sync will remove from `nodes`.
+    pub paths: Vec<String>,
+    pub nodes: Vec<String>,
 }
 
 /// What keeps a drain from finishing.
@@ -265,6 +281,19 @@ fn digest(fields: &impl Serialize) -> String {
     format!("{:.8}", sha256_hex(serde_json::to_vec(fields).unwrap_or_default()))
 }
 
+/// Sentences to append to another one.
+impl fmt::Display for Removal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if !self.paths.is_empty() {
+            write!(f, ". The sync will then remove {} from {}", list(&self.paths), list(&self.nodes))?;
+        }
+        if !self.sources.is_empty() {
+            write!(f, ". No longer declared: {}", list(&self.sources))?;
+        }
+        Ok(())
+    }
+}
+
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -322,7 +351,7 @@ impl fmt::Display for Hold {
                 f,
                 "{node} has been unreachable since {since}. Bring it back, or run `driftlog node decommission {node}`"
             ),
-            Self::Refused { operation, why } => {
+            Self::Refused { operation, why, .. } => {
                 write!(f, "{operation} is refused: {why}")
             }
             Self::Drained { node } => write!(
@@ -389,8 +418,9 @@ impl fmt::Display for Hold {
             Self::Cancelled => {
                 f.write_str("someone cancelled the correction of the drift. To start another, run `driftlog retry` or declare a new version")
             }
-            Self::Coalescing { until } => {
-                write!(f, "waiting until {} in case more edits follow", utc(*until))
+            Self::Coalescing { until, removal } => {
+                write!(f, "waiting until {} in case more edits follow", utc(*until))?;
+                removal.iter().try_for_each(|removal| removal.fmt(f))
             }
             Self::GateSettling { gate, until } => {
                 write!(f, "gate {gate} must stay open until {}", utc(*until))
@@ -437,12 +467,7 @@ impl fmt::Display for Hold {
                 f.write_str("machineConfig differs, and `drift.config` is `report`")
             }
             Self::ReportOnly { drift } => write!(f, "{drift} differs, and `drift.versions` is `report`"),
-            Self::UnsafeMove { node, refusal: Refusal::Downgrade { from, to } } => write!(
-                f,
-                "{node} runs Talos {from}, which is newer than the declared {to}. driftlog downgrades only for an \
-                 UpgradePolicy with `allowDowngrade: true`"
-            ),
-            Self::UnsafeMove { node, refusal } => write!(f, "{node} is not upgraded: {refusal}"),
+            Self::UnsafeMove { node, refusal } => write!(f, "{node} is not changed: {refusal}"),
             Self::NoInstaller { node, why } => {
                 write!(
                     f,

@@ -98,6 +98,9 @@ impl Problem {
             Self::RemovedApis { .. } => {
                 "No node was changed. Update the clients that use those APIs, then run `driftlog retry`, which does not check again"
             }
+            Self::StepRefused { step: Step::Rollback, .. } => {
+                "The node keeps its Talos version. If it has no previous image, run `driftlog cancel`, and install the older version with an UpgradePolicy that has `allowDowngrade: true`. Otherwise fix the cause, and run `driftlog retry`"
+            }
             Self::StepRefused { .. } => {
                 "Fix the cause and run `driftlog retry`, or end the operation with `driftlog cancel`"
             }
@@ -137,6 +140,7 @@ impl fmt::Display for Problem {
             Self::RemovedApis { found } => {
                 write!(f, "clients still use APIs that the new Kubernetes version removes: {found}")
             }
+            Self::StepRefused { step: Step::Rollback, why } => write!(f, "was not rolled back ({why})"),
             Self::StepRefused { step, why } => write!(f, "cannot {step}: {why}"),
             Self::RollbackUnknown => {
                 f.write_str("driftlog cannot tell whether the node received the call to roll back")

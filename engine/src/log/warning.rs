@@ -52,12 +52,27 @@ impl Warning {
     pub fn reason(&self) -> String {
         <&str>::from(self).to_owned()
     }
+
+    /// What "in sync" leaves out because of these warnings, as a sentence. `None` if it leaves nothing out.
+    pub(crate) fn what_is_unchecked(warnings: &[Self]) -> Option<String> {
+        let parts = warnings.iter().filter_map(|warning| match warning {
+            Self::Excluded { nodes } => Some(format!("{} (excluded)", list(nodes))),
+            Self::NotTalos { nodes } => Some(format!("{} (not Talos)", list(nodes))),
+            Self::NoConfigDeclared { nodes } => Some(format!("the machine config of {}", list(nodes))),
+            Self::BaseMissing { nodes, .. } => Some(format!("the base config of {}", list(nodes))),
+            _ => None,
+        });
+        let parts = Vec::from_iter(parts);
+        (!parts.is_empty()).then(|| format!("driftlog does not check {}", parts.join(", or ")))
+    }
 }
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::SelectorMatchesNothing { field } => write!(f, "spec.{field} matches no node"),
+            Self::SelectorMatchesNothing { field } => {
+                write!(f, "spec.{field} matches no node, so driftlog goes on as if it were not there. Check its labels")
+            }
             Self::UnknownNode { field, name } => {
                 write!(f, "spec.{field} names `{name}`, but the cluster has no such node")
             }

@@ -198,7 +198,7 @@ mod tests {
             "upgrade": operation("UpgradePolicy", json!({"upgradeType": "talos", "targetTalosVersion": "1.13.9"})),
         });
         operations["defrag"]["phase"] = json!(Phase::Running);
-        let refused = Hold::Refused { operation: "backup".into(), why: String::new() };
+        let refused = Hold::Refused { operation: "backup".into(), why: String::new(), is_final: false };
         let holds =
             [refused, Hold::ReportOnly { drift: DriftKind::TalosVersion }, Hold::Paused { by_spec: false }];
         let holds =

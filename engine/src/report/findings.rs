@@ -3,7 +3,7 @@
 
 use crate::{
     log::{Hold, with_pointer},
-    model::{Health, list},
+    model::{Health, Role, list},
     state::{Cluster, RunPhase},
 };
 
@@ -43,17 +43,32 @@ impl Cluster {
         let first =
             |matches: &dyn Fn(&Hold) -> bool| holds.iter().find(|hold| matches(hold)).map(Cause::of_hold);
         let mut unobserved = first(&|hold| hold.is_blackout() || hold.is_alarm());
-        if unobserved.is_none() && (holds.contains(&Hold::Looking) || self.has_unseen_nodes()) {
-            let unseen = Cause::new("NotObserved", self.who_is_unseen());
+        let is_looking = holds.contains(&Hold::Looking);
+        if unobserved.is_none() && (is_looking || self.has_unseen_nodes()) {
+            // Until driftlog has looked, the recorded health may be from before its start.
+            let silent = if is_looking { Vec::new() } else { self.watched_with(Health::Unreachable) };
+            let unseen = match silent.as_slice() {
+                [] => Cause::new("NotObserved", "driftlog has not reached every node"),
+                names => Cause::new("NotObserved", format!("driftlog cannot reach {}", list(names))),
+            };
             unobserved = first(&|hold| !hold.is_routine()).or(Some(unseen));
         }
         let rolling = self.rolling_cause(holds);
-        // A roll goes on past what is left to a person, such as drift that is only reported.
+        // A roll goes on past what is left to a person, such as drift that is only reported. It can also go on
+        // past a worker that is down. If that spends the budget, another hold says so.
         let is_working = self.running().is_some_and(|open| open.runs.iter().any(|run| run.attempt.is_some()));
+        let is_bystander = |name: &String| {
+            let mut in_flight = self.active().flat_map(|open| open.in_flight());
+            let known =
+                self.nodes.values().find(|node| node.facts.name == *name).map(|node| &node.facts.role);
+            known.or(self.unidentified.get(name)) == Some(&Role::Worker)
+                && !in_flight.any(|run| run.plan.name == *name)
+        };
         let is_passed = |hold: &Hold| {
             let is_beside =
                 matches!(hold, Hold::ReportOnly { .. } | Hold::RolledBack { .. } | Hold::AfterCanary { .. });
-            rolling.is_some() && (is_beside || (is_working && hold.needs_person()))
+            let is_elsewhere = matches!(hold, Hold::NodeDown { node, .. } if is_bystander(node));
+            rolling.is_some() && (is_beside || (is_working && (hold.needs_person() || is_elsewhere)))
         };
         let obstacles = holds.iter().filter(|hold| !hold.is_routine() && !is_passed(hold));
         Findings {
@@ -101,8 +116,7 @@ impl Cluster {
     }
 
     fn not_ready_cause(&self) -> Option<Cause> {
-        let nodes = self.nodes.values().filter(|node| node.health == Health::NotReady);
-        let names: Vec<&String> = nodes.map(|node| &node.facts.name).collect();
+        let names = self.watched_with(Health::NotReady);
         (!names.is_empty()).then(|| Cause::new("NodeNotReady", format!("not ready: {}", list(&names))))
     }
 
@@ -118,20 +132,18 @@ impl Cluster {
         Some(Cause::new("Rolling", format!("{name}: {stage}: {done}")))
     }
 
-    fn who_is_unseen(&self) -> String {
-        let unreachable = self.nodes.values().filter(|node| node.health == Health::Unreachable);
-        let mut names = Vec::from_iter(unreachable.map(|node| &node.facts.name));
+    /// The names of the nodes with this health, sorted, without the excluded workers.
+    fn watched_with(&self, health: Health) -> Vec<&String> {
+        let nodes = self.nodes.values().filter(|node| node.health == health).map(|node| &node.facts);
+        let nodes = nodes.filter(|facts| self.is_watched(&facts.name, facts.role));
+        let mut names = Vec::from_iter(nodes.map(|facts| &facts.name));
         names.sort();
-        if names.is_empty() {
-            "driftlog has not reached every node".into()
-        } else {
-            format!("driftlog cannot reach {}", list(&names))
-        }
+        names
     }
 
     fn has_unseen_nodes(&self) -> bool {
-        let is_silent =
-            self.nodes.values().any(|node| matches!(node.health, Health::Unknown | Health::Unreachable));
-        is_silent || self.nodes.is_empty() || !self.unidentified.is_empty()
+        [Health::Unknown, Health::Unreachable].into_iter().any(|health| !self.watched_with(health).is_empty())
+            || self.nodes.is_empty()
+            || self.unidentified.iter().any(|(name, role)| self.is_watched(name, *role))
     }
 }

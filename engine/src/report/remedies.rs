@@ -18,6 +18,9 @@ impl Hold {
             Self::Step { step: Step::Drain, .. } => {
                 "If a pod cannot be evicted, scale its workload up or relax its disruption budget"
             }
+            Self::Coalescing { removal: Some(_), .. } => {
+                "If you did not mean to remove that, run `driftlog pause`, put it back, and run `driftlog resume`"
+            }
             Self::Looking
             | Self::TakingLease
             | Self::Step { .. }

@@ -127,9 +127,10 @@ pub(crate) fn describe(
             let changed = if changes.is_empty() { String::new() } else { format!(" ({})", list(changes)) };
             format!("{node} runs config {hash:.15}{changed}{pending}{staged}{awaits}")
         }
-        Event::ConfigDeclared { hash: Some(hash), by, lost, revision, .. } => {
+        Event::ConfigDeclared { hash: Some(hash), by, lost, removed_sources, revision, .. } => {
             let lost = clause(", from which whole documents were removed: ", &list(lost));
-            format!("{by} declared the machine configs {hash:.12}{}{lost}", at_revision(revision))
+            let removed = clause("; no longer declared: ", &list(removed_sources));
+            format!("{by} declared the machine configs {hash:.12}{}{lost}{removed}", at_revision(revision))
         }
         Event::ConfigDeclared { hash: None, .. } => "no machine config is declared any more".into(),
         Event::ConfigOwnershipChanged { changed, released, .. } => {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     decide::Decision,
-    log::{Hold, Standing},
+    log::{Hold, Standing, Warning},
     model::{Version, list},
     spec::DriftKind,
     state::{Cluster, Operation, Pause, State},
@@ -23,7 +23,7 @@ pub struct Summary {
     pub state: ClusterState,
     /// The state in words.
     pub label: String,
-    /// Why it is in that state. Empty if it is in sync.
+    /// Why it is in that state. If it is in sync, this names what is not checked, or is empty.
     pub headline: String,
     pub remedy: Option<String>,
     /// Who paused the cluster, what goes on despite that, and where it is meant to differ from its spec.
@@ -86,6 +86,8 @@ impl State {
             _ if !open.has_work() => false,
             ClusterState::NeedsPerson => cluster.has_stopped(open) || holds.iter().any(Hold::is_alarm),
             ClusterState::Unreachable | ClusterState::Paused => true,
+            // The overdue wait may be one that the roll goes on past.
+            ClusterState::Overdue if cluster.findings(holds).obstacle.is_none() => false,
             ClusterState::Overdue | ClusterState::WaitsForPerson | ClusterState::Waiting => {
                 !open.runs_concurrently() || open.in_flight().next().is_none()
             }
@@ -98,7 +100,9 @@ impl State {
             Some(reason) => format!("{by} paused it: {reason}"),
             None => format!("{by} paused it"),
         });
-        let excluded = Some(Vec::from_iter(&cluster.excluded)).filter(|names| !names.is_empty());
+        // The headline of a cluster that is in sync already names them.
+        let excluded = Some(Vec::from_iter(&cluster.excluded))
+            .filter(|names| !names.is_empty() && state != ClusterState::InSync);
         let excluded = excluded.map(|names| format!("`rollout.exclude` leaves {} alone", list(&names)));
         Summary {
             state,
@@ -159,7 +163,8 @@ impl State {
             standing(Soaking, &[Standing::Soaking]),
             standing(WaitsForWave, &[Standing::Waiting]),
         ];
-        verdicts.into_iter().flatten().next().unwrap_or((InSync, String::new(), None))
+        let in_sync = || (InSync, Warning::what_is_unchecked(&cluster.warnings).unwrap_or_default(), None);
+        verdicts.into_iter().flatten().next().unwrap_or_else(in_sync)
     }
 }
 

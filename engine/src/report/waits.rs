@@ -153,7 +153,7 @@ impl State {
             }
             (
                 Hold::Backoff { until, .. }
-                | Hold::Coalescing { until }
+                | Hold::Coalescing { until, .. }
                 | Hold::GateSettling { until, .. }
                 | Hold::OutsideWindow { opens: Some(until), .. },
                 ..,

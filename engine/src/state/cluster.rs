@@ -79,6 +79,8 @@ pub(crate) struct ConfigDeclared {
     pub seq: Seq,
     pub changed: Time,
     pub documents: Vec<String>,
+    /// The files or objects that went away since the configs were last left alone for `coalesce`.
+    pub removed_sources: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,6 +159,11 @@ impl Cluster {
     /// The nodes that `rollout.exclude` does not match.
     pub fn included_nodes(&self) -> impl Iterator<Item = (&NodeId, &Node)> {
         self.nodes.iter().filter(|(_, node)| !self.excluded.contains(&node.facts.name))
+    }
+
+    /// Whether the node's health matters to the cluster's. An excluded control plane still has a vote in etcd.
+    pub fn is_watched(&self, name: &str, role: Role) -> bool {
+        role == Role::ControlPlane || !self.excluded.contains(name)
     }
 
     /// Whether the node was excluded after the operation planned it. A restore needs every control plane.

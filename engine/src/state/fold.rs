@@ -55,10 +55,19 @@ impl Cluster {
                 self.shorten_backoffs(spec.rollout.retry_delay, since);
                 (self.spec, self.declared, self.last_steered) = ((**spec).clone(), seq, seq);
             }
-            Event::ConfigDeclared { hash, documents, .. } => {
+            Event::ConfigDeclared { hash, documents, removed_sources, .. } => {
+                let coalesce = self.spec.machine_config.coalesce;
+                let same_burst = self.config.take().filter(|earlier| since < earlier.changed + coalesce);
+                let earlier = same_burst.into_iter().flat_map(|earlier| earlier.removed_sources);
+                let removed_sources = earlier.chain(removed_sources.iter().cloned()).collect();
                 let documents = documents.clone();
-                self.config =
-                    hash.clone().map(|hash| ConfigDeclared { hash, seq, changed: since, documents });
+                self.config = hash.clone().map(|hash| ConfigDeclared {
+                    hash,
+                    seq,
+                    changed: since,
+                    documents,
+                    removed_sources,
+                });
             }
             Event::OperationsRecalled { operations } => {
                 operations.iter().for_each(|entry| remember_past(&mut self.past, entry.clone()))
@@ -88,6 +97,11 @@ impl Cluster {
             }
             Event::OrderRefused { id, .. } => self.last_order_id = Some(id.clone()),
             Event::HoldStarted { hold } => {
+                if let Hold::Refused { operation, is_final: true, .. } = hold
+                    && let Some(refused) = self.operations.get_mut(operation)
+                {
+                    refused.stays_refused = true;
+                }
                 self.holds
                     .insert(hold.key(), RecordedHold { hold: hold.clone(), seq, since, overdue: false });
             }
@@ -422,6 +436,7 @@ impl Cluster {
                     since: record.seq,
                     cancelled: None,
                     withdrawn: false,
+                    stays_refused: false,
                     retry_count: 0,
                     latest_call: None,
                     outline: Outline::default(),

@@ -54,7 +54,7 @@ pub struct State {
 
 impl State {
     /// Raise this whenever the state's shape or the fold changes: older snapshots are then ignored.
-    pub const SHAPE: u32 = 14;
+    pub const SHAPE: u32 = 15;
 
     pub fn apply(&mut self, record: &Record) {
         (self.seq, self.time) = (record.seq, record.time);

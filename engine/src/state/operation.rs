@@ -48,6 +48,8 @@ pub(crate) struct Operation {
     /// The record that asked it to stop.
     pub cancelled: Option<Seq>,
     pub withdrawn: bool,
+    /// It has had a final refusal.
+    pub stays_refused: bool,
     pub retry_count: u32,
     /// The newest attempt at a step that always calls Talos.
     pub latest_call: Option<StepId>,

@@ -153,7 +153,7 @@ pub enum Refusal {
     #[error("this driftlog knows Talos {}, and {version} is not among them", built_in_range())]
     UnknownRelease { version: Version },
     #[error(
-        "{from} is ahead of {to}. Raise talosVersion, or add an UpgradePolicy with `allowDowngrade: true`"
+        "Talos {from} is newer than the target {to}. driftlog downgrades only for an UpgradePolicy with `allowDowngrade: true`"
     )]
     Downgrade { from: Version, to: Version },
     #[error("{from} to {to} is more than one minor. Declare {next} first")]

@@ -9,7 +9,7 @@ Looking | the cluster's current state
 TakingLease | writing the cluster's Lease
 Step | cp-1: drain: slow
 Backoff | cp-1: drain failed (cut); trying again at 2026-01-01T02:00:00Z
-Coalescing | until 2026-01-01T02:00:00Z in case more edits follow
+Coalescing | until 2026-01-01T02:00:00Z in case more edits follow. The sync will then remove mtu from cp-2. No longer declared: net | removal: {paths: [mtu], sources: [net], nodes: [cp-2]}
 GateSettling | gate apps must stay open until 2026-01-01T02:00:00Z
 Renaming | under its old name, old
 StillAlive | cp-1 does not answer the Talos API, but cut
@@ -52,7 +52,7 @@ ExcludedNodeBehind | cp-1 is excluded and stays at Kubernetes v1.34.1 | of: Kube
 ExclusionNamesNoNode | a node that the cluster does not have: cp1
 Cancelled | `driftlog retry` or declare a new version
 ReportOnly | talosVersion differs, and `drift.versions` is `report`
-UnsafeMove | runs Talos v1.13.9, which is newer than the declared v1.13.2 | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}
+UnsafeMove | cp-1 is not changed: Talos v1.13.9 is newer than the target v1.13.2 | refusal: {kind: Downgrade, from: v1.13.9, to: v1.13.2}
 UnsafeMove | spec.compatibility | refusal: {kind: UnknownTalos, minor: '1.15'}
 NoInstaller | no installer can be chosen for cp-1: cut
 TargetNotDeclared | mine asks for v1.35.1, but the cluster declares v1.33.1

@@ -120,9 +120,9 @@ impl ConfigLoader {
 
     fn parse(&mut self, plain: DeclaredSources, readings: &mut Readings) {
         if self.plain != plain {
-            readings.declared_config =
-                plain.clone().map(|texts| DeclaredConfig::of_texts(&*texts?, &self.key).map(Arc::new));
-            readings.compare_configs();
+            readings.set_declared_config(
+                plain.clone().map(|texts| DeclaredConfig::of_texts(&*texts?, &self.key).map(Arc::new)),
+            );
             self.plain = plain;
         }
     }

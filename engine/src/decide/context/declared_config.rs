@@ -120,6 +120,12 @@ impl DeclaredConfig {
         self.patches.as_deref().unwrap_or_default()
     }
 
+    /// The files or objects that it was read from.
+    pub(super) fn sources(&self) -> BTreeSet<String> {
+        let listed = self.listed_patches().iter().map(|patch| &patch.origin);
+        self.keys.values().map(|(origin, _)| origin).chain(listed).cloned().collect()
+    }
+
     /// The nodes that a file or a folder is named after, each with one such file.
     pub(crate) fn named_nodes(&self) -> BTreeMap<&String, &String> {
         let listed = self.listed_patches().iter();

@@ -30,6 +30,10 @@ pub struct Readings {
     pub kubernetes: Option<Sample<KubernetesReading>>,
     /// `None` if the cluster declares none.
     pub declared_config: Option<Result<Arc<DeclaredConfig>, DeclaredError>>,
+    /// The files or objects of the last usable declared config.
+    pub config_sources: BTreeSet<String>,
+    /// Those that the usable config before it had, and it lacks.
+    pub removed_config_sources: Vec<String>,
     pub config_load: ConfigLoad,
     /// [`Readings::follow_state`] keeps them current.
     pub node_inputs: BTreeMap<NodeId, Arc<NodeInputs>>,
@@ -85,6 +89,16 @@ impl Readings {
 }
 
 impl Readings {
+    /// Stores the declared config, and notes which of its files or objects have gone.
+    pub fn set_declared_config(&mut self, config: Option<Result<Arc<DeclaredConfig>, DeclaredError>>) {
+        if let Some(Ok(declared)) = &config {
+            let before = std::mem::replace(&mut self.config_sources, declared.sources());
+            self.removed_config_sources = before.difference(&self.config_sources).cloned().collect();
+        }
+        self.declared_config = config;
+        self.compare_configs();
+    }
+
     /// Call before deciding. Rendering is too slow to repeat at every decision, so only what changed is redone.
     pub fn compare_configs(&mut self) {
         let offered = self.offers.values_mut().map(|offer| (Some(&offer.config), &mut offer.comparisons));

@@ -32,7 +32,9 @@ pub fn record(view: &View, decision: &mut Decision) {
         let lost = before.filter(|document| documents.binary_search(document).is_err()).cloned().collect();
         let (hash, by) = (declared.map(|new| new.hash.clone()), view.readings.config_author.clone());
         let revision = view.readings.config_revision.clone();
-        decision.record(Event::ConfigDeclared { hash, by, documents, lost, revision }, None);
+        let removed_sources =
+            declared.map(|_| view.readings.removed_config_sources.clone()).unwrap_or_default();
+        decision.record(Event::ConfigDeclared { hash, by, documents, lost, removed_sources, revision }, None);
     }
     if view.cluster.spec.drift.config != DriftMode::Ignore && view.readings.declared_config.is_some() {
         decision.hold_all(view.config_error().map(|why| Hold::ConfigInvalid { why: why.to_string() }));

@@ -3,7 +3,7 @@
 use crate::{
     decide::context::{Decision, KnownNode, KubernetesNode, Machine, MachineStage, Outage, View},
     log::{BootReason, Hold},
-    model::{Health, NodeId, Role, clip, same_text},
+    model::{Health, NodeId, clip, same_text},
     state::Node,
 };
 
@@ -81,13 +81,11 @@ pub fn node_label(hostname: &str) -> String {
 pub fn explain_silence(view: &View, decision: &mut Decision) {
     let blackouts = view.blackouts();
     if blackouts.is_empty() {
-        let is_watched =
-            |name: &str, role| role == Role::ControlPlane || !view.cluster.excluded.contains(name);
         let silent = view.cluster.nodes.iter().filter(|(id, node)| {
             let unsettled = node.health == Health::NotReady && node.install.is_some();
             (node.health == Health::Unreachable || unsettled)
                 && !view.is_in_flight(id)
-                && is_watched(&node.facts.name, node.facts.role)
+                && view.cluster.is_watched(&node.facts.name, node.facts.role)
         });
         for (_, node) in silent {
             let (name, since) = (node.facts.name.clone(), node.health_since);
@@ -99,7 +97,8 @@ pub fn explain_silence(view: &View, decision: &mut Decision) {
                 down(node)
             });
         }
-        let unidentified = view.cluster.unidentified.iter().filter(|(name, role)| is_watched(name, **role));
+        let unidentified =
+            view.cluster.unidentified.iter().filter(|(name, role)| view.cluster.is_watched(name, **role));
         decision.hold_all(unidentified.map(|(name, _)| never_answered(name)));
     }
     decision.hold_all(blackouts);

@@ -32,7 +32,7 @@ pub fn before_upgrade(view: &View, done: &[StageId], plan: &mut StagePlan) {
             && spec.before_upgrade
         {
             if let Some(why) = open.request.leak() {
-                plan.block(Hold::Refused { operation: open.name.clone(), why: clip(why) });
+                plan.block(Hold::Refused { operation: open.name.clone(), why: clip(why), is_final: false });
             }
             backups.extend(etcd_backup(view, &open.name, spec));
         }

@@ -1,8 +1,11 @@
 //! The operations that driftlog creates by itself to correct drift.
 
+use std::collections::BTreeSet;
+
 use crate::{
+    config::ChangeKind,
     decide::context::{Decision, View},
-    log::Hold,
+    log::{Hold, Removal},
     model::Span,
     spec::{ClusterRef, DriftKind, OperationSpec, RollingStrategy, SyncSpec, UpgradeSpec, UpgradeType},
 };
@@ -82,6 +85,29 @@ pub fn hold_for_more_edits(view: &View, request: &OperationSpec, decision: &mut 
         .chain(declared.map(|changed| changed + coalesce))
         .max();
     let until = quiet.filter(|until| !decision.wait_until(view.now, *until));
-    decision.hold_all(until.map(|until| Hold::Coalescing { until }));
+    let is_edited = declared.is_some_and(|changed| view.now < changed + coalesce);
+    decision.hold_all(
+        until.map(|until| Hold::Coalescing { until, removal: is_edited.then(|| removal(view)).flatten() }),
+    );
     until.is_some()
+}
+
+/// What the edit takes away, if anything. It is shown because a file is easily deleted by mistake.
+fn removal(view: &View) -> Option<Removal> {
+    let (mut paths, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+    for (id, node) in view.cluster.included_nodes() {
+        let changes = view.compared(id).into_iter().flat_map(|compared| &compared.changes);
+        for change in changes.filter(|change| change.kind == ChangeKind::Removed) {
+            paths.insert(change.path.clone());
+            nodes.insert(node.facts.name.clone());
+        }
+    }
+    let gone = view.cluster.config.iter().flat_map(|config| &config.removed_sources);
+    let sources =
+        Vec::from_iter(gone.filter(|source| !view.readings.config_sources.contains(*source)).cloned());
+    (!sources.is_empty() || !paths.is_empty()).then(|| Removal {
+        sources,
+        paths: Vec::from_iter(paths),
+        nodes: Vec::from_iter(nodes),
+    })
 }

@@ -59,8 +59,13 @@ impl StagePlan {
     /// Blocks the stage because the request cannot be carried out, if there is a reason.
     pub fn refuse(&mut self, why: impl Into<Option<String>>) {
         if let Some(why) = why.into() {
-            self.block(Hold::Refused { operation: self.operation.clone(), why: clip(&why) });
+            self.block(Hold::Refused { operation: self.operation.clone(), why: clip(&why), is_final: false });
         }
+    }
+
+    /// Like [`Self::refuse`], for a request that is most likely a mistake, and so must not begin by itself later.
+    pub fn refuse_for_good(&mut self, why: &str) {
+        self.block(Hold::Refused { operation: self.operation.clone(), why: clip(why), is_final: true });
     }
 
     pub fn block(&mut self, hold: Hold) {

@@ -14,11 +14,22 @@ use crate::{
 pub fn plan(view: &View, input: PlanInput, plan: &mut StagePlan) {
     plan.stage = StageId::named("rollback");
     for (id, node) in input.targets(view) {
-        plan.refuse(
-            refusal(node).or_else(|| wrong_node(view, node)).or_else(|| would_not_boot(view, id, node)),
-        );
+        match (refusal(node), wrong_node(view, node)) {
+            (None, Some(why)) => plan.refuse_for_good(&why),
+            (why, _) => plan.refuse(why.or_else(|| would_not_boot(view, id, node))),
+        }
         plan.nodes.push(node_plan(id, node, drained(view, node, &[], &[Step::Rollback])));
     }
+    if !plan.blocked {
+        plan.refuse(earlier_refusal(view, input));
+    }
+}
+
+/// Otherwise a request for the wrong node would begin as soon as the right ones have gone back.
+fn earlier_refusal(view: &View, input: PlanInput) -> Option<String> {
+    view.cluster.operations.get(input.requested_as?)?.stays_refused.then(|| {
+        "this rollback named a node that was not ahead of the spec, so it does not begin by itself. To run it now, give it a new name".into()
+    })
 }
 
 /// Talos's rollback only switches boot slots, so it is refused if the other slot does not hold the previous image.

@@ -317,3 +317,35 @@ fn while_some_nodes_are_ahead_of_the_spec_no_other_node_is_rolled_back() {
     sim.ask_as("repair", NODE, "operation: rollback, targetNodes: [worker-1]");
     sim.run_until("the repair begins", |sim| !sim.begun().is_empty());
 }
+
+#[test]
+fn a_rollback_of_the_wrong_node_does_not_begin_once_the_right_one_has_gone_back() {
+    // The second request is an edit that is refused for the same reason.
+    for requests in [&["worker-1"][..], &["worker-1, worker-2", "worker-1"]] {
+        let mut sim = quiet(1, 2, "talosVersion: 1.13.2");
+        sim.model.nodes[2].boot_into("1.13.9", 0);
+        sim.wait(8);
+        for nodes in requests {
+            sim.ask(NODE, &format!("operation: rollback, targetNodes: [{nodes}]"));
+            sim.wait(8);
+            sim.assert_holds(refusal_naming("worker-1 does not run a newer Talos"));
+        }
+        sim.model.nodes[2].boot_into("1.13.2", 0);
+        sim.assert_refused(refusal_naming("does not begin by itself"));
+
+        sim.daemons[0].declaration.as_mut().unwrap().operations.clear();
+        sim.ask_as("again", NODE, "operation: rollback, targetNodes: [worker-1]");
+        sim.run_until("it begins under a new name", |sim| !sim.begun().is_empty());
+    }
+}
+
+#[test]
+fn a_refused_rollback_begins_once_it_is_corrected() {
+    let mut sim = quiet(1, 2, "talosVersion: 1.13.2");
+    sim.model.nodes[2].boot_into("1.13.9", 0);
+    sim.wait(8);
+    sim.ask(NODE, "operation: rollback, targetNodes: [worker-1, worker-2]");
+    sim.assert_refused(refusal_naming("worker-1"));
+    sim.ask(NODE, "operation: rollback, targetNodes: [worker-2]");
+    sim.run_until("it begins", |sim| sim.begun() == ["worker-2"]);
+}

@@ -163,6 +163,10 @@ fn an_excluded_worker_that_is_down_is_named_and_spends_no_budget() {
     assert_eq!(status.warnings[0].warning, Warning::Excluded { nodes: vec!["worker-1".into()] });
     let configs = Vec::from_iter(status.nodes.values().map(|node| node.config));
     assert_eq!(configs, [ConfigVerdict::InSync, ConfigVerdict::NotChecked, ConfigVerdict::InSync]);
+    assert_eq!(status.summary.state, ClusterState::InSync);
+    assert_eq!(status.summary.headline, "driftlog does not check worker-1 (excluded)");
+    assert_eq!(status.condition("Ready").unwrap().status, Truth::True);
+    assert_eq!(status.condition("NodeHealthSummary").unwrap().status, Truth::False);
 
     sim.ask(NODE, "operation: reboot, targetNodes: [worker-1]");
     sim.wait(3);

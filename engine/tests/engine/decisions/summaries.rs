@@ -19,7 +19,7 @@ fn assert_agrees(status: &ClusterStatus) {
             Some("Progressing")
         }
         Drifted => Some("Drifted"),
-        NotReady | Unknown | Deleting | InSync => Some("Ready"),
+        NotReady | Unknown | Deleting => Some("Ready"),
         _ => None,
     };
     assert!(source.is_none_or(|kind| condition(kind).message.contains(headline)), "{status:#?}");
@@ -135,4 +135,27 @@ fn a_pause_hides_neither_a_node_in_flight_nor_that_resuming_ends_a_cancel() {
     assert!(is_noted(&sim, "ends the cancel") && !is_noted(&sim, "is not over yet"));
     sim.order(Order::Resume);
     assert!(sim.status().summary.notes.is_empty());
+}
+
+#[test]
+fn a_roll_that_goes_on_past_a_dead_worker_is_not_called_held() {
+    let spec = "talosVersion: 1.13.2";
+    // In the second cluster, the worker has never answered.
+    for mut sim in [quiet(3, 2, spec), cluster(3, 2, spec)] {
+        sim.model.nodes[4].faults.push(Fault::Unreachable);
+        sim.wait(5);
+        sim.spec().talos_version = "1.13.9".parse().ok();
+        sim.until_sent(Step::Drain);
+        sim.assert_holds(hold!(NodeDown { node } if node == "worker-2"));
+        let status = sim.status();
+        assert_agrees(&status);
+        assert_eq!((status.summary.state, status.summary.held_operations.len()), (ClusterState::Rolling, 0));
+
+        // Once the control planes are done, the dead worker has spent the budget.
+        sim.run_until("the roll waits", |sim| sim.has_hold(hold!(BudgetSpent)));
+        let status = sim.status();
+        assert_agrees(&status);
+        assert!(status.summary.state != ClusterState::Rolling, "{status:#?}");
+        assert_eq!(status.summary.held_operations.len(), 1, "{status:#?}");
+    }
 }

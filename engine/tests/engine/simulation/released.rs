@@ -117,7 +117,7 @@ fn the_fold_changes_only_together_with_the_shape() {
     }
     assert_eq!(
         (State::SHAPE, &digest[..16]),
-        (14, "1b024ad638951261"),
+        (15, "dfd708c8cd0ddcb2"),
         "raise State::SHAPE, then put both new values here"
     );
 }
