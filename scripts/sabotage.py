@@ -25,7 +25,8 @@ BREACHES = [
         "1. record, then act",
         "decide/runner/attempt.rs",
         "Precondition::Go { log_mark } => {",
-        "Precondition::Go { .. } if step == Step::Cordon && !context.view.kubernetes_node(&run.plan.name)"
+        "Precondition::Go { .. } if step == crate::log::Step::Cordon"
+        " && !context.view.kubernetes_node(&run.plan.name)"
         ".is_some_and(|node| node.cordoned) => { decision.hold(Hold::Looking); decision.tasks.insert("
         "Task::Kubernetes(crate::decide::KubernetesAction::Cordon { node: run.plan.name.clone() })); }"
         "Precondition::Go { log_mark } => {",
@@ -100,8 +101,8 @@ BREACHES = [
     Breach(
         "13. a file counts only when it is whole",
         "runtime/intake.rs",
-        "if let Some(writer) = writer {",
-        "if let Some(writer) = writer.filter(|_| false) {",
+        "if writer.is_some() {",
+        "if writer.is_some() && false {",
     ),
     Breach(
         "13. memory belongs to the identity",
